@@ -1,0 +1,1 @@
+"""The doors, the ledger, and the one function that answers a query."""

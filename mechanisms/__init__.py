@@ -1,0 +1,1 @@
+"""Every random draw that protects privacy. Knows no SQL."""

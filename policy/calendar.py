@@ -1,0 +1,36 @@
+"""Chunks of time. A chunk is named by its first day; weeks start on Monday."""
+
+from datetime import date, timedelta
+from typing import Literal
+
+Grain = Literal["day", "week", "month", "quarter", "year"]
+
+TIMELESS = date(1970, 1, 1)
+"""The one stored chunk of a table without time."""
+
+_MONTHS = {"month": 1, "quarter": 3, "year": 12}
+
+
+def chunk_of(day: date, grain: Grain) -> date:
+    if grain == "day":
+        return day
+    if grain == "week":
+        return day - timedelta(days=day.weekday())
+    return date(day.year, day.month - (day.month - 1) % _MONTHS[grain], 1)
+
+
+def next_chunk(chunk: date, grain: Grain) -> date:
+    if grain in ("day", "week"):
+        return chunk + timedelta(days=1 if grain == "day" else 7)
+    year, month = divmod(chunk.year * 12 + chunk.month - 1 + _MONTHS[grain], 12)
+    return date(year, month + 1, 1)
+
+
+def chunks_between(first: date, last: date, grain: Grain) -> list[date]:
+    """Every chunk that holds a day from `first` to `last`, both included."""
+    chunks = []
+    chunk = chunk_of(first, grain)
+    while chunk <= last and first <= last:
+        chunks.append(chunk)
+        chunk = next_chunk(chunk, grain)
+    return chunks

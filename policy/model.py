@@ -1,0 +1,98 @@
+"""The policy, once parsed and checked."""
+
+from collections.abc import Mapping
+from datetime import date
+from decimal import Decimal
+from typing import Literal
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from policy.calendar import Grain
+from policy.types import SqlType, Value
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, populate_by_name=True)
+
+
+class Budget(Section):
+    epsilon: Decimal
+    delta: Decimal = Decimal(0)
+    accounting: Literal["basic", "zcdp"] = "basic"
+    renew: Grain | None = None
+
+
+class QueryDefaults(Section):
+    epsilon: Decimal = Decimal(1)
+    delta: Decimal = Decimal("1e-6")
+    max_epsilon: Decimal | None = None
+
+
+class SealCost(Section):
+    epsilon: Decimal = Decimal(1)
+    delta: Decimal = Decimal(0)
+
+
+class Column(Section):
+    type: SqlType
+    values: tuple[Value, ...] | None = None
+    min: float | None = None
+    max: float | None = None
+    format: str | None = None
+
+
+class Time(Section):
+    column: str
+    chunk: Grain
+    first: date = Field(alias="from")
+    last: date | None = Field(default=None, alias="to")
+
+
+class Reference(Section):
+    via: str
+    references: str
+
+    @property
+    def parent(self) -> str:
+        return self.references.partition(".")[0]
+
+    @property
+    def key(self) -> str:
+        return self.references.partition(".")[2]
+
+
+class Table(Section):
+    public: bool = False
+    unit: str | Reference | None = None
+    time: Time | None = None
+    chunks: int = 1
+    keep_days: int | None = Field(default=0, alias="keep_rows")
+    """None keeps rows forever."""
+    columns: Mapping[str, Column] = {}
+    ignore: tuple[str, ...] = ()
+
+
+class Rollup(Section):
+    sql: str
+    noise: Literal["query", "seal"] = "query"
+    min_people: int | None = None
+    bounds: Mapping[str, float] = {}
+
+
+class Policy(Section):
+    dataset: str = "dataset"
+    budget: Budget
+    query: QueryDefaults = QueryDefaults()
+    seal: SealCost = SealCost()
+    protect: Literal["person", "person_per_chunk"] = "person"
+    tables: Mapping[str, Table]
+    rollups: Mapping[str, Rollup] = {}
+
+    def lineage(self, table: str) -> list[str]:
+        """The table, its parent, and so on up to the one that names the person."""
+        unit = self.tables[table].unit
+        return [table, *self.lineage(unit.parent)] if isinstance(unit, Reference) else [table]
+
+    def time_of(self, table: str) -> Time | None:
+        """The time that cuts this table into chunks; a child takes its parent's."""
+        return self.tables[self.lineage(table)[-1]].time

@@ -1,0 +1,1 @@
+"""Turns SQL and public facts into a `Plan`. Reads no data."""

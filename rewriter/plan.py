@@ -1,0 +1,198 @@
+"""`Plan`: all that passes from the rewriter to the rest. Its SQL is DuckDB's, generated and total.
+
+The SQL reads these relations:
+
+- `rows_table(t)`: a public table, or the open rows of a private one, which also have `PERSON` and `CHUNK`
+- `cells_table(r)`: every stored cell of a rollup, with `RUN`, `CHUNK`, `WEIGHT`, dimensions and measures
+- `Release.name`: an earlier release, with its keys and, for each statistic `s`, the doubles `s`, `s_low`
+  and `s_high`
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from fractions import Fraction
+from typing import Literal
+
+from policy.types import SqlType, quote_name
+
+PERSON = "_person"
+"""BIGINT: a keyed hash of the canonical id, so it depends on no other person."""
+CHUNK = "_chunk"
+OWNER = "_owner"
+"""BIGINT: whose contribution is clipped. The person, or the person in one chunk."""
+RUN = "_run"
+WEIGHT = "_weight"
+
+UNBOUNDED = 1e30
+"""Stands for an end of an interval about which nothing is known."""
+
+
+def rows_table(table: str) -> str:
+    return quote_name(f"rows_{table}")
+
+
+def cells_table(rollup: str) -> str:
+    return quote_name(f"cells_{rollup}")
+
+
+@dataclass(frozen=True)
+class Key:
+    name: str
+    type: SqlType
+
+
+@dataclass(frozen=True)
+class Measure:
+    """One column of the rows, to be clipped per owner and totalled. NULLs add nothing.
+
+    - count: how many values are not NULL
+    - sum: their sum
+    - people: how many owners have a value (open rows only)
+    - distinct: how many different values; exact on open rows alone, else by sketch
+    - histogram: the weight in each bin, for quantiles; the column is a DOUBLE
+    """
+
+    name: str
+    kind: Literal["count", "sum", "people", "distinct", "histogram"]
+    type: SqlType
+    low: float | None = None
+    high: float | None = None
+    """The declared range of one row's value. It guides accuracy and is never relied on for privacy."""
+    bits: int = 0
+    """For a histogram: each octave has 2 ** bits bins."""
+    whole: bool = False
+    """For a histogram: every value is a whole number."""
+    once_per_group: bool = False
+    """For `distinct`: the value is the person, so an owner moves each group's count by at most 1."""
+    bound: float | None = None
+    """The L1 bound on an owner in these rows, where it is declared or follows from the query."""
+    scaled_like: str | None = None
+    """In a rollup: a count that shares the clipping and the bound of this other count."""
+    label: str = ""
+
+
+StatisticKind = Literal[
+    "total", "avg", "var_pop", "var_samp", "stddev_pop", "stddev_samp", "covar_pop", "covar_samp", "corr",
+    "quantile", "min", "max",
+]  # fmt: skip
+
+
+@dataclass(frozen=True)
+class Statistic:
+    """A released column, computed from noisy measures.
+
+    `measures` by kind: total (any one but a histogram); avg (n, x); variances (n, x, xx);
+    covariances (n, x, y, xy); corr (n, x, y, xy, xx, yy); quantile, min and max (a histogram).
+    """
+
+    name: str
+    kind: StatisticKind
+    measures: tuple[str, ...]
+    quantile: float = 0.5
+    null_without: str | None = None
+    """A count: the value is NULL where that noisy count is under one half."""
+    label: str = ""
+
+
+@dataclass(frozen=True)
+class Term:
+    """`coefficient` times a column of `cells_sql`, which holds the stored measure `stored` or NULL."""
+
+    column: str
+    stored: str
+    coefficient: Fraction = Fraction(1)
+
+
+@dataclass(frozen=True)
+class SealedMeasure:
+    terms: tuple[Term, ...]
+    bound: Fraction
+    """The L1 sensitivity of the terms' sum over all runs read, before any public fan-out."""
+    clipped_people: float
+    clipped_mass: float
+    """The sum over runs of (people who may lie above the bound) x (the bound)."""
+    starved: bool
+
+
+@dataclass(frozen=True)
+class SealedSource:
+    rollup: str
+    cells_sql: str
+    """A row per cell: `RUN`, `WEIGHT`, the keys, and each term's column."""
+    measures: Mapping[str, SealedMeasure]
+    grids: Mapping[int, Mapping[str, int]]
+    """For each run read, the grid exponent of each stored measure."""
+    overlap: int
+    """The most runs that hold one owner. Each gives that owner a key weight of 1."""
+    fan_out_sql: tuple[str, ...] = ()
+    """Public queries of one number each. Their product bounds how often a cell is repeated."""
+
+
+@dataclass(frozen=True)
+class Domain:
+    """Public keys. Rows with a NULL key are shown only if their noisy totals stand out from the noise."""
+
+    sql: str
+    """Distinct key rows. Reads public tables, and releases only if `after_release`."""
+    after_release: bool = False
+    complete: bool = True
+    """False where rows may have undeclared keys: those are pooled into one hidden group, for a note."""
+    hide_empty: bool = False
+    """Treat every row like those with a NULL key, as `SELECT DISTINCT` needs."""
+
+
+@dataclass(frozen=True)
+class Release:
+    """One noisy table. Without keys it has one row; with keys and no domain, they are selected privately."""
+
+    name: str
+    keys: tuple[Key, ...]
+    domain: Domain | None
+    measures: tuple[Measure, ...]
+    statistics: tuple[Statistic, ...]
+    rows_sql: str | None
+    """The open rows: `OWNER`, the keys, and a column per measure."""
+    sealed: SealedSource | None
+    disjoint: bool = False
+    """No owner is in both the open and the sealed part, so their bounds combine by max and not by sum."""
+    stability: int = 1
+    """2 where a neighbour can replace an owner's contribution, and not just add or remove it."""
+
+
+@dataclass(frozen=True)
+class OutputColumn:
+    name: str
+    type: SqlType
+    noisy: bool
+    interval: tuple[int, int] | None = None
+    """Where the ends of its interval stand in the rows of `finish_sql`."""
+
+
+@dataclass(frozen=True)
+class Plan:
+    releases: tuple[Release, ...]
+    """In the order to run them. None at all means that the query is public, exact and free."""
+    finish_sql: str
+    """Reads releases and public tables only. The output columns come first, then their intervals."""
+    columns: tuple[OutputColumn, ...]
+    notes: tuple[str, ...] = ()
+    explain: bool = False
+    """The query began with EXPLAIN, which asks for a dry run."""
+
+
+@dataclass(frozen=True)
+class RollupPlan:
+    """What a seal keeps for one rollup. Names of dimensions and measures are part of the stored format."""
+
+    name: str
+    table: str
+    """The finest table of the join: the rollup is sealed when this table's chunks are."""
+    joined: tuple[str, ...]
+    """The other tables that it reads, public ones too."""
+    dimensions: tuple[Key, ...]
+    measures: tuple[Measure, ...]
+    """The first is always COUNT(*). Never of the kind `people`."""
+    rows_sql: str
+    """`OWNER`, `CHUNK`, the dimensions, and a column per measure."""
+    owner_spans_chunks: bool
+    """False if each owner lies in one chunk, so that one bound serves for both run and chunk."""

@@ -1,0 +1,1 @@
+"""Mergeable distinct-count sketches. No I/O."""
