@@ -1,0 +1,85 @@
+"""An open HOME: its store, its engine and its ledger, shared by all queries of a process."""
+
+from datetime import date
+from pathlib import Path
+from typing import Any, Self
+
+from chunks.engine import Engine
+from chunks.home import Home
+from gateway.ledger import Ledger
+from gateway.release.json_values import json_value
+from policy.model import Budget, Column, Reference
+from policy.types import SqlType
+from rewriter.facts import Facts, TableFacts
+
+
+class Dataset:
+    """Safe to share among threads. Close it, or use it in a `with` block."""
+
+    def __init__(self, home: Home, keep_hot: bool = False) -> None:
+        self.home = home
+        self._ledgers: dict[Budget, Ledger] = {}
+        self.engine = Engine(home, keep_hot=keep_hot)
+
+    @classmethod
+    def open(cls, path: Path | str, keep_hot: bool = False) -> Self:
+        return cls(Home.open(Path(path)), keep_hot)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self.engine.close()
+
+    @property
+    def ledger(self) -> Ledger:
+        with self.home.reading() as snapshot:
+            return self.ledger_under(snapshot.facts.policy.budget)
+
+    def ledger_under(self, budget: Budget) -> Ledger:
+        """The owner may change the budget while a server runs, so it is not fixed at opening."""
+        if budget not in self._ledgers:
+            self._ledgers[budget] = Ledger(self.home.ledger_path, budget)
+        return self._ledgers[budget]
+
+    def schema(self) -> dict[str, Any]:
+        """What an analyst needs to write a query, from public facts alone."""
+        with self.home.reading() as snapshot:
+            facts = snapshot.facts
+        policy = facts.policy
+        return {
+            "dataset": policy.dataset,
+            "protect": policy.protect,
+            "query": {name: json_value(value) for name, value in policy.query},
+            "tables": [_describe_table(name, facts) for name in policy.tables],
+            "rollups": [{"name": name, "sql": rollup.sql.strip()} for name, rollup in policy.rollups.items()],
+        }
+
+
+def _describe_table(name: str, facts: Facts) -> dict[str, Any]:
+    table = facts.policy.tables[name]
+    known = facts.tables.get(name) or TableFacts({c: column.type for c, column in table.columns.items()})
+    time = facts.policy.time_of(name)
+    sealed = "none" if known.watermark == date.min else "all" if known.watermark == date.max else "part"
+    return {
+        "name": name,
+        "public": table.public,
+        "unit": table.unit.model_dump() if isinstance(table.unit, Reference) else table.unit,
+        "time": time and {key: json_value(value) for key, value in time.model_dump(by_alias=True).items()},
+        "keep_rows": "forever" if table.public or table.keep_days is None else f"{table.keep_days}d",
+        "sealed": sealed,
+        "watermark": known.watermark.isoformat() if sealed == "part" else None,
+        "columns": [_describe_column(c, type_, table.columns.get(c)) for c, type_ in known.columns.items()],
+    }
+
+
+def _describe_column(name: str, type_: SqlType, declared: Column | None) -> dict[str, Any]:
+    described: dict[str, Any] = {"name": name, "type": type_.sql}
+    if declared is not None:
+        values = declared.values and [json_value(value) for value in declared.values]
+        stated = {"values": values, "min": json_value(declared.min), "max": json_value(declared.max)}
+        described |= {key: value for key, value in stated.items() if value is not None}
+    return described

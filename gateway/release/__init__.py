@@ -1,0 +1,1 @@
+"""From clipped totals to noisy tables: sharing out the budget, noise, statistics and their intervals."""

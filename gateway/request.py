@@ -1,0 +1,119 @@
+"""What a caller may ask for. Every door builds one of these, so all of them refuse the same input."""
+
+import math
+from datetime import date
+from decimal import Decimal
+from typing import Any, Literal, Self
+
+from pydantic import (
+    BaseModel,
+    ConfigDict,
+    Field,
+    ModelWrapValidatorHandler,
+    ValidationError,
+    field_validator,
+    model_validator,
+)
+
+from policy.errors import Refused, TooLarge, did_you_mean
+from policy.model import QueryDefaults
+
+MAX_SQL_LENGTH = 100_000
+MAX_PARAMS = 10_000
+MIN_EPSILON = Decimal("0.0001")
+MAX_EPSILON = Decimal(10**9)
+MIN_DELTA = Decimal("1e-100")
+_MAX_DIGITS = 28
+
+Mechanism = Literal["auto", "laplace", "gaussian"]
+
+
+class QueryRequest(BaseModel):
+    """One query. Only `sql` is required."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True)
+
+    sql: str = Field(description="One SELECT statement.", examples=["SELECT COUNT(*) FROM purchases"])
+    params: list[Any] | None = Field(default=None, description="A value for each ? in the SQL.")
+    epsilon: Decimal | None = Field(default=None, description="For the whole query. Default: the policy's.")
+    delta: Decimal | None = Field(default=None, description="Charged only when used. Default: the policy's.")
+    mechanism: Mechanism = Field(default="auto", description="auto picks the smaller expected error.")
+    dry_run: bool = Field(default=False, description="Show the plan and its cost, and spend nothing.")
+    fresh: bool = Field(default=False, description="Pay for new noise although an answer is stored.")
+    dialect: str = Field(default="duckdb", max_length=40, description="The SQL dialect of the query.")
+
+    @model_validator(mode="wrap")
+    @classmethod
+    def _refuse_plainly(cls, given: Any, validate: ModelWrapValidatorHandler[Self]) -> Self:
+        """A null field takes its default, and a bad one is a refusal like any other."""
+        if isinstance(given, dict):
+            given = {name: value for name, value in given.items() if value is not None}
+        try:
+            return validate(given)
+        except ValidationError as error:
+            problem = error.errors()[0]
+            name = str(problem["loc"][0]) if problem["loc"] else "the request"
+            if problem["type"] == "extra_forbidden":
+                hint = did_you_mean(name, cls.model_fields)
+                raise Refused(f"A query has no field {name[:40]!r}.", hint) from None
+            hint = 'A query looks like {"sql": "SELECT COUNT(*) FROM t", "epsilon": 0.5}.'
+            raise Refused(f"Bad value for {name}: {problem['msg']}.", hint) from None
+
+    @field_validator("sql")
+    @classmethod
+    def _check_sql(cls, sql: str) -> str:
+        if len(sql) > MAX_SQL_LENGTH:
+            raise TooLarge(f"The SQL is longer than {MAX_SQL_LENGTH:,} characters.", "Split or shorten it.")
+        if not sql.strip():
+            raise Refused("The SQL is empty.", "Send one SELECT statement.")
+        _check_text(sql, "The SQL")
+        return sql
+
+    @field_validator("params")
+    @classmethod
+    def _check_params(cls, params: list[Any] | None) -> list[Any] | None:
+        values = params or []
+        if len(values) > MAX_PARAMS or sum(len(v) for v in values if isinstance(v, str)) > MAX_SQL_LENGTH:
+            limit = f"{MAX_PARAMS:,} values and {MAX_SQL_LENGTH:,} characters"
+            raise TooLarge("The parameters are too large.", f"Send at most {limit}.")
+        for position, value in enumerate(values, 1):
+            if isinstance(value, str):
+                _check_text(value, f"Parameter {position}")
+            elif not _is_scalar(value):
+                raise Refused(
+                    f"Parameter {position} is not a plain value.",
+                    "Pass text, a finite number, a boolean or null; a list needs one ? per item.",
+                )
+        return params
+
+    def privacy_limits(self, defaults: QueryDefaults) -> tuple[Decimal, Decimal]:
+        """The epsilon to spend, and the delta that may be spent."""
+        epsilon = defaults.epsilon if self.epsilon is None else self.epsilon
+        delta = defaults.delta if self.delta is None else self.delta
+        if any(len(number.as_tuple().digits) > _MAX_DIGITS for number in (epsilon, delta)):
+            raise Refused(f"epsilon and delta may have at most {_MAX_DIGITS} digits.", "Round them.")
+        most = min(defaults.max_epsilon or MAX_EPSILON, MAX_EPSILON)
+        hint = f"Choose an epsilon from {MIN_EPSILON} to {most:f}."
+        if epsilon < MIN_EPSILON:
+            raise Refused(f"epsilon {epsilon} is too small.", hint)
+        if epsilon > most:
+            raise Refused(f"epsilon {epsilon} is above the max_epsilon of one query.", hint)
+        if delta != 0 and not MIN_DELTA <= delta < 1:
+            hint = f"Choose 0, or a small number such as 1e-6 (at least {MIN_DELTA:e}, and below 1)."
+            raise Refused(f"delta {delta} is out of range.", hint)
+        return epsilon, delta or Decimal(0)
+
+
+def _is_scalar(value: object) -> bool:
+    if isinstance(value, float):
+        return math.isfinite(value)
+    if isinstance(value, Decimal):
+        return value.is_finite() and abs(value.adjusted()) <= 308
+    if isinstance(value, int):
+        return value.bit_length() <= 1023
+    return value is None or isinstance(value, date)
+
+
+def _check_text(text: str, what: str) -> None:
+    if "\0" in text or text.encode(errors="replace").decode() != text:
+        raise Refused(f"{what} holds a NUL or a broken Unicode character.", "Remove it.")
