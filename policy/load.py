@@ -1,0 +1,70 @@
+"""From a policy's text to a checked `Policy`. Every error names its line."""
+
+from collections.abc import Callable
+from decimal import Decimal
+from typing import Any
+
+from policy.document import Node, parse_document
+from policy.model import Budget, Policy, QueryDefaults, Rollup, SealCost
+from policy.tables import GRAINS, named_entries, parse_tables
+
+Parsers = dict[str, Callable[[Node], Any]]
+
+
+def parse_policy(text: str, source: str = "policy") -> Policy:
+    """`source` names the text in error messages. Raises BadInput."""
+    return Policy(**_fields(parse_document(text, source), _SECTIONS, required=("budget", "tables")))
+
+
+def _delta(node: Node) -> Decimal:
+    delta = node.number()
+    if delta < 0 or float(delta) >= 1:
+        raise node.error(f"must be at least 0 and below 1, not {node.text()}", "A usual delta is 1e-6.")
+    return delta
+
+
+def _fields(node: Node, parsers: Parsers, required: tuple[str, ...] = ()) -> dict[str, Any]:
+    return {key: parsers[key](entry) for key, entry in node.section(parsers, required).items()}
+
+
+def _budget(node: Node) -> Budget:
+    parsers: Parsers = {
+        **_COST,
+        "accounting": lambda entry: entry.choice(("basic", "zcdp")),
+        "renew": lambda entry: entry.choice(GRAINS),
+    }
+    budget = Budget(**_fields(node, parsers, required=("epsilon",)))
+    if budget.accounting == "zcdp" and not budget.delta:
+        raise node.error("zcdp accounting needs a delta above 0", "Add one such as `delta: 1e-6`.")
+    return budget
+
+
+def _query(node: Node) -> QueryDefaults:
+    fields = _fields(node, {**_COST, "max_epsilon": Node.positive})
+    if most := fields.get("max_epsilon"):
+        epsilon = fields.setdefault("epsilon", min(QueryDefaults().epsilon, most))
+        if epsilon > most:
+            raise node.entries()["epsilon"].error(f"{epsilon} is above max_epsilon ({most})")
+    return QueryDefaults(**fields)
+
+
+def _rollup(node: Node) -> Rollup:
+    parsers: Parsers = {
+        "sql": Node.name,
+        "noise": lambda entry: entry.choice(("query", "seal")),
+        "min_people": lambda entry: entry.whole(0, 10**12),
+        "bounds": lambda entry: {name: float(bound.positive()) for name, bound in entry.entries().items()},
+    }
+    return Rollup(**_fields(node, parsers, required=("sql",)))
+
+
+_COST: Parsers = {"epsilon": Node.positive, "delta": _delta}
+_SECTIONS: Parsers = {
+    "dataset": Node.name,
+    "budget": _budget,
+    "query": _query,
+    "seal": lambda node: SealCost(**_fields(node, _COST)),
+    "protect": lambda node: node.choice(("person", "person_per_chunk")),
+    "tables": parse_tables,
+    "rollups": lambda node: {name: _rollup(entry) for name, entry in named_entries(node).items()},
+}
