@@ -1,0 +1,245 @@
+"""Charges, budgets, stored answers and history. A `caller` is an analyst's name, or None for the owner."""
+
+import sqlite3
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from datetime import UTC, date, datetime
+from decimal import Decimal
+from pathlib import Path
+from typing import Any, Self
+
+from gateway.ledger import analysts, shelf
+from gateway.ledger.accounting import Amount, Totals
+from gateway.ledger.analysts import Number, stamp
+from gateway.ledger.database import Database
+from mechanisms.cost import Cost
+from policy.calendar import chunk_of, next_chunk
+from policy.errors import BadInput, BudgetExhausted, Refused
+from policy.model import Budget
+
+# Neither can be an analyst's name.
+_DATASET = "*"
+_OWNER = ""
+
+_ENTRY = "SELECT id, time, caller, epsilon, delta, rho, rho_delta, sql FROM entries"
+
+
+@dataclass(frozen=True)
+class _Account:
+    name: str
+    limit: Amount
+    period: date
+    totals: Totals
+
+    @property
+    def spent(self) -> Amount:
+        return self.totals.spent(self.limit)
+
+    @property
+    def remaining(self) -> Amount:
+        return self.limit.less(self.spent)
+
+
+class Ledger:
+    def __init__(
+        self, path: Path | str, budget: Budget, *, clock: Callable[[], datetime] = lambda: datetime.now(UTC)
+    ) -> None:
+        self.path = Path(path)
+        self._budget = budget
+        self._limit = Amount(budget.epsilon, budget.delta)
+        self._rule = (budget.accounting, budget.renew or "never")
+        self._clock = clock
+        self._database = Database(self.path)
+        with self._database.reading() as db:
+            self._check_rule(db)
+
+    def close(self) -> None:
+        self._database.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def charge(self, caller: str | None, cost: Cost, *, sql: str) -> int:
+        """Charge the dataset and the analyst together. On return the charge is on disk."""
+        with self._database.writing(durable=bool(cost.epsilon or cost.delta)) as db:
+            for account, after in self._admit(db, caller, cost):
+                if not self._check_rule(db):
+                    db.execute("INSERT INTO rule VALUES (?, ?)", self._rule)
+                sums = map(str, (after.epsilon, after.delta, after.rho, after.rho_delta))
+                db.execute(
+                    "INSERT OR REPLACE INTO totals VALUES (?, ?, ?, ?, ?, ?, ?, ?)",
+                    (account.name, account.period.isoformat(), *sums, after.pure, after.zcdp),
+                )
+            parts = map(str, (cost.epsilon, cost.delta, cost.rho, cost.rho_delta))
+            entry = db.execute(
+                "INSERT INTO entries VALUES (NULL, ?, ?, ?, ?, ?, ?, ?)",
+                (stamp(self._clock()), caller or _OWNER, *parts, sql.encode(errors="replace").decode()),
+            ).lastrowid
+        assert entry is not None
+        return entry
+
+    def check(self, caller: str | None, cost: Cost) -> None:
+        """Raise what `charge` would raise, and spend nothing."""
+        with self._database.reading() as db:
+            self._admit(db, caller, cost)
+
+    def budget(self, caller: str | None) -> dict[str, dict[str, Decimal]]:
+        """The owner's is the dataset's. What remains of an analyst's is capped by the dataset's."""
+        with self._database.reading() as db:
+            return _balance(self._accounts(db, caller))
+
+    def record(self, entry: int, key: str, answer: dict[str, Any]) -> None:
+        """Keep a JSON-ready answer for whoever paid for `entry`."""
+        with self._database.reading() as db:
+            (caller,) = db.execute("SELECT caller FROM entries WHERE id = ?", (entry,)).fetchone()
+        shelf.put(self._database, f"answers/{caller}", key, answer)
+
+    def stored(self, caller: str | None, key: str) -> dict[str, Any] | None:
+        return shelf.get(self._database, f"answers/{caller or _OWNER}", key)
+
+    def record_reply(self, caller: str, key: str, reply: dict[str, Any]) -> None:
+        """Keep the reply to a request with an idempotency key. These never push out stored answers."""
+        shelf.put(self._database, f"replies/{caller}", key, reply)
+
+    def stored_reply(self, caller: str, key: str) -> dict[str, Any] | None:
+        return shelf.get(self._database, f"replies/{caller}", key)
+
+    def history(self, caller: str | None, limit: int = 100) -> list[dict[str, Any]]:
+        """The caller's own entries, newest first and JSON-ready."""
+        with self._database.reading() as db:
+            rows = db.execute(
+                f"{_ENTRY} WHERE caller = ? ORDER BY id DESC LIMIT ?", (caller or _OWNER, max(limit, 0))
+            ).fetchall()
+        return [
+            {
+                "id": entry,
+                "time": time,
+                "sql": sql,
+                "cost": {"epsilon": float(epsilon), "delta": float(delta)},
+            }
+            for entry, time, _, epsilon, delta, _, _, sql in rows
+        ]
+
+    def export(self) -> Iterator[dict[str, Any]]:
+        """Who asked what at what cost, oldest first. Costs are exact decimal text."""
+        names = ("id", "time", "analyst", "epsilon", "delta", "rho", "rho_delta", "sql")
+        last = 0
+        while True:
+            with self._database.reading() as db:
+                rows = db.execute(f"{_ENTRY} WHERE id > ? ORDER BY id LIMIT 500", (last,)).fetchall()
+            if not rows:
+                return
+            for last, time, caller, *rest in rows:
+                yield dict(zip(names, (last, time, caller or None, *rest), strict=True))
+
+    def add_analyst(
+        self, name: str, epsilon: Number, delta: Number | None = None, *, expires: datetime | None = None
+    ) -> str:
+        """Return a new token. A revoked or expired name may be added again, and keeps what it spent."""
+        limit = analysts.limit_from(epsilon, delta, self._limit)
+        with self._database.writing() as db:
+            return analysts.add(db, name, limit, expires, self._clock())
+
+    def analysts(self) -> list[dict[str, Any]]:
+        """Each analyst's name, status, added and expires, and as Decimals their budget, spent and remaining."""
+        with self._database.reading() as db:
+            dataset = self._account(db, _DATASET, self._limit)
+            return [
+                {
+                    "name": analyst.name,
+                    "status": analyst.status(self._clock()),
+                    "added": analyst.added,
+                    "expires": analyst.expires,
+                    "budget": analyst.limit._asdict(),
+                    **_balance([self._account(db, analyst.name, analyst.limit), dataset]),
+                }
+                for analyst in analysts.everyone(db)
+            ]
+
+    def revoke(self, name: str) -> None:
+        with self._database.writing() as db:
+            analysts.revoke(db, name, self._clock())
+
+    def authenticate(self, token: str) -> str:
+        with self._database.reading() as db:
+            return analysts.require_active(analysts.holding(db, token), self._clock()).name
+
+    def scram_verifier(self, name: str) -> str:
+        """What checks an active analyst's token as a SCRAM-SHA-256 password."""
+        with self._database.reading() as db:
+            return analysts.require_active(analysts.named(db, name), self._clock()).scram
+
+    def _check_rule(self, db: sqlite3.Connection) -> bool:
+        """Whether a charge has fixed the rule. Totals kept under one rule mean nothing under another."""
+        fixed = db.execute("SELECT accounting, renew FROM rule").fetchone()
+        if fixed and fixed != self._rule:
+            raise BadInput(
+                "The budget's `accounting` and `renew` can't change once some of it is spent.",
+                f"Set them back in the policy: accounting was {fixed[0]}, and renewal {fixed[1]}.",
+            )
+        return fixed is not None
+
+    def _accounts(self, db: sqlite3.Connection, caller: str | None) -> list[_Account]:
+        """The caller's own account first, the dataset's last."""
+        dataset = self._account(db, _DATASET, self._limit)
+        if caller is None:
+            return [dataset]
+        analyst = analysts.named(db, caller) or analysts.require_active(None, self._clock())
+        return [self._account(db, caller, analyst.limit), dataset]
+
+    def _account(self, db: sqlite3.Connection, name: str, limit: Amount) -> _Account:
+        renew = self._budget.renew
+        period = chunk_of(self._clock().astimezone(UTC).date(), renew) if renew else date.min
+        row = db.execute(
+            "SELECT period, epsilon, delta, rho, rho_delta, pure, zcdp FROM totals WHERE account = ?", (name,)
+        ).fetchone()
+        # Only a later period renews, so a clock that is set back hands out nothing.
+        if row is None or date.fromisoformat(row[0]) < period:
+            return _Account(name, limit, period, Totals())
+        epsilon, delta, rho, rho_delta = map(Decimal, row[1:5])
+        totals = Totals(epsilon, delta, rho, rho_delta, pure=bool(row[5]), zcdp=bool(row[6]))
+        return _Account(name, limit, date.fromisoformat(row[0]), totals)
+
+    def _admit(self, db: sqlite3.Connection, caller: str | None, cost: Cost) -> list[tuple[_Account, Totals]]:
+        """The accounts that the cost changes, each with its new totals."""
+        if not all(n.is_finite() and n >= 0 for n in (cost.epsilon, cost.delta, cost.rho, cost.rho_delta)):
+            raise Refused("A cost must be finite and not negative.")
+        if caller is not None:
+            analysts.require_active(analysts.named(db, caller), self._clock())
+        if not (cost.epsilon or cost.delta):
+            return []
+        changes = [
+            (account, account.totals.plus(cost, account.limit, self._budget.accounting))
+            for account in self._accounts(db, caller)
+        ]
+        for account, after in changes:
+            if not after.fits(account.limit):
+                raise self._exhausted(account, after, cost)
+        return changes
+
+    def _exhausted(self, account: _Account, after: Totals, cost: Cost) -> BudgetExhausted:
+        whose = "the dataset's budget" if account.name == _DATASET else "your budget"
+        message = (
+            f"This query costs {Amount(cost.epsilon, cost.delta)}; {whose} has {account.remaining} left."
+        )
+        needed = after.spent(account.limit)
+        if needed.epsilon <= account.limit.epsilon:
+            hint = "Lower the query's delta, or avoid delta with public group keys and the laplace mechanism"
+        elif account.remaining.epsilon:
+            hint = "Lower the query's epsilon"
+        else:
+            hint = "Stored answers and public tables are still free"
+        if after.zcdp:
+            message += f" Under zCDP it would bring the total spent to {needed}."
+        hint += ". The owner can raise the budget."
+        if renew := self._budget.renew:
+            hint += f" It renews on {next_chunk(account.period, renew)} (UTC)."
+        return BudgetExhausted(message, hint)
+
+
+def _balance(accounts: list[_Account]) -> dict[str, dict[str, Decimal]]:
+    own, dataset = accounts[0], accounts[-1]
+    return {"spent": own.spent._asdict(), "remaining": own.remaining.capped(dataset.remaining)._asdict()}
