@@ -1,0 +1,177 @@
+"""The catalog: what a dataset holds, in SQLite. One transaction on it is what makes a change happen.
+
+It holds no id and no row count. Only `Contents.facts` goes on to planning, and everything in that follows from
+the policy, the files' schemas, the owner's commands, the clock and privately chosen bounds.
+"""
+
+import sqlite3
+import threading
+import weakref
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from datetime import date, datetime
+from decimal import Decimal
+from pathlib import Path
+from typing import Any
+
+from pydantic import TypeAdapter
+
+from policy.errors import BadInput
+from policy.model import Policy
+from policy.types import TEXT
+from rewriter.facts import Facts, Run, TableFacts
+
+FORMAT = 1
+
+
+@dataclass(frozen=True)
+class Period:
+    """The public days that a batch covers, both ends included."""
+
+    first: date
+    last: date
+
+
+@dataclass(frozen=True)
+class SeenFile:
+    digest: str
+    name: str
+    """Kept only where the owner may be asked to send the file again."""
+    period: Period | None
+    """None for a table without time."""
+
+
+@dataclass
+class StoredTable:
+    facts: TableFacts
+    since: date
+    """The day of its first batch."""
+    seen: list[SeenFile] = field(default_factory=list)
+    files: dict[str, date | None] = field(default_factory=dict)
+    """Parquet files relative to HOME, each with its chunk (None if public)."""
+
+
+@dataclass(frozen=True)
+class StoredRun:
+    run: Run
+    file: str
+
+
+@dataclass(frozen=True)
+class Receipt:
+    """What one seal erased of one table, and what it kept."""
+
+    when: datetime
+    table: str
+    chunks: tuple[date, ...]
+    rollups: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Seal:
+    when: datetime
+    epsilon: Decimal
+    delta: Decimal
+    receipts: tuple[Receipt, ...]
+
+
+@dataclass(frozen=True)
+class IdStyle:
+    """How all-digit ids have been written so far, in digits. 0 stands for none seen."""
+
+    shortest: int = 0
+    zero_padded: int = 0
+
+
+@dataclass
+class Contents:
+    policy_text: str
+    version: int = 0
+    id_style: IdStyle = field(default_factory=IdStyle)
+    tables: dict[str, StoredTable] = field(default_factory=dict)
+    """Only those that have had a batch."""
+    runs: list[StoredRun] = field(default_factory=list)
+    seals: list[Seal] = field(default_factory=list)
+
+    def files(self) -> set[str]:
+        return {run.file for run in self.runs}.union(*(table.files for table in self.tables.values()))
+
+    def facts(self, policy: Policy, today: date) -> Facts:
+        tables = {
+            name: self.tables[name].facts if name in self.tables else _declared_facts(policy, name)
+            for name in policy.tables
+        }
+        return Facts(policy, tables, tuple(stored.run for stored in self.runs), today, self.version)
+
+
+def _declared_facts(policy: Policy, name: str) -> TableFacts:
+    table = policy.tables[name]
+    columns = {column: declared.type for column, declared in table.columns.items()}
+    if table.unit is not None:
+        columns.setdefault(table.unit if isinstance(table.unit, str) else table.unit.via, TEXT)
+    return TableFacts(columns)
+
+
+_CONTENTS: TypeAdapter[Contents] = TypeAdapter(Contents)
+
+
+class Catalog:
+    """Safe to share among threads."""
+
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        self._mutex = threading.Lock()
+        with self._errors():
+            self._db = sqlite3.connect(path, timeout=60, isolation_level=None, check_same_thread=False)
+            weakref.finalize(self, self._db.close)
+            self._db.execute("PRAGMA synchronous = FULL")
+            (found,) = self._db.execute("PRAGMA user_version").fetchone()
+        if found > FORMAT:
+            raise BadInput(
+                f"{path.parent} is in format {found}, and this hushql reads up to format {FORMAT}.",
+                "Upgrade hushql. Nothing was changed.",
+            )
+
+    @staticmethod
+    def create(path: Path, contents: Contents) -> None:
+        path.touch(mode=0o600, exist_ok=False)  # SQLite gives its side files the same mode.
+        db = sqlite3.connect(path, isolation_level=None)
+        try:
+            db.execute("CREATE TABLE catalog (version INTEGER NOT NULL, contents TEXT NOT NULL)")
+            db.execute("INSERT INTO catalog VALUES (?, ?)", _row(contents))
+            db.execute(f"PRAGMA user_version = {FORMAT}")
+            db.execute("PRAGMA journal_mode = WAL")
+        finally:
+            db.close()
+
+    def version(self) -> int:
+        return int(self._read("version"))
+
+    def load(self) -> Contents:
+        with self._errors():
+            return _CONTENTS.validate_json(self._read("contents"))
+
+    def save(self, contents: Contents) -> None:
+        with self._mutex:
+            self._db.execute("UPDATE catalog SET version = ?, contents = ?", _row(contents))
+
+    def _read(self, column: str) -> Any:
+        with self._mutex, self._errors():
+            ((value,),) = self._db.execute(f"SELECT {column} FROM catalog").fetchall()
+        return value
+
+    @contextmanager
+    def _errors(self) -> Iterator[None]:
+        try:
+            yield
+        except (sqlite3.Error, ValueError) as error:
+            cause = error if isinstance(error, sqlite3.Error) else "its contents are damaged"
+            raise BadInput(
+                f"Cannot read {self._path.name}: {cause}.",
+                "Check the disk's free space and the folder's permissions, or restore HOME from a backup.",
+            ) from error
+
+
+def _row(contents: Contents) -> tuple[int, str]:
+    return contents.version, _CONTENTS.dump_json(contents).decode()

@@ -1,0 +1,251 @@
+"""HOME: the folder that holds one dataset. docs/formats.md describes its layout."""
+
+import fcntl
+import os
+import secrets
+import shutil
+import sqlite3
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass
+from datetime import UTC, date, datetime
+from decimal import Decimal
+from pathlib import Path
+
+import duckdb
+
+from chunks.catalog import Catalog, Contents, Receipt
+from chunks.locks import Locks, flock
+from policy.errors import BadInput, Refused
+from policy.load import parse_policy
+from rewriter.facts import Facts
+from rewriter.rollups import check_rollups
+
+Clock = Callable[[], datetime]
+
+CATALOG = "catalog.sqlite"
+POLICY = "policy.yaml"
+KEYS = ("person", "sketch", "pick")
+KEY_BYTES = 16
+DATA_FOLDERS = ("public", "open", "sealed")
+
+
+def utc_now() -> datetime:
+    return datetime.now(UTC)
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    facts: Facts
+    row_files: Mapping[str, tuple[Path, ...]]
+    """For every table; empty where it has no stored rows. Which files exist is private."""
+    run_files: Mapping[int, Path]
+
+
+class Home:
+    """Safe to share among threads. Any number of processes may open the same folder."""
+
+    def __init__(self, path: Path, clock: Clock) -> None:
+        self.path = path
+        self.ledger_path = path / "ledger.sqlite"
+        self.clock = clock
+        self._locks = Locks(path / "locks")
+        self._catalog = Catalog(path / CATALOG)
+        self.policy = parse_policy(self._catalog.load().policy_text)
+        self._snapshot: Snapshot | None = None
+
+    @classmethod
+    def create(cls, path: Path | str, policy_text: str, *, clock: Clock = utc_now) -> "Home":
+        check_rollups(parse_policy(policy_text))
+        folder = Path(path).resolve()
+        try:
+            _lay_out(folder, policy_text)
+        except (OSError, sqlite3.Error) as error:
+            raise BadInput(
+                f"Cannot create a dataset in {path}: {_cause(error)}.",
+                "Choose a folder that you may write to.",
+            ) from error
+        return cls(folder, clock)
+
+    @classmethod
+    def open(cls, path: Path | str, *, clock: Clock = utc_now) -> "Home":
+        folder = Path(path).resolve()
+        try:
+            if not (folder / CATALOG).is_file():
+                raise BadInput(
+                    f"{path} holds no hushql dataset.", "Create one with: hushql init HOME --policy FILE"
+                )
+            home = cls(folder, clock)
+            # A backup may have dropped the empty files and folders.
+            home._locks.create()
+            (folder / "tmp").mkdir(mode=0o700, exist_ok=True)
+            with home._locks.writer(wait=False) as idle:
+                if idle:  # Otherwise the writer at work has done it.
+                    home._recover()
+        except OSError as error:
+            raise BadInput(f"Cannot open {path}: {_cause(error)}.", "Check its permissions.") from error
+        return home
+
+    def today(self) -> date:
+        return self.clock().astimezone(UTC).date()
+
+    def key(self, name: str) -> bytes:
+        with suppress(OSError):
+            key = (self.path / "keys" / name).read_bytes()
+            if len(key) == KEY_BYTES:
+                return key
+        # A fresh key would silently make every known person a new one.
+        raise BadInput(f"The key keys/{name} is missing or damaged.", "Restore it from a backup of HOME.")
+
+    def seal_costs(self) -> list[tuple[datetime, Decimal, Decimal]]:
+        return [(seal.when, seal.epsilon, seal.delta) for seal in self._catalog.load().seals]
+
+    def receipts(self) -> list[Receipt]:
+        return [receipt for seal in self._catalog.load().seals for receipt in seal.receipts]
+
+    @contextmanager
+    def scratch(self) -> Iterator[Path]:
+        """A private folder, wiped after use. Its lock tells recovery that its process is alive."""
+        folder = self.path / "tmp" / secrets.token_hex(8)
+        with ExitStack() as held:
+            with flock(folder.parent, fcntl.LOCK_SH):  # Keeps recovery out until the folder is locked.
+                folder.mkdir(mode=0o700)
+                held.enter_context(flock(folder, fcntl.LOCK_EX))
+            try:
+                yield folder
+            finally:
+                shutil.rmtree(folder, ignore_errors=True)
+
+    @contextmanager
+    def reading(self) -> Iterator[Snapshot]:
+        """The dataset as it stands. Its files stay until the block ends."""
+        with self._locks.shared():
+            snapshot, current = self._snapshot, (self._catalog.version(), self.today())
+            if snapshot is None or (snapshot.facts.version, snapshot.facts.today) != current:
+                snapshot = self._snapshot = self._take_snapshot(current[1])
+            yield snapshot
+
+    @contextmanager
+    def writing(self) -> Iterator[Contents]:
+        """Become the one writer. Changes to the yielded contents are lost unless they are committed."""
+        try:
+            with self._locks.writer():
+                self._recover()
+                try:
+                    yield self._catalog.load()
+                finally:
+                    self._delete_unreferenced()
+        except (OSError, sqlite3.Error, duckdb.IOException, duckdb.OutOfMemoryException) as error:
+            raise Refused(
+                f"Cannot update {self.path}: {_cause(error)}.",
+                "Check free disk space, memory and permissions, then run the command again. "
+                "It takes effect wholly or not at all.",
+            ) from error
+
+    def adopt(self, written: Path, folder: str) -> str:
+        """Move a finished file from scratch into a data folder, durably. Returns its name for the catalog."""
+        name = Path(folder, secrets.token_hex(8) + written.suffix)
+        parents = [self.path / parent for parent in reversed(name.parents)]
+        for parent in parents:
+            parent.mkdir(mode=0o700, exist_ok=True)
+        written.chmod(0o600)
+        _sync(written)
+        written.rename(self.path / name)
+        for parent in parents:
+            _sync(parent)
+        return name.as_posix()
+
+    def commit(self, contents: Contents) -> None:
+        """Call inside `writing`. No reader holds an older snapshot by the time that its files go."""
+        contents.version += 1
+        with self._locks.exclusive():
+            self._catalog.save(contents)
+            self._delete_unreferenced()
+
+    def _take_snapshot(self, today: date) -> Snapshot:
+        contents = self._catalog.load()
+        row_files: dict[str, tuple[Path, ...]] = dict.fromkeys(self.policy.tables, ())
+        for name, table in contents.tables.items():
+            row_files[name] = tuple(self.path / file for file in table.files)
+        run_files = {stored.run.id: self.path / stored.file for stored in contents.runs}
+        return Snapshot(contents.facts(self.policy, today), row_files, run_files)
+
+    def _recover(self) -> None:
+        self._delete_unreferenced()
+        with flock(self.path / "tmp", fcntl.LOCK_EX):
+            for folder in (self.path / "tmp").iterdir():
+                with suppress(FileNotFoundError), flock(folder, fcntl.LOCK_EX | fcntl.LOCK_NB) as abandoned:
+                    if abandoned:
+                        shutil.rmtree(folder, ignore_errors=True)
+
+    def _delete_unreferenced(self) -> None:
+        referenced = {self.path / name for name in self._catalog.load().files()}
+        stored = {file for folder in DATA_FOLDERS for file in (self.path / folder).rglob("*.*")}
+        doomed = [file for file in stored - referenced if file.is_file()]
+        for file in doomed:
+            file.unlink()
+        for folder in {file.parent for file in doomed}:
+            _sync(folder)
+
+
+def _lay_out(folder: Path, policy_text: str) -> None:
+    """The catalog arrives last, by a rename: a folder is a dataset only once it is whole."""
+    with ExitStack() as undo:
+        for missing in reversed([each for each in (folder, *folder.parents) if not each.exists()]):
+            missing.mkdir()
+            undo.callback(_remove_if_empty, missing)
+        with flock(folder, fcntl.LOCK_EX), ExitStack() as undo_inside:
+            _check_vacant(folder, policy_text)
+            for name in (*DATA_FOLDERS, "keys", "locks", "tmp"):
+                (folder / name).mkdir(mode=0o700)
+                undo_inside.callback(shutil.rmtree, folder / name, ignore_errors=True)
+            Locks(folder / "locks").create()
+            for name in KEYS:
+                _write_private(folder / "keys" / name, secrets.token_bytes(KEY_BYTES))
+            _sync(folder / "keys")
+            if not (folder / POLICY).exists():
+                undo_inside.callback((folder / POLICY).unlink, missing_ok=True)
+                _write_private(folder / POLICY, policy_text.encode())
+            Catalog.create(folder / "tmp" / CATALOG, Contents(policy_text))
+            (folder / POLICY).chmod(0o600)
+            folder.chmod(0o700)
+            (folder / "tmp" / CATALOG).rename(folder / CATALOG)
+            undo_inside.pop_all()
+        undo.pop_all()
+    _sync(folder)
+
+
+def _check_vacant(folder: Path, policy_text: str) -> None:
+    """Recovery deletes files under HOME, so HOME must not be a folder that holds anything else."""
+    if (folder / CATALOG).exists():
+        raise BadInput(f"{folder} already holds a dataset.", "Choose another folder for a new one.")
+    for entry in folder.iterdir():
+        is_this_policy = entry.name == POLICY and (
+            entry.read_text(encoding="utf-8-sig", errors="replace").splitlines()
+            == policy_text.lstrip("\ufeff").splitlines()
+        )
+        if not is_this_policy and entry.name != "lost+found":
+            raise BadInput(f"{folder} is not empty.", "Choose a new or empty folder for the dataset.")
+
+
+def _remove_if_empty(folder: Path) -> None:
+    with suppress(OSError):
+        folder.rmdir()
+
+
+def _write_private(path: Path, data: bytes) -> None:
+    path.touch(mode=0o600, exist_ok=False)
+    path.write_bytes(data)
+    _sync(path)
+
+
+def _sync(path: Path) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+def _cause(error: Exception) -> str:
+    return (getattr(error, "strerror", None) or str(error)).partition("\n")[0].rstrip(".")
