@@ -8,11 +8,12 @@ from decimal import Decimal
 from pathlib import Path
 from typing import Any, Self
 
+from mechanisms.cost import Cost
+
 from gateway.ledger import analysts, shelf
 from gateway.ledger.accounting import Amount, Totals
 from gateway.ledger.analysts import Number, stamp
 from gateway.ledger.database import Database
-from mechanisms.cost import Cost
 from policy.calendar import chunk_of, next_chunk
 from policy.errors import BadInput, BudgetExhausted, Refused
 from policy.model import Budget
@@ -144,7 +145,7 @@ class Ledger:
             return analysts.add(db, name, limit, expires, self._clock())
 
     def analysts(self) -> list[dict[str, Any]]:
-        """Each analyst's name, status, added and expires, and as Decimals their budget, spent and remaining."""
+        """Everyone who was ever added, by name. Amounts are Decimals."""
         with self._database.reading() as db:
             dataset = self._account(db, _DATASET, self._limit)
             return [

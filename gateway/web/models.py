@@ -1,0 +1,94 @@
+"""The shapes of the replies, for the OpenAPI description. Tests hold real replies to them."""
+
+from typing import Any, Literal
+
+from pydantic import BaseModel, Field
+
+Cell = bool | int | float | str | None
+
+
+class Amount(BaseModel):
+    epsilon: float
+    delta: float
+
+
+class AnswerColumn(BaseModel):
+    name: str
+    type: str = Field(examples=["BIGINT"])
+    noisy: bool
+
+
+class Answer(BaseModel):
+    columns: list[AnswerColumn]
+    rows: list[list[Cell]] = Field(description="Dates and timestamps are in ISO form.")
+    intervals: list[list[tuple[Cell, Cell] | None]] = Field(
+        description="For each noisy cell, [low, high], which aims to hold the exact value 95% of the time."
+    )
+    cost: Amount = Field(description="0 for a stored answer. For a dry run, what it would cost.")
+    remaining: Amount
+    mechanism: str | None = Field(examples=["laplace"])
+    cached: bool
+    notes: list[str]
+    explain: dict[str, Any] | None = Field(default=None, description="The plan. Dry runs only.")
+
+
+class Budget(BaseModel):
+    spent: Amount
+    remaining: Amount = Field(description="The caller's own, capped by the dataset's.")
+
+
+class TableColumn(BaseModel):
+    name: str
+    type: str
+    values: list[Cell] | None = Field(default=None, description="Its public keys.")
+    min: float | None = None
+    max: float | None = None
+
+
+class Table(BaseModel, extra="allow"):
+    name: str
+    public: bool
+    unit: str | dict[str, str] | None
+    time: dict[str, str | None] | None
+    keep_rows: str
+    sealed: Literal["none", "part", "all"]
+    watermark: str | None = Field(description="Where a table is sealed in part: its first open day.")
+    columns: list[TableColumn]
+
+
+class Rollup(BaseModel, extra="allow"):
+    name: str
+    sql: str
+
+
+class Schema(BaseModel, extra="allow"):
+    dataset: str
+    protect: str
+    query: dict[str, float | None] = Field(description="A query's default epsilon and delta; max_epsilon.")
+    tables: list[Table]
+    rollups: list[Rollup]
+
+
+class HistoryEntry(BaseModel):
+    id: int
+    time: str
+    sql: str
+    cost: Amount
+
+
+class History(BaseModel):
+    history: list[HistoryEntry] = Field(description="Newest first.")
+
+
+class Health(BaseModel):
+    status: Literal["ok"]
+
+
+class Problem(BaseModel):
+    code: str = Field(examples=["refused", "unauthorized", "budget_exhausted", "too_large", "rate_limited"])
+    message: str = Field(description="The cause.")
+    hint: str = Field(description="The way out.")
+
+
+class Error(BaseModel):
+    error: Problem

@@ -1,0 +1,48 @@
+"""Replies as they go out. Every error has one shape, and none quotes an unexpected exception."""
+
+import json
+import logging
+import traceback
+from typing import Any
+
+from starlette.responses import Response
+
+from policy.errors import HushqlError
+
+log = logging.getLogger("hushql")
+
+_HEADERS = {"Cache-Control": "no-store", "X-Content-Type-Options": "nosniff"}
+_STATUS_HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 429: {"Retry-After": "1"}}
+
+
+class Internal(HushqlError):
+    code = "internal"
+    http_status = 500
+
+
+class Unavailable(HushqlError):
+    code = "unavailable"
+    http_status = 503
+
+
+def json_reply(body: dict[str, Any], status: int = 200) -> Response:
+    text = json.dumps(body, separators=(",", ":"), allow_nan=False)
+    return Response(text, status, _HEADERS | _STATUS_HEADERS.get(status, {}), "application/json")
+
+
+def error_body(code: str, message: str, hint: str) -> dict[str, Any]:
+    return {"error": {"code": code, "message": message, "hint": hint}}
+
+
+def describe_failure(error: Exception) -> tuple[dict[str, Any], int]:
+    """The body and the status that an analyst gets for `error`."""
+    if not isinstance(error, HushqlError):
+        log_unexpected("A request failed", error)
+        error = Internal("The server failed unexpectedly.", "Tell the dataset's owner; their log has more.")
+    return error_body(error.code, error.message, error.hint), error.http_status
+
+
+def log_unexpected(what: str, error: Exception) -> None:
+    """Log the type and the stack, but not the exception's text, which may quote a private value."""
+    stack = "".join(traceback.format_tb(error.__traceback__)).rstrip()
+    log.error("%s with %s at:\n%s", what, type(error).__name__, stack)

@@ -1,0 +1,106 @@
+"""A connection to a gateway."""
+
+import os
+from collections.abc import Iterable
+from decimal import Decimal
+from typing import Any, Self
+
+from hushql.answer import Answer
+from hushql.cursor import Cursor
+from hushql.errors import InterfaceError, OperationalError
+from hushql.transport import Transport
+from hushql.types import encode_params
+
+
+def connect(
+    url: str,
+    token: str | None = None,
+    *,
+    epsilon: float | Decimal | None = None,
+    timeout: float = 300,
+    retries: int = 3,
+    ca_file: str | None = None,
+) -> "Connection":
+    """Nothing is sent until the first request.
+
+    `token` defaults to HUSHQL_TOKEN. `epsilon` is for the queries that name none.
+    """
+    token = os.environ.get("HUSHQL_TOKEN", "") if token is None else token
+    return Connection(Transport(url, token.strip(), timeout, retries, ca_file), epsilon)
+
+
+class Connection:
+    """Threads may share a connection, but not a cursor."""
+
+    def __init__(self, transport: Transport, epsilon: float | Decimal | None = None) -> None:
+        self._transport = transport
+        self._epsilon = epsilon
+        self.closed = False
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def query(
+        self,
+        sql: str,
+        params: Iterable[object] | None = None,
+        *,
+        epsilon: float | Decimal | None = None,
+        delta: float | Decimal | None = None,
+        mechanism: str | None = None,
+        dry_run: bool = False,
+        fresh: bool = False,
+        dialect: str | None = None,
+    ) -> Answer:
+        """Answer one SELECT statement. `params` holds a value for each ? in it."""
+        fields = {
+            "sql": sql,
+            "params": None if params is None else encode_params(params),
+            "epsilon": self._epsilon if epsilon is None else epsilon,
+            "delta": delta,
+            "mechanism": mechanism,
+            "dry_run": dry_run,
+            "fresh": fresh,
+            "dialect": dialect,
+        }
+        served = self._open().post("/v1/query", {k: v for k, v in fields.items() if v is not None})
+        try:
+            return Answer(served)
+        except (KeyError, TypeError):
+            raise OperationalError("The reply is not a hushql answer.", "Check the URL.") from None
+
+    def budget(self) -> dict[str, Any]:
+        """What you have spent, and what you have left."""
+        return self._open().get("/v1/budget")
+
+    def schema(self) -> dict[str, Any]:
+        """The tables, their columns and the rollups."""
+        return self._open().get("/v1/schema")
+
+    def history(self, limit: int = 100) -> dict[str, Any]:
+        """Your latest queries and what each cost, newest first."""
+        return self._open().get(f"/v1/history?limit={int(limit)}")
+
+    def cursor(self) -> Cursor:
+        self._open()
+        return Cursor(self)
+
+    def commit(self) -> None:
+        """Does nothing: each charge is final as it is made."""
+        self._open()
+
+    def rollback(self) -> None:
+        """Does nothing: spent budget never comes back."""
+        self._open()
+
+    def close(self) -> None:
+        self.closed = True
+        self._transport.close()
+
+    def _open(self) -> Transport:
+        if self.closed:
+            raise InterfaceError("The connection is closed.", "Open another with hushql.connect().")
+        return self._transport

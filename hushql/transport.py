@@ -1,0 +1,88 @@
+"""HTTP to the gateway, with retries that never pay twice."""
+
+import json
+import os
+import time
+from typing import Any
+
+from hushql.errors import InterfaceError, OperationalError, Unauthorized, error_for
+
+_RETRY_STATUSES = (429, 502, 503, 504)
+_FIRST_PAUSE_SECONDS = 0.1
+_LONGEST_PAUSE_SECONDS = 5.0
+_LOOPBACK = ("localhost", "127.0.0.1", "::1")
+
+
+class Transport:
+    def __init__(self, url: str, token: str, timeout: float, retries: int, ca_file: str | None) -> None:
+        import ssl
+
+        import httpx
+
+        try:
+            base = httpx.URL(url)
+        except (httpx.InvalidURL, TypeError, ValueError):
+            base = httpx.URL()
+        if base.scheme not in ("http", "https") or not base.host or base.userinfo or base.query:
+            raise InterfaceError("That is not a gateway's URL.", "One looks like http://127.0.0.1:8000.")
+        if not (token.isascii() and token.isprintable()):
+            raise Unauthorized("The token holds characters that no token has.", "Copy it again.")
+        verify: ssl.SSLContext | bool = True
+        if ca_file:
+            try:
+                verify = ssl.create_default_context(cafile=ca_file)
+            except OSError as error:
+                raise InterfaceError(f"Can't load the certificates in {ca_file}: {error.strerror}.") from None
+        elif base.scheme == "http":  # loading the usual certificates would take longer than a query
+            verify = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+        self._url = url
+        self._retries = max(retries, 0)
+        self._http = httpx.Client(
+            base_url=base,
+            headers={"Authorization": f"Bearer {token}"} if token else {},
+            timeout=httpx.Timeout(timeout, connect=min(timeout, 10)),
+            verify=verify,
+            # Naming a transport keeps a proxy in the environment away from a local gateway's tokens.
+            transport=httpx.HTTPTransport(verify=verify) if base.host in _LOOPBACK else None,
+        )
+
+    def close(self) -> None:
+        self._http.close()
+
+    def get(self, path: str) -> dict[str, Any]:
+        return self._send("GET", path, None, {})
+
+    def post(self, path: str, body: dict[str, Any]) -> dict[str, Any]:
+        headers = {"Content-Type": "application/json", "Idempotency-Key": os.urandom(16).hex()}
+        return self._send("POST", path, json.dumps(body, default=str), headers)
+
+    def _send(self, method: str, path: str, content: str | None, headers: dict[str, str]) -> dict[str, Any]:
+        import httpx
+
+        attempt = 0
+        while True:
+            is_last = attempt == self._retries
+            try:
+                reply = self._http.request(method, path, content=content, headers=headers)
+                if is_last or reply.status_code not in _RETRY_STATUSES:
+                    return self._read(reply.status_code, reply.content)
+            except httpx.RequestError as error:
+                if is_last:
+                    raise OperationalError(
+                        f"No reply from {self._url}: {str(error).rstrip('.') or type(error).__name__}.",
+                        "Check the URL, and that `hushql serve` is running.",
+                    ) from error
+            time.sleep(min(_FIRST_PAUSE_SECONDS * 3**attempt, _LONGEST_PAUSE_SECONDS))
+            attempt += 1
+
+    def _read(self, status: int, content: bytes) -> dict[str, Any]:
+        try:
+            body = json.loads(content)
+            if status == 200 and isinstance(body, dict):
+                return body
+            error = error_for(*(str(body["error"][field]) for field in ("code", "message", "hint")))
+        except (ValueError, KeyError, TypeError):
+            error = OperationalError(
+                f"{self._url} did not reply as a hushql gateway does (HTTP {status}).", "Check the URL."
+            )
+        raise error
