@@ -8,6 +8,7 @@ from chunks.engine import Engine
 from chunks.home import Home
 from gateway.ledger import Ledger
 from gateway.release.json_values import json_value
+from gateway.release.preparation import Preparations
 from policy.model import Budget, Column, Reference
 from policy.types import SqlType
 from rewriter.facts import Facts, TableFacts
@@ -20,6 +21,7 @@ class Dataset:
         self.home = home
         self._ledgers: dict[Budget, Ledger] = {}
         self.engine = Engine(home, keep_hot=keep_hot)
+        self.preparations = Preparations(self.engine)
 
     @classmethod
     def open(cls, path: Path | str, keep_hot: bool = False) -> Self:

@@ -1,0 +1,136 @@
+"""The one function that every door calls: plan, charge, add noise to clipped totals, finish, record."""
+
+import hashlib
+from collections.abc import Sequence
+from decimal import Decimal
+from fractions import Fraction
+from typing import Any
+
+from gateway.dataset import Dataset
+from gateway.ledger import Ledger
+from gateway.release.allocation import FREE, Allocation, allocate
+from gateway.release.explain import explain
+from gateway.release.finish import Result, finish
+from gateway.release.json_values import json_spend
+from gateway.release.preparation import PreparedRelease, too_many_keys
+from gateway.release.run import planned_notes, run_release
+from gateway.request import QueryRequest
+from mechanisms.cost import Cost
+from policy.errors import BudgetExhausted
+from policy.types import TEXT
+from rewriter.plan import OutputColumn, Plan
+from rewriter.planner import plan_query
+
+TIMEOUT_SECONDS = 120.0
+
+Json = dict[str, Any]
+
+
+def answer(dataset: Dataset, caller: str | None, request: QueryRequest) -> Json:
+    """`caller` is an analyst's name, or None for the owner."""
+    with dataset.home.reading() as snapshot:
+        facts = snapshot.facts
+        ledger = dataset.ledger_under(facts.policy.budget)
+        epsilon, delta = request.privacy_limits(facts.policy.query)
+        plan = plan_query(request.sql, request.params or (), facts, request.dialect)
+        dry_run = request.dry_run or plan.explain
+
+        if not plan.releases and not dry_run:
+            with dataset.engine.session(snapshot, TIMEOUT_SECONDS) as session:
+                result = finish(session, plan)
+            return _body(plan.columns, result, FREE, plan.notes) | _bill(ledger, caller, FREE.cost)
+
+        key = _storage_key(plan, epsilon, delta, request.mechanism, facts.version)
+        stored = None if request.fresh else ledger.stored(caller, key)
+        if stored is not None and not dry_run:
+            return stored | _bill(ledger, caller, FREE.cost) | {"cached": True}
+
+        prepared = dataset.preparations.of(plan, snapshot, TIMEOUT_SECONDS)
+        allocation = _allocate(prepared, epsilon, delta, request.mechanism, ledger, caller)
+        notes = [*plan.notes, *(note for release in prepared for note in planned_notes(release))]
+        if dry_run:
+            if stored is not None:
+                notes.append("An answer to this query is stored, and asking for it is free.")
+            elif plan.releases and (shortfall := _shortfall(ledger, caller, allocation.cost)):
+                notes.append(f"This query would be refused. {shortfall}")
+            return _dry_run(plan, prepared, allocation, notes) | _bill(ledger, caller, allocation.cost)
+
+        # No private row has been read up to here, and nothing after this line earns a refund.
+        entry = ledger.charge(caller, allocation.cost, sql=request.sql)
+        with dataset.engine.session(snapshot, TIMEOUT_SECONDS) as session:
+            for release, budget in zip(prepared, allocation.releases, strict=True):
+                notes += run_release(session, release, budget)
+            result = finish(session, plan)
+        body = _body(plan.columns, result, allocation, notes) | _bill(ledger, caller, allocation.cost)
+        ledger.record(entry, key, body)
+        return body
+
+
+def _storage_key(plan: Plan, epsilon: Decimal, delta: Decimal, mechanism: str, version: int) -> str:
+    """Made from the plan and from exact numbers, so that spelling doesn't matter."""
+    described = repr((plan, Fraction(epsilon), Fraction(delta), mechanism, version))
+    return hashlib.sha256(described.encode()).hexdigest()
+
+
+def _allocate(
+    prepared: Sequence[PreparedRelease],
+    epsilon: Decimal,
+    delta: Decimal,
+    mechanism: str,
+    ledger: Ledger,
+    caller: str | None,
+) -> Allocation:
+    if delta == 0 and any(release.too_many_keys for release in prepared):
+        raise too_many_keys()
+    releases = [release.release for release in prepared]
+    allocation = allocate(releases, epsilon, delta, mechanism)
+    if (
+        mechanism == "auto"
+        and allocation.mechanism == "gaussian"
+        and _shortfall(ledger, caller, allocation.cost)
+    ):
+        return allocate(releases, epsilon, delta, "laplace")  # It needs no delta of its own.
+    return allocation
+
+
+def _shortfall(ledger: Ledger, caller: str | None, cost: Cost) -> str | None:
+    """Why the caller can't afford this, if they can't."""
+    try:
+        ledger.check(caller, cost)
+    except BudgetExhausted as error:
+        return error.message
+    return None
+
+
+def _dry_run(
+    plan: Plan, prepared: Sequence[PreparedRelease], allocation: Allocation, notes: list[str]
+) -> Json:
+    lines = explain(plan, prepared, allocation)
+    columns, result = plan.columns, Result([], [], [])
+    if plan.explain:
+        columns = (OutputColumn("explain", TEXT, noisy=False),)
+        result = Result([[line] for line in lines], [[None] for _ in lines], [])
+    return _body(columns, result, allocation, notes) | {"explain": lines}
+
+
+def _body(
+    columns: Sequence[OutputColumn], result: Result, allocation: Allocation, notes: Sequence[str]
+) -> Json:
+    return {
+        "columns": [
+            {"name": column.name, "type": column.type.sql, "noisy": column.noisy} for column in columns
+        ],
+        "rows": result.rows,
+        "intervals": result.intervals,
+        "mechanism": allocation.mechanism,
+        "cached": False,
+        "notes": list(dict.fromkeys([*notes, *result.notes])),
+    }
+
+
+def _bill(ledger: Ledger, caller: str | None, cost: Cost) -> Json:
+    remaining = ledger.budget(caller)["remaining"]
+    return {
+        "cost": json_spend(cost.epsilon, cost.delta),
+        "remaining": json_spend(remaining["epsilon"], remaining["delta"]),
+    }

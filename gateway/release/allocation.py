@@ -1,0 +1,193 @@
+"""Sharing a query's epsilon and delta among its mechanisms, from public facts alone.
+
+Privacy argument. A query runs one key selection per release with private keys, and one draw per measure.
+
+- With Laplace noise, a draw is epsilon-DP however it divides its share between bound and noise, because pure
+  DP composes under a budget that is divided adaptively. Quantile draws are always of this kind.
+- With Gaussian noise, each bound has a fixed share. The noise of all draws composes in zCDP, under the one
+  rho that their remaining epsilon and their delta allow. No share depends on an outcome, so that rho is known
+  before the charge.
+- Epsilons and deltas of these parts add up to the cost. As zCDP, an (epsilon, delta) part counts
+  epsilon ** 2 / 2, and delta.
+- Where a neighbour can replace a contribution, that is two steps of adding or removing. By group privacy each
+  part then runs at epsilon / 2, rho / 4 and delta / (1 + e ** (epsilon / 2)).
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from decimal import ROUND_UP, Context, Decimal
+from fractions import Fraction
+
+import numpy as np
+
+from mechanisms.cost import Cost, rho_for
+from mechanisms.noise import Gaussian, Laplace
+from policy.errors import Refused
+from rewriter.plan import Measure, Release, Statistic
+
+KEY_SHARE = Fraction(3, 10)
+FIXED_BOUND_SHARE = Fraction(1, 5)
+
+
+@dataclass(frozen=True)
+class KeySelection:
+    share: Fraction
+    """Its part of the query's epsilon. The other fields are what it runs at."""
+    epsilon: float
+    log_delta: float
+
+
+@dataclass(frozen=True)
+class Draw:
+    """One measure's bound and noise."""
+
+    measure: Measure
+    share: Fraction
+    """Its part of the query's epsilon. The other fields are what it runs at."""
+    epsilon: float
+    """For bound and noise together, or with `gaussian` for the bound alone."""
+    gaussian: Gaussian | None = None
+
+    def epsilon_after(self, spent_on_bound: float) -> float:
+        return _round_down(Fraction(self.epsilon) - Fraction(spent_on_bound))
+
+    def noise(self, spent_on_bound: float) -> Laplace | Gaussian:
+        return self.gaussian or Laplace(self.epsilon_after(spent_on_bound))
+
+
+@dataclass(frozen=True)
+class ReleaseBudget:
+    keys: KeySelection | None
+    draws: tuple[Draw, ...]
+
+
+@dataclass(frozen=True)
+class Allocation:
+    mechanism: str
+    releases: tuple[ReleaseBudget, ...]
+    cost: Cost
+
+
+FREE = Allocation("none", (), Cost(Decimal(0), Decimal(0)))
+
+
+def selects_keys(release: Release) -> bool:
+    return bool(release.keys) and release.domain is None
+
+
+def may_choose_bound(release: Release, measure: Measure) -> bool:
+    """Sealed bounds were chosen at the seal, and a count of people in one group has the bound 1."""
+    one_per_owner = counts_owners(measure) and not release.keys
+    return release.rows_sql is not None and measure.bound is None and not one_per_owner
+
+
+def counts_owners(measure: Measure) -> bool:
+    """An owner adds at most 1 to each group."""
+    return measure.kind == "people" or (measure.kind == "distinct" and measure.once_per_group)
+
+
+def quantiles_of(release: Release, measure: Measure) -> list[Statistic]:
+    return [statistic for statistic in release.statistics if statistic.measures == (measure.name,)]
+
+
+def allocate(releases: Sequence[Release], epsilon: Decimal, delta: Decimal, mechanism: str) -> Allocation:
+    if not releases:
+        return FREE
+    if delta == 0 and any(map(selects_keys, releases)):
+        raise Refused(
+            "The group keys of this query are private, and selecting them needs a delta above 0.",
+            "Ask with a delta such as 1e-6, or make the keys public: list them with IN (...), "
+            "or have the owner declare the column's values.",
+        )
+    if mechanism == "gaussian":
+        if delta == 0:
+            raise Refused("Gaussian noise needs a delta above 0.", "Pass a delta, or use Laplace noise.")
+        return _share_out(releases, epsilon, delta, gaussian=True)
+    laplace = _share_out(releases, epsilon, delta, gaussian=False)
+    if mechanism == "laplace" or delta == 0:
+        return laplace
+    gaussian = _share_out(releases, epsilon, delta, gaussian=True)
+    return gaussian if _error(releases, gaussian) < _error(releases, laplace) else laplace
+
+
+def _share_out(releases: Sequence[Release], epsilon: Decimal, delta: Decimal, gaussian: bool) -> Allocation:
+    shares = _shares(releases, Fraction(epsilon))
+    noise_shares = {
+        (index, measure.name): share * (1 - FIXED_BOUND_SHARE * may_choose_bound(release, measure))
+        for index, (release, (_, draws)) in enumerate(zip(releases, shares, strict=True))
+        for measure, share in draws
+        if gaussian and measure.kind != "histogram"
+    }
+    delta_users = sum(map(selects_keys, releases)) + bool(noise_shares)
+    delta_each = Fraction(delta) / max(delta_users, 1)
+    noise_epsilon = sum(noise_shares.values(), Fraction(0))
+    noise_rho = Fraction(rho_for(_round_down(noise_epsilon), _round_down(delta_each)) if noise_shares else 0)
+
+    budgets = []
+    total_rho = noise_rho
+    for index, (release, (key_share, draw_shares)) in enumerate(zip(releases, shares, strict=True)):
+        steps = release.stability
+        draws = []
+        for measure, share in draw_shares:
+            noise_share = noise_shares.get((index, measure.name), Fraction(0))
+            pure = share - noise_share
+            total_rho += pure**2 / 2
+            rho = _round_down(noise_rho * noise_share / noise_epsilon / steps**2) if noise_share else 0
+            draws.append(
+                Draw(measure, share, _round_down(pure / steps), Gaussian(rho) if noise_share else None)
+            )
+        total_rho += key_share**2 / 2
+        keys = _key_selection(key_share, delta_each, steps) if selects_keys(release) else None
+        budgets.append(ReleaseBudget(keys, tuple(draws)))
+
+    key_delta = delta_each * sum(map(selects_keys, releases))
+    cost = Cost(epsilon, delta if delta_users else Decimal(0), _round_up(total_rho), _round_up(key_delta))
+    return Allocation("gaussian" if noise_shares else "laplace", tuple(budgets), cost)
+
+
+def _shares(
+    releases: Sequence[Release], epsilon: Fraction
+) -> list[tuple[Fraction, list[tuple[Measure, Fraction]]]]:
+    """For each release, the epsilon of its key selection and of each measure. They add up to `epsilon`."""
+    weights = [[(m, _draw_count(release, m)) for m in release.measures] for release in releases]
+    sizes = [sum(count for _, count in draws) for draws in weights]
+    release_weights = [max(size + selects_keys(r), 1) for r, size in zip(releases, sizes, strict=True)]
+    shares = []
+    for release, draws, size, weight in zip(releases, weights, sizes, release_weights, strict=True):
+        whole = epsilon * weight / sum(release_weights)
+        keys = (whole * KEY_SHARE if size else whole) if selects_keys(release) else Fraction(0)
+        shares.append((keys, [(m, (whole - keys) * count / size) for m, count in draws if count]))
+    return shares
+
+
+def _draw_count(release: Release, measure: Measure) -> int:
+    """A histogram is never released itself: each of its quantiles is a draw, and they share its bound."""
+    return len(quantiles_of(release, measure)) if measure.kind == "histogram" else 1
+
+
+def _key_selection(share: Fraction, delta: Fraction, steps: int) -> KeySelection:
+    epsilon = _round_down(share / steps)
+    group_factor = float(np.logaddexp.reduce(epsilon * np.arange(steps)))
+    log_delta = (math.log(delta) - group_factor) * (1 + 1e-12) - 1e-12
+    return KeySelection(share, epsilon, log_delta)
+
+
+def _error(releases: Sequence[Release], allocation: Allocation) -> float:
+    """The summed noise per unit of sensitivity. How far L2 bounds lie below L1 bounds is not public."""
+    unit = 2**30  # Large, so that integer noise behaves as it does on the fine grid of real totals.
+    return sum(
+        draw.noise(draw.epsilon * FIXED_BOUND_SHARE * may_choose_bound(release, draw.measure)).std(unit)
+        for release, budget in zip(releases, allocation.releases, strict=True)
+        for draw in budget.draws
+        if draw.measure.kind != "histogram"
+    )
+
+
+def _round_down(exact: Fraction) -> float:
+    nearest = float(exact)
+    return nearest if nearest <= exact else math.nextafter(nearest, 0)
+
+
+def _round_up(exact: Fraction) -> Decimal:
+    return Context(prec=15, rounding=ROUND_UP).divide(exact.numerator, exact.denominator)

@@ -1,0 +1,95 @@
+"""The public half of a query. It runs before the charge, so whatever fails here costs nothing."""
+
+import math
+import threading
+from dataclasses import dataclass, replace
+
+import pyarrow as pa
+
+from chunks.engine import Engine, Session
+from chunks.home import Snapshot
+from gateway.release.tables import empty_release
+from policy.errors import TooLarge
+from rewriter.plan import Domain, Plan, Release
+
+MAX_KEYS = 200_000
+_PLANS_KEPT = 64
+
+
+@dataclass(frozen=True)
+class PreparedRelease:
+    release: Release
+    domain: pa.Table | None = None
+    """The public keys, unless they wait for an earlier release."""
+    fan_out: int = 1
+    """How often public joins may repeat one sealed cell."""
+    too_many_keys: bool = False
+    """The public keys were too many to list, so the release selects its keys privately."""
+
+
+class Preparations:
+    """Prepares plans, and remembers the latest. All that it keeps is public."""
+
+    def __init__(self, engine: Engine) -> None:
+        self._engine = engine
+        self._kept: dict[tuple[str, int], tuple[PreparedRelease, ...]] = {}
+        self._lock = threading.Lock()
+
+    def of(self, plan: Plan, snapshot: Snapshot, timeout: float) -> tuple[PreparedRelease, ...]:
+        key = (repr(plan), snapshot.facts.version)
+        with self._lock:
+            prepared = self._kept.get(key)
+        if prepared is None:
+            with self._engine.session(snapshot, timeout) as session:
+                prepared = _prepare(plan, session)
+            with self._lock:
+                self._kept[key] = prepared
+                if len(self._kept) > _PLANS_KEPT:
+                    del self._kept[next(iter(self._kept))]
+        return prepared
+
+
+def list_keys(session: Session, domain: Domain) -> pa.Table | None:
+    """The domain's rows, or None if they are too many."""
+    keys = session.public_rows(f"SELECT * FROM ({domain.sql}) LIMIT {MAX_KEYS + 1}", MAX_KEYS + 1)
+    return keys if keys.num_rows <= MAX_KEYS else None
+
+
+def too_many_keys() -> TooLarge:
+    return TooLarge(
+        f"The query has more than {MAX_KEYS:,} public groups.",
+        "Group by fewer or coarser keys, or narrow them with a filter.",
+    )
+
+
+def _prepare(plan: Plan, session: Session) -> tuple[PreparedRelease, ...]:
+    prepared = []
+    for release in plan.releases:
+        prepared.append(_prepare_release(release, session))
+        session.publish(release.name, empty_release(release))
+    _check_binds(session, plan.finish_sql)
+    return tuple(prepared)
+
+
+def _prepare_release(release: Release, session: Session) -> PreparedRelease:
+    factors = release.sealed.fan_out_sql if release.sealed else ()
+    fan_out = math.prod(_count(session, sql) for sql in factors)
+    if release.domain is None:
+        return PreparedRelease(release, None, fan_out)
+    if release.domain.after_release:
+        _check_binds(session, release.domain.sql)
+        return PreparedRelease(release, None, fan_out)
+    keys = list_keys(session, release.domain)
+    if keys is None:
+        return PreparedRelease(replace(release, domain=None), None, fan_out, too_many_keys=True)
+    return PreparedRelease(release, keys, fan_out)
+
+
+def _count(session: Session, sql: str) -> int:
+    """At least 1: an outer join keeps a cell that matches nothing."""
+    values = session.public_rows(sql, 1).column(0).to_pylist()
+    return max([1, *(math.ceil(value) for value in values if value is not None)])
+
+
+def _check_binds(session: Session, sql: str) -> None:
+    session.public_rows(f"SELECT * FROM ({sql}) LIMIT 0", 1)
