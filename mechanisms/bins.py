@@ -1,0 +1,39 @@
+"""Fixed bins for any number, laid out like floats: 2**bits to an octave, mirrored around bin 0.
+
+They depend on no data, so histograms from different chunks add up.
+"""
+
+import numpy as np
+
+from mechanisms.arrays import Floats, Ints
+
+ROW_WEIGHT = 2**10  # what one unclipped row weighs in a histogram
+MIN_EXPONENT = -40  # smaller magnitudes fall in bin 0
+MAX_EXPONENT = 90  # larger magnitudes fall in the last bin
+
+
+def last_bin(bits: int) -> int:
+    return (MAX_EXPONENT - MIN_EXPONENT) << bits
+
+
+def bin_of(values: Floats, bits: int) -> Ints:
+    """Each value's bin. A larger value never has a smaller bin. NaN falls in bin 0."""
+    values = np.nan_to_num(np.asarray(values, dtype=np.float64))
+    sizes = np.minimum(np.abs(values), np.nextafter(2.0**MAX_EXPONENT, 0))
+    halves, exponents = np.frexp(sizes)
+    octaves = exponents.astype(np.int64) - 1 - MIN_EXPONENT
+    bins = 1 + (octaves << bits) + np.floor(np.ldexp(2 * halves - 1, bits)).astype(np.int64)
+    return np.where(sizes < 2.0**MIN_EXPONENT, 0, np.where(values < 0, -bins, bins))
+
+
+def edges(bins: Ints, bits: int) -> tuple[Floats, Floats]:
+    """Each bin's lower and upper edge. A bin holds the edge nearer to zero; bin 0 is the value 0."""
+    bins = np.asarray(bins, dtype=np.int64)
+    inner = np.where(bins == 0, 0.0, _edge(np.abs(bins) - 1, bits))
+    outer = np.where(bins == 0, 0.0, _edge(np.abs(bins), bits))
+    return np.where(bins < 0, -outer, inner), np.where(bins < 0, -inner, outer)
+
+
+def _edge(index: Ints, bits: int) -> Floats:
+    octaves, steps = np.divmod(index, 1 << bits)
+    return np.asarray(np.ldexp(1 + steps / (1 << bits), (octaves + MIN_EXPONENT).astype(np.int32)))

@@ -1,0 +1,62 @@
+"""What a release costs, and the conversion between zCDP and (epsilon, delta).
+
+By Canonne, Kamath and Steinke (2020), rho-zCDP gives (alpha * rho + tail(alpha), delta)-DP for every
+order alpha > 1. The search for the best order therefore affects only tightness, never validity.
+"""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from decimal import Decimal
+from functools import lru_cache
+
+
+@dataclass(frozen=True)
+class Cost:
+    """One spend, stated twice: as (epsilon, delta)-DP, and as rho_delta-approximate rho-zCDP."""
+
+    epsilon: Decimal
+    delta: Decimal
+    rho: Decimal = Decimal(0)
+    rho_delta: Decimal = Decimal(0)
+
+
+@lru_cache(maxsize=1024)
+def epsilon_for(rho: float, delta: float) -> float:
+    """An epsilon such that rho-zCDP implies (epsilon, delta)-DP, rounded up."""
+    if rho <= 0 or delta >= 1:
+        return 0.0
+    if delta <= 0:
+        return math.inf
+    excess = _bisect(lambda excess: _rho_best_served(excess, delta) > rho)
+    head, tail = (1 + excess) * rho, _tail(excess, delta)
+    return max(0.0, head + tail + 1e-13 * (head + abs(tail)))
+
+
+@lru_cache(maxsize=1024)
+def rho_for(epsilon: float, delta: float) -> float:
+    """The largest rho whose zCDP implies (epsilon, delta)-DP, rounded down. 0 without a delta."""
+    if epsilon <= 0 or delta <= 0:
+        return 0.0
+    delta = min(delta, 0.5)
+    excess = _bisect(lambda x: (1 + x) * _rho_best_served(x, delta) + _tail(x, delta) > epsilon)
+    tail = _tail(excess, delta)
+    return max(0.0, (epsilon - tail - 1e-11 * (epsilon + abs(tail))) / (1 + excess))
+
+
+def _tail(excess: float, delta: float) -> float:
+    """The part of epsilon that does not depend on rho, at the order 1 + excess."""
+    return (-math.log(delta) - math.log1p(excess)) / excess - math.log1p(1 / excess)
+
+
+def _rho_best_served(excess: float, delta: float) -> float:
+    """The rho for which 1 + excess is the best order."""
+    return (-math.log(delta) - math.log1p(excess)) / excess**2
+
+
+def _bisect(too_small: Callable[[float], bool]) -> float:
+    low, high = 1e-30, 1e30
+    for _ in range(50):
+        middle = math.sqrt(low * high)
+        low, high = (middle, high) if too_small(middle) else (low, middle)
+    return high

@@ -1,0 +1,12 @@
+"""The fixed-point grid on which clipped contributions are summed, so that sums are exact."""
+
+import math
+
+GRID_BITS = 30
+
+
+def grid_for(bound: float) -> int:
+    """The exponent of the grid's step. A contribution within `bound` is under 2**31 steps."""
+    if not 0 < bound < math.inf:
+        raise ValueError(f"A bound must be positive and finite, not {bound}.")
+    return math.frexp(bound)[1] - 1 - GRID_BITS

@@ -1,0 +1,159 @@
+"""Integer Laplace and Gaussian noise, drawn by OpenDP's exact samplers.
+
+Privacy: if one person moves a vector of integers by at most `sensitivity` in L1, discrete Laplace noise of
+scale sensitivity / epsilon is epsilon-DP. If by that much in L2, discrete Gaussian noise of scale
+sensitivity / sqrt(2 rho) is rho-zCDP. Scales are rounded up. Floats appear only after the noise is added.
+"""
+
+import math
+import sys
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from fractions import Fraction
+from functools import lru_cache
+from statistics import NormalDist
+from typing import ClassVar, Literal
+
+import numpy as np
+
+from mechanisms.arrays import BigInts, Floats, Ints
+from policy.errors import Refused
+
+Norm = Literal[1, 2]
+
+# OpenDP saturates at 2**63, which a draw at this scale reaches with probability exp(-2048).
+MAX_SCALE = 2.0**52
+_ROUND_UP = 1 + 2.0**-49  # covers the few float operations behind a scale
+_SENSITIVITY_BITS = 40
+_SCALE_BITS = 48
+
+
+class Noise(ABC):
+    """A distribution and a privacy cost. Each call of `add` spends that cost once."""
+
+    norm: ClassVar[Norm]
+
+    @abstractmethod
+    def scale(self, sensitivity: float | Fraction) -> float: ...
+
+    @abstractmethod
+    def std(self, sensitivity: float | Fraction) -> float:
+        """The standard deviation. Integer noise at a scale near 1 or below has a little less."""
+
+    @abstractmethod
+    def half_width(self, sensitivity: float | Fraction, miss: float = 0.05) -> float:
+        """The noise exceeds this with probability `miss`. Round it up for the integer noise of `add`."""
+
+    def add(self, totals: BigInts, sensitivity: int) -> BigInts:
+        """Noisy integers: int64 if `totals` is and they surely fit, else Python ints."""
+        totals = np.asarray(totals)
+        if totals.size == 0 or sensitivity == 0:
+            return totals.copy()
+        if totals.dtype.kind not in "iuO" or sensitivity < 0:
+            raise ValueError("Noise needs integer totals and a sensitivity that is not negative.")
+        scale = self.scale(sensitivity)
+        if scale > MAX_SCALE:
+            raise Refused("Epsilon is too small to draw noise for this query.", "Use a larger epsilon.")
+        # Drawn on zeros and added here, because OpenDP's own addition would saturate.
+        zeros = np.zeros(totals.size, dtype=np.int64)
+        draws = np.array(_sampler(self.norm, scale)(zeros), dtype=np.int64).reshape(totals.shape)
+        if totals.dtype.kind == "i" and _is_small(totals) and _is_small(draws):
+            return np.asarray(totals + draws)
+        return np.asarray(totals.astype(object) + draws.astype(object), dtype=object)
+
+
+@dataclass(frozen=True)
+class Laplace(Noise):
+    epsilon: float
+    norm: ClassVar[Norm] = 1
+
+    def __post_init__(self) -> None:
+        _check_cost("epsilon", self.epsilon)
+
+    def scale(self, sensitivity: float | Fraction) -> float:
+        return float(sensitivity) / self.epsilon * _ROUND_UP
+
+    def std(self, sensitivity: float | Fraction) -> float:
+        return math.sqrt(2) * self.scale(sensitivity)
+
+    def half_width(self, sensitivity: float | Fraction, miss: float = 0.05) -> float:
+        return -math.log(miss) * self.scale(sensitivity)
+
+
+@dataclass(frozen=True)
+class Gaussian(Noise):
+    rho: float
+    norm: ClassVar[Norm] = 2
+
+    def __post_init__(self) -> None:
+        _check_cost("rho", self.rho)
+
+    def scale(self, sensitivity: float | Fraction) -> float:
+        return float(sensitivity) / math.sqrt(2 * self.rho) * _ROUND_UP
+
+    def std(self, sensitivity: float | Fraction) -> float:
+        return self.scale(sensitivity)
+
+    def half_width(self, sensitivity: float | Fraction, miss: float = 0.05) -> float:
+        return -NormalDist().inv_cdf(miss / 2) * self.scale(sensitivity)
+
+
+def noisy_sums(
+    parts: Sequence[tuple[BigInts, Fraction]], sensitivity: Fraction, noise: Noise, groups: int
+) -> Floats:
+    """Each group's sum of totals * unit over the parts, noised once.
+
+    The exact sums are floored onto a grid that depends only on the sensitivity and the noise. Flooring moves
+    the difference between neighbours by under one step in each group, which is added to the sensitivity.
+    """
+    if sensitivity == 0:
+        numerators, denominator = _exact_sums(parts, Fraction(1), groups)
+        return np.asarray(numerators / denominator, dtype=np.float64)
+    magnitude = sensitivity.numerator.bit_length() - sensitivity.denominator.bit_length()
+    exponent = magnitude + max(-_SENSITIVITY_BITS, math.frexp(noise.scale(1))[1] - _SCALE_BITS)
+    step = Fraction(2) ** exponent
+    numerators, denominator = _exact_sums(parts, step, groups)
+    rounding = groups if noise.norm == 1 else math.isqrt(groups) + 1
+    steps = noise.add(numerators // denominator, math.ceil(sensitivity / step) + rounding)
+    with np.errstate(over="ignore"):
+        values = np.ldexp(steps.astype(np.float64), exponent)
+    return np.asarray(np.clip(values, -sys.float_info.max, sys.float_info.max))
+
+
+def _exact_sums(
+    parts: Sequence[tuple[BigInts, Fraction]], step: Fraction, groups: int
+) -> tuple[BigInts, int]:
+    """The sums counted in steps: Python ints over one denominator."""
+    denominator = math.lcm(*((unit / step).denominator for _, unit in parts))
+    numerators = np.zeros(groups, dtype=object)
+    for totals, unit in parts:
+        if len(totals) != groups or (groups and totals.dtype.kind not in "iuO"):
+            raise ValueError("Each part needs one integer total for each group.")
+        numerators += totals.astype(object) * int(unit / step * denominator)
+    return numerators, denominator
+
+
+@lru_cache(maxsize=256)
+def _sampler(norm: Norm, scale: float) -> Callable[[Ints], Sequence[int]]:
+    # Imported here: commands that draw no noise should not wait for OpenDP to load.
+    from opendp.domains import atom_domain, vector_domain
+    from opendp.measurements import make_gaussian, make_laplace
+    from opendp.metrics import l1_distance, l2_distance
+    from opendp.mod import enable_features
+
+    enable_features("contrib")
+    make, distance = (make_laplace, l1_distance) if norm == 1 else (make_gaussian, l2_distance)
+    sampler: Callable[[Ints], Sequence[int]] = make(
+        vector_domain(atom_domain(T="i64")), distance(T="i64"), scale
+    )
+    return sampler
+
+
+def _is_small(values: BigInts) -> bool:
+    return int(values.min()) > -(2**62) and int(values.max()) < 2**62
+
+
+def _check_cost(name: str, value: float) -> None:
+    if not 0 < value < math.inf:
+        raise ValueError(f"{name} must be positive and finite, not {value}.")

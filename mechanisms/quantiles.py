@@ -1,0 +1,182 @@
+"""Quantiles, minima and maxima from weighted histograms, by the exponential mechanism.
+
+The candidates are fixed: every slot of the domain, cut into `PARTS` parts. A candidate's penalty is the
+distance, in weight, from the ranks it covers to a target rank, which is q times the total plus an offset.
+
+Privacy: a person who adds weight w to a group raises each rank by 0 to w and the target by q * w, so each
+penalty moves by at most max(q, 1 - q) * w either way. The cost of a draw is thus proportional to w, and all
+groups share one epsilon because a person's weights add up to at most `sensitivity`. Each group's total gets
+Laplace noise first; offsets, and how a group splits its rate among draws, depend only on that noisy total.
+"""
+
+import math
+import secrets
+from collections.abc import Sequence
+from dataclasses import dataclass
+from fractions import Fraction
+from typing import Literal
+
+import numpy as np
+
+from mechanisms import exponential
+from mechanisms.arrays import Bools, Floats, Ints
+from mechanisms.noise import Laplace
+from mechanisms.slots import Slots
+
+PARTS = 16
+RANK_UNIT = 2**10  # ranks are counted in this fraction of a weight, so that they stay integers
+
+_TOTAL_SHARE = 0.1  # of epsilon, for the groups' total weights
+_END_SHARE = 0.25  # of a group's rate, for each end of its interval
+_MARGIN_NATS = 4.0  # how far from the target the ends of an interval are aimed
+_SAFETY_NATS = 4.0  # how surely a draw stays among the data, beyond outweighing the empty domain
+_ABSURD = 2.0**16  # an end this many times the value came from the empty domain, and says nothing
+
+
+@dataclass(frozen=True)
+class Quantiles:
+    """One entry for each group. NaN ends mean no interval; infinite ones, an unbounded interval."""
+
+    value: Floats
+    low: Floats
+    high: Floats
+    too_few: Bools  # the value is nearer the middle than was asked, or only a placeholder
+    present: Bools  # the noisy weight is over half a row
+
+
+class Ranks:
+    """One group's candidates, as runs of consecutive candidates that cover the same ranks."""
+
+    def __init__(self, bins: Ints, weights: Ints, slots: Slots) -> None:
+        places = slots.of_bins(np.asarray(bins, dtype=np.int64))
+        held, owners = np.unique(places, return_inverse=True)
+        mass = np.zeros(len(held), dtype=np.int64)
+        np.add.at(mass, owners, np.asarray(weights, dtype=np.int64) * RANK_UNIT)
+        self.total = int(mass.sum())
+
+        # A row for each slot that holds weight: the gap before it, then its parts. One last gap follows.
+        before = (np.cumsum(mass) - mass)[:, None]
+        cuts = before + (mass // PARTS)[:, None] * np.arange(PARTS + 1)
+        single = slots.is_single(held)[:, None]
+        below = np.hstack((before, np.where(single, before, cuts[:, :-1])))
+        through = np.hstack((before, np.where(single, cuts[:, -1:], cuts[:, 1:])))
+        sizes = np.ones_like(below)
+        gaps = (np.diff(held, prepend=slots.first - 1, append=slots.last + 1) - 1) * PARTS
+        sizes[:, 0] = gaps[:-1]
+        self.sizes = np.append(sizes, gaps[-1])
+        real = self.sizes > 0
+        self.sizes = self.sizes[real]
+        self._below = np.append(below, self.total)[real]
+        self._through = np.append(through, self.total)[real]
+        self._starts = slots.first * PARTS + np.cumsum(self.sizes) - self.sizes
+
+    def weights(self, quantile: Fraction, offset: int, rate: float) -> Floats:
+        """The weight of each single candidate in each run."""
+        target = self.total * quantile.numerator // quantile.denominator + offset
+        penalties = np.maximum(np.maximum(self._below - target, target - self._through), 0)
+        return exponential.weigh(penalties, rate)
+
+    def draw(self, quantile: Fraction, offset: float, rate: float) -> int:
+        """A candidate, as slot * PARTS + part."""
+        run = exponential.draw(self.weights(quantile, round(offset), rate) * self.sizes)
+        return int(self._starts[run]) + secrets.randbelow(int(self.sizes[run]))
+
+
+def rank_rate(epsilon: float, quantile: Fraction, sensitivity: int, groups: int) -> float:
+    """The rate that each group may split among three draws, for `epsilon` in all."""
+    touched = min(groups, sensitivity)  # flooring the target adds up to one rank in each
+    spread = 2 * (math.ceil(max(quantile, 1 - quantile) * sensitivity * RANK_UNIT) + touched)
+    return exponential.rate_for(epsilon, spread, draws=3 * touched)
+
+
+def private_quantiles(
+    histograms: Sequence[tuple[Ints, Ints]],
+    *,
+    kind: Literal["quantile", "min", "max"],
+    quantile: float | None,
+    epsilon: float,
+    sensitivity: int,
+    row_weight: int,
+    bits: int,
+    whole: bool,
+    low: float | None,
+    high: float | None,
+) -> Quantiles:
+    """One quantile of every group's (bins, weights), for `epsilon` in all."""
+    share = {"min": 0.0, "max": 1.0}.get(kind, quantile)
+    if share is None or not 0 <= share <= 1:
+        raise ValueError(f"A quantile must be between 0 and 1, not {quantile}.")
+    floor, ceiling = _declared_range(low, high, whole)
+    slots = Slots.between(floor, ceiling, bits, whole)
+    groups, sensitivity, fraction = len(histograms), max(1, sensitivity), Fraction(share)
+    exact = np.array([int(np.sum(weights)) for _, weights in histograms], dtype=np.int64)
+    totals = Laplace(_TOTAL_SHARE * epsilon).add(exact, sensitivity).astype(np.float64)
+    rate = rank_rate((1 - _TOTAL_SHARE) * epsilon, fraction, sensitivity, groups)
+    wants_interval = kind == "quantile"
+
+    drawn = np.zeros((3, groups), dtype=np.int64)  # the value, the lower end, the upper end
+    made = np.zeros((3, groups), dtype=np.bool_)
+    too_few = np.ones(groups, dtype=np.bool_)
+    for group, (bins, weights) in enumerate(histograms):
+        total = float(totals[group]) * RANK_UNIT
+        if total * rate <= 2 * slots.log_count:
+            continue  # the empty domain would outweigh the data
+        aims, too_few[group] = _aim(total, share, row_weight * RANK_UNIT, rate, slots, wants_interval)
+        ranks = Ranks(bins, weights, slots)
+        for which, (offset, its_rate) in aims.items():
+            drawn[which, group], made[which, group] = ranks.draw(fraction, offset, its_rate), True
+
+    value, lower, upper = _read_draws(drawn, made, slots, floor, ceiling)
+    if not wants_interval:
+        lower, upper = np.full(groups, np.nan), np.full(groups, np.nan)
+    return Quantiles(value, lower, upper, too_few, totals > row_weight / 2)
+
+
+def _aim(
+    total: float, share: float, row: int, rate: float, slots: Slots, wants_interval: bool
+) -> tuple[dict[int, tuple[float, float]], bool]:
+    """The offset and rate of each draw that is worth making, and whether the people are too few.
+
+    The rates add up to `rate`. A target too near an end of the data is pulled inward, because the empty
+    domain beyond that end would outweigh it.
+    """
+    target = share * (total - row) + row / 2
+    nats = slots.log_count + _SAFETY_NATS
+    room = min(target, total - target)
+    aims: dict[int, tuple[float, float]] = {}
+    end_rate = _END_SHARE * rate
+    if wants_interval and room * (rate - 2 * end_rate) >= nats:
+        margin = _MARGIN_NATS / end_rate + row / 2
+        # An end that strays away from the value only widens the interval. It must not stray past it.
+        lower = min(target - margin, total - slots.log_count / end_rate)
+        upper = max(target + margin, slots.log_count / end_rate)
+        if lower > 0:
+            aims[1] = (lower - share * total, end_rate)
+        if upper < total:
+            aims[2] = (upper - share * total, end_rate)
+    rate -= len(aims) * end_rate
+    safe = min(nats / rate, total / 2)
+    aims[0] = (min(max(target, safe), total - safe) - share * total, rate)
+    return aims, (room if wants_interval else total / 2) * rate < nats
+
+
+def _read_draws(
+    drawn: Ints, made: Bools, slots: Slots, floor: float, ceiling: float
+) -> tuple[Floats, Floats, Floats]:
+    """Values and intervals from candidates. Intervals take in whole slots."""
+    places, parts = np.divmod(drawn, PARTS)
+    least, greatest = slots.ends(places)
+    value = least[0] + (greatest[0] - least[0]) * (parts[0] + 0.5) / PARTS
+    placeholder = floor / 2 + ceiling / 2 if math.isfinite(floor) and math.isfinite(ceiling) else 0.0
+    value = np.where(made[0], value, placeholder)
+    value = np.clip(np.round(value) if slots.whole else value, floor, ceiling) + 0.0
+    absurd = _ABSURD * np.maximum(np.abs(value), 1)
+    lower = np.where(made[1] & (least[1] > -absurd), np.minimum(least[1], least[0]), -np.inf)
+    upper = np.where(made[2] & (greatest[2] < absurd), np.maximum(greatest[2], greatest[0]), np.inf)
+    return value, np.clip(lower, floor, value), np.clip(upper, value, ceiling)
+
+
+def _declared_range(low: float | None, high: float | None, whole: bool) -> tuple[float, float]:
+    floor = -math.inf if low is None else float(np.ceil(float(low)) if whole else low)
+    ceiling = math.inf if high is None else float(np.floor(float(high)) if whole else high)
+    return floor, max(floor, ceiling)
