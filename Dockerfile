@@ -1,0 +1,19 @@
+# scripts/check-packaging runs the install and health-check commands below: keep each on one line.
+FROM python:3.11-slim
+
+ENV PIP_NO_CACHE_DIR=1 PYTHONUNBUFFERED=1
+WORKDIR /src
+RUN --mount=type=bind,target=/src,rw python scripts/pins.py > pins.txt && pip install --constraint pins.txt .
+
+RUN useradd --uid 10001 --create-home hushql && install -d -o hushql -g hushql -m 700 /data
+USER 10001
+WORKDIR /data
+# The dataset's HOME: its rollups, keys and ledger.
+VOLUME /data
+
+ENV HUSHQL_HOST=0.0.0.0 HUSHQL_PORT=8000
+EXPOSE 8000
+HEALTHCHECK --interval=30s --timeout=5s --start-period=20s CMD python -c "import httpx, os; httpx.get('http://127.0.0.1:' + os.environ['HUSHQL_PORT'] + '/health', trust_env=False).raise_for_status()"
+
+ENTRYPOINT ["hushql"]
+CMD ["serve", "/data"]

@@ -1,0 +1,41 @@
+"""The `hushql` command. Commands import the server's libraries only when they run, to start quickly."""
+
+import io
+import os
+import signal
+import sys
+from collections.abc import Sequence
+
+from gateway.terminal.failures import report
+
+
+def main() -> None:
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="backslashreplace")
+    # Unwind as on Ctrl-C, so that scratch folders with rows in them are wiped.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    status = run(sys.argv[1:])
+    _drop_unwritable_output()
+    sys.exit(status)
+
+
+def run(arguments: Sequence[str]) -> int:
+    """Run one command line and return its exit status."""
+    try:
+        from gateway.cli.app import invoke  # Inside the try, so that an early Ctrl-C is caught too.
+
+        return invoke(arguments)
+    except BrokenPipeError:
+        return 0  # The reader, `head` say, has all that it wants.
+    except (Exception, KeyboardInterrupt) as error:
+        return report(error)
+
+
+def _drop_unwritable_output() -> None:
+    """Else Python's own last flush would complain, and change the exit status."""
+    for stream in filter(None, (sys.stdout, sys.stderr)):
+        try:
+            stream.flush()
+        except OSError:
+            os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())

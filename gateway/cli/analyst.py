@@ -1,0 +1,96 @@
+"""The owner's commands over analysts and their tokens."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from decimal import Decimal
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from gateway.cli.options import HomeArgument, Listing, ListingOption, delta_option, epsilon_option
+from gateway.terminal.answers import print_json
+from gateway.terminal.numbers import amount
+from gateway.terminal.text import grid, show, tell
+
+if TYPE_CHECKING:
+    from gateway.ledger import Ledger
+
+app = typer.Typer(name="analyst")
+NameArgument = Annotated[str, typer.Argument(metavar="NAME", help="The analyst's name.")]
+
+
+@app.callback()
+def analyst() -> None:
+    """Add, list and revoke analysts.
+
+    \b
+    Example:
+      hushql analyst add shop marketing --epsilon 5
+    """
+
+
+@app.command()
+def add(
+    home: HomeArgument,
+    name: NameArgument,
+    epsilon: Annotated[Decimal, epsilon_option("--epsilon", "What all their queries together may spend.")],
+    delta: Annotated[
+        Decimal | None, delta_option("--delta", "Default: their epsilon's share of the dataset's delta.")
+    ] = None,
+) -> None:
+    """Give an analyst a budget, and print their token.
+
+    Only a hash of the token is kept, so it can't be shown again.
+
+    \b
+    Example:
+      export HUSHQL_TOKEN=$(hushql analyst add shop marketing --epsilon 5)
+    """
+    with _ledger(home) as ledger:
+        show(ledger.add_analyst(name, epsilon, delta))
+
+
+@app.command("list")
+def list_analysts(home: HomeArgument, output: ListingOption = Listing.table) -> None:
+    """Show each analyst's budget and what they spent.
+
+    \b
+    Example:
+      hushql analyst list shop
+    """
+    with _ledger(home) as ledger:
+        analysts = ledger.analysts()
+    if output is Listing.json:
+        print_json(analysts)
+        return
+    figures = [(part, name) for name in ("epsilon", "delta") for part in ("budget", "spent", "remaining")]
+    header = ["name", "status", *(f"{name} {part}" for part, name in figures)]
+    rows = [
+        [each["name"], each["status"], *(amount(each[part][name]) for part, name in figures)]
+        for each in analysts
+    ]
+    show(grid(header, rows, right=range(2, len(header))))
+
+
+@app.command()
+def revoke(home: HomeArgument, name: NameArgument) -> None:
+    """End an analyst's token at once, on a running server too.
+
+    What they spent stays spent, also if you add the name again.
+
+    \b
+    Example:
+      hushql analyst revoke shop marketing
+    """
+    with _ledger(home) as ledger:
+        ledger.revoke(name)
+    tell(f"Revoked {name}.")
+
+
+@contextmanager
+def _ledger(home: Path) -> Iterator["Ledger"]:
+    from gateway.dataset import Dataset
+
+    with Dataset.open(home) as dataset:
+        yield dataset.ledger

@@ -1,0 +1,126 @@
+"""Commands that ask a TARGET: query, shell and budget."""
+
+from enum import StrEnum
+from typing import Annotated
+
+import typer
+
+from gateway.cli.options import (
+    DialectOption,
+    FormatOption,
+    IntervalsOption,
+    Listing,
+    ListingOption,
+    QueryDelta,
+    QueryEpsilon,
+    TargetArgument,
+)
+from gateway.terminal.answers import Format, print_answer, print_json
+from gateway.terminal.arguments import parse_param
+from gateway.terminal.budgets import budget_table
+from gateway.terminal.target import open_target
+from gateway.terminal.text import read_text, show
+
+app = typer.Typer()
+
+
+class Mechanism(StrEnum):
+    auto = "auto"
+    laplace = "laplace"
+    gaussian = "gaussian"
+
+
+@app.command()
+def query(
+    target: TargetArgument,
+    sql: Annotated[str, typer.Argument(metavar="SQL", help="One query, or - to read it from stdin.")],
+    epsilon: QueryEpsilon = None,
+    delta: QueryDelta = None,
+    mechanism: Annotated[Mechanism, typer.Option(help="The noise; auto takes the smaller.")] = Mechanism.auto,
+    param: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="VALUE",
+            help='The value of the next ?. A JSON number, true, false, null or "text"; else text as typed.',
+        ),
+    ] = None,
+    dialect: DialectOption = None,
+    output: FormatOption = Format.table,
+    intervals: IntervalsOption = False,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Show the plan and the cost, for free.")] = False,
+    fresh: Annotated[bool, typer.Option("--fresh", help="Buy a new answer even if one is stored.")] = False,
+) -> None:
+    """Answer one SQL query privately.
+
+    A table shows each noisy number ± the longer side of its 95% interval. In CSV, text that a
+    spreadsheet would run as a formula gets a leading apostrophe. JSON has every value unchanged.
+
+    \b
+    Examples:
+      hushql query shop "SELECT channel, AVG(amount) FROM orders GROUP BY 1" --epsilon 0.5
+      hushql query shop "SELECT COUNT(*) FROM orders WHERE channel = ?" --param web
+      hushql query http://127.0.0.1:8000 - --format csv < report.sql
+    """
+    text = read_text("-") if sql == "-" else sql
+    with open_target(target) as source:
+        answer = source.query(
+            text,
+            params=[parse_param(value) for value in param or ()],
+            epsilon=epsilon,
+            delta=delta,
+            mechanism=mechanism.value,
+            dialect=dialect,
+            dry_run=dry_run,
+            fresh=fresh,
+        )
+    print_answer(answer, output, intervals)
+
+
+@app.command()
+def shell(
+    target: TargetArgument,
+    file: Annotated[
+        str | None, typer.Option("--file", "-f", metavar="FILE", help="Run this script and leave.")
+    ] = None,
+    epsilon: QueryEpsilon = None,
+    delta: QueryDelta = None,
+    dialect: DialectOption = None,
+    output: FormatOption = Format.table,
+    intervals: IntervalsOption = False,
+    stop_on_error: Annotated[
+        bool, typer.Option("--stop-on-error", help="End a script at its first error.")
+    ] = False,
+) -> None:
+    """Ask queries at a prompt, or run a script.
+
+    End SQL with a semicolon; \\? lists the shell's commands. A script, from --file or a pipe, goes on
+    after an error, and exits with the highest status of its statements.
+
+    \b
+    Examples:
+      hushql shell shop
+      hushql shell http://127.0.0.1:8000 --format csv < report.sql
+    """
+    from gateway.shell import Settings, run_shell
+
+    settings = Settings(epsilon, delta, dialect, output, intervals, stop_on_error)
+    raise typer.Exit(run_shell(target, settings, file))
+
+
+@app.command()
+def budget(target: TargetArgument, output: ListingOption = Listing.table) -> None:
+    """Show what is spent and what remains.
+
+    An analyst sees their own budget. The owner sees the dataset's, what the seals spent beside it, and
+    the total of both.
+
+    \b
+    Example:
+      hushql budget shop --format json
+    """
+    with open_target(target) as source:
+        found = source.budget()
+    if output is Listing.json:
+        print_json(found)
+    else:
+        show(budget_table(found))

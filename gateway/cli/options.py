@@ -1,0 +1,59 @@
+"""Arguments and options that mean the same in every command."""
+
+from collections.abc import Callable
+from decimal import Decimal
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from gateway.terminal.answers import Format
+from gateway.terminal.arguments import parse_date, parse_delta, parse_epsilon
+from gateway.terminal.target import is_url
+from policy.errors import BadInput
+
+
+class Listing(StrEnum):
+    table = "table"
+    json = "json"
+
+
+def _parse_home(text: str) -> Path:
+    if is_url(text) or not text:
+        raise BadInput(f"This command needs a folder as HOME, not {text!r}.", "Run it where the data is.")
+    return Path(text)
+
+
+def _parsed(parser: Callable[[str], object], metavar: str) -> Callable[[str, str], Any]:
+    return lambda flag, meaning: typer.Option(flag, parser=parser, metavar=metavar, help=meaning)
+
+
+date_option = _parsed(parse_date, "DATE")
+epsilon_option = _parsed(parse_epsilon, "E")
+delta_option = _parsed(parse_delta, "D")
+
+HomeArgument = Annotated[
+    Path, typer.Argument(metavar="HOME", parser=_parse_home, help="The dataset's folder.")
+]
+TargetArgument = Annotated[
+    str, typer.Argument(metavar="TARGET", help="A HOME, or a URL with the token in HUSHQL_TOKEN.")
+]
+QueryEpsilon = Annotated[
+    Decimal | None, epsilon_option("--epsilon", "What a whole query spends. Default: the policy's.")
+]
+QueryDelta = Annotated[
+    Decimal | None, delta_option("--delta", "Charged only when a query needs it. Default: the policy's.")
+]
+DialectOption = Annotated[
+    str | None,
+    typer.Option("--dialect", metavar="NAME", help="The SQL's dialect, such as postgres. Default: duckdb."),
+]
+FormatOption = Annotated[Format, typer.Option("--format", help="How to print answers.")]
+ListingOption = Annotated[Listing, typer.Option("--format", help="How to print it.")]
+IntervalsOption = Annotated[
+    bool,
+    typer.Option(
+        "--intervals", help="Give both ends of each 95% interval: in CSV, as NAME_low and NAME_high."
+    ),
+]

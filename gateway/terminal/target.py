@@ -1,0 +1,38 @@
+"""A TARGET is a HOME, asked as its owner, or a server's URL, asked as an analyst."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, Protocol
+
+from gateway.terminal.answers import Json
+
+
+class Target(Protocol):
+    """Each method returns the JSON of the matching HTTP route, or raises a `HushqlError`."""
+
+    def query(self, sql: str, **options: Any) -> Json: ...
+
+    def budget(self) -> Json: ...
+
+    def schema(self) -> Json: ...
+
+
+def is_url(target: str) -> bool:
+    return "://" in target
+
+
+@contextmanager
+def open_target(target: str, keep_hot: bool = False) -> Iterator[Target]:
+    # Each side imports only its own libraries.
+    if is_url(target):
+        from gateway.terminal.remote import open_remote
+
+        with open_remote(target) as remote:
+            yield remote
+    else:
+        from gateway.dataset import Dataset
+        from gateway.terminal.embedded import Embedded
+
+        with Dataset.open(Path(target), keep_hot=keep_hot) as dataset:
+            yield Embedded(dataset)

@@ -1,0 +1,56 @@
+"""Text stays text: nothing from data, a server or a file name may steer a terminal."""
+
+import re
+import sys
+from collections.abc import Collection, Sequence
+from pathlib import Path
+
+from rich.cells import cell_len
+
+from policy.errors import BadInput
+
+# Control characters, marks that reorder or break a line, and halves of surrogate pairs.
+_UNSAFE = re.compile("[\x00-\x1f\x7f-\x9f\u061c\u200e\u200f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+def visible(text: str, keep: str = "") -> str:
+    """Spell out each unsafe character as an escape, except those in `keep`."""
+    return _UNSAFE.sub(lambda found: found[0] if found[0] in keep else ascii(found[0])[1:-1], text)
+
+
+def show(text: str) -> None:
+    """Print a result."""
+    print(visible(text, keep="\n"), flush=True)
+
+
+def tell(text: str) -> None:
+    """Print anything that is not a result."""
+    print(visible(text, keep="\n"), file=sys.stderr, flush=True)
+
+
+def pad(text: str, width: int, right: bool = False) -> str:
+    space = " " * (width - cell_len(text))
+    return space + text if right else text + space
+
+
+def grid(header: Sequence[str], rows: Sequence[Sequence[str]], right: Collection[int] = ()) -> str:
+    """Aligned columns under a rule. `right` lists the columns that are aligned to the right."""
+    lines = [[visible(cell) for cell in line] for line in [header, *rows]]
+    widths = [max(map(cell_len, column)) for column in zip(*lines, strict=True)]
+    lines.insert(1, ["-" * width for width in widths])
+    return "\n".join(
+        "  ".join(pad(cell, widths[i], i in right) for i, cell in enumerate(line)).rstrip() for line in lines
+    )
+
+
+def read_text(path: str | Path) -> str:
+    """The text of a file that the user named; `-` is standard input."""
+    from_stdin = str(path) == "-"
+    name = "standard input" if from_stdin else path
+    try:
+        data = sys.stdin.buffer.read() if from_stdin else Path(path).expanduser().read_bytes()
+        return data.decode("utf-8-sig")
+    except OSError as error:
+        raise BadInput(f"Can't read {name}: {error.strerror}.", "Check the path.") from error
+    except UnicodeDecodeError as error:
+        raise BadInput(f"Can't read {name}: it is not UTF-8 text.", "Save it as UTF-8.") from error
