@@ -1,7 +1,7 @@
 """The catalog: what a dataset holds, in SQLite. One transaction on it is what makes a change happen.
 
-It holds no id and no row count. Only `Contents.facts` goes on to planning, and everything in that follows from
-the policy, the files' schemas, the owner's commands, the clock and privately chosen bounds.
+It holds no id and no row count. Only `Contents.facts` goes on to planning, and everything in that follows
+from the policy, the files' schemas, the owner's commands, the clock and privately chosen bounds.
 """
 
 import sqlite3
@@ -45,8 +45,6 @@ class SeenFile:
 @dataclass
 class StoredTable:
     facts: TableFacts
-    since: date
-    """The day of its first batch."""
     seen: list[SeenFile] = field(default_factory=list)
     files: dict[str, date | None] = field(default_factory=dict)
     """Parquet files relative to HOME, each with its chunk (None if public)."""

@@ -1,0 +1,171 @@
+"""The one procedure behind ingest and seal: new rows and target watermarks become runs and open chunks.
+
+Privacy: which chunks a run covers, and its share of `seal.epsilon`, follow from the policy, the command and
+the clock. A run is made for its period whether or not it holds a row. The tables' shares add up to
+`seal.epsilon`, so the bounds that one command releases cost at most that together.
+"""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from datetime import date
+from decimal import ROUND_CEILING, Context, Decimal
+
+from chunks import dependencies, retention
+from chunks.catalog import Receipt, Seal, StoredRun
+from chunks.report import describe_chunks
+from chunks.rollup_seal import SealedRollup, seal_rollups, selections
+from chunks.row_files import store_new_rows
+from chunks.workspace import Workspace
+from policy.errors import Refused
+from policy.types import quote_value
+from rewriter.facts import Run
+from rewriter.plan import CHUNK, RollupPlan, rows_table
+from rewriter.rollups import plan_rollup, rollup_tables
+
+_FLOAT_MARGIN = 1 - 1e-12
+"""Keeps the float shares of epsilon from adding up to more than the decimal whole."""
+
+
+@dataclass(frozen=True)
+class _Share:
+    """One table's part of a sealing run."""
+
+    table: str
+    chunks: frozenset[date]
+    plans: tuple[RollupPlan, ...]
+
+
+def seal_and_commit(work: Workspace, *, before: date | None = None, by_hand: bool = True) -> None:
+    """Seal what is due, late or `before`, store the rest of the batch, and commit all of it at once."""
+    targets = _targets(work, before)
+    if not work.new and all(target == work.watermark(table) for table, target in targets.items()):
+        return
+    shares = [share for table, target in targets.items() if (share := _share_of(work, table, target))]
+    _make_runs(work, shares, targets, by_hand)
+    for table in work.new:
+        store_new_rows(work, table, targets.get(table, date.min))
+    for table, target in targets.items():
+        stored = work.contents.tables[table]
+        if stored.facts.watermark < target < date.max:
+            work.report.events.append(f"{table}: the time before {target} is sealed.")
+        stored.facts = replace(stored.facts, watermark=target)
+        stored.files = {name: chunk for name, chunk in stored.files.items() if chunk and chunk >= target}
+    work.home.commit(work.contents)
+    work.report.changed = True
+
+
+def _targets(work: Workspace, before: date | None) -> dict[str, date]:
+    """The watermark that each private table will have. It never moves back."""
+    policy, targets, demanded = work.policy, {}, {}
+    for table in work.contents.tables:
+        if policy.tables[table].public:
+            continue
+        demanded[table] = targets[table] = work.watermark(table)
+        if policy.tables[table].keep_days == 0:
+            demanded[table] = targets[table] = date.max
+        elif not retention.is_past_range(policy, table, targets[table]):
+            asked = retention.watermark_before(policy, table, before or date.min)
+            demanded[table] = max(demanded[table], asked)
+            targets[table] = max(demanded[table], retention.due_watermark(policy, table, work.today))
+    # A table that is merely due waits for those that need it, so that it blocks no other table's seal.
+    while blocked := _first_blocked(work, targets):
+        parent, child = blocked
+        cause = f"{child} has open chunks that need its rows"
+        if targets[parent] == demanded[parent]:
+            raise Refused(
+                f"Cannot seal {parent}: {cause}.", f"Seal {child} with it, by a later --before date."
+            )
+        targets[parent] = demanded[parent]
+        work.report.warnings.append(f"{parent} is due to be sealed but stays open: {cause}.")
+    return targets
+
+
+def _first_blocked(work: Workspace, targets: Mapping[str, date]) -> tuple[str, str] | None:
+    for parent in targets:
+        if child := dependencies.left_without_parent(work, parent, targets):
+            return parent, child
+    return None
+
+
+def _share_of(work: Workspace, table: str, target: date) -> _Share | None:
+    watermark = work.watermark(table)
+    ripe = {chunk for chunk in work.contents.tables[table].facts.covered if watermark <= chunk < target}
+    late = {chunk for chunk in work.batch_chunks.get(table, ()) if chunk < watermark}
+    if not ripe and not late:
+        return None
+    dependencies.check_something_kept(work.policy, table)
+    names = dependencies.rollups_of(work.policy, table)
+    for name in names:
+        for other in rollup_tables(name, work.policy):
+            if other not in work.contents.tables:
+                raise Refused(
+                    f"Cannot seal {table}: rollup {name} joins it to {other}, which has not been ingested.",
+                    f"Ingest {other} first, or in the same command.",
+                )
+    facts = work.contents.facts(work.policy, work.today)
+    return _Share(table, frozenset(ripe | late), tuple(plan_rollup(name, facts) for name in names))
+
+
+def _make_runs(work: Workspace, shares: list[_Share], targets: Mapping[str, date], by_hand: bool) -> None:
+    if not shares:
+        return
+    needs = [sum(selections(plan) for plan in share.plans) for share in shares]
+    epsilon_each = float(work.policy.seal.epsilon) * _FLOAT_MARGIN / max(sum(needs), 1)
+    now, spent = work.home.clock(), []
+    for share, need in zip(shares, needs, strict=True):
+        chunks = describe_chunks(share.chunks)
+        work.report.events.append(f"{share.table}: sealed {chunks}; no row of that is kept.")
+        if share.plans:
+            spent += _make_run(work, share, targets[share.table], epsilon_each * need, by_hand)
+        kept = tuple(plan.name for plan in share.plans)
+        work.report.receipts.append(Receipt(now, share.table, tuple(sorted(share.chunks)), kept))
+    epsilon = Context(prec=9, rounding=ROUND_CEILING).create_decimal(math.fsum(spent))
+    work.report.epsilon_spent = Decimal(f"{epsilon.normalize():f}")
+    work.contents.seals.append(Seal(now, work.report.epsilon_spent, Decimal(0), tuple(work.report.receipts)))
+
+
+def _make_run(work: Workspace, share: _Share, target: date, epsilon: float, by_hand: bool) -> list[float]:
+    """Returns what each rollup spent."""
+    for other in {other for plan in share.plans for other in plan.joined}:
+        _show_rows(work, other, work.rows(other, support=True))
+    _show_rows(work, share.table, f"{work.rows(share.table)} WHERE {CHUNK} < {quote_value(target)}")
+    for plan in share.plans:
+        dependencies.check_joined_rows(work, plan)
+    runs = [stored.run for stored in work.contents.runs]
+    written = work.scratch / f"run{len(runs)}.duckdb"
+    sealed = seal_rollups(
+        work.db,
+        share.plans,
+        chunks=share.chunks,
+        epsilon=epsilon,
+        earlier=[run for run in runs if run.table == share.table],
+        keys=work.home.key,
+        out=written,
+    )
+    for plan in share.plans:
+        _check_min_people(work, plan.name, sealed[plan.name], by_hand)
+        work.report.add_rollup(plan, sealed[plan.name])
+    bounds = {name: rollup.bounds for name, rollup in sealed.items()}
+    run = Run(max((run.id for run in runs), default=0) + 1, share.table, share.chunks, bounds)
+    work.contents.runs.append(StoredRun(run, work.home.adopt(written, "sealed")))
+    return [rollup.epsilon_spent for rollup in sealed.values()]
+
+
+def _show_rows(work: Workspace, table: str, source: str) -> None:
+    work.db.execute(f"CREATE OR REPLACE VIEW {rows_table(table)} AS SELECT * FROM {source}")
+
+
+def _check_min_people(work: Workspace, name: str, sealed: SealedRollup, by_hand: bool) -> None:
+    """A scheduled seal goes on: if it stopped, the public watermark would tell analysts about the rows."""
+    least, fewest = work.policy.rollups[name].min_people, sealed.fewest_people
+    if least is None or fewest is None or fewest >= least:
+        return
+    people = "1 person" if fewest == 1 else f"{fewest} people"
+    finding = f"a cell of rollup {name} holds {people}, and its min_people is {least}"
+    if by_hand:
+        raise Refused(
+            f"Nothing was sealed: {finding}.",
+            "Give the rollup fewer or coarser dimensions, use longer chunks, or lower min_people.",
+        )
+    work.report.warnings.append(f"{finding}.")
