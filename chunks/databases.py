@@ -1,0 +1,149 @@
+"""The two DuckDB databases that answer queries on one version of a dataset, each filled on first use."""
+
+import threading
+from contextlib import ExitStack, closing, suppress
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import duckdb
+import pyarrow as pa
+
+from chunks.cell_format import read_cells
+from chunks.duck import connect
+from chunks.sealed_part import UnpackedCells
+from policy.types import DATE, INTEGER, quote_name, quote_value
+from rewriter.plan import CHUNK, PERSON, RUN, cells_table, rows_table
+
+if TYPE_CHECKING:
+    from chunks.home import Home, Snapshot
+
+_MEMORY_SHARE = {"public": 0.2, "private": 0.6}
+"""Of DuckDB's own limit, which follows the machine or container. The rest is for clipping, in numpy."""
+_HOT_SHARE = 0.5
+"""Of a database's limit: how much the tables kept in memory may take."""
+_BYTES = {"bytes": 1, "KiB": 2**10, "MiB": 2**20, "GiB": 2**30, "TiB": 2**40, "PiB": 2**50}
+
+
+class Database:
+    """Public: public tables only. Private: those, the open rows and the cells.
+
+    The rewriter's allow-list is the first wall. As a second, a database can open no file but the ones that
+    its tables are made of, and can't be told otherwise.
+    """
+
+    def __init__(self, home: "Home", snapshot: "Snapshot", *, private: bool, keep_hot: bool) -> None:
+        self._home = home
+        self._snapshot = snapshot
+        self._private = private
+        self._keep_hot = keep_hot
+        self._lock = threading.Lock()
+        self._loading = threading.Lock()
+        self._cleanup = ExitStack()
+        self._db: duckdb.DuckDBPyConnection | None = None
+        self._scratch = Path()
+        self._hot_room = 0.0
+        facts = snapshot.facts
+        self._tables = [name for name, table in facts.policy.tables.items() if private or table.public]
+        self._missing = {rows_table(table): partial(self._add_rows, table) for table in self._tables}
+        if private:
+            for rollup in {rollup for run in facts.runs for rollup in run.bounds}:
+                self._missing[cells_table(rollup)] = partial(self._add_cells, rollup)
+
+    def cursor(self) -> duckdb.DuckDBPyConnection:
+        with self._lock:
+            if self._db is None:
+                self._db = self._open()
+            return self._db.cursor()
+
+    def provide(self, sql: str) -> None:
+        """Creates the relations that `sql` mentions. A mention inside a literal only loads one early."""
+        for relation in list(self._missing):
+            if relation[1:-1] in sql:
+                with self._loading, closing(self.cursor()) as db:
+                    if relation in self._missing:
+                        self._missing[relation](db)
+                        del self._missing[relation]
+
+    def close(self) -> None:
+        self._cleanup.close()
+
+    def _open(self) -> duckdb.DuckDBPyConnection:
+        self._scratch = self._cleanup.enter_context(self._home.scratch())
+        db = self._cleanup.enter_context(closing(connect(self._scratch)))
+        [(limit,)] = db.execute("SELECT current_setting('memory_limit')").fetchall()
+        size, unit = limit.split()
+        memory = float(size) * _BYTES[unit] * _MEMORY_SHARE["private" if self._private else "public"]
+        self._hot_room = memory * _HOT_SHARE if self._keep_hot else 0
+        files = [path for table in self._tables for path in self._snapshot.row_files.get(table, ())]
+        settings = {
+            "memory_limit": f"'{int(memory)}B'",
+            "TimeZone": "'UTC'",
+            "error_on_division_by_zero": "false",
+            "preserve_insertion_order": str(not self._private),
+            "parquet_metadata_cache": "true",
+            "allowed_paths": _path_list(files),
+            "enable_external_access": "false",
+            "lock_configuration": "true",
+        }
+        # GLOBAL, so that they hold for every cursor.
+        db.execute("; ".join(f"SET GLOBAL {name} = {value}" for name, value in settings.items()))
+        return db
+
+    def _add_rows(self, table: str, db: duckdb.DuckDBPyConnection) -> None:
+        facts = self._snapshot.facts
+        columns = dict(facts.tables[table].columns) if table in facts.tables else {}
+        if not facts.policy.tables[table].public:
+            columns |= {PERSON: INTEGER, CHUNK: DATE}
+        if not columns:
+            return
+        files = list(self._snapshot.row_files.get(table, ()))
+        listed = ", ".join(
+            f"CAST({quote_name(name) if files else 'NULL'} AS {column.sql}) AS {quote_name(name)}"
+            for name, column in columns.items()
+        )
+        source = f"read_parquet({_path_list(files)}, hive_partitioning = false)"
+        rows = f"SELECT {listed} FROM {source}" if files else f"SELECT {listed} LIMIT 0"
+        if files and self._hot_room:
+            [(count,)] = db.execute(f"SELECT COUNT(*) FROM {source}").fetchall()
+            # 16 bytes a value, and text beyond that at a typical rate of compression.
+            size = 16 * count * len(columns) + 2 * sum(path.stat().st_size for path in files)
+            if size <= self._hot_room:
+                with suppress(duckdb.OutOfMemoryException):
+                    db.execute(f"CREATE TABLE {rows_table(table)} AS {rows}")
+                    self._hot_room -= size
+                    return
+        db.execute(f"CREATE VIEW {rows_table(table)} AS {rows}")
+
+    def _add_cells(self, rollup: str, db: duckdb.DuckDBPyConnection) -> None:
+        """Copies the cells in through another database, so that this one needs no access to the files."""
+        parts = []
+        with closing(connect(self._scratch)) as reader:
+            for run in self._snapshot.facts.runs:
+                if rollup in run.bounds:
+                    cells = read_cells(reader, self._snapshot.run_files[run.id], rollup)
+                    parts.append(
+                        cells.append_column(RUN, pa.repeat(pa.scalar(run.id, pa.int64()), len(cells)))
+                    )
+        db.register("all_runs", pa.concat_tables(parts, promote_options="permissive"))
+        db.execute(f"CREATE TABLE {cells_table(rollup)} AS FROM all_runs")
+
+
+def _path_list(paths: list[Path]) -> str:
+    return f"[{', '.join(quote_value(str(path)) for path in paths)}]"
+
+
+class Databases:
+    """Everything in memory that comes from one version's data, so that closing it forgets erased rows."""
+
+    def __init__(self, home: "Home", snapshot: "Snapshot", keep_hot: bool) -> None:
+        self.version = snapshot.facts.version
+        self.public = Database(home, snapshot, private=False, keep_hot=keep_hot)
+        self.private = Database(home, snapshot, private=True, keep_hot=keep_hot)
+        self.unpacked = UnpackedCells()
+        self.sessions = 0
+        self.broken = False
+
+    def close(self) -> None:
+        with closing(self.private):
+            self.public.close()

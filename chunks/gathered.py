@@ -1,0 +1,187 @@
+"""A release's exact, clipped totals by group, over open rows and sealed cells. Nothing here is noisy yet."""
+
+from collections.abc import Callable, Iterator
+from fractions import Fraction
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from chunks import gather_sql
+from chunks.cell_format import unpack_histogram
+from chunks.clipping import Floats, Ints, Mask, add_by
+from chunks.grouping import arrow_type, encode, find_keys, match_domain
+from chunks.open_part import Entries, OpenPart
+from chunks.sealed_part import SealedPart, UnpackedCells
+from rewriter.plan import Measure, Release
+from sketches.bitmap import STORED, bit_positions, unpack_bits
+from sketches.hashing import hash_values
+
+_SKETCH_BITS = STORED.precision << STORED.b
+
+
+class Gathered:
+    """A measure may be given as itself or by name. A bound may be None only without open rows."""
+
+    keys: pa.Table
+    """The domain's rows, or the candidate private keys sorted by value. No columns without keys."""
+    groups: int
+    """One more than there are keys if the last group pools the undeclared ones; 1 without keys."""
+
+    def __init__(
+        self,
+        release: Release,
+        domain: pa.Table | None,
+        *,
+        fetch: Callable[[str], pa.Table],
+        secret: Callable[[str], bytes],
+        unpacked: UnpackedCells,
+    ) -> None:
+        self._release = release
+        self._secret = secret
+        self._measures = {measure.name: measure for measure in release.measures}
+        shared = [measure for measure in release.measures if not gather_sql.has_own_scan(measure)]
+        queries: dict[str | Measure, str] = {}
+        if release.rows_sql is not None:
+            if shared or (release.keys and domain is None):
+                queries["totals"] = gather_sql.open_totals(release, shared, secret("pick"))
+            for measure in filter(gather_sql.has_own_scan, release.measures):
+                queries[measure] = gather_sql.open_entries(release, measure, secret("pick"))
+        if release.sealed is not None and release.sealed.grids:
+            queries["cells"] = gather_sql.sealed_totals(release, release.sealed)
+        found = dict(zip(queries, self._group([fetch(sql) for sql in queries.values()], domain), strict=True))
+
+        self._open: OpenPart | None = None
+        self._sealed: SealedPart | None = None
+        if release.rows_sql is not None:
+            scans = {each.name: entries for each, entries in found.items() if isinstance(each, Measure)}
+            pool = self.groups - 1 if release.keys and self.groups > len(self.keys) else None
+            self._open = OpenPart(
+                found.get("totals"), [each.name for each in shared], scans, self.groups, pool
+            )
+        if release.sealed is not None and release.sealed.grids:
+            self._sealed = SealedPart(release.sealed, release.measures, found["cells"], self.groups, unpacked)
+
+    def _group(self, tables: list[pa.Table], domain: pa.Table | None) -> list[Entries]:
+        """Settles `keys` and `groups`, and replaces the tables' key columns by group numbers."""
+        release = self._release
+        if not release.keys:
+            self.keys, self.groups = pa.table({}), 1
+            return [Entries(table, np.zeros(len(table), np.int64)) for table in tables]
+        schema = pa.schema([(key.name, arrow_type(key.type)) for key in release.keys])
+        width = len(schema)
+        keyed = [pa.table(table.columns[:width], schema=schema) for table in tables]
+        if domain is None:
+            self.keys, numbers = find_keys(keyed or [schema.empty_table()])
+            self.groups = len(self.keys)
+        else:
+            named = set(schema.names) <= set(domain.column_names)
+            self.keys = pa.table((domain.select(schema.names) if named else domain).columns, schema=schema)
+            pools = release.domain is not None and not release.domain.complete
+            self.groups = len(domain) + pools
+            numbers = match_domain(self.keys, keyed, missing=len(domain) if pools else -1)
+        return [
+            Entries(table.select(range(width, table.num_columns)), group).where(group >= 0)
+            for table, group in zip(tables, numbers, strict=False)
+        ]
+
+    def key_weights(self, max_weight: int, max_groups: int) -> Ints:
+        """The limits apply to open rows. A seal gave each owner WEIGHT_UNIT over SEALED_MAX_CELLS cells.
+
+        One owner can bring any number of candidates whose weight is 0, so those must never be selected.
+        """
+        weights = np.zeros(self.groups, np.int64)
+        if self._open:
+            weights += self._open.key_weights(max_weight, max_groups)
+        if self._sealed:
+            weights += self._sealed.key_weights()
+        return weights
+
+    def keep(self, mask: Mask) -> None:
+        """Drops the other groups, and their rows from every owner's norm."""
+        mask = np.asarray(mask, dtype=np.bool_)
+        place = np.where(mask, np.cumsum(mask) - 1, -1)
+        self.groups = int(mask.sum())
+        if self._release.keys:
+            self.keys = self.keys.filter(mask[: len(self.keys)])
+        self._open = self._open and self._open.regroup(place, self.groups)
+        self._sealed = self._sealed and self._sealed.regroup(place, self.groups)
+
+    def norms(self, measure: Measure | str, norm: int) -> Floats:
+        """Each owner's norm over open rows. Distinct counts have pairs, and histograms rows, in any norm."""
+        return self._open.norms(self._find(measure), norm) if self._open else np.zeros(0)
+
+    def sums(self, measure: Measure | str, bound: float | None, norm: int) -> list[tuple[Ints, Fraction]]:
+        """Integer totals by group, each with its unit. The measure is the sum of their products."""
+        measure = self._find(measure)
+        parts = [self._open.sums(measure, _needed(bound), norm)] if self._open else []
+        return parts + (list(self._sealed.sums(measure)) if self._sealed else [])
+
+    def distinct(self, measure: Measure | str, bound: int | None) -> Ints:
+        """The exact count on open rows alone. With a sealed source, the ones in the union of the sketches."""
+        measure = self._find(measure)
+        positions = self._sealed.cells(measure, unpack_bits) if self._sealed else {}
+        if self._open:
+            group, values = self._open.kept_values(measure, int(_needed(bound)))
+            codes, different = encode(values)
+            if self._release.sealed is None:
+                pairs = pc.unique(pa.array(codes * self.groups + group)).to_numpy()
+                return np.bincount(pairs % max(self.groups, 1), minlength=self.groups)
+            bits = bit_positions(hash_values(different, self._secret("sketch")), STORED)[codes]
+            for each, rows in _rows_by_group(group):
+                positions.setdefault(each, []).append(bits[rows])
+        ones = np.zeros(self.groups, np.int64)
+        for each, parts in positions.items():
+            ones[each] = _count_ones(parts)
+        return ones
+
+    def histograms(self, measure: Measure | str, bound: float | None) -> list[tuple[Ints, Ints]]:
+        """For each group, the sorted bins that have any weight, and their weights."""
+        measure = self._find(measure)
+        parts = self._sealed.cells(measure, unpack_histogram) if self._sealed else {}
+        if self._open:
+            group, bins, weights = self._open.weighted_bins(measure, _needed(bound))
+            for each, rows in _rows_by_group(group):
+                parts.setdefault(each, []).append(np.stack((bins[rows], weights[rows])))
+        return [_merge_histograms(parts.get(each, [])) for each in range(self.groups)]
+
+    def _find(self, measure: Measure | str) -> Measure:
+        return self._measures[measure if isinstance(measure, str) else measure.name]
+
+
+def _needed(bound: float | None) -> float:
+    if bound is None:
+        raise ValueError("Open rows are never totalled without a bound.")
+    return float(bound)
+
+
+def _rows_by_group(group: Ints) -> Iterator[tuple[int, Ints]]:
+    sizes = np.bincount(group)
+    order = np.argsort(group.astype(np.min_scalar_type(len(sizes))), kind="stable")  # a radix sort if small
+    ends = np.cumsum(sizes)
+    for each in np.flatnonzero(sizes).tolist():
+        yield each, order[ends[each] - sizes[each] : ends[each]]
+
+
+def _count_ones(parts: list[NDArray[Any]]) -> int:
+    positions = np.concatenate(parts, dtype=np.intp)
+    if len(positions) < 256:
+        return len(set(positions.tolist()))
+    bitmap = np.zeros(_SKETCH_BITS, np.bool_)
+    bitmap[positions] = True
+    return int(np.count_nonzero(bitmap))
+
+
+def _merge_histograms(parts: list[NDArray[Any]]) -> tuple[Ints, Ints]:
+    if not parts:
+        return np.zeros(0, np.int64), np.zeros(0, np.int64)
+    bins, weights = np.concatenate(parts, axis=1)
+    lowest, highest = int(bins.min()), int(bins.max())
+    if highest - lowest <= 8 * len(bins):
+        seen, index = np.arange(lowest, highest + 1), bins - lowest
+    else:
+        seen, index = np.unique(bins, return_inverse=True)
+    totals = add_by(index, weights, len(seen))
+    return seen[totals > 0], totals[totals > 0]

@@ -1,0 +1,100 @@
+"""The SQL that totals one owner's rows, shared by seals and by queries on open rows.
+
+An owner's totals must follow from that owner's rows alone. The order in which an engine adds depends on
+other people's rows, so no sum here is a floating-point one. And no expression can raise, whatever the value.
+"""
+
+import hashlib
+import math
+from collections.abc import Sequence
+
+from policy.types import DOUBLE, SqlType, quote_name, quote_value
+from rewriter.plan import Key, Measure
+
+MAX_EXACT_DIGITS = 27
+"""Leaves room for 10 ** 11 rows in a sum of 38 digits."""
+
+_LARGEST = 2.0**82
+_HIGH_UNIT = 2.0**20
+_LOW_UNIT = 2.0**-42
+
+
+def number(value: float) -> str:
+    return quote_value(float(value))
+
+
+def typed(name: str, sql_type: SqlType) -> str:
+    return f"TRY_CAST({quote_name(name)} AS {sql_type.sql})"
+
+
+def key_names(keys: Sequence[Key]) -> list[str]:
+    """Working names, which no name from a policy or a query can collide with."""
+    return [f"k{index}" for index in range(len(keys))]
+
+
+def key_columns(keys: Sequence[Key]) -> list[str]:
+    return [f"{typed(key.name, key.type)} AS {name}" for key, name in zip(keys, key_names(keys), strict=True)]
+
+
+def sums_exactly(sql_type: SqlType) -> bool:
+    return sql_type.is_exact and sql_type.digits <= MAX_EXACT_DIGITS
+
+
+def clamped(double: str) -> str:
+    """Within the range of `limb_sum`. LEAST and GREATEST skip NULL, so the CASE keeps it."""
+    inside = f"LEAST(GREATEST({double}, {number(-_LARGEST)}), {number(_LARGEST)})"
+    return f"CASE WHEN isfinite({double}) THEN {inside} END"
+
+
+def value_of(measure: Measure) -> str:
+    """One row's value, ready for `total_of`."""
+    if measure.kind == "histogram":
+        return typed(measure.name, DOUBLE)
+    if measure.kind == "distinct":
+        return typed(measure.name, measure.type)
+    if measure.kind == "sum" and not sums_exactly(measure.type):
+        return clamped(typed(measure.name, DOUBLE))
+    return quote_name(measure.name)
+
+
+def limb_sum(double: str) -> str:
+    """The sum of clamped doubles, each cut to a multiple of 2 ** -42 and split exactly into two BIGINTs."""
+    high = f"trunc({double} * {number(1 / _HIGH_UNIT)})"
+    low = f"trunc(({double} - {high} * {number(_HIGH_UNIT)}) * {number(1 / _LOW_UNIT)})"
+    limbs = [
+        f"CAST(SUM(TRY_CAST({limb} AS BIGINT)) AS DOUBLE) * {number(unit)}"
+        for limb, unit in ((high, _HIGH_UNIT), (low, _LOW_UNIT))
+    ]
+    return f"({' + '.join(limbs)})"
+
+
+def total_of(measure: Measure, value: str) -> str:
+    """What an owner adds to one group: a sum, or a number of rows, people or different values."""
+    if measure.kind == "sum":
+        return f"COALESCE({f'SUM({value})' if sums_exactly(measure.type) else limb_sum(value)}, 0)"
+    if measure.kind == "people" or measure.once_per_group:
+        return f"LEAST(COUNT({value}), 1)"
+    return f"COUNT(DISTINCT {value})" if measure.kind == "distinct" else f"COUNT({value})"
+
+
+def bin_of(double: str, bits: int) -> str:
+    """`mechanisms.bins.bin_of` for a value that is not NULL."""
+    smallest = number(2.0**-40)
+    size = f"LEAST(GREATEST(abs({double}), {smallest}), {number(math.nextafter(2.0**90, 0))})"
+    octave = f"floor(log2({size}))"
+    mantissa = f"({size} / pow(2, {octave}))"
+    # Near a power of two, log2 may be an octave off. The three lines are the position in the octave below,
+    # in this one and in the one above, and the right one is always the lowest.
+    position = f"LEAST(2 * {mantissa} - 2, {mantissa} - 1, {mantissa} / 2)"
+    index = f"1 + ({octave} + 40) * {2**bits} + floor({position} * {2**bits})"
+    return f"TRY_CAST(sign({double}) * CAST(abs({double}) >= {smallest} AS INTEGER) * ({index}) AS BIGINT)"
+
+
+def pick_rank(key: bytes, columns: Sequence[str]) -> str:
+    """Orders one owner's groups or values, to keep the first few.
+
+    Privacy needs only that it reads nothing of other people. The key keeps the choice unrelated to the values
+    and to the sketches' hash, which accuracy needs.
+    """
+    salt = int.from_bytes(hashlib.sha256(key).digest()[:7])
+    return f"hash(hash({', '.join([f'CAST({salt} AS BIGINT)', *columns])}))"

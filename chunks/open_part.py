@@ -1,0 +1,146 @@
+"""What owners add to a release through their open rows, before and after clipping."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from fractions import Fraction
+from functools import cached_property
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from chunks import clipping
+from chunks.clipping import Floats, Ints, Mask
+from chunks.grouping import encode
+from mechanisms.keys import WEIGHT_UNIT
+from rewriter.plan import Measure
+
+
+@dataclass(frozen=True)
+class Entries:
+    """The rows of a scan, and the group of each."""
+
+    table: pa.Table
+    group: Ints
+
+    def numbers(self, column: str) -> Ints:
+        values: Ints = self.table[column].to_numpy()
+        return values
+
+    def where(self, mask: Mask) -> "Entries":
+        return self if mask.all() else Entries(self.table.filter(mask), self.group[mask])
+
+    def regroup(self, place: Ints) -> "Entries":
+        """Renumbers the groups, and drops those whose new number is negative."""
+        group = place[self.group]
+        return Entries(self.table, group).where(group >= 0)
+
+    @cached_property
+    def owner(self) -> Ints:
+        """Dense numbers. They shift with other people, so they only ever serve as labels."""
+        return encode(self.table["owner"])[0]
+
+    @cached_property
+    def owners(self) -> int:
+        return int(self.owner.max(initial=-1)) + 1
+
+
+@dataclass
+class OpenPart:
+    totals: Entries | None
+    """From `gather_sql.open_totals`, for the measures `shared`."""
+    shared: Sequence[str]
+    scans: Mapping[str, Entries]
+    """From `gather_sql.open_entries`, by measure."""
+    groups: int
+    pool: int | None
+    """The group in which one owner may have several totals, one for each undeclared key."""
+    _amounts: dict[str, tuple[Ints, Ints, Ints | Floats]] = field(default_factory=dict)
+    _powers: dict[tuple[str, int], Floats] = field(default_factory=dict)
+    _pairs: dict[str, Entries] = field(default_factory=dict)
+
+    def regroup(self, place: Ints, groups: int) -> "OpenPart":
+        scans = {name: entries.regroup(place) for name, entries in self.scans.items()}
+        pool = None if self.pool is None else int(place[self.pool])
+        return OpenPart(self.totals and self.totals.regroup(place), self.shared, scans, groups, pool)
+
+    def key_weights(self, max_weight: int, max_groups: int) -> Ints:
+        entries = self.totals
+        assert entries is not None
+        # Groups are numbered in the order of their values, so this tie-break reads nothing of other people.
+        kept = clipping.first_of_each(entries.owner, [entries.table["rank"], entries.group], max_groups)
+        owner = entries.owner[kept]
+        weights = np.minimum(WEIGHT_UNIT // np.bincount(owner)[owner], max_weight)
+        return clipping.add_by(entries.group[kept], weights, self.groups)
+
+    def norms(self, measure: Measure, norm: int) -> Floats:
+        if measure.kind == "distinct":
+            return np.bincount(self._pairs_of(measure).owner).astype(np.float64)
+        if measure.kind == "histogram":
+            entries = self.scans[measure.name]
+            return np.bincount(entries.owner, entries.numbers("rows")).astype(np.float64)
+        powers = self._powers_of(measure, norm)
+        return powers if norm == 1 else np.sqrt(powers)
+
+    def sums(self, measure: Measure, bound: float, norm: int) -> tuple[Ints, Fraction]:
+        if bound == 0:
+            return np.zeros(self.groups, np.int64), Fraction(1)
+        owner, group, values = self._amounts_of(measure)
+        grid = clipping.grid_of(bound, counting=measure.kind != "sum")
+        units = clipping.clip(owner, values, self._powers_of(measure, norm), bound, norm, grid)
+        return clipping.add_by(group, units, self.groups), Fraction(2) ** grid
+
+    def kept_values(self, measure: Measure, bound: int) -> tuple[Ints, pa.ChunkedArray]:
+        """The groups and values of each owner's first `bound` pairs."""
+        pairs = self._pairs_of(measure)
+        order = [pairs.table["rank"], pairs.group, pairs.table["value"]]
+        kept = pairs.where(clipping.first_of_each(pairs.owner, order, bound))
+        return kept.group, kept.table["value"]
+
+    def weighted_bins(self, measure: Measure, bound: float) -> tuple[Ints, Ints, Ints]:
+        """Groups, bins and clipped weights."""
+        entries = self.scans[measure.name]
+        bins, rows = entries.numbers("value"), entries.numbers("rows")
+        return (
+            entries.group,
+            bins,
+            clipping.histogram_weights(entries.owner, entries.group, bins, rows, bound),
+        )
+
+    def _column(self, measure: Measure) -> str:
+        return f"a{self.shared.index(measure.name)}"
+
+    def _pairs_of(self, measure: Measure) -> Entries:
+        if measure.name in self.scans:
+            return self.scans[measure.name]
+        if measure.name not in self._pairs:
+            assert self.totals is not None
+            table = self.totals.table.select(["owner", "rank", self._column(measure)])
+            pairs = Entries(table.rename_columns(["owner", "rank", "value"]), self.totals.group)
+            self._pairs[measure.name] = pairs.where(pc.is_valid(pairs.table["value"]).to_numpy())
+        return self._pairs[measure.name]
+
+    def _amounts_of(self, measure: Measure) -> tuple[Ints, Ints, Ints | Floats]:
+        """Owners, groups and totals, with one entry for each owner and group."""
+        if measure.name not in self._amounts:
+            assert self.totals is not None
+            owner, group = self.totals.owner, self.totals.group
+            values: Ints | Floats = self.totals.numbers(self._column(measure))
+            if self.pool is not None and (pooled := group == self.pool).any():
+                # Added in order of size, which is the same whoever else has rows.
+                order = np.flatnonzero(pooled)[np.argsort(values[pooled])]
+                owners, index = np.unique(owner[order], return_inverse=True)
+                merged = np.bincount(index, values[order]).astype(values.dtype)
+                merged = np.minimum(merged, 1) if measure.kind == "people" else merged
+                owner = np.concatenate((owner[~pooled], owners))
+                group = np.concatenate((group[~pooled], np.full(len(owners), self.pool)))
+                values = np.concatenate((values[~pooled], merged))
+            self._amounts[measure.name] = owner, group, values
+        return self._amounts[measure.name]
+
+    def _powers_of(self, measure: Measure, norm: int) -> Floats:
+        if (measure.name, norm) not in self._powers:
+            assert self.totals is not None
+            owner, _, values = self._amounts_of(measure)
+            self._powers[measure.name, norm] = clipping.norm_powers(owner, values, self.totals.owners, norm)
+        return self._powers[measure.name, norm]

@@ -1,0 +1,183 @@
+"""Seals rollups: chooses bounds, clips each owner, and writes the cells to one file.
+
+The work on rows is SQL (`rollup_sql`), so it can spill. Python sees rung counts, cells, and the values to
+hash, a batch at a time.
+"""
+
+import math
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass
+from datetime import date
+from functools import partial
+from pathlib import Path
+
+import duckdb
+import numpy as np
+import pyarrow as pa
+
+from chunks import rollup_sql
+from chunks.cell_format import new_run_file, pack_histogram, write_cells
+from chunks.clipping import Ints
+from chunks.measure_sql import key_names
+from chunks.rollup_bounds import is_whole, settle_bound
+from chunks.rollup_sql import CELLS, RollupSql
+from mechanisms.bounds import ladder
+from policy.types import quote_name
+from rewriter.facts import Run, SealedBound
+from rewriter.plan import CHUNK, WEIGHT, RollupPlan
+from sketches.bitmap import STORED, bit_positions, pack_bits
+from sketches.hashing import hash_values
+
+SMALL_CELL = 5
+_BATCH_ROWS = 500_000
+_POSITION_BITS = 24
+
+
+@dataclass(frozen=True)
+class SealedRollup:
+    """`bounds` may be published. The rest is exact, and for the owner's report only."""
+
+    bounds: dict[str, SealedBound]
+    epsilon_spent: float
+    cells: int
+    small_cells: int
+    """Cells with fewer than SMALL_CELL people."""
+    fewest_people: int | None
+    lost: dict[str, float]
+    """By label: the share of a measure's absolute total that clipping removed."""
+
+
+def selections(plan: RollupPlan) -> int:
+    """How many bounds a seal has to choose privately."""
+    return sum(measure.bound is None and measure.scaled_like is None for measure in plan.measures)
+
+
+def seal_rollups(
+    db: duckdb.DuckDBPyConnection,
+    plans: Sequence[RollupPlan],
+    *,
+    chunks: frozenset[date],
+    epsilon: float,
+    earlier: Sequence[Run],
+    keys: Callable[[str], bytes],
+    out: Path,
+) -> dict[str, SealedRollup]:
+    """Writes the new file `out`, and spends at most `epsilon`, in equal parts on each bound."""
+    each = math.nextafter(epsilon / max(sum(map(selections, plans)), 1), 0)
+    sealed = {}
+    with new_run_file(db, out):
+        for plan in plans:
+            history = [run.bounds.get(plan.name, {}) for run in sorted(earlier, key=lambda run: run.id)]
+            with ExitStack() as cleanup:
+                sealed[plan.name] = _Sealer(db, plan, keys, cleanup).seal(len(chunks), each, history)
+    return sealed
+
+
+class _Sealer:
+    def __init__(
+        self,
+        db: duckdb.DuckDBPyConnection,
+        plan: RollupPlan,
+        keys: Callable[[str], bytes],
+        cleanup: ExitStack,
+    ) -> None:
+        self._db = db
+        self._plan = plan
+        self._keys = keys
+        self._cleanup = cleanup
+        self._sql = RollupSql(plan, keys("pick"))
+
+    def seal(self, chunks: int, epsilon: float, history: Sequence[Mapping[str, SealedBound]]) -> SealedRollup:
+        self._make(rollup_sql.TOTALS, self._sql.totals())
+        self._make(rollup_sql.CHUNK_NORMS, self._sql.chunk_norms())
+        self._make(rollup_sql.RUN_NORMS, self._sql.run_norms())
+        bounds, lost, costs = {}, {}, []
+        for index, measure in enumerate(self._plan.measures):
+            if measure.scaled_like is not None:
+                continue
+            bound, cost = settle_bound(
+                measure,
+                run_counts=partial(self._rung_counts, f"n{index}", is_whole(measure)),
+                chunk_counts=partial(self._rung_counts, f"top{index}", is_whole(measure)),
+                chunks=max(chunks, 1) if self._plan.owner_spans_chunks else 1,
+                epsilon=epsilon,
+                earlier=[each[measure.name] for each in history if measure.name in each],
+            )
+            bounds[measure.name] = bound
+            costs.append(cost)
+            self._make(rollup_sql.scales(index), self._sql.scales(index, bound))
+            [(share,)] = self._db.execute(self._sql.lost_share(index, bound)).fetchall()
+            lost[measure.label or measure.name] = share
+        bounds = {
+            measure.name: bounds[measure.scaled_like or measure.name] for measure in self._plan.measures
+        }
+        self._make(CELLS, self._sql.cells(bounds))
+        self._write(bounds)
+        [(cells, small, fewest)] = self._db.execute(
+            f"SELECT COUNT(*), COUNT(*) FILTER (people < {SMALL_CELL}), MIN(people) FROM {CELLS}"
+        ).fetchall()
+        return SealedRollup(bounds, math.fsum(costs), cells, small, fewest, lost)
+
+    def _make(self, table: str, sql: str) -> None:
+        self._db.execute(f"CREATE TEMP TABLE {table} AS {sql}")
+        self._cleanup.callback(self._db.execute, f"DROP TABLE {table}")
+
+    def _rung_counts(self, column: str, whole: bool) -> Ints:
+        counts = np.zeros(len(ladder(whole)), np.int64)
+        for rung, people in self._db.execute(rollup_sql.rung_counts(column, whole)).fetchall():
+            counts[rung] = people
+        return counts
+
+    def _write(self, bounds: Mapping[str, SealedBound]) -> None:
+        dimensions = zip(key_names(self._plan.dimensions), self._plan.dimensions, strict=True)
+        columns = [f"chunk AS {CHUNK}", *(f"{name} AS {quote_name(key.name)}" for name, key in dimensions)]
+        columns.append(f"weight AS {WEIGHT}")
+        source = CELLS
+        for index, measure in enumerate(self._plan.measures):
+            columns.append(f"t{index} AS {quote_name(measure.name)}")
+            if measure.kind in ("distinct", "histogram"):
+                pack = self._sketches if measure.kind == "distinct" else self._histograms
+                packed = pack(index, bounds[measure.name])
+                table = {
+                    "cell": pa.array(list(packed), pa.int64()),
+                    f"t{index}": pa.array(list(packed.values()), pa.large_binary()),
+                }
+                name = f"seal_packed_{index}"
+                self._db.register(name, pa.table(table))
+                self._cleanup.callback(self._db.unregister, name)
+                source += f" LEFT JOIN {name} USING (cell)"
+        cells = f"SELECT {', '.join(columns)} FROM {source} ORDER BY {CELLS}.cell"
+        write_cells(self._db, self._plan.name, cells)
+
+    def _sketches(self, index: int, bound: SealedBound) -> dict[int, bytes]:
+        key = self._keys("sketch")
+        # Each set bit is one number: its cell, then its position.
+        merged = np.zeros(0, np.int64)
+        waiting: list[Ints] = []
+        with self._db.sql(self._sql.kept_values(index, bound)).to_arrow_reader(_BATCH_ROWS) as batches:
+            for batch in batches:
+                positions = bit_positions(hash_values(batch["value"], key), STORED)
+                waiting.append(batch["cell"].to_numpy() << _POSITION_BITS | positions)
+                if sum(map(len, waiting)) > max(len(merged), 8 * _BATCH_ROWS):
+                    merged, waiting = _union([merged, *waiting]), []
+        merged = _union([merged, *waiting])
+        positions = merged & (1 << _POSITION_BITS) - 1
+        return {cell: pack_bits(positions[span]) for cell, span in _spans(merged >> _POSITION_BITS)}
+
+    def _histograms(self, index: int, bound: SealedBound) -> dict[int, bytes]:
+        table = self._db.sql(self._sql.histograms(index, bound)).to_arrow_table()
+        cells, bins, weights = (column.to_numpy() for column in table.columns)
+        return {cell: pack_histogram(bins[span], weights[span]) for cell, span in _spans(cells)}
+
+
+def _union(parts: Sequence[Ints]) -> Ints:
+    numbers = np.sort(np.concatenate(parts))
+    return numbers[np.diff(numbers, prepend=-1) != 0]
+
+
+def _spans(cells: Ints) -> Iterator[tuple[int, slice]]:
+    """Where each cell stands in a sorted array of cell numbers."""
+    starts = np.flatnonzero(np.diff(cells, prepend=-1)).tolist()
+    for start, end in zip(starts, [*starts[1:], len(cells)], strict=False):
+        yield int(cells[start]), slice(start, end)

@@ -1,0 +1,204 @@
+"""The steps of sealing one rollup, each as one SELECT over the tables that earlier steps made.
+
+    TOTALS        a row per owner and cell: amount `a<i>` of each measure i
+    CHUNK_NORMS   a row per owner and chunk: `cells`, and the L1 norm `n<i>`
+    RUN_NORMS     a row per owner: `cells`, the norm `n<i>` over the run, and `top<i>`, the largest chunk's
+    scales(i)     only for the owners that measure i clips, a row per chunk: `norm`, and how much is `kept`
+
+Privacy: every step up to the last GROUP BY of a cell reads one owner's rows and the released bounds, and
+nothing else. So an owner adds integers that no other owner can influence, and whose L1 norm is within the
+chunk bound in each chunk and within the run bound over all. The cells are exact sums of those integers.
+"""
+
+from collections.abc import Iterable
+
+from chunks import measure_sql
+from chunks.clipping import on_grid
+from chunks.measure_sql import number
+from mechanisms.bounds import ladder
+from mechanisms.keys import SEALED_MAX_CELLS, WEIGHT_UNIT
+from rewriter.facts import SealedBound
+from rewriter.plan import CHUNK, OWNER, Measure, RollupPlan
+
+TOTALS = "seal_totals"
+CHUNK_NORMS = "seal_chunk_norms"
+RUN_NORMS = "seal_run_norms"
+CELLS = "seal_cells"
+
+
+def scales(index: int) -> str:
+    return f"seal_scales_{index}"
+
+
+def _list(*parts: str | Iterable[str]) -> str:
+    return ", ".join(item for part in parts for item in ([part] if isinstance(part, str) else part))
+
+
+def _is_float_sum(measure: Measure) -> bool:
+    return measure.kind == "sum" and not measure_sql.sums_exactly(measure.type)
+
+
+def rung_counts(column: str, whole: bool) -> str:
+    """`mechanisms.bounds.rung_counts` of a column of RUN_NORMS, as rows of (rung, people)."""
+    heights = ladder(whole)
+    rungs = _list(f"({place}, {number(height)})" for place, height in enumerate(heights))
+    return f"""
+        SELECT rung, COUNT(*)
+        FROM (SELECT LEAST({column}, {number(heights[-1])}) AS norm FROM {RUN_NORMS} WHERE {column} > 0)
+        ASOF JOIN (VALUES {rungs}) AS ladder(rung, height) ON norm <= height
+        GROUP BY rung"""
+
+
+def _share(amount: str, total: str, allowance: str, window: str) -> str:
+    """Splits a whole allowance in proportion to amounts, by rounding their running total."""
+    running = f"SUM({amount}) OVER ({window} ROWS UNBOUNDED PRECEDING)"
+    return (
+        f"(floor({running} / {total} * {allowance}) - floor(({running} - {amount}) / {total} * {allowance}))"
+    )
+
+
+class RollupSql:
+    def __init__(self, plan: RollupPlan, pick_key: bytes) -> None:
+        self._plan = plan
+        self._pick_key = pick_key
+        self._cell = ["chunk", *measure_sql.key_names(plan.dimensions)]
+        self._own = {i: measure for i, measure in enumerate(plan.measures) if measure.scaled_like is None}
+        self._place = {measure.name: index for index, measure in enumerate(plan.measures)}
+
+    def _rows(self) -> str:
+        values = (f"{measure_sql.value_of(each)} AS v{i}" for i, each in enumerate(self._plan.measures))
+        columns = _list(
+            f"{OWNER} AS owner, {CHUNK} AS chunk", measure_sql.key_columns(self._plan.dimensions), values
+        )
+        return f"(SELECT {columns} FROM ({self._plan.rows_sql}))"
+
+    def _order(self, *more: str) -> str:
+        """An owner's cells or pairs in the order to keep them. The columns themselves break ties."""
+        columns = [*self._cell, *more]
+        return f"ORDER BY {_list(measure_sql.pick_rank(self._pick_key, ['owner', *columns]), columns)}"
+
+    def _with_cell_number(self, relation: str, *columns: str) -> str:
+        same = " AND ".join(f"c.{name} IS NOT DISTINCT FROM r.{name}" for name in self._cell)
+        return f"SELECT {_list('c.cell', columns)} FROM ({relation}) AS r JOIN {CELLS} AS c ON {same}"
+
+    def totals(self) -> str:
+        columns = []
+        for index, measure in enumerate(self._plan.measures):
+            total = measure_sql.total_of(measure, f"v{index}")
+            columns.append(f"{measure_sql.clamped(total) if _is_float_sum(measure) else total} AS a{index}")
+            if measure.once_per_group:
+                columns.append(f"MIN(v{index}) AS person{index}")
+        return f"SELECT {_list('owner', self._cell, columns)} FROM {self._rows()} GROUP BY ALL"
+
+    def chunk_norms(self) -> str:
+        norms = (
+            f"{measure_sql.limb_sum(f'abs(a{i})')} AS n{i}"
+            if _is_float_sum(measure)
+            else f"CAST(SUM(abs(a{i})) AS DOUBLE) AS n{i}"
+            for i, measure in self._own.items()
+        )
+        return f"SELECT {_list('owner, chunk, COUNT(*) AS cells', norms)} FROM {TOTALS} GROUP BY owner, chunk"
+
+    def run_norms(self) -> str:
+        """These choose the bounds and find whom to look at. The clipping itself doesn't rely on them."""
+        norms = (
+            f"{measure_sql.limb_sum(measure_sql.clamped(f'n{i}')) if each.kind == 'sum' else f'SUM(n{i})'}"
+            f" AS n{i}, MAX(n{i}) AS top{i}"
+            for i, each in self._own.items()
+        )
+        return f"SELECT {_list('owner, SUM(cells) AS cells', norms)} FROM {CHUNK_NORMS} GROUP BY owner"
+
+    def scales(self, index: int, bound: SealedBound) -> str:
+        """In units of the grid: first each chunk is cut to its bound, then all of them to the run's."""
+        per_unit = number(2.0**-bound.grid)
+        chunk, run = (
+            number(on_grid(limit, bound.grid) * 2.0**-bound.grid) for limit in (bound.chunk, bound.run)
+        )
+        # An owner's chunks are added as integers, so their order is of no consequence.
+        chunks = f"""
+            SELECT owner, chunk, n{index} * {per_unit} AS norm, LEAST(n{index} * {per_unit}, {chunk}) AS cut
+            FROM {CHUNK_NORMS} WHERE n{index} > 0"""
+        over = f"""
+            SELECT owner, CAST(SUM(CAST(ceil(cut) AS BIGINT)) AS DOUBLE) AS total FROM chunks
+            GROUP BY owner HAVING total > {run} OR MAX(norm) > {chunk}"""
+        allowance = f"LEAST(total, {run})"
+        if self._plan.measures[index].kind == "histogram":
+            kept = f"LEAST(cut, {_share('cut', 'total', allowance, 'PARTITION BY owner ORDER BY chunk')})"
+        else:
+            kept = f"cut * ({allowance} / GREATEST(total, 1))"
+        return f"""
+            WITH chunks AS NOT MATERIALIZED ({chunks})
+            SELECT owner, chunk, norm, {kept} AS kept FROM chunks JOIN ({over}) USING (owner)"""
+
+    def lost_share(self, index: int, bound: SealedBound) -> str:
+        return f"""
+            SELECT (SELECT COALESCE(SUM(norm - kept), 0) FROM {scales(index)}) * {number(2.0**bound.grid)}
+                   / COALESCE(NULLIF(SUM(n{index}), 0), 1)
+            FROM {CHUNK_NORMS}"""
+
+    def _weighted_totals(self) -> str:
+        """TOTALS, with each owner's WEIGHT_UNIT shared among at most SEALED_MAX_CELLS of their cells."""
+        rows = f"{TOTALS} JOIN (SELECT owner, CAST(cells AS BIGINT) AS cells FROM {RUN_NORMS}) USING (owner)"
+        picked = f"row_number() OVER (PARTITION BY owner {self._order()}) <= {SEALED_MAX_CELLS}"
+        return f"""
+            SELECT *, {WEIGHT_UNIT} // cells AS weight FROM {rows} WHERE cells <= {SEALED_MAX_CELLS}
+            UNION ALL
+            SELECT *, CASE WHEN {picked} THEN {WEIGHT_UNIT // SEALED_MAX_CELLS} ELSE 0 END
+            FROM {rows} WHERE cells > {SEALED_MAX_CELLS}"""
+
+    def cells(self, bounds: dict[str, SealedBound]) -> str:
+        """A row per cell, numbered in stored order, with the clipped total `t<i>` of each count and sum."""
+        totals, joins = [], {}
+        for index, measure in enumerate(self._plan.measures):
+            if measure.kind not in ("count", "sum"):
+                continue
+            lead = self._place[measure.scaled_like or measure.name]
+            # A count that shares another's bound is safe only while it is the smaller of the two.
+            amount = f"a{index}" if lead == index else f"LEAST(a{index}, a{lead})"
+            factor = f"COALESCE(s{lead}.kept / s{lead}.norm, 1) * {number(2.0 ** -bounds[measure.name].grid)}"
+            units = f"CAST(trunc(CAST({amount} AS DOUBLE) * ({factor})) AS BIGINT)"
+            totals.append(f"CAST(SUM({units}) AS BIGINT) AS t{index}")
+            joins[lead] = f"LEFT JOIN {scales(lead)} AS s{lead} USING (owner, chunk)"
+        columns = _list(self._cell, "COUNT(*) AS people, CAST(SUM(weight) AS BIGINT) AS weight", totals)
+        return f"""
+            SELECT row_number() OVER (ORDER BY {_list(self._cell)}) AS cell, *
+            FROM (SELECT {columns} FROM ({self._weighted_totals()}) {" ".join(joins.values())} GROUP BY ALL)"""
+
+    def kept_values(self, index: int, bound: SealedBound) -> str:
+        """Rows of (cell, value): each owner's first pairs in each chunk, and the first of those in the run."""
+        owned = _list("owner", self._cell)
+        if self._plan.measures[index].once_per_group:
+            pairs = f"SELECT {owned}, person{index} AS value FROM {TOTALS} WHERE person{index} IS NOT NULL"
+        else:
+            pairs = (
+                f"SELECT DISTINCT {owned}, v{index} AS value FROM {self._rows()} WHERE v{index} IS NOT NULL"
+            )
+        order = self._order("value")
+        kept = f"""
+            WITH pairs AS ({pairs})
+            SELECT * FROM pairs ANTI JOIN {scales(index)} USING (owner)
+            UNION ALL
+            SELECT * FROM (
+                SELECT * FROM pairs SEMI JOIN {scales(index)} USING (owner)
+                QUALIFY row_number() OVER (PARTITION BY owner, chunk {order}) <= {min(int(bound.chunk), 2**62)}
+            ) QUALIFY row_number() OVER (PARTITION BY owner {order}) <= {min(int(bound.run), 2**62)}"""
+        return self._with_cell_number(kept, "value")
+
+    def histograms(self, index: int, bound: SealedBound) -> str:
+        """Rows of (cell, bin, weight), sorted."""
+        bin_of = measure_sql.bin_of(f"v{index}", self._plan.measures[index].bits)
+        cell = _list(self._cell)
+        share = _share("units", "norm", "kept", f"PARTITION BY owner, chunk ORDER BY {cell}, bin")
+        weights = f"""
+            WITH binned AS (
+                SELECT owner, {cell}, {bin_of} AS bin, {2**-bound.grid} AS units
+                FROM {self._rows()} WHERE v{index} IS NOT NULL
+            )
+            SELECT {cell}, bin, CAST(SUM(units) AS BIGINT) AS units
+            FROM (
+                SELECT {cell}, bin, units FROM binned ANTI JOIN {scales(index)} USING (owner)
+                UNION ALL
+                SELECT {cell}, bin, CAST({share} AS BIGINT)
+                FROM binned JOIN {scales(index)} USING (owner, chunk)
+            ) WHERE units > 0 GROUP BY ALL"""
+        return f"{self._with_cell_number(weights, 'bin', 'units')} ORDER BY ALL"
