@@ -1,0 +1,140 @@
+"""Text tables: cells between separators, or in columns aligned with spaces."""
+
+import csv
+import re
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from itertools import islice
+
+from chunks.reading.encoding import Text
+from chunks.reading.header import SAMPLE_ROWS, Header, find_header
+from chunks.reading.source import MAX_LINE, Job, Row, Scan, Source, Wanted, read_csv_sql
+
+_SEPARATORS = (",", "\t", ";", "|", "\x1f", "\x01")
+_RARE_SEPARATORS = (":", "~", "^")  # common inside cells, so only the header's names can vouch for them
+_ALIGNED = {" ": re.compile(r'"(?:[^"]|"")*"(?!\S)|\S+'), "  ": re.compile(r"\S+(?: \S+)*")}
+
+
+class DelimitedSource(Source):
+    def __init__(self, job: Job, text: Text) -> None:
+        super().__init__(job)
+        csv.field_size_limit(max(csv.field_size_limit(), MAX_LINE))
+        self.text = text
+        self.sample = list(islice(self._lines(), SAMPLE_ROWS))
+        self.separator, header = self._dialect()
+        self.names = header.accept(job)
+        self.header_line = header.line
+
+    def _lines(self) -> Iterator[str]:
+        size = self.text.path.stat().st_size
+        with open(self.text.path, encoding="utf-8-sig", newline="") as file:
+            while lines := file.readlines(2**18):
+                self.job.report("Parsing", file.buffer.tell() / size)
+                yield from lines
+
+    def _dialect(self) -> tuple[str, Header]:
+        stated = re.fullmatch(r'"?sep=(.)"?[\r\n]*', self.sample[0]) if self.sample else None
+        found = []
+        for separator in [stated[1]] if stated else [*_SEPARATORS, *_RARE_SEPARATORS, *_ALIGNED]:
+            rows: list[Row] = []
+            with suppress(csv.Error):
+                rows.extend(_split(self.sample, separator, strict=False))
+            header = find_header(rows[1:] if stated else rows, self.job.expected)
+            if header and (stated or _is_plausible(separator, header)):
+                found.append((separator, header))
+        if not found:
+            raise self.job.error("the file is empty", "Even a table without rows needs its header.")
+        return max(found, key=lambda choice: choice[1].fit)
+
+    def direct_scan(self) -> Scan | None:
+        above = "".join(self.sample[: self.header_line - 1])
+        spaced_quotes = re.search(rf'(^|{re.escape(self.separator)}) +"', "".join(self.sample), re.M)
+        if self.separator in _ALIGNED or spaced_quotes or '"' in above:
+            return None
+        columns = {f"c{index}": "VARCHAR" for index in range(len(self.names))}
+        cells = read_csv_sql(self.text.path, self.job, columns, self.separator, self.header_line)
+        blank = (
+            rf"CASE WHEN c0 >= '!' THEN false ELSE regexp_full_match(concat({', '.join(columns)}), '\s*') END"
+        )
+        return Scan(
+            f"SELECT *, NULL::BIGINT AS line, {blank} AS blank FROM {cells}",
+            first_line=self.header_line + 1,
+            rows=self.text.lines - self.header_line,
+        )
+
+    def rows(self, wanted: Wanted) -> Iterator[Row]:
+        lines = islice(self._lines(), self.header_line - 1, None)
+        if self.separator in _ALIGNED:
+            rows = self._aligned(lines)
+        else:
+            rows = _split(lines, self.separator, strict=True, first=self.header_line)
+        try:
+            yield from self.fitted(islice(rows, 1, None))
+        except _BadQuotes as error:
+            raise self.job.error(
+                "a quote is not closed where its cell ends, or a cell is over 2 MB",
+                'Close the quote, and write a quote inside a quoted cell as "".',
+                error.line,
+            ) from None
+
+    def _aligned(self, lines: Iterable[str]) -> Iterator[Row]:
+        """A row with empty cells is read by position, if the full rows stand under their headings."""
+        pattern = _ALIGNED[self.separator]
+        headings = [word.span() for word in pattern.finditer(self.sample[self.header_line - 1])]
+
+        def columns_under(text: str) -> list[int]:
+            return [
+                index
+                for word in pattern.finditer(text)
+                for index, (start, end) in enumerate(headings)
+                if word.start() < end and start < word.end()
+            ]
+
+        full = [
+            text for text in self.sample[self.header_line :] if len(pattern.findall(text)) == len(headings)
+        ]
+        by_position = bool(full) and all(columns_under(text) == list(range(len(headings))) for text in full)
+        for line, text in enumerate(lines, self.header_line):
+            cells = _words(text, self.separator)
+            if line == self.header_line + 1 and re.fullmatch(r"[-= ]+\s*", text):
+                continue  # a rule under the header
+            if by_position and 1 < len(cells) < len(headings):
+                columns = columns_under(text)
+                if len(columns) == len(set(columns)) == len(cells):
+                    placed = dict(zip(columns, cells, strict=True))
+                    cells = [placed.get(index, "") for index in range(len(headings))]
+            yield line, cells
+
+
+class _BadQuotes(csv.Error):
+    def __init__(self, line: int) -> None:
+        self.line = line
+
+
+def _is_plausible(separator: str, header: Header) -> bool:
+    if separator in _RARE_SEPARATORS:
+        return header.matches > 0 and header.regularity > 0.9
+    if separator in _ALIGNED:  # a single column of names has spaces too
+        return header.matches > 1 or header.regularity > 0.9
+    return header.matches > 0 or len(header.names) == 1 or header.regularity > 0.5 or not header.rows_above
+
+
+def _words(text: str, separator: str) -> list[str]:
+    if separator == " " and '"' not in text:
+        return text.split()
+    words = _ALIGNED[separator].findall(text)
+    return [word[1:-1].replace('""', '"') if re.fullmatch('".*"', word) else word for word in words]
+
+
+def _split(lines: Iterable[str], separator: str, *, strict: bool, first: int = 1) -> Iterator[Row]:
+    if separator in _ALIGNED:
+        yield from ((line, _words(text, separator)) for line, text in enumerate(lines, first))
+        return
+    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=strict)
+    line = first
+    try:
+        for cells in reader:
+            yield line, cells
+            line = first + reader.line_num
+    except csv.Error:
+        raise _BadQuotes(line) from None

@@ -1,0 +1,139 @@
+"""What is wrong with a loaded table, in words for the owner. No analyst ever sees these."""
+
+import re
+from decimal import Decimal
+
+import duckdb
+
+from chunks.reading.cells import Field, stands_for_null
+from chunks.reading.source import Faults, Job
+from chunks.reading.styles import Survey
+from policy.errors import BadInput
+from policy.types import TEXT, Value, quote_value
+
+_TOTAL = r"(?i)(grand |sub)?totals?:?|sum:?|summe:?|gesamt:?|totaal:?"
+
+
+def shown(value: object) -> str:
+    text = str(value)
+    return repr(text if len(text) <= 60 else text[:57] + "...")
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
+class Inspector:
+    def __init__(self, db: duckdb.DuckDBPyConnection, table: str, fields: list[Field], job: Job) -> None:
+        self.db, self.table, self.fields, self.job = db, table, fields, job
+        self.has_odd = self._find("_line_odd IS NOT NULL")[0] > 0
+
+    def _find(self, condition: str, value: str = "NULL") -> tuple[int, int, Value]:
+        """How many rows meet the condition, and the line and value of the first."""
+        sql = f"SELECT count(*), min(_line), arg_min({value}, _line) FROM {self.table} WHERE {condition}"
+        ((count, line, first),) = self.db.execute(sql).fetchall()
+        return count, line, first
+
+    def _odd(self, field: Field) -> str:
+        return f"_line_odd[{self.fields.index(field) + 1}]"
+
+    def _is_bad(self, field: Field) -> str:
+        return f"NOT {stands_for_null(field, self._odd(field))}"
+
+    def bad_cells(self) -> dict[Field, Faults]:
+        found = {}
+        for field in self.fields if self.has_odd else ():
+            count, line, cell = self._find(self._is_bad(field), self._odd(field))
+            if count:
+                found[field] = Faults(*_explain(field, str(cell)), line, count, field.name)
+        return found
+
+    def ambiguity(self, field: Field, survey: Survey) -> BadInput:
+        line = self._find(f"contains({self._odd(field)}, {quote_value((survey.example or '').lstrip('-'))})")[
+            1
+        ]
+        if field.kind.is_time:
+            mark = "-" if "-" in (survey.example or "")[:3] else "/"
+            clock = (
+                " %H:%M:%S"[: 3 * (survey.example or "").count(":") + 3] if ":" in str(survey.example) else ""
+            )
+            day, month = (mark.join(codes) + clock for codes in (("%d", "%m", "%Y"), ("%m", "%d", "%Y")))
+            choices = f'"{day}"}} if the day comes first, or format: "{month}" if the month does'
+        else:
+            choices = '"1,234.56"} for a decimal point, or format: "1.234,56" for a decimal comma'
+        reason = "the column mixes both ways" if survey.is_mixed else "no other cell settles it"
+        return self.job.error(
+            f"{shown(survey.example)} is ambiguous, and {reason} ({counted(survey.ambiguous, 'such cell')})",
+            f"Declare the format in the policy: {field.name}: {{type: {field.kind}, format: {choices}.",
+            line,
+            field.name,
+        )
+
+    def _stray_conditions(self) -> dict[str, str]:
+        """Rows that are no data, though every cell in them can be read."""
+        conditions = {}
+        texts = [field for field in self.fields if field.kind == TEXT]
+        if any(field.native for field in self.fields) or not texts:
+            return {}
+        if len(texts) == len(self.fields) > 1:
+            conditions["the header appears again"] = " AND ".join(
+                f"lower({field.stored}) = lower({quote_value(field.name)})" for field in texts
+            )
+        ((last,),) = self.db.execute(f"SELECT max(_line) FROM {self.table} WHERE NOT _line_blank").fetchall()
+        label = min(texts, key=lambda field: field.index)
+        has_gap = " OR ".join(f"{field.stored} IS NULL" for field in self.fields)
+        labels = [f"regexp_full_match({field.stored}, '{_TOTAL}')" for field in texts if field.is_id]
+        labels.append(f"regexp_full_match({label.stored}, '{_TOTAL}') AND ({has_gap})")
+        conditions["this looks like a row of totals"] = f"_line = {last or 0} AND ({' OR '.join(labels)})"
+        return conditions
+
+    def stray_rows(self) -> list[Faults]:
+        found = [(problem, *self._find(condition)) for problem, condition in self._stray_conditions().items()]
+        return [Faults(problem, "Remove the row.", line, count) for problem, count, line, _ in found if count]
+
+    def delete_bad_rows(self) -> int:
+        conditions = [*map(self._is_bad, self.fields), *self._stray_conditions().values()]
+        sql = f"DELETE FROM {self.table} WHERE {' OR '.join(f'({condition})' for condition in conditions)}"
+        return int(self.db.execute(sql).fetchall()[0][0])
+
+    def warn(self) -> None:
+        for field in self.fields:
+            if self.has_odd:
+                self._warn(field, f"{self._odd(field)} IS NOT NULL", self._odd(field), "was read as NULL")
+            if (column := field.declared) is None or column.type != field.kind:
+                continue
+            value = field.stored
+            if listed := [quote_value(item) for item in column.values or () if item is not None]:
+                outside = f"{value} NOT IN ({', '.join(listed)})"
+                self._warn(field, outside, value, "is not among the declared values, but was kept")
+            for limit, sign, word in ((column.min, "<", "below min"), (column.max, ">", "above max")):
+                if limit is not None:
+                    outside = f"{value} {sign} {quote_value(limit)}"
+                    self._warn(
+                        field, outside, value, f"is {word} {Decimal(repr(limit)).normalize():f}, but was kept"
+                    )
+
+    def _warn(self, field: Field, condition: str, value: str, verdict: str) -> None:
+        count, line, first = self._find(condition, value)
+        if count:
+            self.job.warn(f"{shown(first)} {verdict} ({counted(count, 'such cell')})", line, field.name)
+
+
+def _explain(field: Field, cell: str) -> tuple[str, str]:
+    if field.is_id and re.fullmatch(r"[\d.]+([eE]\+\d+|\.0)", cell) and (field.kind == TEXT or "+" in cell):
+        return f"{shown(cell)} is an id that was rounded as a number", "Export the ids again, as text."
+    if field.is_id and not field.declared:
+        return (
+            f"{shown(cell)} is not an id like those of the table's first file, which are {field.kind}",
+            f"Spell the ids alike in all files, or declare {field.name} as text.",
+        )
+    hint = "Correct the cell, empty it, or declare another type."
+    if field.format:
+        hint = f"The declared format is {field.format!r}."
+    elif field.kind.is_time and re.fullmatch(r"\d{5}(\.\d+)?(e0)?", cell):
+        hint = "It may be a spreadsheet's day number: format the column as dates and export it again."
+    elif field.kind.is_time:
+        hint = 'Correct the cell, or declare the column\'s format, such as format: "%d/%m/%y".'
+    elif field.kind.is_exact and re.fullmatch(r"-?[\d.,]+(e0)?", cell):
+        hint = "Nothing is rounded: declare a type with enough digits and decimals, or the column's format."
+    return f"{shown(cell.removesuffix('e0'))} is not a valid {field.kind}", hint

@@ -1,0 +1,80 @@
+"""Matching a file's header to the table's columns."""
+
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
+
+from chunks.reading.cells import Field
+from chunks.reading.parquet import nearest_type
+from chunks.reading.source import Source, column_key
+from policy.errors import did_you_mean
+from policy.model import Column
+from policy.tables import RESERVED_PREFIXES
+from policy.types import INTEGER, TEXT, SqlType
+
+
+@dataclass(frozen=True)
+class Expected:
+    """What the policy and earlier files say about the table."""
+
+    declared: Mapping[str, Column]
+    known: Mapping[str, SqlType] | None
+    id_columns: Collection[str]
+    required: Collection[str]
+    ignore: Collection[str]
+
+    @property
+    def names(self) -> dict[str, str]:
+        """The columns that a file must have, by key."""
+        ignored = {column_key(name) for name in self.ignore}
+        names = [*self.required, *self.id_columns, *self.declared, *(self.known or ())]
+        return {column_key(name): name for name in names if column_key(name) not in ignored}
+
+
+def match_fields(source: Source, expected: Expected) -> tuple[list[Field], list[int]]:
+    """The fields in the table's order, and the positions of those that are text for want of any type."""
+    positions, spellings = _positions(source, expected), expected.names
+    if missing := [name for key, name in spellings.items() if key not in positions]:
+        spare = [source.names[index] for key, index in positions.items() if key not in spellings]
+        raise source.job.error(
+            f"lacks the column{'s' * (len(missing) > 1)} {', '.join(missing)}",
+            f"{did_you_mean(missing[0], map(repr, spare))} Make the header and the policy agree.".strip(),
+        )
+    known = {column_key(name): kind for name, kind in (expected.known or {}).items()}
+    keys = list(positions) if expected.known is None else [key for key in known if key in positions]
+    if extra := [source.names[index] for key, index in positions.items() if key not in keys]:
+        source.job.warn(f"left out {', '.join(map(repr, extra))}, which the table's first file did not have")
+    declared = {column_key(name): column for name, column in expected.declared.items()}
+    ids = {column_key(name) for name in expected.id_columns}
+    fields, untyped = [], []
+    for key in keys:
+        index, column = positions[key], declared.get(key)
+        native = nearest_type(source.native[index]) if source.native else None
+        kind = known.get(key) or (column.type if column else native)
+        if key in ids and (kind is None or (kind.is_number and kind != INTEGER)):
+            kind = TEXT  # as a double or a decimal, 17 would be spelled 17.0
+        if kind is None:
+            untyped.append(index)
+        fields.append(
+            Field(index, spellings.get(key, source.names[index]), kind or TEXT, column, key in ids, native)
+        )
+    if not fields:
+        raise source.job.error("has no column to read", "Take some out of `ignore`.")
+    return fields, untyped
+
+
+def _positions(source: Source, expected: Expected) -> dict[str, int]:
+    ignored = {column_key(name) for name in expected.ignore}
+    positions: dict[str, int] = {}
+    for index, name in enumerate(source.names):
+        key = column_key(name)
+        if not key and any(source.names[index:]):
+            source.job.warn(f"left out column {index + 1}, which has no name")
+        if not key or key in ignored:
+            continue
+        way_out = "Rename it in the file, or list it under `ignore`."
+        if key in positions:
+            raise source.job.error(f"the header has {name!r} twice", way_out)
+        if key.startswith(RESERVED_PREFIXES) or not name.isprintable():
+            raise source.job.error(f"{name!r} can't be a column's name", way_out)
+        positions[key] = index
+    return positions

@@ -1,0 +1,65 @@
+"""Running the statement that fills the table, and numbering its rows."""
+
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import duckdb
+
+from chunks.reading.cells import Field, select_values
+from chunks.reading.source import Job, Scan
+
+
+class Irregular(Exception):
+    """The rows are not one to a line, so they need the careful scan."""
+
+
+def load(db: duckdb.DuckDBPyConnection, into: str, scan: Scan, fields: list[Field], job: Job) -> None:
+    with _settings(db, preserve_insertion_order=True), _reporting(db, job):
+        ((rows,),) = db.execute(
+            f"CREATE OR REPLACE TABLE {into} AS {select_values(scan.sql, fields)}"
+        ).fetchall()
+    if scan.rows not in (None, rows):
+        raise Irregular
+    if scan.first_line is not None:
+        # Numbering afterwards keeps the scan parallel, which row_number() would not.
+        ((first,),) = db.execute(f"SELECT coalesce(min(rowid), 0) FROM {into}").fetchall()
+        db.execute(f"ALTER TABLE {into} ALTER _line TYPE BIGINT USING rowid - {first} + {scan.first_line}")
+
+
+@contextmanager
+def _settings(db: duckdb.DuckDBPyConnection, **wanted: bool) -> Iterator[None]:
+    changed = [
+        name
+        for name in wanted
+        if db.execute(f"SELECT current_setting('{name}')").fetchone() != (wanted[name],)
+    ]
+    for name in changed:
+        db.execute(f"SET {name} = {wanted[name]}")
+    try:
+        yield
+    finally:
+        for name in reversed(changed):
+            db.execute(f"SET {name} = {not wanted[name]}")
+
+
+@contextmanager
+def _reporting(db: duckdb.DuckDBPyConnection, job: Job) -> Iterator[None]:
+    if job.progress is None:
+        yield
+        return
+    done = threading.Event()
+
+    def watch() -> None:
+        while not done.wait(0.2):
+            job.report("Reading", db.query_progress() / 100)
+
+    watcher = threading.Thread(target=watch, daemon=True)
+    with _settings(db, enable_progress_bar_print=False, enable_progress_bar=True):
+        watcher.start()
+        try:
+            yield
+        finally:
+            done.set()
+            watcher.join()
+    job.report("Reading", 1)

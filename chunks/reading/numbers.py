@@ -1,0 +1,70 @@
+"""SQL that reads numbers. DuckDB's own cast is too lenient: it takes 1.5 for the integer 2, and 0x10 for 16."""
+
+from policy.types import SqlType, quote_value
+
+AMBIGUOUS = r"[-+]?[1-9]\d{0,2}[.,]\d{3}"
+"""12.500 is twelve and a half, or twelve thousand five hundred."""
+
+_SCIENTIFIC = r"[-+]?(\d+\.?\d*|\.\d+)[eE][-+]?\d+"
+_SPACES = "[ '\u2019\u00a0\u202f\u2009]"
+
+
+def _matches(cell: str, pattern: str) -> str:
+    return f"regexp_full_match({cell}, {quote_value(pattern)})"
+
+
+def _spelling(mark: str) -> str:
+    group = "," if mark == "." else r"\."
+    whole = rf"\d+|[1-9]\d{{0,2}}(({group}\d{{3}})+|({_SPACES}\d{{3}})+)|[1-9]\d?({group}\d\d)+{group}\d{{3}}"
+    return rf"[-+]?(({whole})([{mark}]\d*)?|[{mark}]\d+)([eE][-+]?\d+)?"
+
+
+def signed(cell: str) -> str:
+    """A typographic minus, (5) and 5- all become -5."""
+    return rf"regexp_replace(replace({cell}, '{chr(0x2212)}', '-'), '^\((.+)\)$|^(.+)-$', '-\1\2')"
+
+
+def evidence(cell: str) -> tuple[str, str, str]:
+    """Conditions on a `signed` cell: only a point fits as its decimal mark; only a comma; both, differently."""
+    point, comma = _matches(cell, _spelling(".")), _matches(cell, _spelling(","))
+    return (
+        f"{point} AND NOT {comma} AND NOT {_matches(cell, _SCIENTIFIC)}",
+        f"{comma} AND NOT {point}",
+        _matches(cell, AMBIGUOUS),
+    )
+
+
+def quick(cell: str, kind: SqlType, mark: str | None) -> str:
+    """The value if it is spelled in the commonest way, else NULL."""
+    cast = f"TRY_CAST({cell} AS {kind.sql})"
+    if kind.kind == "integer" or (kind.is_exact and not kind.scale):
+        return f"CASE WHEN {cast}::VARCHAR = {cell} THEN {cast} END"
+    if mark != ".":
+        return f"CASE WHEN {_matches(cell, '-?[0-9]{1,30}')} THEN {cast} END"
+    if kind.kind == "decimal":
+        pattern = rf"-?\d+(\.\d{{1,{kind.scale}}})?"
+        return f"CASE WHEN {_matches(cell, pattern)} THEN {cast} END"
+    return (
+        f"CASE WHEN isfinite({cast}) AND NOT contains({cell}, '_') AND {cell} NOT LIKE '+%' THEN {cast} END"
+    )
+
+
+def plain(cell: str, mark: str | None) -> str:
+    """A `signed` cell without grouping and with a decimal point; NULL if it is no number with this mark."""
+    if mark is None:
+        return f"CASE WHEN NOT {_matches(cell, AMBIGUOUS)} THEN {plain(cell, '.')} END"
+    digits = f"replace(regexp_replace({cell}, '[^-+0-9eE{mark}]', '', 'g'), ',', '.')"
+    return (
+        f"CASE WHEN {_matches(cell, _SCIENTIFIC)} THEN {cell} "
+        f"WHEN {_matches(cell, _spelling(mark))} THEN {digits} END"
+    )
+
+
+def exact(cell: str, kind: SqlType) -> str:
+    """The value of a `plain` cell, unless the type would round away more than a float's own error."""
+    double = f"TRY_CAST({cell} AS DOUBLE)"
+    if kind.kind == "double":
+        return f"CASE WHEN isfinite({double}) THEN {double} END"
+    value = f"TRY_CAST({cell} AS {kind.sql})"
+    slack = f"abs({double}) * 1e-15"
+    return f"CASE WHEN abs({value}::DOUBLE - {double}) <= {slack} THEN {value} END"

@@ -1,0 +1,130 @@
+"""One file into one typed DuckDB table."""
+
+from collections.abc import Collection, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import duckdb
+
+from chunks.reading.cells import Field
+from chunks.reading.faults import Inspector, counted
+from chunks.reading.fields import Expected, match_fields
+from chunks.reading.formats import open_source
+from chunks.reading.loading import Irregular, load
+from chunks.reading.source import Progress, Scan, Source
+from chunks.reading.styles import infer_types, survey
+from policy.model import Column
+from policy.types import SqlType, quote_name
+
+SURVEY_ROWS = 2048
+
+
+@dataclass(frozen=True)
+class ReadReport:
+    columns: dict[str, SqlType]
+    rows: int
+    skipped: int
+    warnings: list[str]
+
+
+def read_file(
+    db: duckdb.DuckDBPyConnection,
+    path: Path,
+    into: str,
+    *,
+    declared: Mapping[str, Column],
+    known: Mapping[str, SqlType] | None,
+    id_columns: Collection[str],
+    required: Collection[str],
+    ignore: Collection[str],
+    public: bool,
+    scratch: Path,
+    skip_bad_rows: bool = False,
+    progress: Progress | None = None,
+) -> ReadReport:
+    """Creates the table `into` (a quoted name), with `_line` last. On BadInput there is no such table.
+
+    `known` is the table's schema from earlier files. Call this outside a transaction.
+    """
+    expected = Expected(declared, known, id_columns, required, ignore)
+    with open_source(db, path, scratch, expected.names, progress) as source:
+        fields, untyped = match_fields(source, expected)
+        try:
+            table = _load(db, into, source, fields, untyped if public else [], skip_bad_rows)
+            skipped = _reject_bad_rows(table, source, skip_bad_rows)
+            table.warn()
+            rows = _finish(db, into, table.fields)
+        except BaseException:
+            with suppress(duckdb.Error):
+                db.execute(f"DROP TABLE IF EXISTS {into}")
+            raise
+    return ReadReport({field.name: field.kind for field in table.fields}, rows, skipped, source.job.warnings)
+
+
+def _load(
+    db: duckdb.DuckDBPyConnection,
+    into: str,
+    source: Source,
+    fields: list[Field],
+    infer: list[int],
+    skipping: bool,
+) -> Inspector:
+    def load_from(scan: Scan) -> Inspector:
+        inferred = infer_types(db, scan.sql, infer)
+        typed = [replace(field, kind=inferred.get(field.index, field.kind)) for field in fields]
+        return _load_in_style(db, into, source, scan, typed, skipping)
+
+    if direct := source.direct_scan():
+        try:
+            return load_from(direct)
+        except (Irregular, duckdb.InvalidInputException):
+            if source.native:
+                raise
+    return load_from(source.careful_scan({f.index: None if f.index in infer else f.kind for f in fields}))
+
+
+def _load_in_style(
+    db: duckdb.DuckDBPyConnection, into: str, source: Source, scan: Scan, fields: list[Field], skipping: bool
+) -> Inspector:
+    """The first rows suggest each column's style. A later cell that they don't settle, or that contradicts
+    them, is left unread, and then the whole column is surveyed."""
+
+    def load_with(styles: Mapping[int, str | None]) -> Inspector:
+        styled = [replace(field, style=styles.get(field.index)) for field in fields]
+        load(db, into, scan, styled, source.job)
+        return Inspector(db, into, styled, source.job)
+
+    unsettled = [field for field in fields if field.needs_style]
+    early = survey(db, f"{scan.sql} LIMIT {SURVEY_ROWS}", unsettled, source.separator)
+    styles = {field.index: found.style for field, found in zip(unsettled, early, strict=True)}
+    table = load_with(styles)
+    doubtful = [field for field in table.bad_cells() if field.needs_style]
+    revised = dict(styles)
+    for field, found in zip(doubtful, survey(db, scan.sql, doubtful, source.separator), strict=True):
+        # Skipping the cells of one style would leave the ambiguous ones read in the other.
+        if found.ambiguous and (found.style is None or (found.is_mixed and skipping)):
+            raise table.ambiguity(field, found)
+        revised[field.index] = found.style
+    return table if revised == styles else load_with(revised)
+
+
+def _reject_bad_rows(table: Inspector, source: Source, skipping: bool) -> int:
+    found = [source.malformed, *table.stray_rows(), *table.bad_cells().values()]
+    faults = sorted((fault for fault in found if fault.count), key=lambda fault: fault.line)
+    for fault in faults:
+        problem = f"{fault.problem} ({counted(fault.count, 'such row')})"
+        if not skipping:
+            hint = f"{fault.hint} --skip-bad-rows leaves such rows out."
+            raise source.job.error(problem, hint, fault.line, fault.column)
+        source.job.warn(f"left out: {problem}", fault.line, fault.column)
+    return source.malformed.count + table.delete_bad_rows() if faults else 0
+
+
+def _finish(db: duckdb.DuckDBPyConnection, into: str, fields: list[Field]) -> int:
+    db.execute(f"DELETE FROM {into} WHERE _line_blank")
+    changes = ["DROP _line_blank", "DROP _line_odd"]
+    changes += [f"RENAME {field.stored} TO {quote_name(field.name)}" for field in fields]
+    for change in changes:
+        db.execute(f"ALTER TABLE {into} {change}")
+    return int(db.execute(f"SELECT count(*) FROM {into}").fetchall()[0][0])

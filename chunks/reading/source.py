@@ -1,0 +1,161 @@
+"""What every file format turns into: a header, and SQL that yields the cells."""
+
+import csv
+import re
+import unicodedata
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from policy.errors import BadInput
+from policy.types import SqlType, quote_value
+
+Progress = Callable[[str], None]
+"""Told what is being done, as in "Reading sales.csv 40%"."""
+
+Row = tuple[int, Sequence[str]]
+"""A line number and the cells that start there."""
+
+Wanted = Mapping[int, SqlType | None]
+"""The columns to read, by position, with the type that each will have if that is settled."""
+
+MAX_LINE = 2**21
+
+
+def column_key(name: str) -> str:
+    """Headers match whatever their case, and the spaces around them."""
+    return clean_name(name).lower()
+
+
+def clean_name(name: str) -> str:
+    return re.sub(r"\s", " ", unicodedata.normalize("NFC", name).replace("\ufeff", "")).strip()
+
+
+@dataclass
+class Job:
+    """The reading of one file."""
+
+    path: Path
+    scratch: Path
+    expected: Collection[str] = ()
+    """The `column_key`s that help to find the header."""
+    progress: Progress | None = None
+    warnings: list[str] = field(default_factory=list)
+    row_word: str = "line"
+
+    def place(self, line: int | None = None, column: str | None = None) -> str:
+        parts = [str(self.path), line and f"{self.row_word} {line}", column and f"column {column}"]
+        return ", ".join(part for part in parts if part)
+
+    def error(self, problem: str, hint: str, line: int | None = None, column: str | None = None) -> BadInput:
+        return BadInput(f"{self.place(line, column)}: {problem}", hint)
+
+    def warn(self, problem: str, line: int | None = None, column: str | None = None) -> None:
+        if (warning := f"{self.place(line, column)}: {problem}") not in self.warnings:
+            self.warnings.append(warning)
+
+    def report(self, step: str, share: float) -> None:
+        if self.progress:
+            self.progress(f"{step} {self.path.name} {min(max(share, 0.0), 1.0):.0%}")
+
+
+@dataclass
+class Faults:
+    """Rows that are wrong in one way: how many, and the first of them."""
+
+    problem: str = ""
+    hint: str = ""
+    line: int = 0
+    count: int = 0
+    column: str | None = None
+
+    def add(self, line: int, problem: str, hint: str) -> None:
+        if not self.count:
+            self.line, self.problem, self.hint = line, problem, hint
+        self.count += 1
+
+
+@dataclass(frozen=True)
+class Scan:
+    """`sql` yields c0, c1, ... for the wanted columns, `line`, and `blank` for a row that holds nothing."""
+
+    sql: str
+    first_line: int | None = None
+    """Set if `line` is NULL, and rows are to be counted from this line."""
+    rows: int | None = None
+    """How many rows there must be for that count to be right."""
+
+
+class Source:
+    """An open file. Cells are text unless `native` gives their DuckDB type."""
+
+    names: list[str]
+    native: list[str] | None = None
+    separator = ""
+
+    def __init__(self, job: Job) -> None:
+        self.job = job
+        self.malformed = Faults()
+
+    def direct_scan(self) -> Scan | None:
+        """DuckDB reading the file itself. If that fails, the caller goes on to `careful_scan`."""
+        return None
+
+    def rows(self, wanted: Wanted) -> Iterator[Row]:
+        """The non-blank rows, each as wide as the header. Others are counted in `malformed`."""
+        raise NotImplementedError
+
+    def careful_scan(self, wanted: Wanted) -> Scan:
+        """Goes row by row through a regular copy of the wanted columns."""
+        copy = self.job.scratch / "rows.csv"
+        with open(copy, "w", encoding="utf-8", newline="") as file:
+            csv.writer(file, quoting=csv.QUOTE_ALL, lineterminator="\n").writerows(
+                [line, *[cells[index] for index in wanted]] for line, cells in self.rows(wanted)
+            )
+        columns = {"line": "BIGINT"} | {f"c{index}": "VARCHAR" for index in wanted}
+        return Scan(f"SELECT *, false AS blank FROM {read_csv_sql(copy, self.job, columns, ',', 0)}")
+
+    def fitted(self, rows: Iterable[Row]) -> Iterator[Row]:
+        width = len(self.names)
+        named = max(index for index, name in enumerate(self.names) if name) + 1
+        for line, cells in rows:
+            if not any(map(str.strip, cells)):
+                continue
+            if len(cells) == width:
+                yield line, cells
+            elif len(cells) >= named and not any(map(str.strip, cells[named:])):
+                yield line, [*cells[:named], *[""] * (width - named)]
+            else:
+                self.malformed.add(
+                    line,
+                    f"the header has {named} columns, but this row has {len(cells)}",
+                    "Remove notes and footers, and quote cells that hold the separator.",
+                )
+
+
+def path_sql(path: Path, job: Job) -> str:
+    """DuckDB takes every path for a glob, so one with unusual characters goes through a link."""
+    text = str(path.absolute())
+    if re.search(r"[*?\[\\\ud800-\udfff]", text) and job.scratch not in path.parents:
+        link = job.scratch / "link"
+        link.unlink(missing_ok=True)
+        link.symlink_to(text)
+        text = str(link.absolute())
+    return quote_value(re.sub(r"[*?\[]", r"[\g<0>]", text))
+
+
+def read_csv_sql(path: Path, job: Job, columns: Mapping[str, str], separator: str, skip: int) -> str:
+    """Everything is spelled out: the sniffer misreads silently."""
+    types = ", ".join(f"{name}: '{kind}'" for name, kind in columns.items())
+    return (
+        f"read_csv({path_sql(path, job)}, auto_detect=false, header=false, skip={skip}, columns={{{types}}}, "
+        f"delim={quote_value(separator)}, quote='\"', escape='\"', strict_mode=true, compression='none', "
+        f"hive_partitioning=false, max_line_size={MAX_LINE})"
+    )
+
+
+def number_text(spelling: str, target: SqlType | None) -> str:
+    """A cell that its file marks as a number. An exponent tells the parser that its point is a point."""
+    if target is not None and target.is_number and "." in spelling and "e" not in spelling.lower():
+        return spelling + "e0"
+    return spelling

@@ -1,0 +1,71 @@
+"""What a column's own cells show: its decimal mark, the order of its dates, and for public data its type."""
+
+from dataclasses import dataclass
+
+import duckdb
+
+from chunks.reading import numbers, times
+from chunks.reading.cells import Field, tidy
+from policy.types import BOOLEAN, DATE, DOUBLE, INTEGER, TEXT, TIMESTAMP, SqlType
+
+_INFERRED = (
+    (INTEGER, r"0|-?[1-9]\d{0,17}"),
+    (DOUBLE, r"-?(0|[1-9]\d{0,14})(\.\d+)?([eE][-+]\d\d?)?"),
+    (BOOLEAN, "(?i)true|false"),
+    (DATE, r"[1-9]\d{3}-\d\d-\d\d"),
+    (TIMESTAMP, r"[1-9]\d{3}-\d\d-\d\d([ T]\d\d:\d\d(:\d\d(\.\d+)?)?(Z|[-+]\d\d(:?\d\d)?)?)?"),
+)
+
+
+@dataclass(frozen=True)
+class Survey:
+    style: str | None
+    is_mixed: bool
+    ambiguous: int
+    example: str | None
+    """One of the cells that can be read in two ways."""
+
+
+def survey(
+    db: duckdb.DuckDBPyConnection, cells_sql: str, fields: list[Field], separator: str
+) -> list[Survey]:
+    """One column says nothing about another: exports are pasted together from many places."""
+    if not fields:
+        return []
+    tidied, counts = [], []
+    for field in fields:
+        cell, is_time = field.step("c"), field.kind.is_time
+        tidied.append(f"{tidy(cell) if is_time else numbers.signed(tidy(cell))} AS {cell}")
+        first, second, either = times.evidence(cell) if is_time else numbers.evidence(cell)
+        if field.kind == INTEGER and separator == ",":  # a quoted "1,234" where only whole numbers may be
+            first = f"({first}) OR ({either} AND contains({cell}, ','))"
+        counts += [f"count(*) FILTER ({condition})" for condition in (first, second, either)]
+        counts.append(f"first({cell}) FILTER ({either})")
+    (row,) = db.execute(
+        f"SELECT {', '.join(counts)} FROM (SELECT {', '.join(tidied)} FROM ({cells_sql}))"
+    ).fetchall()
+    surveys = []
+    for at, field in enumerate(fields):
+        firsts, seconds, ambiguous, example = row[4 * at : 4 * at + 4]
+        styles = ("day", "month") if field.kind.is_time else (".", ",")
+        style = styles[seconds > firsts] if firsts or seconds else None
+        surveys.append(Survey(style, bool(firsts and seconds), ambiguous, example))
+    return surveys
+
+
+def infer_types(db: duckdb.DuckDBPyConnection, cells_sql: str, indexes: list[int]) -> dict[int, SqlType]:
+    """From every row, and for public tables only: a private column's type would tell on its values."""
+    if not indexes:
+        return {}
+    tidied = ", ".join(f"{tidy(f'c{index}')} AS c{index}" for index in indexes)
+    fits = ", ".join(
+        f"bool_and(regexp_full_match(c{index}, '{pattern}') AND "
+        f"(c{index} IS NULL OR TRY_CAST(c{index} AS {kind.sql}) IS NOT NULL))"
+        for index in indexes
+        for kind, pattern in _INFERRED
+    )
+    (row,) = db.execute(f"SELECT {fits} FROM (SELECT {tidied} FROM ({cells_sql}))").fetchall()
+    return {
+        index: next((kind for n, (kind, _) in enumerate(_INFERRED) if row[at * len(_INFERRED) + n]), TEXT)
+        for at, index in enumerate(indexes)
+    }
