@@ -1,6 +1,6 @@
 """The serve command."""
 
-import contextlib
+from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -17,13 +17,17 @@ def serve(
         str, typer.Option("--host", metavar="HOST", envvar="HUSHQL_HOST", help="The address to listen on.")
     ] = "127.0.0.1",
     port: Annotated[
-        int, typer.Option(metavar="P", envvar="HUSHQL_PORT", min=0, max=65535, help="The port for HTTP.")
+        int, typer.Option(metavar="P", envvar="HUSHQL_PORT", help="The port; 0 picks a free one.")
     ] = 8000,
+    tls_cert: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="A PEM certificate, for HTTPS.")
+    ] = None,
+    tls_key: Annotated[Path | None, typer.Option(metavar="FILE", help="Its PEM private key.")] = None,
 ) -> None:
     """Answer analysts over HTTP, and seal chunks as they fall due.
 
-    It runs until Ctrl-C or SIGTERM. It speaks plain HTTP, so put a TLS proxy in front of it before
-    tokens cross a network.
+    It runs until Ctrl-C or SIGTERM. Before tokens cross a network, give it a certificate or put a TLS
+    proxy in front of it.
 
     \b
     Example:
@@ -31,5 +35,4 @@ def serve(
     """
     from gateway import server
 
-    with contextlib.suppress(KeyboardInterrupt):  # The usual way to stop a server is no failure.
-        server.serve(home, host, port)
+    server.serve(home, host, port, tls_cert=tls_cert, tls_key=tls_key)

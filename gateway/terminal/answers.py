@@ -5,7 +5,7 @@ import json
 import math
 import re
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from enum import StrEnum
 from typing import Any
 
@@ -35,7 +35,7 @@ def print_answer(answer: Json, output: Format, intervals: bool = False) -> None:
     elif explain is None:
         show(table(answer, intervals))
     if explain is not None:
-        (tell if output is Format.csv else show)("\n".join(_outline(explain)))
+        (tell if output is Format.csv else show)("\n".join(explain))
     for note in answer["notes"]:
         tell(f"Note: {visible(note)}")
     tell(cost_line(answer))
@@ -105,23 +105,3 @@ def _csv_cell(value: object) -> str:
     if _FORMULA.match(text) and not _NUMBER.fullmatch(text):
         text = "'" + text
     return visible(text, keep="\t\n")
-
-
-def _outline(value: object, indent: str = "") -> Iterator[str]:
-    """Nested JSON as an indented outline, so that a newer server's additions show up too."""
-    if isinstance(value, Mapping):
-        for key, item in value.items():
-            if item is None or item == [] or item == {}:
-                continue
-            label, lines = f"{indent}{key.replace('_', ' ')}:", list(_outline(item, indent + "  "))
-            if len(lines) == 1 and not isinstance(item, Mapping):
-                yield f"{label} {lines[0].lstrip().removeprefix('- ')}"
-            else:
-                yield from (label, *lines)
-    elif isinstance(value, list):
-        for item in value:
-            for number, line in enumerate(_outline(item, indent + "  ")):
-                yield line if number else f"{indent}- {line.lstrip()}"
-    else:
-        text = f"{value:.6g}" if isinstance(value, float) else _spell(value, null="NULL")
-        yield from (indent + line for line in text.split("\n"))
