@@ -35,6 +35,8 @@ class Dataset:
 
     def close(self) -> None:
         self.engine.close()
+        for ledger in self._ledgers.values():
+            ledger.close()
 
     @property
     def ledger(self) -> Ledger:

@@ -42,6 +42,7 @@ class Quantiles:
     high: Floats
     too_few: Bools  # the value is nearer the middle than was asked, or only a placeholder
     present: Bools  # the noisy weight is over half a row
+    weight_in_scales: Floats  # the noisy weight over the scale of its Laplace noise
 
 
 class Ranks:
@@ -129,7 +130,8 @@ def private_quantiles(
     value, lower, upper = _read_draws(drawn, made, slots, floor, ceiling)
     if not wants_interval:
         lower, upper = np.full(groups, np.nan), np.full(groups, np.nan)
-    return Quantiles(value, lower, upper, too_few, totals > row_weight / 2)
+    scale = Laplace(_TOTAL_SHARE * epsilon).scale(sensitivity)
+    return Quantiles(value, lower, upper, too_few, totals > row_weight / 2, totals / scale)
 
 
 def _aim(
@@ -166,7 +168,7 @@ def _read_draws(
     """Values and intervals from candidates. Intervals take in whole slots."""
     places, parts = np.divmod(drawn, PARTS)
     least, greatest = slots.ends(places)
-    value = least[0] + (greatest[0] - least[0]) * (parts[0] + 0.5) / PARTS
+    value: Floats = least[0] + (greatest[0] - least[0]) * (parts[0] + 0.5) / PARTS
     placeholder = floor / 2 + ceiling / 2 if math.isfinite(floor) and math.isfinite(ceiling) else 0.0
     value = np.where(made[0], value, placeholder)
     value = np.clip(np.round(value) if slots.whole else value, floor, ceiling) + 0.0

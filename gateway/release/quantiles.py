@@ -11,6 +11,7 @@ from gateway.release.allocation import Draw, quantiles_of
 from gateway.release.preparation import PreparedRelease
 from gateway.release.sensitivity import find_bound, sealed_part, sensitivity_of
 from gateway.release.statistics import Estimate
+from gateway.release.totals import STANDS_OUT
 from mechanisms.bins import ROW_WEIGHT
 from mechanisms.quantiles import private_quantiles
 from rewriter.plan import Statistic
@@ -20,7 +21,7 @@ from rewriter.plan import Statistic
 class DrawnQuantile:
     statistic: Statistic
     estimate: Estimate
-    present: np.ndarray
+    stands_out: np.ndarray
     too_few: np.ndarray
 
 
@@ -58,5 +59,6 @@ def draw_quantiles(
         estimate = Estimate(found.value, np.minimum(low, found.value), np.maximum(high, found.value)).finite()
         if statistic.null_without is not None:
             estimate = estimate.null_where(~found.present)
-        drawn.append(DrawnQuantile(statistic, estimate, found.present, found.too_few | starved))
+        stands_out = found.weight_in_scales > -math.log(STANDS_OUT)
+        drawn.append(DrawnQuantile(statistic, estimate, stands_out, found.too_few | starved))
     return drawn

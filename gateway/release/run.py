@@ -42,7 +42,7 @@ def run_release(session: Session, prepared: PreparedRelease, budget: ReleaseBudg
         else:
             totals[draw.measure.name] = draw_total(prepared, draw, gathered, groups)
 
-    signs_of_rows = [t.stands_out for t in totals.values()] + [q.present for q in quantiles.values()]
+    signs_of_rows = [t.stands_out for t in totals.values()] + [q.stands_out for q in quantiles.values()]
     occupied = np.any([np.zeros(groups, bool), *signs_of_rows], axis=0)
     shown = occupied[:listed] | _always_shown(release, keys, listed)
     estimates = [
@@ -83,7 +83,7 @@ def _domain(session: Session, prepared: PreparedRelease) -> pa.Table | None:
 
 
 def _select_keys(prepared: PreparedRelease, selection: KeySelection, gathered: Gathered) -> pa.Table:
-    """Privacy argument: an owner has one unit of weight in the open rows, and one in each run that holds them.
+    """Privacy argument: an owner has one unit of weight in the open rows, and one in each of their runs.
 
     Merging sealed cells can put all of their sealed weight into one group, and a public join repeats it.
     """

@@ -4,19 +4,9 @@ from collections.abc import Sequence
 
 import pyarrow as pa
 
+from chunks.grouping import arrow_type
 from gateway.release.statistics import Estimate
-from policy.types import SqlType
 from rewriter.plan import Release
-
-_ARROW_TYPES = {
-    "BOOLEAN": pa.bool_(),
-    "BIGINT": pa.int64(),
-    "HUGEINT": pa.decimal128(38, 0),
-    "DOUBLE": pa.float64(),
-    "VARCHAR": pa.string(),
-    "DATE": pa.date32(),
-    "TIMESTAMP": pa.timestamp("us"),
-}
 
 
 def empty_release(release: Release) -> pa.Table:
@@ -39,10 +29,6 @@ def release_table(
 
 
 def _schema(release: Release) -> pa.Schema:
-    keys = [(key.name, _arrow_type(key.type)) for key in release.keys]
+    keys = [(key.name, arrow_type(key.type)) for key in release.keys]
     numbers = [(s.name + end, pa.float64()) for s in release.statistics for end in ("", "_low", "_high")]
     return pa.schema(keys + numbers)
-
-
-def _arrow_type(type_: SqlType) -> pa.DataType:
-    return pa.decimal128(type_.digits, type_.scale) if type_.kind == "decimal" else _ARROW_TYPES[type_.sql]
