@@ -23,7 +23,7 @@ class Answer:
         self.mechanism: str | None = served["mechanism"]
         self.cached: bool = served["cached"]
         self.notes: list[str] = served["notes"]
-        self.explain: dict[str, Any] | None = served.get("explain")
+        self.explain: list[str] | None = served.get("explain")
         types = [column["type"] for column in self.columns]
         self.rows: list[list[Any]] = [list(map(_decode, row, types)) for row in served["rows"]]
         self.intervals: list[list[Any]] = [list(map(_decode, row, types)) for row in served["intervals"]]

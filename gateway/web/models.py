@@ -1,6 +1,6 @@
 """The shapes of the replies, for the OpenAPI description. Tests hold real replies to them."""
 
-from typing import Any, Literal
+from typing import Literal
 
 from pydantic import BaseModel, Field
 
@@ -29,7 +29,7 @@ class Answer(BaseModel):
     mechanism: str | None = Field(examples=["laplace"])
     cached: bool
     notes: list[str]
-    explain: dict[str, Any] | None = Field(default=None, description="The plan. Dry runs only.")
+    explain: list[str] | None = Field(default=None, description="The plan. Dry runs only.")
 
 
 class Budget(BaseModel):
