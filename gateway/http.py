@@ -94,7 +94,7 @@ def create_app(dataset: Dataset, stopping: threading.Event | None = None) -> Fas
 
     @app.get("/v1/history", **_described(models.History, 400))
     def history(request: Request, limit: Annotated[int, Query(ge=1, le=MAX_HISTORY)] = 100) -> Response:
-        """Your own queries and what each cost."""
+        """The queries that you were charged for, and what each cost."""
         return json_reply({"history": ledger.history(_caller(request).name, limit)})
 
     @app.get("/health", response_model=models.Health)

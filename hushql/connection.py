@@ -81,7 +81,7 @@ class Connection:
         return self._open().get("/v1/schema")
 
     def history(self, limit: int = 100) -> dict[str, Any]:
-        """Your latest queries and what each cost, newest first."""
+        """The latest queries that you were charged for, newest first."""
         return self._open().get(f"/v1/history?limit={int(limit)}")
 
     def cursor(self) -> Cursor:

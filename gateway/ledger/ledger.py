@@ -2,6 +2,7 @@
 
 import sqlite3
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, date, datetime
 from decimal import Decimal
@@ -13,7 +14,7 @@ from mechanisms.cost import Cost
 from gateway.ledger import analysts, shelf
 from gateway.ledger.accounting import Amount, Totals
 from gateway.ledger.analysts import Number, stamp
-from gateway.ledger.database import Database
+from gateway.ledger.database import Database, LedgerUnavailable
 from policy.calendar import chunk_of, next_chunk
 from policy.errors import BadInput, BudgetExhausted, Refused
 from policy.model import Budget
@@ -94,9 +95,10 @@ class Ledger:
 
     def record(self, entry: int, key: str, answer: dict[str, Any]) -> None:
         """Keep a JSON-ready answer for whoever paid for `entry`."""
-        with self._database.reading() as db:
-            (caller,) = db.execute("SELECT caller FROM entries WHERE id = ?", (entry,)).fetchone()
-        shelf.put(self._database, f"answers/{caller}", key, answer)
+        with suppress(LedgerUnavailable):  # a full disk must not withhold an answer that was paid for
+            with self._database.reading() as db:
+                (caller,) = db.execute("SELECT caller FROM entries WHERE id = ?", (entry,)).fetchone()
+            shelf.put(self._database, f"answers/{caller}", key, answer)
 
     def stored(self, caller: str | None, key: str) -> dict[str, Any] | None:
         return shelf.get(self._database, f"answers/{caller or _OWNER}", key)
@@ -228,14 +230,15 @@ class Ledger:
         )
         needed = after.spent(account.limit)
         if needed.epsilon <= account.limit.epsilon:
-            hint = "Lower the query's delta, or avoid delta with public group keys and the laplace mechanism"
+            hint = "Lower the query's delta, or avoid delta with public group keys and the laplace mechanism."
         elif account.remaining.epsilon:
-            hint = "Lower the query's epsilon"
+            hint = "Lower the query's epsilon."
         else:
-            hint = "Stored answers and public tables are still free"
+            hint = "Stored answers and public tables are still free."
         if after.zcdp:
             message += f" Under zCDP it would bring the total spent to {needed}."
-        hint += ". The owner can raise the budget."
+        if account.name != _DATASET:
+            hint += " The dataset's owner can raise your budget."
         if renew := self._budget.renew:
             hint += f" It renews on {next_chunk(account.period, renew)} (UTC)."
         return BudgetExhausted(message, hint)
