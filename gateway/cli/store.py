@@ -67,7 +67,7 @@ def ingest(
         report = batches.ingest(
             Home.open(home), pairs, first=first, last=last, skip_bad_rows=skip_bad_rows, progress=progress
         )
-    show("\n".join(report.lines()))
+    _print_report(report.lines())
 
 
 def _table_and_file(source: str) -> tuple[str, str]:
@@ -98,7 +98,7 @@ def seal(
 
     with progress_line("Sealing"):
         report = sealing.seal(Home.open(home), before=before)
-    show("\n".join(report.lines()))
+    _print_report(report.lines())
 
 
 @app.command()
@@ -117,4 +117,9 @@ def erase(
     from chunks import erase as erasure
     from chunks.home import Home
 
-    show("\n".join(erasure.erase(Home.open(home), person).lines()))
+    _print_report(erasure.erase(Home.open(home), person).lines())
+
+
+def _print_report(lines: list[str]) -> None:
+    for line in lines:
+        (tell if line.startswith("Warning:") else show)(line)

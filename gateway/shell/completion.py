@@ -34,7 +34,7 @@ class SqlCompleter(Completer):
             return PathCompleter(expanduser=True).get_completions(Document(line[3:].lstrip()), complete_event)
         if line.startswith("\\"):
             command, space, argument = line.partition(" ")
-            arguments = {"\\d": list(tables), "\\format": list(Format), "\\intervals": ["on", "off"]}
+            arguments: Tables = {"\\d": list(tables), "\\format": list(Format), "\\intervals": ["on", "off"]}
             return (
                 _matching(argument.lstrip(), arguments.get(command, []))
                 if space
