@@ -1,5 +1,6 @@
 """The two DuckDB databases that answer queries on one version of a dataset, each filled on first use."""
 
+import glob
 import threading
 from contextlib import ExitStack, closing, suppress
 from functools import partial
@@ -10,13 +11,14 @@ import duckdb
 import pyarrow as pa
 
 from chunks.cell_format import read_cells
-from chunks.duck import connect
+from chunks.duck import connect, parquet_scan
 from chunks.sealed_part import UnpackedCells
 from policy.types import DATE, INTEGER, quote_name, quote_value
 from rewriter.plan import CHUNK, PERSON, RUN, cells_table, rows_table
 
 if TYPE_CHECKING:
     from chunks.home import Home, Snapshot
+
 
 _MEMORY_SHARE = {"public": 0.2, "private": 0.6}
 """Of DuckDB's own limit, which follows the machine or container. The rest is for clipping, in numpy."""
@@ -78,8 +80,6 @@ class Database:
         files = [path for table in self._tables for path in self._snapshot.row_files.get(table, ())]
         settings = {
             "memory_limit": f"'{int(memory)}B'",
-            "TimeZone": "'UTC'",
-            "error_on_division_by_zero": "false",
             "preserve_insertion_order": str(not self._private),
             "parquet_metadata_cache": "true",
             "allowed_paths": _path_list(files),
@@ -102,7 +102,7 @@ class Database:
             f"CAST({quote_name(name) if files else 'NULL'} AS {column.sql}) AS {quote_name(name)}"
             for name, column in columns.items()
         )
-        source = f"read_parquet({_path_list(files)}, hive_partitioning = false)"
+        source = parquet_scan(files)
         rows = f"SELECT {listed} FROM {source}" if files else f"SELECT {listed} LIMIT 0"
         if files and self._hot_room:
             [(count,)] = db.execute(f"SELECT COUNT(*) FROM {source}").fetchall()
@@ -130,7 +130,9 @@ class Database:
 
 
 def _path_list(paths: list[Path]) -> str:
-    return f"[{', '.join(quote_value(str(path)) for path in paths)}]"
+    """DuckDB checks a path both as `parquet_scan` writes it and as it is found."""
+    spellings = {spelling for path in paths for spelling in (str(path), glob.escape(str(path)))}
+    return f"[{', '.join(map(quote_value, spellings))}]"
 
 
 class Databases:

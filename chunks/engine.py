@@ -19,6 +19,7 @@ from rewriter.plan import Release
 if TYPE_CHECKING:
     from chunks.home import Home, Snapshot
 
+
 _log = logging.getLogger(__name__)
 
 _FAILURES = (duckdb.Error, pa.ArrowException, MemoryError, OSError)

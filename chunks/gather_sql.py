@@ -42,7 +42,7 @@ def open_totals(release: Release, measures: Sequence[Measure], pick_key: bytes) 
 
 
 def open_entries(release: Release, measure: Measure, pick_key: bytes) -> str:
-    """A row per owner, key and `value`: a bin with its number of `rows`, or a distinct value with its `rank`."""
+    """A row per owner, key and `value`: a bin with its `rows`, or a distinct value with its `rank`."""
     keys = measure_sql.key_names(release.keys)
     grouped = ", ".join([*keys, "owner"])
     rows = f"FROM {_rows(release, [measure])} WHERE v0 IS NOT NULL GROUP BY ALL"

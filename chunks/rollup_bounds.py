@@ -54,7 +54,7 @@ def settle_bound(
         chunk = choose_chunk_bound(
             chunk_counts(), whole=whole, epsilon=chunk_epsilon, run_bound=run.bound, chunks=chunks
         )
-        if not chunk.starved and chunk.bound < run.bound:
+        if chunk.bound < run.bound:
             bound = replace(
                 bound, chunk=chunk.bound, clipped_people=run.clipped_people + chunk.clipped_people
             )

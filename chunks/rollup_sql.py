@@ -160,12 +160,13 @@ class RollupSql:
             totals.append(f"CAST(SUM({units}) AS BIGINT) AS t{index}")
             joins[lead] = f"LEFT JOIN {scales(lead)} AS s{lead} USING (owner, chunk)"
         columns = _list(self._cell, "COUNT(*) AS people, CAST(SUM(weight) AS BIGINT) AS weight", totals)
+        source = " ".join([f"({self._weighted_totals()})", *joins.values()])
         return f"""
             SELECT row_number() OVER (ORDER BY {_list(self._cell)}) AS cell, *
-            FROM (SELECT {columns} FROM ({self._weighted_totals()}) {" ".join(joins.values())} GROUP BY ALL)"""
+            FROM (SELECT {columns} FROM {source} GROUP BY ALL)"""
 
     def kept_values(self, index: int, bound: SealedBound) -> str:
-        """Rows of (cell, value): each owner's first pairs in each chunk, and the first of those in the run."""
+        """Rows of (cell, value): each owner's first pairs in each chunk, then the first of those."""
         owned = _list("owner", self._cell)
         if self._plan.measures[index].once_per_group:
             pairs = f"SELECT {owned}, person{index} AS value FROM {TOTALS} WHERE person{index} IS NOT NULL"
@@ -174,14 +175,15 @@ class RollupSql:
                 f"SELECT DISTINCT {owned}, v{index} AS value FROM {self._rows()} WHERE v{index} IS NOT NULL"
             )
         order = self._order("value")
+        in_chunk, in_run = (min(int(limit), 2**62) for limit in (bound.chunk, bound.run))
         kept = f"""
             WITH pairs AS ({pairs})
             SELECT * FROM pairs ANTI JOIN {scales(index)} USING (owner)
             UNION ALL
             SELECT * FROM (
                 SELECT * FROM pairs SEMI JOIN {scales(index)} USING (owner)
-                QUALIFY row_number() OVER (PARTITION BY owner, chunk {order}) <= {min(int(bound.chunk), 2**62)}
-            ) QUALIFY row_number() OVER (PARTITION BY owner {order}) <= {min(int(bound.run), 2**62)}"""
+                QUALIFY row_number() OVER (PARTITION BY owner, chunk {order}) <= {in_chunk}
+            ) QUALIFY row_number() OVER (PARTITION BY owner {order}) <= {in_run}"""
         return self._with_cell_number(kept, "value")
 
     def histograms(self, index: int, bound: SealedBound) -> str:

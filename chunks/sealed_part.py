@@ -54,7 +54,7 @@ class SealedPart:
         return np.minimum(weights, 2**62).astype(np.int64)
 
     def sums(self, measure: Measure) -> Iterator[tuple[Ints, Fraction]]:
-        """A part for each term and grid. Which parts there are follows from the plan, never from the cells."""
+        """A part for each term and grid. The plan decides which parts there are, never the cells."""
         runs = self.totals.numbers("run")
         for index, term in enumerate(self.source.measures[measure.name].terms):
             totals = _whole_numbers(self.totals.table[term_column(self.measures.index(measure), index)])
