@@ -38,7 +38,7 @@ class Field:
 
     @property
     def cell(self) -> str:
-        return f"c{self.index}::VARCHAR"
+        return f"CAST(c{self.index} AS VARCHAR)"
 
     @property
     def stored(self) -> str:
@@ -106,7 +106,7 @@ def steps(field: Field) -> Steps:
 
 def _is_tidy(cell: str) -> str:
     """Cheap, and true of most cells that are."""
-    return f"{cell} >= '!' AND strlen({cell}) = length({cell}) AND ascii({cell}[-1]) > 32"
+    return f"{cell} >= '!' AND strlen({cell}) = length({cell}) AND ascii(right({cell}, 1)) > 32"
 
 
 def _text(field: Field) -> str:

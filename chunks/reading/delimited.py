@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from itertools import islice
 
-from chunks.reading.encoding import Text
+from chunks.reading.encoding import BLOCK, Text
 from chunks.reading.header import SAMPLE_ROWS, Header, find_header
 from chunks.reading.source import MAX_LINE, Job, Row, Scan, Source, Wanted, read_csv_sql
 
@@ -26,10 +26,11 @@ class DelimitedSource(Source):
         self.header_line = header.line
 
     def _lines(self) -> Iterator[str]:
-        size = self.text.path.stat().st_size
+        size, done = self.text.path.stat().st_size, 0
         with open(self.text.path, encoding="utf-8-sig", newline="") as file:
-            while lines := file.readlines(2**18):
-                self.job.report("Parsing", file.buffer.tell() / size)
+            while lines := file.readlines(BLOCK):
+                self.job.report("Parsing", done / size)
+                done += BLOCK
                 yield from lines
 
     def _dialect(self) -> tuple[str, Header]:
