@@ -1,11 +1,8 @@
 """One entry of a table's `columns`: its type, public values, range and format."""
 
 import re
-from dataclasses import replace
 from datetime import UTC, datetime
 from decimal import Context, Decimal
-
-import yaml
 
 from policy.document import Node
 from policy.errors import did_you_mean
@@ -27,7 +24,7 @@ _TYPES = {
 def parse_column(node: Node) -> Column:
     if not node.is_mapping:
         return Column(type=_type(node))
-    keys = _rejoin_type(node).section(("type", "values", "min", "max", "format"))
+    keys = node.section(("type", "values", "min", "max", "format"))
     kind = _type(keys["type"]) if "type" in keys else _implied_type(node, keys)
     values = None
     if "values" in keys:
@@ -39,17 +36,6 @@ def parse_column(node: Node) -> Column:
         raise keys["min"].error(f"min {low:g} is above max {high:g}")
     spelling = _format(keys["format"], kind) if "format" in keys else None
     return Column(type=kind, values=values, min=low, max=high, format=spelling)
-
-
-def _rejoin_type(node: Node) -> Node:
-    """YAML cuts `{type: decimal(10,2)}` at the comma, into `type: decimal(10` and a key `2)`. Undo that."""
-    pairs: list[tuple[yaml.Node, yaml.Node]] = []
-    for key, value in node.raw.value:
-        if pairs and re.fullmatch(r"\w+ ?\( ?\d+,\d+ ?\)", whole := f"{pairs[-1][1].value},{key.value}"):
-            pairs[-1] = (pairs[-1][0], yaml.ScalarNode(pairs[-1][1].tag, whole))
-        else:
-            pairs.append((key, value))
-    return replace(node, raw=yaml.MappingNode(node.raw.tag, pairs))
 
 
 def _type(node: Node) -> SqlType:

@@ -59,7 +59,7 @@ class Node:
             raise self.error("expected `key: value` entries", "Put a space after each colon.")
         own: dict[str, Node] = {}
         merged: dict[str, Node] = {}
-        for raw_key, raw in self.raw.value:
+        for raw_key, raw in _rejoined(self.raw.value):
             line = raw_key.start_mark.line + 1
             if raw_key.tag.endswith(":merge"):
                 shared = Node(raw, self.source, self.path, line)
@@ -139,6 +139,19 @@ class Node:
             return date.fromisoformat(self.name())
         except ValueError:
             raise self.error(f"{self.text()!r} is not a date", "Write it as YYYY-MM-DD.") from None
+
+
+def _rejoined(entries: list[tuple[yaml.Node, yaml.Node]]) -> list[tuple[yaml.Node, yaml.Node]]:
+    """YAML cuts `{price: decimal(10,2)}` at the comma, into `price: decimal(10` and a key `2)`. Undo that."""
+    pairs: list[tuple[yaml.Node, yaml.Node]] = []
+    for key, value in entries:
+        halves = [pairs[-1][1].value, key.value] if pairs else []
+        whole = ",".join(half for half in halves if isinstance(half, str))
+        if value.value == "" and re.fullmatch(r"\w+ ?\( ?\d+,\d+ ?\)", whole):
+            pairs[-1] = (pairs[-1][0], yaml.ScalarNode(pairs[-1][1].tag, whole))
+        else:
+            pairs.append((key, value))
+    return pairs
 
 
 def parse_document(text: str, source: str) -> Node:

@@ -116,7 +116,7 @@ def _is_plausible(separator: str, header: Header) -> bool:
     if separator in _RARE_SEPARATORS:
         return header.matches > 0 and header.regularity > 0.9
     if separator in _ALIGNED:  # a single column of names has spaces too
-        return header.matches > 1 or header.regularity > 0.9
+        return header.matches > 1 or header.regularity > (0.9 if separator == " " else 0.5)
     return header.matches > 0 or len(header.names) == 1 or header.regularity > 0.5 or not header.rows_above
 
 

@@ -36,7 +36,10 @@ class JsonLinesSource(Source):
         names: dict[str, None] = {}
         for _, members in self._objects():  # a key may first appear on the last line
             names.update(dict.fromkeys(members))
-        self.names = list({_key(name): clean_name(name) for name in reversed(names)}.values())[::-1]
+        spellings: dict[str, str] = {}
+        for name in names:
+            spellings.setdefault(_key(name), clean_name(name))
+        self.names = list(spellings.values())
         if not any(self.names):
             raise job.error(self.malformed.problem or "no object has a key", _HINT, self.malformed.line)
 

@@ -23,8 +23,9 @@ def load(db: duckdb.DuckDBPyConnection, into: str, scan: Scan, fields: list[Fiel
         raise Irregular
     if scan.first_line is not None:
         # Numbering afterwards keeps the scan parallel, which row_number() would not.
-        ((first,),) = db.execute(f"SELECT coalesce(min(rowid), 0) FROM {into}").fetchall()
-        db.execute(f"ALTER TABLE {into} ALTER _line TYPE BIGINT USING rowid - {first} + {scan.first_line}")
+        db.execute(f"CREATE OR REPLACE TEMP SEQUENCE _line_numbers START {scan.first_line}")
+        db.execute(f"ALTER TABLE {into} ALTER _line TYPE BIGINT USING nextval('_line_numbers')")
+        db.execute("DROP SEQUENCE _line_numbers")
 
 
 @contextmanager

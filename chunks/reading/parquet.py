@@ -47,6 +47,7 @@ class ParquetSource(Source):
 def _plain(cell: str, native: str) -> str:
     """The cell as its `nearest_type`."""
     if native in ("TIMESTAMP WITH TIME ZONE", "TIMESTAMPTZ_NS"):  # UTC, whatever the session's zone
+        cell = f"{cell}::TIMESTAMPTZ"
         return f"CASE WHEN isfinite({cell}) THEN make_timestamp(epoch_us({cell})) ELSE {cell}::TIMESTAMP END"
     if native == "FLOAT":  # 0.1 stays 0.1
         return f"{cell}::VARCHAR::DOUBLE"
