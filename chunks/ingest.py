@@ -4,13 +4,13 @@ from collections.abc import Sequence
 from dataclasses import replace
 from datetime import date
 from pathlib import Path
-from typing import Any
+
 
 from chunks import dependencies, retention
 from chunks.catalog import SeenFile, StoredTable
 from chunks.home import Home
 from chunks.people import check_spellings
-from chunks.reading import digest, expand
+from chunks.reading import Progress, digest, expand
 from chunks.report import Report
 from chunks.sealing import seal_and_commit
 from chunks.staging import SourceFile, Staged, stat_of, unit_column
@@ -30,9 +30,13 @@ def ingest(
     last: date | None = None,
     skip_bad_rows: bool = False,
     replace: bool = False,
-    progress: Any = None,
+    before: date | None = None,
+    progress: Progress | None = None,
 ) -> Report:
-    """Take in (table, file or glob or folder) pairs, and seal what is due. `replace` is for public tables."""
+    """Take in (table, file or glob or folder) pairs, and seal what is due.
+
+    `replace` is for public tables. `before` is as in `seal`, for a seal whose joins need files sent again.
+    """
     paths = _paths_by_table(home.policy, sources)
     if first and last and first > last:
         raise BadInput(f"--from {first} is after --to {last}.", "Swap them.")
@@ -56,10 +60,12 @@ def ingest(
                         skip_bad_rows=skip_bad_rows,
                     )
                     batch.append(staged)
-        if all(staged.support for staged in batch) and not _anything_due(work):
+        if all(staged.support for staged in batch) and not before and not _anything_due(work):
             return work.report
         _load(work, batch, progress)
-        seal_and_commit(work)
+        if progress:
+            progress("Sealing and storing")
+        seal_and_commit(work, before=before)
         return work.report
 
 
@@ -126,7 +132,7 @@ def _anything_due(work: Workspace) -> bool:
     )
 
 
-def _load(work: Workspace, batch: Sequence[Staged], progress: Any) -> None:
+def _load(work: Workspace, batch: Sequence[Staged], progress: Progress | None) -> None:
     for staged in batch:
         stored = work.contents.tables.get(staged.table)
         staged.read(work.policy, stored.facts.columns if stored else None, work.scratch, progress)

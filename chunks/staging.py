@@ -3,11 +3,11 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+
 
 from chunks.catalog import Period
 from chunks.duck import Connection, one_row
-from chunks.reading import read_file
+from chunks.reading import Progress, read_file
 from chunks.report import Report, counted
 from policy.errors import BadInput
 from policy.model import Policy, Reference
@@ -71,7 +71,9 @@ class Staged:
     def relation(self, purpose: str) -> str:
         return quote_name(f"{purpose}_{'support' if self.support else 'new'}_{self.table}")
 
-    def read(self, policy: Policy, known: Mapping[str, SqlType] | None, scratch: Path, progress: Any) -> None:
+    def read(
+        self, policy: Policy, known: Mapping[str, SqlType] | None, scratch: Path, progress: Progress | None
+    ) -> None:
         table = policy.tables[self.table]
         unit = unit_column(policy, self.table)
         ids = [*([unit] if unit else []), *referenced_keys(policy, self.table)]
