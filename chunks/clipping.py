@@ -74,7 +74,8 @@ def clip(owner: Ints, values: Ints | Floats, powers: Floats, bound: float, norm:
         square = bound * bound
         over = powers > (square if Fraction(square) <= Fraction(bound) ** 2 else math.nextafter(square, 0))
         factors[over] *= bound * _L2_MARGIN / np.sqrt(powers[over])
-    return (values * factors[owner]).astype(np.int64)  # rounds toward zero
+    units: Ints = (values * factors[owner]).astype(np.int64)  # rounds toward zero
+    return units
 
 
 def first_of_each(owner: Ints, order: list[pa.Array | Ints], limit: int) -> Mask:

@@ -145,6 +145,7 @@ class Databases:
         self.unpacked = UnpackedCells()
         self.sessions = 0
         self.broken = False
+        self.retired = threading.Event()
 
     def close(self) -> None:
         with closing(self.private):

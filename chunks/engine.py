@@ -1,10 +1,11 @@
 """Runs a plan's SQL: public queries where no private data is, and the gathering of private totals."""
 
 import logging
+import sqlite3
 import threading
 import time
 from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from functools import cache
 from typing import TYPE_CHECKING
 
@@ -13,7 +14,8 @@ import pyarrow as pa
 
 from chunks.databases import Database, Databases
 from chunks.gathered import Gathered
-from policy.errors import Refused, TooLarge
+from chunks.watchdog import Watchdog
+from policy.errors import HushqlError, Refused, TooLarge
 from rewriter.plan import Release
 
 if TYPE_CHECKING:
@@ -22,6 +24,7 @@ if TYPE_CHECKING:
 
 _log = logging.getLogger(__name__)
 
+_STALE_CHECK_SECONDS = 2.0
 _FAILURES = (duckdb.Error, pa.ArrowException, MemoryError, OSError)
 _EXHAUSTED = (duckdb.InterruptException, duckdb.OutOfMemoryException, MemoryError, TimeoutError)
 
@@ -42,6 +45,7 @@ class Engine:
         self._keep_hot = keep_hot
         self._secret = cache(home.key)
         self._lock = threading.Lock()
+        self._watchdog = Watchdog()
         self._current: Databases | None = None
 
     @contextmanager
@@ -52,9 +56,14 @@ class Engine:
             if databases is None or databases.broken or databases.version != snapshot.facts.version:
                 self._retire()
                 databases = self._current = Databases(self._home, snapshot, self._keep_hot)
+                if self._keep_hot:
+                    threading.Thread(target=self._retire_when_stale, args=[databases], daemon=True).start()
             databases.sessions += 1
         try:
-            with closing(Session(databases, self._secret, timeout)) as session:
+            with (
+                closing(Session(databases, self._secret, timeout)) as session,
+                self._watchdog.watching(session.interrupt_if_late),
+            ):
                 yield session
         finally:
             with self._lock:
@@ -69,8 +78,21 @@ class Engine:
     def _retire(self) -> None:
         """Databases that are still in use are closed by their last session."""
         retired, self._current = self._current, None
-        if retired is not None and not retired.sessions:
-            retired.close()
+        if retired is not None:
+            retired.retired.set()
+            if not retired.sessions:
+                retired.close()
+
+    def _retire_when_stale(self, databases: Databases) -> None:
+        """Erased rows must leave an idle server's memory and spill files too, without waiting for a query."""
+        stale = False
+        while not stale and not databases.retired.wait(_STALE_CHECK_SECONDS):
+            stale = True
+            with suppress(HushqlError, OSError, sqlite3.Error), self._home.reading() as snapshot:
+                stale = snapshot.facts.version != databases.version
+        with self._lock:
+            if databases is self._current:
+                self._retire()
 
 
 class Session:
@@ -81,9 +103,6 @@ class Session:
         self._cursors: dict[Database, duckdb.DuckDBPyConnection] = {}
         self._published: dict[str, pa.Table] = {}
         self._registered: dict[tuple[Database, str], pa.Table] = {}
-        self._closed = threading.Event()
-        self._watcher = threading.Thread(target=self._interrupt_when_late, daemon=True)
-        self._watcher.start()
 
     def public_rows(self, sql: str, max_rows: int) -> pa.Table:
         """Runs where there are only public tables and published releases, so its errors may be shown."""
@@ -120,10 +139,12 @@ class Session:
             self._note(error)
             raise _too_large() from None
 
-    def close(self) -> None:
-        self._closed.set()
+    def interrupt_if_late(self) -> None:
         if time.monotonic() >= self._deadline:
-            self._watcher.join()
+            for cursor in list(self._cursors.values()):
+                cursor.interrupt()
+
+    def close(self) -> None:
         for cursor in self._cursors.values():
             cursor.close()
 
@@ -134,7 +155,9 @@ class Session:
         """This session's connection, with all that `sql` reads."""
         if time.monotonic() >= self._deadline:
             raise TimeoutError
+        began = time.monotonic()
         database.provide(sql)
+        self._deadline += time.monotonic() - began  # Loading serves every later query too.
         if database not in self._cursors:
             self._cursors[database] = database.cursor()
         cursor = self._cursors[database]
@@ -150,11 +173,3 @@ class Session:
         # These arise before any row is read. The text of any other error stays out of the log.
         early = isinstance(error, duckdb.ParserException | duckdb.BinderException | duckdb.CatalogException)
         _log.info("A query failed: %s", error if early else type(error).__name__)
-
-    def _interrupt_when_late(self) -> None:
-        """Keeps at it, because an interrupt between two statements is lost."""
-        wait = min(self._deadline - time.monotonic(), threading.TIMEOUT_MAX)
-        while not self._closed.wait(wait):
-            wait = 0.05
-            for cursor in list(self._cursors.values()):
-                cursor.interrupt()

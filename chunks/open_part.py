@@ -4,10 +4,12 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from fractions import Fraction
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from numpy.typing import NDArray
 
 from chunks import clipping
 from chunks.clipping import Floats, Ints, Mask
@@ -125,7 +127,7 @@ class OpenPart:
         if measure.name not in self._amounts:
             assert self.totals is not None
             owner, group = self.totals.owner, self.totals.group
-            values: Ints | Floats = self.totals.numbers(self._column(measure))
+            values: NDArray[Any] = self.totals.numbers(self._column(measure))
             if self.pool is not None and (pooled := group == self.pool).any():
                 # Added in order of size, which is the same whoever else has rows.
                 order = np.flatnonzero(pooled)[np.argsort(values[pooled])]

@@ -173,7 +173,7 @@ class _Sealer:
 
 def _union(parts: Sequence[Ints]) -> Ints:
     numbers = np.sort(np.concatenate(parts))
-    return numbers[np.diff(numbers, prepend=-1) != 0]
+    return np.extract(np.diff(numbers, prepend=-1), numbers)
 
 
 def _spans(cells: Ints) -> Iterator[tuple[int, slice]]:

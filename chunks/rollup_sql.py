@@ -41,11 +41,12 @@ def _is_float_sum(measure: Measure) -> bool:
 def rung_counts(column: str, whole: bool) -> str:
     """`mechanisms.bounds.rung_counts` of a column of RUN_NORMS, as rows of (rung, people)."""
     heights = ladder(whole)
-    rungs = _list(f"({place}, {number(height)})" for place, height in enumerate(heights))
+    listed = f"CAST('{heights.tolist()}' AS DOUBLE[])"  # one literal, which parses far faster than 400
+    rungs = f"SELECT unnest(range({len(heights)})) AS rung, unnest({listed}) AS height"
     return f"""
         SELECT rung, COUNT(*)
         FROM (SELECT LEAST({column}, {number(heights[-1])}) AS norm FROM {RUN_NORMS} WHERE {column} > 0)
-        ASOF JOIN (VALUES {rungs}) AS ladder(rung, height) ON norm <= height
+        ASOF JOIN ({rungs}) ON norm <= height
         GROUP BY rung"""
 
 

@@ -1,3 +1,4 @@
+import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from dataclasses import replace
@@ -87,6 +88,19 @@ def test_a_new_version_replaces_the_old_and_its_scratch(tmp_path, keep_hot):
                 assert (count(new, shop), count(old, shop)) == (4, 5)
         assert len(list(shop.path.glob("scratch*"))) == 1
     assert not list(shop.path.glob("scratch*"))
+
+
+def test_an_idle_server_forgets_an_old_version(shop, monkeypatch):
+    monkeypatch.setattr("chunks.engine._STALE_CHECK_SECONDS", 0.01)
+    with closing(Engine(shop, keep_hot=True)) as engine:
+        with engine.session(shop.snapshot(), 60) as session:
+            count(session, shop)
+        assert list(shop.path.glob("scratch*"))
+        shop.open_rows([])
+        give_up = time.monotonic() + 30
+        while list(shop.path.glob("scratch*")) and time.monotonic() < give_up:
+            time.sleep(0.01)
+        assert not list(shop.path.glob("scratch*"))
 
 
 def test_hot_tables_are_read_once(shop):

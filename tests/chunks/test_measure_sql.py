@@ -19,8 +19,8 @@ def db():
 
 def total(db, sql_type, values):
     measure = Measure("x", "sum", sql_type)
-    rows = f"SELECT CAST(unnest(?) AS {sql_type.sql}) AS x"
-    sql = f"SELECT {measure_sql.total_of(measure, 'v')} FROM (SELECT {measure_sql.value_of(measure)} v FROM ({rows}))"
+    rows = f"SELECT {measure_sql.value_of(measure)} v FROM (SELECT CAST(unnest(?) AS {sql_type.sql}) AS x)"
+    sql = f"SELECT {measure_sql.total_of(measure, 'v')} FROM ({rows})"
     return db.execute(sql, [[str(value) for value in values]]).fetchone()[0]
 
 

@@ -72,6 +72,10 @@ class Shop:
         with tempfile.TemporaryDirectory(dir=self.path, prefix="scratch") as folder:
             yield Path(folder)
 
+    @contextmanager
+    def reading(self):
+        yield self.snapshot()
+
     def open_rows(self, rows):
         self.version += 1
         self.row_files["sales"] = (self.path / f"rows{self.version}.parquet",)
