@@ -32,7 +32,8 @@ _CLIMB_WANTS, _CLIMB_NEEDS = 60.0, 16.0
 _WINDOW_OCTAVES = 3
 _ORDINARY_OCTAVES = (-2.0, 15.0)  # where the prior on the bulk is flat
 _ODDNESS = 0.4  # the prior's nats for each octave outside that range
-_CLIMB_COST = 2.8  # nats for each octave: a bound 30 times too high has a chance of one in a million
+_CLIMB_COST = 2.8  # nats for each octave: a bound over 32 times too high has a chance under one in a million
+_BLIND_CLIMB_COST, _BLIND_CLIMB_NEEDS = 1.0, 8.0
 _MOST_CHUNK_CLIMB_COST = 8.0
 _LEFT_ABOVE = 3.0  # a climb leaves about this many people, over its epsilon, above the bound
 _NEGLIGIBLE_NOISE_EPSILON = 1000
@@ -91,18 +92,13 @@ def choose_bound(
     allowed = epsilon * (1 - 1e-12 if spend_all else _MOST_SHARE)
     people, fewest, spent = _count_people(int(counts.sum()), epsilon)
 
-    start, lost = 1.0, False
-    if not counting:
-        affordable = 0.45 * (allowed - spent)
-        lost = people * affordable < _LOCATE_NEEDS
-        if lost:
-            start = row_limit or 1.0
-        else:
-            locate_epsilon = min(max(_LOCATE_WANTS / fewest, _LEAST_LOCATE_SHARE * epsilon), affordable)
-            start = float(
-                ladder(whole)[exponential.draw(bulk_weights(counts, whole, locate_epsilon, row_limit))]
-            )
-            spent += locate_epsilon
+    start, blind = 1.0, False
+    locate_epsilon = min(max(_LOCATE_WANTS / fewest, _LEAST_LOCATE_SHARE * epsilon), 0.45 * (allowed - spent))
+    if not counting and people * locate_epsilon >= _LOCATE_NEEDS:
+        start = float(ladder(whole)[exponential.draw(bulk_weights(counts, whole, locate_epsilon, row_limit))])
+        spent += locate_epsilon
+    elif not counting:
+        start, blind = row_limit or 1.0, row_limit is None
 
     climb_epsilon = allowed - spent
     if not spend_all:
@@ -111,11 +107,13 @@ def choose_bound(
         )
     spent = epsilon if spend_all else (spent + climb_epsilon) * (1 + 1e-12)
     tolerated = _worth_clipping(groups, epsilon if spend_all else epsilon - spent, people)
-    rungs, weights = climb_weights(counts, whole, climb_epsilon, start, at_most, tolerated)
+    # A climb that did not start at the bulk may have far to go, so it is made cheaper if anyone is there.
+    cost = _BLIND_CLIMB_COST if blind and people * climb_epsilon >= _BLIND_CLIMB_NEEDS else _CLIMB_COST
+    rungs, weights = climb_weights(counts, whole, climb_epsilon, start, at_most, tolerated, cost)
     bound = float(rungs[exponential.draw(weights)])
 
     # Where one person would have been evidence enough, a count of nobody is itself to be trusted.
-    starved = max(people, 1.0) * climb_epsilon < _CLIMB_NEEDS or (lost and affordable < _LOCATE_NEEDS)
+    starved = max(people, 1.0) * climb_epsilon < _CLIMB_NEEDS or (blind and locate_epsilon < _LOCATE_NEEDS)
     if at_most is not None and at_most <= bound * (4 if starved else 1):
         return Choice(at_most, 0.0, False, spent)
     return Choice(bound, tolerated + _LEFT_ABOVE / climb_epsilon, starved, spent)

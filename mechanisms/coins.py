@@ -8,6 +8,7 @@ import numpy as np
 from mechanisms.arrays import Bools, Floats
 
 _BITS = 53
+_HALVINGS_AT_ONCE = _BITS
 
 
 def toss(log_chances: Floats) -> Bools:
@@ -21,7 +22,7 @@ def toss(log_chances: Floats) -> Bools:
     factors = np.exp2(log2_chances + halvings)
     alive = np.arange(len(log_chances))
     while len(pending := alive[halvings[alive] > 0]):
-        bits = np.minimum(halvings[pending], _BITS)
+        bits = np.minimum(halvings[pending], _HALVINGS_AT_ONCE)
         lost = _uniform(len(pending)) >= np.exp2(-bits)
         halvings[pending] -= bits
         halvings[pending[lost]] = -1

@@ -48,7 +48,7 @@ def select_keys(
     if needed >= 2**62:
         return np.zeros(len(weights), dtype=np.bool_)
     crosses = toss(log_crossing_chances(weights, needed, rate))
-    return (weights > 0) & ((weights >= needed) != crosses)
+    return np.asarray((weights > 0) & ((weights >= needed) != crosses))
 
 
 def noise_rate(epsilon: float, log_delta: float, total_weight: int, max_groups: int) -> float:

@@ -27,9 +27,11 @@ PARTS = 16
 RANK_UNIT = 2**10  # ranks are counted in this fraction of a weight, so that they stay integers
 
 _TOTAL_SHARE = 0.1  # of epsilon, for the groups' total weights
-_END_SHARE = 0.25  # of a group's rate, for each end of its interval
-_MARGIN_NATS = 4.0  # how far from the target the ends of an interval are aimed
-_SAFETY_NATS = 4.0  # how surely a draw stays among the data, beyond outweighing the empty domain
+_END_SHARE = 0.3  # of a group's rate, for each end of its interval
+# How far from the target the ends aim. The narrow margin serves smooth data; the wide one, taken where there
+# is room, also outweighs a gap in the data beside the quantile.
+_NARROW_MARGIN_NATS, _WIDE_MARGIN_NATS = 4.5, 9.5
+_SAFETY_NATS = 5.5  # how surely a draw stays among the data, beyond outweighing the empty domain
 _ABSURD = 2.0**16  # an end this many times the value came from the empty domain, and says nothing
 
 
@@ -50,12 +52,12 @@ class Ranks:
 
     def __init__(self, bins: Ints, weights: Ints, slots: Slots) -> None:
         places = slots.of_bins(np.asarray(bins, dtype=np.int64))
-        held, owners = np.unique(places, return_inverse=True)
+        held, owners = np.unique(np.append(places, slots.prior_steps), return_inverse=True)
         mass = np.zeros(len(held), dtype=np.int64)
-        np.add.at(mass, owners, np.asarray(weights, dtype=np.int64) * RANK_UNIT)
+        np.add.at(mass, owners[: len(places)], np.asarray(weights, dtype=np.int64) * RANK_UNIT)
         self.total = int(mass.sum())
 
-        # A row for each slot that holds weight: the gap before it, then its parts. One last gap follows.
+        # A row for each of those slots: the gap before it, then its parts. One last gap follows.
         before = (np.cumsum(mass) - mass)[:, None]
         cuts = before + (mass // PARTS)[:, None] * np.arange(PARTS + 1)
         single = slots.is_single(held)[:, None]
@@ -70,12 +72,13 @@ class Ranks:
         self._below = np.append(below, self.total)[real]
         self._through = np.append(through, self.total)[real]
         self._starts = slots.first * PARTS + np.cumsum(self.sizes) - self.sizes
+        self._prior = slots.prior(self._starts // PARTS)
 
     def weights(self, quantile: Fraction, offset: int, rate: float) -> Floats:
         """The weight of each single candidate in each run."""
         target = self.total * quantile.numerator // quantile.denominator + offset
         penalties = np.maximum(np.maximum(self._below - target, target - self._through), 0)
-        return exponential.weigh(penalties, rate)
+        return exponential.weigh(penalties, rate) * self._prior
 
     def draw(self, quantile: Fraction, offset: float, rate: float) -> int:
         """A candidate, as slot * PARTS + part."""
@@ -120,7 +123,7 @@ def private_quantiles(
     too_few = np.ones(groups, dtype=np.bool_)
     for group, (bins, weights) in enumerate(histograms):
         total = float(totals[group]) * RANK_UNIT
-        if total * rate <= 2 * slots.log_count:
+        if total * rate / 2 <= slots.log_count + 1:
             continue  # the empty domain would outweigh the data
         aims, too_few[group] = _aim(total, share, row_weight * RANK_UNIT, rate, slots, wants_interval)
         ranks = Ranks(bins, weights, slots)
@@ -148,18 +151,29 @@ def _aim(
     aims: dict[int, tuple[float, float]] = {}
     end_rate = _END_SHARE * rate
     if wants_interval and room * (rate - 2 * end_rate) >= nats:
-        margin = _MARGIN_NATS / end_rate + row / 2
-        # An end that strays away from the value only widens the interval. It must not stray past it.
-        lower = min(target - margin, total - slots.log_count / end_rate)
-        upper = max(target + margin, slots.log_count / end_rate)
-        if lower > 0:
+        # Half a row either way takes in both of the rows that SQL interpolates between.
+        lower = _end_rank(max(target - row / 2, row / 4), total, end_rate, slots)
+        upper = _end_rank(max(total - target - row / 2, row / 4), total, end_rate, slots)
+        if lower is not None:
             aims[1] = (lower - share * total, end_rate)
-        if upper < total:
-            aims[2] = (upper - share * total, end_rate)
+        if upper is not None:
+            aims[2] = (total - upper - share * total, end_rate)
     rate -= len(aims) * end_rate
     safe = min(nats / rate, total / 2)
     aims[0] = (min(max(target, safe), total - safe) - share * total, rate)
     return aims, (room if wants_interval else total / 2) * rate < nats
+
+
+def _end_rank(room: float, total: float, rate: float, slots: Slots) -> float | None:
+    """Where to aim one end of an interval, counted from its own edge of the data. None if there is no room.
+
+    An end that strays over that edge only widens the interval, so a small chance of that is accepted.
+    Straying over the other edge would make it wrong.
+    """
+    margin = min(room * rate - max(slots.log_count - 2, 3), _WIDE_MARGIN_NATS)
+    if margin < _NARROW_MARGIN_NATS:
+        return None
+    return min(room - margin / rate, total - slots.log_count / rate)
 
 
 def _read_draws(

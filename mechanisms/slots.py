@@ -2,11 +2,15 @@
 
 import math
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
 from mechanisms.arrays import Bools, Floats, Ints
 from mechanisms.bins import MIN_EXPONENT, bin_of, edges, last_bin
+
+_ORDINARY = (2.0**-6, 2.0**26)
+_ODD_PRIOR = 1 / 16
 
 
 @dataclass(frozen=True)
@@ -20,8 +24,7 @@ class Slots:
 
     @classmethod
     def between(cls, low: float, high: float, bits: int, whole: bool) -> "Slots":
-        ends = bin_of(np.array([low, high]), bits)
-        first, last = cls(bits, whole, -last_bin(bits), last_bin(bits)).of_bins(ends)
+        first, last = _slots_of([low, high], bits, whole)
         return cls(bits, whole, int(first), int(last))
 
     @property
@@ -34,9 +37,19 @@ class Slots:
         if self.whole:
             sizes = np.abs(bins)
             integers = np.minimum(edges(sizes, self.bits)[0], self._singles).astype(np.int64)
-            slots = np.sign(bins) * np.maximum(integers, sizes - self._skipped)
-            slots = np.where(integers < self._singles, np.sign(bins) * integers, slots)
+            slots = np.sign(bins) * np.where(integers < self._singles, integers, sizes - self._skipped)
         return np.asarray(np.clip(slots, self.first, self.last))
+
+    def prior(self, slots: Ints) -> Floats:
+        """Favours 0 and ordinary sizes, or the 80 octaves around 0 would swallow any quantile near it."""
+        sizes = np.abs(slots)
+        ordinary = (sizes == 0) | ((sizes >= self._ordinary[0]) & (sizes < self._ordinary[1]))
+        return np.where(ordinary, 1.0, _ODD_PRIOR)
+
+    @cached_property
+    def prior_steps(self) -> Ints:
+        """The prior is constant between these slots."""
+        return np.asarray(np.clip([0, *self._ordinary, *-self._ordinary], self.first, self.last))
 
     def is_single(self, slots: Ints) -> Bools:
         """Whether a slot holds only one value."""
@@ -50,6 +63,10 @@ class Slots:
         single = self.is_single(slots)
         return np.where(single, slots, low + (slots < 0)), np.where(single, slots, high - (slots > 0))
 
+    @cached_property
+    def _ordinary(self) -> Ints:
+        return _slots_of(list(_ORDINARY), self.bits, self.whole)
+
     @property
     def _singles(self) -> int:
         """Integers below this have a bin to themselves."""
@@ -59,3 +76,7 @@ class Slots:
     def _skipped(self) -> int:
         """How many positive bins hold no integer."""
         return 1 + ((self.bits + 1 - MIN_EXPONENT) << self.bits) - self._singles
+
+
+def _slots_of(values: list[float], bits: int, whole: bool) -> Ints:
+    return Slots(bits, whole, -last_bin(bits), last_bin(bits)).of_bins(bin_of(np.array(values), bits))

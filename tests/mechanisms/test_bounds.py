@@ -1,0 +1,125 @@
+import numpy as np
+import pytest
+
+from mechanisms import bounds, exponential
+from mechanisms.bounds import choose_bound, choose_chunk_bound, ladder, rung_counts
+from mechanisms.noise import Laplace
+
+
+def choose(norms, *, counting=False, epsilon=1.0, **options):
+    counts = rung_counts(np.asarray(norms, dtype=float), counting)
+    return choose_bound(counts, whole=counting, counting=counting, epsilon=epsilon, **options)
+
+
+def privacy_loss(one, other):
+    return np.abs(np.log(one / one.sum()) - np.log(other / other.sum())).max()
+
+
+@pytest.mark.parametrize("whole", [True, False])
+def test_the_ladder_rises_to_its_top(whole):
+    rungs = ladder(whole)
+    assert (np.diff(rungs) > 0).all()
+    assert rungs[-1] == 2.0**100
+    assert (rungs == np.floor(rungs)).all() == whole
+
+
+def test_people_are_counted_at_the_first_rung_that_holds_them():
+    counts = rung_counts(np.array([0, 0.5, 1, 8, 9, 10, 1e300, np.inf, np.nan]), True)
+    assert {r: n for r, n in zip(ladder(True), counts, strict=True) if n} == {1: 2, 8: 1, 10: 2, 2.0**100: 2}
+
+
+@pytest.mark.parametrize("whole", [True, False])
+@pytest.mark.parametrize("people", [0, 30, 50_000])
+def test_each_step_keeps_its_epsilon_on_neighbours(whole, people):
+    counts = rung_counts(np.random.default_rng(0).lognormal(4, 2, people), whole)
+    steps = [
+        lambda c: bounds.bulk_weights(c, whole, 0.3, None),
+        lambda c: bounds.bulk_weights(c, whole, 0.3, 100.0),
+        lambda c: bounds.climb_weights(c, whole, 0.3, 1.0, None, 0)[1],
+        lambda c: bounds.climb_weights(c, whole, 0.3, 3.0, 777.7, 5)[1],
+    ]
+    added = np.eye(len(counts), dtype=np.int64)
+    for step in steps:
+        weights = step(counts)
+        assert max(privacy_loss(weights, step(counts + person)) for person in added[::3]) <= 0.3
+
+
+@pytest.mark.parametrize("people", [0, 20, 100, 1000, 200_000])
+@pytest.mark.parametrize("counting", [True, False])
+@pytest.mark.parametrize("spend_all", [True, False])
+def test_the_steps_add_up_to_no_more_than_is_reported(people, counting, spend_all, monkeypatch):
+    spent = []
+    rate_for, add = exponential.rate_for, Laplace.add
+    monkeypatch.setattr(exponential, "rate_for", lambda e, spread: spent.append(e) or rate_for(e, spread))
+    monkeypatch.setattr(Laplace, "add", lambda self, *args: spent.append(self.epsilon) or add(self, *args))
+    for epsilon in (0.1, 0.7, 1e5):
+        spent.clear()
+        choice = choose(np.full(people, 3), counting=counting, epsilon=epsilon, spend_all=spend_all)
+        assert sum(spent) <= choice.epsilon_spent <= epsilon * (1 if spend_all else 0.55)
+        assert sum(spent) == pytest.approx(choice.epsilon_spent)
+
+
+def test_many_people_make_the_choice_cheap():
+    assert choose(np.full(5000, 40)).epsilon_spent < 0.16
+    assert choose(np.full(200_000, 40)).epsilon_spent < 0.09
+
+
+@pytest.mark.parametrize("norms", [[1], [1e-7], [3e25], [1, 1, 1, 1e9], [5] * 1000 + [1e28]])
+@pytest.mark.parametrize("counting", [True, False])
+def test_huge_epsilon_clips_nobody(norms, counting):
+    choice = choose(norms, counting=counting, epsilon=1e5, groups=10**6)
+    assert max(norms) <= choice.bound <= max(*norms, 1) * 2**12
+    assert not choice.starved
+    assert choice.clipped_people < 0.01
+
+
+@pytest.mark.parametrize("counting", [True, False])
+def test_nobody_gives_a_small_bound(counting):
+    certain = choose([], counting=counting, epsilon=1e5)
+    assert certain.bound <= 256
+    assert not certain.starved
+    choices = [choose([], counting=counting) for _ in range(100)]
+    assert sum(choice.starved and choice.bound <= 64 for choice in choices) >= 85
+
+
+def test_few_people_fall_back_to_the_declared_size_of_a_row():
+    assert 5000 <= np.median([choose([4000] * 5, row_limit=5000.0).bound for _ in range(31)]) <= 20_000
+
+
+@pytest.mark.parametrize(("people", "counting", "epsilon"), [(1000, False, 0.15), (100, True, 1.0)])
+def test_modest_numbers_of_people_are_not_starved(people, counting, epsilon):
+    choices = [choose(np.full(people, 3), counting=counting, epsilon=epsilon) for _ in range(100)]
+    assert sum(not choice.starved and 3 <= choice.bound <= 24 for choice in choices) >= 85
+
+
+def test_one_outlier_does_not_set_the_bound():
+    assert choose([50] * 2000 + [1e15]).bound < 50 * 256
+
+
+@pytest.mark.parametrize("options", [{"epsilon": 1.0, "groups": 1}, {"epsilon": 0.15, "spend_all": True}])
+def test_the_allowance_covers_what_clipping_loses(options):
+    ranks = (np.arange(5000) + 0.5) / 5000
+    for norms in (50 / np.sqrt(ranks), np.random.default_rng(0).lognormal(9, 1, 5000)):
+        choices = [choose(norms, **options) for _ in range(100)]
+        losses = [np.maximum(norms - choice.bound, 0).sum() for choice in choices]
+        assert (
+            sum(loss <= 2 * c.clipped_people * c.bound for loss, c in zip(losses, choices, strict=True)) >= 85
+        )
+        assert np.median(losses) < 0.05 * norms.sum()
+
+
+def test_a_known_cap_is_never_passed():
+    capped = choose(np.full(5000, 9), counting=True, at_most=9)
+    assert (capped.bound, capped.clipped_people, capped.starved) == (9, 0, False)
+    assert choose([1, 1], counting=True, at_most=1) == bounds.Choice(1, 0, False, 0)
+
+
+def test_a_chunk_bound_lies_within_the_run_bound():
+    def chunk(norm, chunks):
+        counts = rung_counts(np.full(5000, norm), True)
+        return choose_chunk_bound(counts, whole=True, epsilon=0.1, run_bound=64, chunks=chunks)
+
+    assert chunk(1, 1) == bounds.Choice(64, 0, False, 0)
+    assert chunk(500, 16) == bounds.Choice(64, 0, False, 0.1)
+    assert chunk(1, 16).bound >= 4
+    assert 10 <= np.median([chunk(10, 16).bound for _ in range(41)]) <= 24
