@@ -26,7 +26,7 @@ _MOST_SHARE = 0.549
 
 # Evidence, in nats: people times the epsilon of a step.
 _CLEAR_COUNT = 8.0
-_LOCATE_WANTS, _LOCATE_NEEDS = 45.0, 9.0
+_LOCATE_WANTS = 45.0
 _CLIMB_WANTS, _CLIMB_NEEDS = 60.0, 16.0
 
 _WINDOW_OCTAVES = 3
@@ -93,8 +93,10 @@ def choose_bound(
     people, fewest, spent = _count_people(int(counts.sum()), epsilon)
 
     start, blind = 1.0, False
-    locate_epsilon = min(max(_LOCATE_WANTS / fewest, _LEAST_LOCATE_SHARE * epsilon), 0.45 * (allowed - spent))
-    if not counting and people * locate_epsilon >= _LOCATE_NEEDS:
+    # With nobody there the bulk would come from its wide prior, so the count must be clear of its noise.
+    if not counting and people * _RECOUNT_SHARE * epsilon >= _CLEAR_COUNT:
+        wanted = max(_LOCATE_WANTS / fewest, _LEAST_LOCATE_SHARE * epsilon)
+        locate_epsilon = min(wanted, 0.45 * (allowed - spent))
         start = float(ladder(whole)[exponential.draw(bulk_weights(counts, whole, locate_epsilon, row_limit))])
         spent += locate_epsilon
     elif not counting:
@@ -113,7 +115,7 @@ def choose_bound(
     bound = float(rungs[exponential.draw(weights)])
 
     # Where one person would have been evidence enough, a count of nobody is itself to be trusted.
-    starved = max(people, 1.0) * climb_epsilon < _CLIMB_NEEDS or (blind and locate_epsilon < _LOCATE_NEEDS)
+    starved = max(people, 1.0) * climb_epsilon < _CLIMB_NEEDS * (2 if blind else 1)
     if at_most is not None and at_most <= bound * (4 if starved else 1):
         return Choice(at_most, 0.0, False, spent)
     return Choice(bound, tolerated + _LEFT_ABOVE / climb_epsilon, starved, spent)

@@ -123,3 +123,7 @@ def test_a_chunk_bound_lies_within_the_run_bound():
     assert chunk(500, 16) == bounds.Choice(64, 0, False, 0.1)
     assert chunk(1, 16).bound >= 4
     assert 10 <= np.median([chunk(10, 16).bound for _ in range(41)]) <= 24
+
+
+def test_an_empty_seal_rarely_gets_a_large_bound():
+    assert sum(choose([], epsilon=0.2, spend_all=True).bound > 256 for _ in range(600)) <= 9
