@@ -1,6 +1,7 @@
 """One entry of a table's `columns`: its type, public values, range and format."""
 
 import re
+import unicodedata
 from datetime import UTC, datetime
 from decimal import Context, Decimal
 
@@ -69,7 +70,8 @@ def _value(node: Node, kind: SqlType) -> Value:
     if node.is_null:
         return None
     if kind == TEXT:
-        return node.text().strip() or None  # as in the files
+        # As cells are read.
+        return unicodedata.normalize("NFC", node.text()).replace("\u00a0", " ").strip() or None
     if kind == BOOLEAN:
         return node.text() == "1" if node.text() in ("0", "1") else node.flag()
     if kind == INTEGER:

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from chunks.reading import numbers, times
 from policy.formats import decimal_mark, time_pattern
 from policy.model import Column
-from policy.types import BOOLEAN, DATE, DOUBLE, TEXT, SqlType
+from policy.types import BOOLEAN, DOUBLE, TEXT, SqlType
 
 _EDGE = r"[\s\pZ\x{feff}\x{200b}]+"
 _FLAGS = {True: "'true', 't', 'yes', 'y', '1', '1.0'", False: "'false', 'f', 'no', 'n', '0', '0.0'"}
@@ -83,8 +83,7 @@ def steps(field: Field) -> Steps:
     if kind == TEXT:
         return _id(field, rest)
     if kind == BOOLEAN:
-        flag = f"CASE WHEN lower({{0}}) IN ({_FLAGS[True]}) THEN true WHEN lower({{0}}) IN ({_FLAGS[False]}) THEN false END"
-        return Steps(flag.format(cell), rest, value=flag.format(left))
+        return Steps(_flag(cell), rest, value=_flag(left))
     if kind.is_time:
         pattern = time_pattern(field.format) if field.format else None
         moment = times.moment(parts, field.style, iso_only=pattern is not None)
@@ -104,6 +103,16 @@ def steps(field: Field) -> Steps:
     )
 
 
+def _flag(cell: str) -> str:
+    cases = " ".join(f"WHEN lower({cell}) IN ({words}) THEN {flag}" for flag, words in _FLAGS.items())
+    return f"CASE {cases} END"
+
+
+def _normalized(cell: str) -> str:
+    """Texts that look the same are the same: accents composed, no-break spaces plain."""
+    return f"replace(nfc_normalize({cell}), chr(160), ' ')"
+
+
 def _is_tidy(cell: str) -> str:
     """Cheap, and true of most cells that are."""
     return f"{cell} >= '!' AND strlen({cell}) = length({cell}) AND ascii(right({cell}, 1)) > 32"
@@ -113,25 +122,21 @@ def _text(field: Field) -> str:
     cell = field.cell
     if field.native and not (field.declared and field.declared.values):  # Parquet's text is as it was meant
         return f"CASE WHEN {cell} >= '!' OR {tidy(cell)} IS NOT NULL THEN {cell} END"
-    return f"CASE WHEN {_is_tidy(cell)} THEN {cell} ELSE nfc_normalize({tidy(cell)}) END"
+    return f"CASE WHEN {_is_tidy(cell)} THEN {cell} ELSE {_normalized(tidy(cell))} END"
 
 
 def _typed(field: Field, rest: str) -> Steps:
     cell = f"c{field.index}"
     if field.kind == DOUBLE:
         return Steps(f"CASE WHEN isfinite({cell}) THEN {cell} END", rest)
-    if field.native == DATE:
-        return Steps(
-            f"CASE WHEN {cell} BETWEEN DATE '0001-01-01' AND DATE '9999-12-31' THEN {cell}::{field.kind.sql} END",
-            rest,
-        )
     if field.kind.is_time:
-        return Steps(f"CASE WHEN {times.in_range(cell)} THEN {cell}::{field.kind.sql} END", rest)
+        valid = times.in_range(cell, field.native or field.kind)
+        return Steps(f"CASE WHEN {valid} THEN {cell}::{field.kind.sql} END", rest)
     return Steps(cell)
 
 
 def _rounded_id(field: Field) -> str:
-    """1.23457E+11 is what a spreadsheet leaves of an id: it would merge people, and split them across files."""
+    """1.23457E+11 is what a spreadsheet leaves of an id. It merges people, and splits them across files."""
     if field.native == DOUBLE:
         return f"NOT (abs(c{field.index}) < 2 ** 53)"
     return rf"regexp_full_match({field.step('rest')}, '\d(\.\d+)?[eE]\+\d+')"
@@ -140,8 +145,9 @@ def _rounded_id(field: Field) -> str:
 def _id(field: Field, rest: str) -> Steps:
     """One spelling for each id: a person under two would get twice the bound."""
     cell = field.cell
-    quick = f"CASE WHEN {_is_tidy(cell)} AND NOT contains({cell}, '.') AND NOT contains({cell}, '+') THEN {cell} END"
-    value = rf"regexp_replace(nfc_normalize({field.step('rest')}), '^(-?\d+)\.0+$', '\1')"
+    is_canonical = f"{_is_tidy(cell)} AND NOT contains({cell}, '.') AND NOT contains({cell}, '+')"
+    quick = f"CASE WHEN {is_canonical} THEN {cell} END"
+    value = rf"regexp_replace({_normalized(field.step('rest'))}, '^(-?\d+)\.0+$', '\1')"
     return Steps(
         "NULL::VARCHAR" if field.native == DOUBLE else quick,
         rest,
@@ -150,10 +156,11 @@ def _id(field: Field, rest: str) -> Steps:
 
 
 def select_values(scan_sql: str, fields: list[Field]) -> str:
-    """Yields each field's `stored`, `_line`, `_line_blank`, and `_line_odd`: per field, a cell left unread."""
+    """Yields each `stored`, `_line`, `_line_blank`, and `_line_odd`: per field, a cell left unread."""
     plans = [(field, steps(field)) for field in fields]
     checked = [(field, plan) for field, plan in plans if plan.rest]
-    sql = f"SELECT *, {', '.join(f'{plan.quick} AS quick{field.index}' for field, plan in plans)} FROM ({scan_sql})"
+    quick_values = ", ".join(f"{plan.quick} AS {field.step('quick')}" for field, plan in plans)
+    sql = f"SELECT *, {quick_values} FROM ({scan_sql})"
     for step in ("rest", "parts", "parsed", "value") if checked else ():
         guard = "{1}" if step == "rest" else "CASE WHEN {0} IS NOT NULL THEN {1} END"
         added = (

@@ -6,6 +6,9 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from itertools import islice
 
+import numpy as np
+from numpy.typing import NDArray
+
 from chunks.reading.encoding import BLOCK, Text
 from chunks.reading.header import SAMPLE_ROWS, Header, find_header
 from chunks.reading.source import MAX_LINE, Job, Row, Scan, Source, Wanted, read_csv_sql
@@ -54,14 +57,30 @@ class DelimitedSource(Source):
             return None
         columns = {f"c{index}": "VARCHAR" for index in range(len(self.names))}
         cells = read_csv_sql(self.text.path, self.job, columns, self.separator, self.header_line)
-        blank = (
-            rf"CASE WHEN c0 >= '!' THEN false ELSE regexp_full_match(concat({', '.join(columns)}), '\s*') END"
-        )
+        cases = f"WHEN c0 >= '!' THEN false ELSE {_all_blank(list(columns))}"
+        if unnamed := list(columns)[self.named_width :]:
+            cases = f"WHEN NOT {_all_blank(unnamed)} THEN error('a row is too wide') {cases}"
         return Scan(
-            f"SELECT *, NULL::BIGINT AS line, {blank} AS blank FROM {cells}",
+            f"SELECT *, NULL::BIGINT AS line, CASE {cases} END AS blank FROM {cells}",
             first_line=self.header_line + 1,
-            rows=self.text.lines - self.header_line,
+            lines=self.text.lines - self.header_line,
+            row_lines=self._row_lines,
         )
+
+    def _row_lines(self) -> NDArray[np.int64]:
+        """The lines that are not empty and don't go on with a quoted cell."""
+        found, line, quotes = [np.empty(0, np.int64)], self.header_line + 1, 0
+        with open(self.text.path, "rb") as file:
+            for _ in range(self.header_line):
+                file.readline()
+            while block := file.read(BLOCK) + file.readline():
+                data = np.frombuffer(block, np.uint8)
+                starts = np.concatenate([[0], np.flatnonzero(data[:-1] == ord("\n")) + 1])
+                marks = np.flatnonzero(data == ord('"'))
+                outside = (quotes + np.searchsorted(marks, starts)) % 2 == 0
+                found.append(line + np.flatnonzero(outside & ~np.isin(data[starts], list(b"\r\n"))))
+                line, quotes = line + len(starts), quotes + len(marks)
+        return np.concatenate(found)
 
     def rows(self, wanted: Wanted) -> Iterator[Row]:
         lines = islice(self._lines(), self.header_line - 1, None)
@@ -110,6 +129,10 @@ class DelimitedSource(Source):
 class _BadQuotes(csv.Error):
     def __init__(self, line: int) -> None:
         self.line = line
+
+
+def _all_blank(cells: list[str]) -> str:
+    return rf"regexp_full_match(concat({', '.join(cells)}), '\s*')"
 
 
 def _is_plausible(separator: str, header: Header) -> bool:

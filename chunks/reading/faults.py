@@ -80,10 +80,10 @@ class Inspector:
                 f"lower({field.stored}) = lower({quote_value(field.name)})" for field in texts
             )
         ((last,),) = self.db.execute(f"SELECT max(_line) FROM {self.table} WHERE NOT _line_blank").fetchall()
-        label = min(texts, key=lambda field: field.index)
+        label = f"coalesce({', '.join(field.stored for field in sorted(texts, key=lambda f: f.index))})"
         has_gap = " OR ".join(f"{field.stored} IS NULL" for field in self.fields)
         labels = [f"regexp_full_match({field.stored}, '{_TOTAL}')" for field in texts if field.is_id]
-        labels.append(f"regexp_full_match({label.stored}, '{_TOTAL}') AND ({has_gap})")
+        labels.append(f"regexp_full_match({label}, '{_TOTAL}') AND ({has_gap})")
         conditions["this looks like a row of totals"] = f"_line = {last or 0} AND ({' OR '.join(labels)})"
         return conditions
 

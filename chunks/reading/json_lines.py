@@ -41,7 +41,11 @@ class JsonLinesSource(Source):
             spellings.setdefault(_key(name), clean_name(name))
         self.names = list(spellings.values())
         if not any(self.names):
-            raise job.error(self.malformed.problem or "no object has a key", _HINT, self.malformed.line)
+            raise job.error(
+                self.malformed.problem or "the file is empty, or no object has a key",
+                _HINT,
+                self.malformed.line,
+            )
 
     def _objects(self) -> Iterator[tuple[int, dict[str, Any]]]:
         self.malformed = Faults()

@@ -5,13 +5,16 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 import duckdb
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
 
 from chunks.reading.cells import Field, select_values
 from chunks.reading.source import Job, Scan
 
 
 class Irregular(Exception):
-    """The rows are not one to a line, so they need the careful scan."""
+    """The rows can't be matched to the file's lines, so they need the careful scan."""
 
 
 def load(db: duckdb.DuckDBPyConnection, into: str, scan: Scan, fields: list[Field], job: Job) -> None:
@@ -19,13 +22,27 @@ def load(db: duckdb.DuckDBPyConnection, into: str, scan: Scan, fields: list[Fiel
         ((rows,),) = db.execute(
             f"CREATE OR REPLACE TABLE {into} AS {select_values(scan.sql, fields)}"
         ).fetchall()
-    if scan.rows not in (None, rows):
-        raise Irregular
-    if scan.first_line is not None:
-        # Numbering afterwards keeps the scan parallel, which row_number() would not.
-        db.execute(f"CREATE OR REPLACE TEMP SEQUENCE _line_numbers START {scan.first_line}")
-        db.execute(f"ALTER TABLE {into} ALTER _line TYPE BIGINT USING nextval('_line_numbers')")
-        db.execute("DROP SEQUENCE _line_numbers")
+    if scan.first_line is None:
+        return
+    # Numbering afterwards keeps the scan parallel, which row_number() would not.
+    db.execute(f"CREATE OR REPLACE TEMP SEQUENCE _line_numbers START {scan.first_line}")
+    db.execute(f"ALTER TABLE {into} ALTER _line TYPE BIGINT USING nextval('_line_numbers')")
+    db.execute("DROP SEQUENCE _line_numbers")
+    if scan.row_lines and scan.lines != rows:
+        lines = scan.row_lines()
+        if len(lines) != rows:
+            raise Irregular
+        _renumber(db, into, lines, scan.first_line)
+
+
+def _renumber(db: duckdb.DuckDBPyConnection, into: str, lines: NDArray[np.int64], first_line: int) -> None:
+    """Empty lines and cells of several lines push the later rows down."""
+    counted = np.arange(first_line, first_line + len(lines))
+    db.register("_line_moves", pa.table({"counted": counted, "actual": lines}).filter(lines != counted))
+    try:
+        db.execute(f"UPDATE {into} SET _line = actual FROM _line_moves WHERE _line = counted")
+    finally:
+        db.unregister("_line_moves")
 
 
 @contextmanager

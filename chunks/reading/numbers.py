@@ -1,4 +1,4 @@
-"""SQL that reads numbers. DuckDB's own cast is too lenient: it takes 1.5 for the integer 2, and 0x10 for 16."""
+"""SQL that reads numbers. DuckDB's own cast is too lenient: as integers, 1.5 is 2 and 0x10 is 16."""
 
 from policy.types import SqlType, quote_value
 
@@ -25,7 +25,7 @@ def signed(cell: str) -> str:
 
 
 def evidence(cell: str) -> tuple[str, str, str]:
-    """Conditions on a `signed` cell: only a point fits as its decimal mark; only a comma; both, differently."""
+    """Conditions on a `signed` cell: its decimal mark must be a point; must be a comma; could be either."""
     point, comma = _matches(cell, _spelling(".")), _matches(cell, _spelling(","))
     return (
         f"{point} AND NOT {comma} AND NOT {_matches(cell, _SCIENTIFIC)}",
@@ -66,5 +66,7 @@ def exact(cell: str, kind: SqlType) -> str:
     if kind.kind == "double":
         return f"CASE WHEN isfinite({double}) THEN {double} END"
     value = f"TRY_CAST({cell} AS {kind.sql})"
-    slack = f"abs({double}) * 1e-15"
-    return f"CASE WHEN abs({value}::DOUBLE - {double}) <= {slack} THEN {value} END"
+    close = f"abs({value}::DOUBLE - {double}) <= abs({double}) * 1e-15"
+    # In a large number, a real fraction is as small as a float's error.
+    has_more = rf"regexp_matches({cell}, '\.\d{{{kind.scale}}}\d*[1-9]\d*$')"
+    return f"CASE WHEN {close} AND NOT (abs({double}) > 1e{12 - kind.scale} AND {has_more}) THEN {value} END"

@@ -70,18 +70,21 @@ def _load(
     infer: list[int],
     skipping: bool,
 ) -> Inspector:
-    def load_from(scan: Scan) -> Inspector:
+    def with_inferred_types(scan: Scan) -> list[Field]:
         inferred = infer_types(db, scan.sql, infer)
-        typed = [replace(field, kind=inferred.get(field.index, field.kind)) for field in fields]
-        return _load_in_style(db, into, source, scan, typed, skipping)
+        return [replace(field, kind=inferred.get(field.index, field.kind)) for field in fields]
 
-    if direct := source.direct_scan():
+    def careful_scan(typed: list[Field]) -> Scan:
+        return source.careful_scan({field.index: field.kind for field in typed})
+
+    if scan := source.direct_scan():
         try:
-            return load_from(direct)
+            return _load_in_style(db, into, source, scan, with_inferred_types(scan), skipping)
         except (Irregular, duckdb.InvalidInputException):
             if source.native:
                 raise
-    return load_from(source.careful_scan({f.index: None if f.index in infer else f.kind for f in fields}))
+    typed = with_inferred_types(careful_scan(fields)) if infer else fields
+    return _load_in_style(db, into, source, careful_scan(typed), typed, skipping)
 
 
 def _load_in_style(

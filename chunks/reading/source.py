@@ -7,6 +7,9 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, S
 from dataclasses import dataclass, field
 from pathlib import Path
 
+import numpy as np
+from numpy.typing import NDArray
+
 from policy.errors import BadInput
 from policy.types import SqlType, quote_value
 
@@ -82,8 +85,9 @@ class Scan:
     sql: str
     first_line: int | None = None
     """Set if `line` is NULL, and rows are to be counted from this line."""
-    rows: int | None = None
-    """How many rows there must be for that count to be right."""
+    lines: int | None = None
+    """How many lines the rows take. If there are fewer rows, `row_lines` says where each starts."""
+    row_lines: Callable[[], NDArray[np.int64]] | None = None
 
 
 class Source:
@@ -97,6 +101,11 @@ class Source:
         self.job = job
         self.malformed = Faults()
 
+    @property
+    def named_width(self) -> int:
+        """A separator at the end of the header makes columns past this, which must stay empty."""
+        return max((index for index, name in enumerate(self.names) if name), default=0) + 1
+
     def direct_scan(self) -> Scan | None:
         """DuckDB reading the file itself. If that fails, the caller goes on to `careful_scan`."""
         return None
@@ -108,6 +117,7 @@ class Source:
     def careful_scan(self, wanted: Wanted) -> Scan:
         """Goes row by row through a regular copy of the wanted columns."""
         copy = self.job.scratch / "rows.csv"
+        self.malformed = Faults()
         with open(copy, "w", encoding="utf-8", newline="") as file:
             csv.writer(file, quoting=csv.QUOTE_ALL, lineterminator="\n").writerows(
                 [line, *[cells[index] for index in wanted]] for line, cells in self.rows(wanted)
@@ -117,11 +127,11 @@ class Source:
 
     def fitted(self, rows: Iterable[Row]) -> Iterator[Row]:
         width = len(self.names)
-        named = max(index for index, name in enumerate(self.names) if name) + 1
+        named = self.named_width
         for line, cells in rows:
             if not any(map(str.strip, cells)):
                 continue
-            if len(cells) == width:
+            if len(cells) == width == named:
                 yield line, cells
             elif len(cells) >= named and not any(map(str.strip, cells[named:])):
                 yield line, [*cells[:named], *[""] * (width - named)]

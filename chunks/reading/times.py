@@ -1,6 +1,6 @@
 """SQL that reads dates and timestamps, into UTC. A time without a zone is UTC already."""
 
-from policy.types import SqlType, quote_value
+from policy.types import TIMESTAMP, SqlType, quote_value
 
 _CLOCK = (
     r"(?i)^(.+?)(?:(?:T|,? +)(\d{1,2}:\d\d(?::\d\d(?:[.,]\d+)?)?) ?([AP]M)? ?"
@@ -11,8 +11,8 @@ _YEAR_LAST = r"^(\d\d?)[-/.] ?(\d\d?)[-/.] ?(\d{4})"
 _NAMED_MONTHS = [f"{order} %Y" for month in ("%b", "%B") for order in (f"{month} %d", f"%d {month}")]
 
 
-def in_range(value: str) -> str:
-    return f"{value} BETWEEN TIMESTAMP '0001-01-01' AND TIMESTAMP '9999-12-31 23:59:59.999999'"
+def in_range(value: str, kind: SqlType = TIMESTAMP) -> str:
+    return f"{value} >= {kind.sql} '0001-01-01' AND {value} < {kind.sql} '10000-01-01'"
 
 
 def evidence(cell: str) -> tuple[str, str, str]:
@@ -59,7 +59,8 @@ def moment(parts: str, order: str | None, *, iso_only: bool) -> str:
     )
     offset = (
         f"to_minutes(CASE WHEN {parts}.sign = '' THEN 0 WHEN {parts}.hours::INTEGER <= 14 THEN "
-        f"({parts}.sign || '1')::INTEGER * ({parts}.hours::INTEGER * 60 + ('0' || {parts}.minutes)::INTEGER) END)"
+        f"({parts}.sign || '1')::INTEGER "
+        f"* ({parts}.hours::INTEGER * 60 + ('0' || {parts}.minutes)::INTEGER) END)"
     )
     zoned = f"make_timestamp(epoch_us(TRY_CAST({local}::VARCHAR || ' ' || {parts}.zone AS TIMESTAMPTZ)))"
     return f"CASE WHEN {parts}.zone = '' THEN {local} - {offset} WHEN {parts}.zone <> '' THEN {zoned} END"
@@ -74,6 +75,7 @@ def _day(text: str, order: str | None) -> str:
     return (
         rf"CASE WHEN regexp_full_match({text}, '{_YEAR_LAST}') THEN {year_last} "
         rf"WHEN regexp_full_match({text}, '[12]\d{{7}}(\.0)?') THEN try_strptime({text}[:8], '%Y%m%d') "
-        rf"WHEN regexp_full_match({text}, '\d{{4}}[-/.]\d\d?[-/.]\d\d?') THEN try_strptime({words}, '%Y %m %d') "
+        rf"WHEN regexp_full_match({text}, '\d{{4}}[-/.]\d\d?[-/.]\d\d?') "
+        f"THEN try_strptime({words}, '%Y %m %d') "
         rf"WHEN regexp_matches({text}, '\D\d{{4}}$') THEN try_strptime({words}, {_NAMED_MONTHS}) END"
     )
