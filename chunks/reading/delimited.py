@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from chunks.reading.encoding import BLOCK, Text
 from chunks.reading.header import SAMPLE_ROWS, Header, find_header
 from chunks.reading.source import MAX_LINE, Job, Row, Scan, Source, Wanted, read_csv_sql
+from policy.types import quote_value
 
 _SEPARATORS = (",", "\t", ";", "|", "\x1f", "\x01")
 _RARE_SEPARATORS = (":", "~", "^")  # common inside cells, so only the header's names can vouch for them
@@ -51,12 +52,13 @@ class DelimitedSource(Source):
         return max(found, key=lambda choice: choice[1].fit)
 
     def direct_scan(self) -> Scan | None:
-        above = "".join(self.sample[: self.header_line - 1])
+        open_quotes = any(line.count('"') % 2 for line in self.sample[: self.header_line])
         spaced_quotes = re.search(rf'(^|{re.escape(self.separator)}) +"', "".join(self.sample), re.M)
-        if self.separator in _ALIGNED or spaced_quotes or '"' in above:
+        if self.separator in _ALIGNED or spaced_quotes or open_quotes:
             return None
         columns = {f"c{index}": "VARCHAR" for index in range(len(self.names))}
-        cells = read_csv_sql(self.text.path, self.job, columns, self.separator, self.header_line)
+        dialect = f"delim={quote_value(self.separator)}, skip={self.header_line}"
+        cells = read_csv_sql(self.text.path, self.job, columns, dialect)
         cases = f"WHEN c0 >= '!' THEN false ELSE {_all_blank(list(columns))}"
         if unnamed := list(columns)[self.named_width :]:
             cases = f"WHEN NOT {_all_blank(unnamed)} THEN error('a row is too wide') {cases}"

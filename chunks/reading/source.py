@@ -123,7 +123,8 @@ class Source:
                 [line, *[cells[index] for index in wanted]] for line, cells in self.rows(wanted)
             )
         columns = {"line": "BIGINT"} | {f"c{index}": "VARCHAR" for index in wanted}
-        return Scan(f"SELECT *, false AS blank FROM {read_csv_sql(copy, self.job, columns, ',', 0)}")
+        cells = read_csv_sql(copy, self.job, columns, r"delim=',', new_line='\n'")
+        return Scan(f"SELECT *, false AS blank FROM {cells}")
 
     def fitted(self, rows: Iterable[Row]) -> Iterator[Row]:
         width = len(self.names)
@@ -154,12 +155,12 @@ def path_sql(path: Path, job: Job) -> str:
     return quote_value(re.sub(r"[*?\[]", r"[\g<0>]", text))
 
 
-def read_csv_sql(path: Path, job: Job, columns: Mapping[str, str], separator: str, skip: int) -> str:
+def read_csv_sql(path: Path, job: Job, columns: Mapping[str, str], dialect: str) -> str:
     """Everything is spelled out: the sniffer misreads silently."""
     types = ", ".join(f"{name}: '{kind}'" for name, kind in columns.items())
     return (
-        f"read_csv({path_sql(path, job)}, auto_detect=false, header=false, skip={skip}, columns={{{types}}}, "
-        f"delim={quote_value(separator)}, quote='\"', escape='\"', strict_mode=true, compression='none', "
+        f"read_csv({path_sql(path, job)}, auto_detect=false, header=false, columns={{{types}}}, "
+        f"{dialect}, quote='\"', escape='\"', strict_mode=true, compression='none', "
         f"hive_partitioning=false, max_line_size={MAX_LINE})"
     )
 

@@ -22,7 +22,7 @@ class Reader:
     lines: list = field(default_factory=list)
 
     def read(self, content, columns="", *, name="t.csv", **options):
-        """The rows, without `_line`. `columns` is the inside of a policy's `columns: {...}`; `id` is an id."""
+        """The rows, without `_line`. `columns` goes inside a policy's `columns: {...}`; `id` is an id."""
         path = content if isinstance(content, Path) else self.folder / name
         if path is not content:
             path.write_bytes(content.encode() if isinstance(content, str) else content)
