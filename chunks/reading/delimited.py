@@ -79,6 +79,10 @@ class DelimitedSource(Source):
                 data = np.frombuffer(block, np.uint8)
                 starts = np.concatenate([[0], np.flatnonzero(data[:-1] == ord("\n")) + 1])
                 marks = np.flatnonzero(data == ord('"'))
+                opening = marks[quotes % 2 :: 2]
+                before = data[opening[opening > 0] - 1]
+                if not np.isin(before, list(f'\n"{self.separator}'.encode())).all():
+                    return found[0]  # an inch mark, say: counting quotes won't tell where cells end
                 outside = (quotes + np.searchsorted(marks, starts)) % 2 == 0
                 found.append(line + np.flatnonzero(outside & ~np.isin(data[starts], list(b"\r\n"))))
                 line, quotes = line + len(starts), quotes + len(marks)

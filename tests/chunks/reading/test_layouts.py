@@ -92,6 +92,8 @@ def test_lines_are_those_of_the_file(reader):
     assert reader.lines == [3, 6]
     reader.read("Title\n\nid,n\na,1\nc,2\n", COLUMNS)
     assert reader.lines == [4, 5]
+    reader.read('id,n\n5",1\n"a\nb",2\n', COLUMNS)
+    assert reader.lines == [2, 3]
 
 
 @pytest.mark.parametrize("end", ["\n", "\r\n"])
