@@ -43,8 +43,10 @@ class Run:
     """By rollup, then by measure name. A rollup that is absent was not kept in this run."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Facts:
+    """Compared by identity, so that plans are cached for as long as one snapshot is in use."""
+
     policy: Policy
     tables: Mapping[str, TableFacts]
     runs: tuple[Run, ...]

@@ -1,0 +1,103 @@
+"""From text to one sqlglot query, with its parameters numbered."""
+
+import logging
+from collections.abc import Collection
+from dataclasses import dataclass
+
+import sqlglot
+from sqlglot import TokenType, exp
+from sqlglot.errors import ParseError, SqlglotError
+
+from policy.errors import Refused, did_you_mean
+
+DIALECTS = ("duckdb", "postgres", "presto", "trino")
+PARAMETER = "hushql_parameter"
+
+logging.getLogger("sqlglot").setLevel(logging.CRITICAL)  # it would log the analyst's text
+
+
+@dataclass(frozen=True)
+class Statement:
+    query: exp.Expr
+    explain: bool
+    parameters: int
+
+
+def parse(sql: str, dialect: str = "duckdb") -> Statement:
+    if dialect not in DIALECTS:
+        raise Refused(f"The dialect {dialect!r} is not supported.", did_you_mean(dialect, DIALECTS))
+    try:
+        tokens = sqlglot.tokenize(sql, read=dialect)
+        explain = bool(tokens) and tokens[0].text.upper() == "EXPLAIN"
+        if explain:
+            sql = sql[tokens[0].end + 1 :]
+            tokens = sqlglot.tokenize(sql, read=dialect)
+        # The syntax tree does not keep the order of the text, so each ? gets its number here.
+        marks = [token for token in tokens if token.token_type == TokenType.PLACEHOLDER]
+        for number, mark in reversed(list(enumerate(marks, start=1))):
+            sql = f"{sql[: mark.start]} {PARAMETER}({number}){sql[mark.end + 1 :]}"
+        parsed = sqlglot.parse(sql, read=dialect)
+    except ParseError as error:
+        raise Refused(_describe(error), "Check the SQL at that place.") from None
+    except (
+        SqlglotError,
+        ValueError,
+        TypeError,
+        LookupError,
+        AttributeError,
+        AssertionError,
+        ArithmeticError,
+    ):
+        raise Refused("The SQL could not be parsed.", "Check its quotes, brackets and arguments.") from None
+    statements = [node for node in parsed if node and not isinstance(node, exp.Semicolon)]
+    if len(statements) != 1:
+        raise Refused(f"Expected one SQL statement, found {len(statements)}.", "Send one query at a time.")
+    query = statements[0]
+    if not isinstance(query, exp.Query | exp.Values):
+        raise Refused("Only SELECT queries are answered.", "Start the statement with SELECT or WITH.")
+    numbers = (
+        parameter_number(node) for node in query.find_all(exp.Anonymous, exp.Placeholder, exp.Parameter)
+    )
+    return Statement(query, explain, max(filter(None, numbers), default=0))
+
+
+def parameter_number(node: exp.Expr) -> int | None:
+    text = ""
+    if isinstance(node, exp.Anonymous) and node.name.lower() == PARAMETER and node.expressions:
+        text = node.expressions[0].name
+    elif isinstance(node, exp.Placeholder | exp.Parameter):
+        text = node.name
+    return int(text) or None if text.isdecimal() and len(text) < 6 else None
+
+
+def _describe(error: ParseError) -> str:
+    if not error.errors:
+        return "The SQL could not be parsed."
+    first = error.errors[0]
+    return (
+        f"Syntax error at line {first['line']}, column {first['col']}, near {str(first['highlight'])[:40]!r}."
+    )
+
+
+def shown(node: exp.Expr) -> str:
+    """The analyst's own words for a node, kept short."""
+    text = node.sql(dialect="duckdb", comments=False)
+    return text if len(text) <= 80 else text[:77] + "..."
+
+
+def only(node: exp.Expr, known: Collection[str]) -> None:
+    """Refuses a clause or an option that would otherwise be silently ignored."""
+    for name, value in node.args.items():
+        if name not in known and value not in (None, False, []):
+            clause = name.strip("_").replace("_", " ").upper()
+            raise Refused(f"{clause} is not supported in {shown(node)}.", SEE_DOCS)
+
+
+SEE_DOCS = "docs/sql.md lists the SQL that hushql takes."
+
+
+def unsupported(node: exp.Expr) -> Refused:
+    if isinstance(node, exp.Func) and "(" in (text := shown(node)):
+        name = node.name if isinstance(node, exp.Anonymous) else text.partition("(")[0]
+        return Refused(f"The function {name.upper()} is not supported.", SEE_DOCS)
+    return Refused(f"{shown(node)} is not supported.", SEE_DOCS)

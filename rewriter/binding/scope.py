@@ -1,0 +1,81 @@
+"""What names mean at one place in a query. Names match in any case, quoted or not."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+
+from sqlglot import exp
+
+from policy.errors import Refused, did_you_mean
+from policy.types import Value
+from rewriter.facts import Facts
+from rewriter.tree import Expr, Names, Relation, TooComplex
+
+MAX_SOURCES = 100
+
+
+class UnknownColumn(Refused):
+    pass
+
+
+@dataclass(frozen=True)
+class Field:
+    table: str
+    name: str
+    expr: Expr
+    merged: bool = False
+    """One side of a USING column, which only a qualified name reaches."""
+
+
+@dataclass(frozen=True)
+class Query:
+    relation: Relation
+    outputs: tuple[tuple[str, Expr], ...]
+
+
+@dataclass
+class Binder:
+    facts: Facts
+    params: Sequence[Value]
+    dialect: str
+    bind_query: Callable[[exp.Expr, "Scope"], Query]
+    names: Names = field(default_factory=Names)
+    sources: int = 0
+
+    def count_source(self) -> None:
+        """Each use of a CTE is bound afresh, so nested ones could otherwise multiply without end."""
+        self.sources += 1
+        if self.sources > MAX_SOURCES:
+            raise TooComplex
+
+
+@dataclass(frozen=True)
+class Scope:
+    binder: Binder
+    fields: tuple[Field, ...] = ()
+    outer: "Scope | None" = None
+    ctes: Mapping[str, tuple[exp.CTE, "Scope"]] = field(default_factory=dict)
+    windows: Mapping[str, exp.Window] = field(default_factory=dict)
+    aliases: Mapping[str, Expr] = field(default_factory=dict)
+
+    def find(self, table: str, name: str) -> list[Field]:
+        return [
+            candidate
+            for candidate in self.fields
+            if candidate.name.lower() == name.lower()
+            and (candidate.table.lower() == table.lower() if table else not candidate.merged)
+        ]
+
+    def resolve(self, table: str, name: str) -> Field:
+        written = f"{table}.{name}" if table else name
+        scope: Scope | None = self
+        while scope:
+            found = scope.find(table, name)
+            if len({candidate.expr for candidate in found}) > 1:
+                raise Refused(f"The column {written} is ambiguous.", f"Write it as {found[0].table}.{name}.")
+            if found:
+                return found[0]
+            if not table and name.lower() in scope.aliases:
+                return Field("", name, scope.aliases[name.lower()])
+            scope = scope.outer
+        known = [f"{c.table}.{c.name}" if table else c.name for c in self.fields if c.table or not table]
+        raise UnknownColumn(f"There is no column {written}.", did_you_mean(written, known))

@@ -1,0 +1,233 @@
+"""Binds a whole query, clause by clause in the order in which SQL evaluates them."""
+
+import itertools
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+
+from sqlglot import exp
+
+from policy.errors import Refused
+from policy.types import Value
+from rewriter.binding.expressions import bind_expr
+from rewriter.binding.parse import PARAMETER, only, shown, unsupported
+from rewriter.binding.placement import Extension, Grouping, has, no_aggregates
+from rewriter.binding.scope import Binder, Field, Query, Scope, UnknownColumn
+from rewriter.binding.sources import Source, bind_from, bind_values
+from rewriter.binding.windows import bind_order
+from rewriter.facts import Facts
+from rewriter.scalars import logic
+from rewriter.scalars.coercion import TRUE, literal_whole, unify
+from rewriter.tree import ONE_ROW, Agg, Expr, Names, Order, Relation, Sort, Subquery, Union, Window, join
+
+_ENDING = ("with_", "order", "limit", "offset")
+_CLAUSES = ("expressions", "from_", "joins", "where", "group", "having", "qualify", "windows", "distinct")
+_MOST_GROUPING_SETS = 32
+
+Outputs = list[tuple[str, Expr]]
+
+
+def bind(node: exp.Expr, facts: Facts, params: Sequence[Value], dialect: str, names: Names) -> Query:
+    return bind_query(node, Scope(Binder(facts, params, dialect, bind_query, names)))
+
+
+def bind_query(node: exp.Expr, outer: Scope) -> Query:
+    scope = _with_ctes(node, Scope(outer.binder, outer=outer, ctes=outer.ctes))
+    if isinstance(node, exp.Select):
+        only(node, _CLAUSES + _ENDING)
+        return _select(node, scope)
+    if isinstance(node, exp.Values):
+        return bind_values(node, scope)
+    if isinstance(node, exp.Subquery):
+        only(node, ("this", *_ENDING))
+        query = bind_query(node.this, scope)
+    elif isinstance(node, exp.Union):
+        query = _union(node, scope)
+    elif isinstance(node, exp.SetOperation):
+        raise Refused(f"{node.key.upper()} is not supported.", "Use EXISTS or NOT EXISTS.")
+    else:
+        raise unsupported(node)
+    scope = replace(scope, fields=tuple(Field("", name, expr) for name, expr in query.outputs))
+    order = _order(node, list(query.outputs), scope)
+    for key in order:
+        no_aggregates(key.expr, "This ORDER BY")
+    return Query(_sorted(query.relation, order, node, scope), query.outputs)
+
+
+def _with_ctes(node: exp.Expr, scope: Scope) -> Scope:
+    if clause := node.args.get("with_"):
+        only(clause, ("expressions",))
+        for cte in clause.expressions:
+            only(cte, ("this", "alias", "materialized"))
+            scope = replace(scope, ctes={**scope.ctes, cte.alias.lower(): (cte, scope)})
+    return scope
+
+
+def _union(node: exp.Union, scope: Scope) -> Query:
+    only(node, ("this", "expression", "distinct", *_ENDING))
+    names = scope.binder.names
+    scope.binder.count_source()
+    sides = [bind_query(side, scope) for side in (node.this, node.expression)]
+    if len(sides[0].outputs) != len(sides[1].outputs):
+        raise Refused(
+            "The two sides of a UNION have different numbers of columns.", "Select as many on each."
+        )
+    unified = [
+        unify([a, b], "UNION") for (_, a), (_, b) in zip(*(side.outputs for side in sides), strict=True)
+    ]
+    columns = tuple(names.column(type) for _, type in unified)
+    branches = tuple((side.relation, tuple(pair[n] for pair, _ in unified)) for n, side in enumerate(sides))
+    outputs: Outputs = [(name, column) for (name, _), column in zip(sides[0].outputs, columns, strict=True)]
+    relation: Relation = Union(columns, branches)
+    if node.args.get("distinct"):
+        relation, outputs, _ = _distinct(relation, outputs, [], names)
+    return Query(relation, tuple(outputs))
+
+
+def _select(node: exp.Select, scope: Scope) -> Query:
+    names = scope.binder.names
+    first = node.args.get("from_")
+    source = bind_from(first.this, node.args.get("joins") or [], scope) if first else Source(ONE_ROW, ())
+    windows = {window.name.lower(): window for window in node.args.get("windows") or []}
+    outputs, scope = _outputs(node, replace(scope, fields=source.fields, windows=windows))
+    where, having, qualify = (
+        bind_expr(node.args[clause].this, scope) if node.args.get(clause) else TRUE
+        for clause in ("where", "having", "qualify")
+    )
+    order = _order(node, outputs, scope)
+    relation: Relation = join(source.relation, where=logic.conjuncts(no_aggregates(where, "WHERE")))
+
+    used = [*(expr for _, expr in outputs), *order, qualify]
+    if node.args.get("group") or node.args.get("having") or any(has(part, Agg) for part in used):
+        if has(having, Window):
+            raise Refused("HAVING cannot hold a window function.", "Use QUALIFY.")
+        grouping = Grouping(relation, *_grouping_keys(node.args.get("group"), outputs, scope), names)
+        outputs = [(name, grouping.regroup(expr)) for name, expr in outputs]
+        order = [grouping.regroup(key) for key in order]
+        having, qualify = grouping.regroup(having), grouping.regroup(qualify)
+        relation = join(grouping.relation(), where=logic.conjuncts(having))
+
+    for kind in (Window, Subquery):
+        extension = Extension(kind, names)
+        outputs = [(name, extension.extract(expr)) for name, expr in outputs]
+        order = [extension.extract(key) for key in order]
+        qualify = extension.extract(qualify)
+        relation = extension.relation(relation)
+    relation = join(relation, where=logic.conjuncts(qualify))
+
+    if distinct := node.args.get("distinct"):
+        if distinct.args.get("on"):
+            raise Refused("DISTINCT ON is not supported.", "Use QUALIFY ROW_NUMBER() OVER (...) = 1.")
+        relation, outputs, order = _distinct(relation, outputs, order, names)
+    return Query(_sorted(relation, order, node, scope), tuple(outputs))
+
+
+def _outputs(node: exp.Select, scope: Scope) -> tuple[Outputs, Scope]:
+    if not node.expressions:
+        raise Refused("The query selects nothing.", "List what to select, such as COUNT(*).")
+    outputs: Outputs = []
+    for item in node.expressions:
+        if isinstance(item, exp.Star) or (isinstance(item, exp.Column) and isinstance(item.this, exp.Star)):
+            outputs += _star(item, scope)
+        elif isinstance(item, exp.Alias):
+            outputs.append((item.alias, bind_expr(item.this, scope)))
+            scope = replace(scope, aliases={item.alias.lower(): outputs[-1][1], **scope.aliases})
+        elif isinstance(item, exp.Column):
+            value = bind_expr(item, scope)
+            outputs.append((scope.resolve(item.table, item.name).name, value))
+        else:
+            value = bind_expr(item, scope)
+            label = re.sub(
+                rf"{PARAMETER}\(\d+\)", "?", item.sql("duckdb", comments=False), flags=re.IGNORECASE
+            )
+            outputs.append((label, value))
+    return outputs, scope
+
+
+def _star(item: exp.Expr, scope: Scope) -> Outputs:
+    star, table = (item.this, item.table.lower()) if isinstance(item, exp.Column) else (item, "")
+    only(star, ("except_",))
+    left_out = [scope.resolve(column.table, column.name) for column in star.args.get("except_") or []]
+    fields = [f for f in scope.fields if (f.table.lower() == table if table else not f.merged)]
+    outputs = [(field.name, field.expr) for field in fields if field not in left_out]
+    if not outputs:
+        raise UnknownColumn(f"{shown(item)} matches no column.", "Check the table's name.")
+    return outputs
+
+
+def _by_place(node: exp.Expr, outputs: Outputs, clause: str) -> Expr | None:
+    if not (isinstance(node, exp.Literal) and node.is_int):
+        return None
+    if not 1 <= int(node.name) <= len(outputs):
+        raise Refused(f"{clause} {node.name} is not in the select list.", f"Use 1 to {len(outputs)}.")
+    return outputs[int(node.name) - 1][1]
+
+
+def _grouping_keys(
+    group: exp.Expr | None, outputs: Outputs, scope: Scope
+) -> tuple[list[Expr], list[list[Expr]] | None]:
+    if group is None:
+        return [], None
+    only(group, ("expressions", "all"))
+    if group.args.get("all") and not group.expressions:
+        return [expr for _, expr in outputs if not has(expr, Agg) and not has(expr, Window)], None
+
+    def sets_of(node: exp.Expr) -> list[list[Expr]]:
+        if not isinstance(node, exp.Rollup | exp.Cube | exp.GroupingSets | exp.Tuple):
+            return [[_by_place(node, outputs, "GROUP BY") or bind_expr(node, scope)]]
+        parts = [keys for part in node.expressions for keys in sets_of(part)]
+        if isinstance(node, exp.GroupingSets):
+            return parts
+        masks = [(True,) * n + (False,) * (len(parts) - n) for n in range(len(parts), -1, -1)]
+        if isinstance(node, exp.Cube):
+            masks = list(itertools.islice(itertools.product((True, False), repeat=len(parts)), 100))
+        masks = masks[:1] if isinstance(node, exp.Tuple) else masks
+        return [[key for keys in itertools.compress(parts, mask) for key in keys] for mask in masks]
+
+    choices = itertools.islice(itertools.product(*map(sets_of, group.expressions)), _MOST_GROUPING_SETS + 1)
+    sets = [[key for keys in choice for key in keys] for choice in choices]
+    if not 1 <= len(sets) <= _MOST_GROUPING_SETS:
+        raise Refused(f"GROUP BY takes 1 to {_MOST_GROUPING_SETS} grouping sets.", "Group by fewer keys.")
+    return [key for keys in sets for key in keys], sets if len(sets) > 1 else None
+
+
+def _order(node: exp.Expr, outputs: Outputs, scope: Scope) -> list[Order]:
+    def key_of(key: exp.Expr) -> Expr:
+        bare = isinstance(key, exp.Column) and not key.table
+        named = (expr for name, expr in outputs if bare and name.lower() == key.name.lower())
+        return _by_place(key, outputs, "ORDER BY") or next(named, None) or bind_expr(key, scope)
+
+    keys = node.args["order"].expressions if node.args.get("order") else []
+    if len(keys) == 1 and isinstance(keys[0].this, exp.Var) and keys[0].name.upper() == "ALL":
+        return [bind_order(keys[0], partial(lambda expr, _: expr, expr)) for _, expr in outputs]
+    return [bind_order(key, key_of) for key in keys]
+
+
+def _distinct(
+    relation: Relation, outputs: Outputs, order: list[Order], names: Names
+) -> tuple[Relation, Outputs, list[Order]]:
+    grouping = Grouping(relation, [expr for _, expr in outputs], None, names)
+    outputs = [(name, grouping.regroup(expr)) for name, expr in outputs]
+    return grouping.relation(), outputs, [grouping.regroup(key) for key in order]
+
+
+def _sorted(relation: Relation, order: list[Order], node: exp.Expr, scope: Scope) -> Relation:
+    limit, offset = (_row_count(node.args.get(clause), scope) for clause in ("limit", "offset"))
+    return (
+        Sort(relation, tuple(order), limit, offset or 0) if order or limit is not None or offset else relation
+    )
+
+
+def _row_count(clause: exp.Expr | None, scope: Scope) -> int | None:
+    if clause is None:
+        return None
+    only(clause, ("expression", "count", "direction", "limit_options"))
+    if options := clause.args.get("limit_options"):
+        only(options, ("rows",))
+    count = clause.args.get("count") or clause.expression
+    if count is None:
+        return 1
+    if count.name.upper() == "ALL" or isinstance(count, exp.Null):
+        return None
+    return literal_whole(bind_expr(count, Scope(scope.binder)), clause.key.upper(), 0, 10**12)

@@ -1,0 +1,174 @@
+"""Binds FROM and its joins."""
+
+from dataclasses import dataclass, replace
+
+from sqlglot import exp
+
+from policy.errors import Refused, did_you_mean
+from policy.types import BOOLEAN, DATE, INTEGER
+from rewriter.binding.expressions import bind_expr
+from rewriter.binding.parse import only, shown, unsupported
+from rewriter.binding.placement import no_aggregates
+from rewriter.binding.scope import Field, Query, Scope, UnknownColumn
+from rewriter.scalars import logic
+from rewriter.scalars.coercion import TRUE, unify
+from rewriter.tree import Col, Expr, Extend, Lit, Names, OuterJoin, Relation, Scan, Subquery, Values, join
+
+
+@dataclass(frozen=True)
+class Source:
+    relation: Relation
+    fields: tuple[Field, ...]
+
+
+def bind_from(first: exp.Expr, joins: list[exp.Join], scope: Scope) -> Source:
+    """`scope` has no fields of its own, so one source never sees another: there is no LATERAL."""
+    # A comma binds more loosely than JOIN, which matters to a RIGHT or FULL join after it.
+    parts = [_source(first, scope)]
+    for node in joins:
+        right = _source(node.this, scope)
+        if not any(value for name, value in node.args.items() if name != "this"):
+            parts.append(right)
+        elif node.side in ("RIGHT", "FULL") or node.args.get("using") or node.method:
+            parts[-1] = _join(parts[-1], right, node, scope)
+        else:
+            parts = [_join(_product(parts), right, node, scope)]
+    return _product(parts)
+
+
+def _product(parts: list[Source]) -> Source:
+    return Source(join(*(part.relation for part in parts)), tuple(f for part in parts for f in part.fields))
+
+
+def _source(node: exp.Expr, scope: Scope) -> Source:
+    scope.binder.count_source()
+    if joins := node.args.get("joins"):
+        alone = node.copy()
+        alone.set("joins", None)
+        return bind_from(alone, joins, scope)
+    if isinstance(node, exp.Subquery):
+        only(node, ("this", "alias"))
+        if not node.alias and (isinstance(node.this, exp.Table) or node.this.args.get("alias")):
+            return _source(node.this, scope)
+        return _named(scope.binder.bind_query(node.this, scope), node.alias, node)
+    if isinstance(node, exp.Values):
+        return _named(bind_values(node, scope), node.alias, node)
+    if not (isinstance(node, exp.Table) and isinstance(node.this, exp.Identifier)):
+        raise unsupported(node.this if isinstance(node, exp.Table) and node.this else node)
+    only(node, ("this", "alias", "db") if node.db.lower() in ("main", "public") else ("this", "alias"))
+    if not node.db and node.name.lower() in scope.ctes:
+        cte, home = scope.ctes[node.name.lower()]
+        query = _renamed(scope.binder.bind_query(cte.this, home), cte)
+    else:
+        query = _scan(node.name, scope)
+    return _named(query, node.alias_or_name, node)
+
+
+def _scan(written: str, scope: Scope) -> Query:
+    facts, names = scope.binder.facts, scope.binder.names
+    table = next((name for name in facts.policy.tables if name.lower() == written.lower()), None)
+    if table is None:
+        raise Refused(
+            f"There is no table {written}.", did_you_mean(written, [*facts.policy.tables, *scope.ctes])
+        )
+    source = str(scope.binder.sources)
+    columns = {
+        name: names.column(type, (table, name), source) for name, type in facts.tables[table].columns.items()
+    }
+    private = not facts.policy.tables[table].public
+    person, chunk = (names.column(INTEGER), names.column(DATE)) if private else (None, None)
+    return Query(Scan(table, tuple(columns.values()), person, chunk), tuple(columns.items()))
+
+
+def bind_values(node: exp.Values, scope: Scope) -> Query:
+    only(node, ("expressions", "alias"))
+    rows = [[bind_expr(cell, scope) for cell in row.expressions] for row in node.expressions]
+    if (
+        len({len(row) for row in rows}) != 1
+        or not rows[0]
+        or any(not isinstance(c, Lit) for r in rows for c in r)
+    ):
+        raise Refused("VALUES takes rows of literals, all of one length.", "Use UNION ALL for anything else.")
+    unified = [unify(list(cells), "VALUES") for cells in zip(*rows, strict=True)]
+    columns = tuple(scope.binder.names.column(type) for _, type in unified)
+    relation = Values(columns, tuple(zip(*(cells for cells, _ in unified), strict=True)))
+    return Query(relation, tuple((f"col{place}", column) for place, column in enumerate(columns)))
+
+
+def _renamed(query: Query, node: exp.Expr) -> Query:
+    names = node.alias_column_names
+    if len(names) > len(query.outputs):
+        raise Refused(f"{node.alias} names more columns than it has.", "Remove the extra names.")
+    renamed = tuple((name, expr) for name, (_, expr) in zip(names, query.outputs, strict=False))
+    return Query(query.relation, renamed + query.outputs[len(names) :])
+
+
+def _named(query: Query, alias: str, node: exp.Expr) -> Source:
+    return Source(
+        query.relation, tuple(Field(alias, name, expr) for name, expr in _renamed(query, node).outputs)
+    )
+
+
+def _join(left: Source, right: Source, node: exp.Join, scope: Scope) -> Source:
+    only(node, ("this", "side", "kind", "on", "using", "method"))
+    side, kind = node.side, node.kind
+    filters = kind in ("SEMI", "ANTI")
+    known_kind = kind in ("", "INNER", "OUTER", "CROSS") or (filters and side in ("", "LEFT"))
+    if node.method not in ("", "NATURAL") or not known_kind:
+        raise unsupported(node)
+    if side in ("RIGHT", "FULL"):
+        left = _computed_first(left, scope.binder.names)
+    if side in ("LEFT", "FULL") and not filters:
+        right = _computed_first(right, scope.binder.names)
+    shared = _shared_columns(left, right, node, scope)
+    conditions = tuple(logic.equal(a.expr, b.expr) for a, b in shared)
+    if on := node.args.get("on"):
+        condition = bind_expr(on, replace(scope, fields=left.fields + right.fields))
+        conditions += logic.conjuncts(no_aggregates(condition, "ON"))
+    if filters:
+        exists: Expr = Subquery(BOOLEAN, "exists", join(right.relation, where=conditions), TRUE)
+        return Source(
+            join(left.relation, where=(exists if kind == "SEMI" else logic.negate(exists),)), left.fields
+        )
+    relation: Relation = join(left.relation, right.relation, where=conditions)
+    if side:
+        kept, optional = (right, left) if side == "RIGHT" else (left, right)
+        relation = OuterJoin(
+            "FULL" if side == "FULL" else "LEFT", kept.relation, optional.relation, conditions
+        )
+    return Source(relation, _merged_fields(left.fields + right.fields, shared, side))
+
+
+def _shared_columns(left: Source, right: Source, node: exp.Join, scope: Scope) -> list[tuple[Field, Field]]:
+    sides = [Scope(scope.binder, source.fields) for source in (left, right)]
+    names = [name.name for name in node.args.get("using") or []]
+    if node.method:
+        names = [field.name for field in left.fields if not field.merged and sides[1].find("", field.name)]
+        if not names:
+            raise UnknownColumn(f"{shown(node)} finds no column in common.", "Join with ON.")
+    return [(sides[0].resolve("", name), sides[1].resolve("", name)) for name in names]
+
+
+def _merged_fields(
+    fields: tuple[Field, ...], shared: list[tuple[Field, Field]], side: str
+) -> tuple[Field, ...]:
+    merged = []
+    for field in fields:
+        for left, right in shared:
+            if field is left:
+                value = right.expr if side == "RIGHT" else left.expr
+                value = logic.choose("coalesce", left.expr, right.expr) if side == "FULL" else value
+                merged.append(Field("", field.name, value))
+        merged.append(
+            replace(field, merged=True) if any(field is f for pair in shared for f in pair) else field
+        )
+    return tuple(merged)
+
+
+def _computed_first(source: Source, names: Names) -> Source:
+    """On the optional side of an outer join, `1 AS x` must be NULL where no row matched."""
+    computed = {f.expr: names.column(f.expr.type) for f in source.fields if not isinstance(f.expr, Col)}
+    if not computed:
+        return source
+    relation = Extend(source.relation, tuple((column, expr) for expr, column in computed.items()))
+    return Source(relation, tuple(replace(f, expr=computed.get(f.expr, f.expr)) for f in source.fields))

@@ -1,0 +1,203 @@
+"""Finds the public keys of a grouping: every value that its keys can take, from public facts alone.
+
+Private columns are replaced by lists of their possible values, and the keys are then evaluated over those
+lists and the public tables. A filter narrows the result only where it reads nothing else.
+"""
+
+from dataclasses import dataclass
+
+from policy.types import BOOLEAN
+from rewriter import tree
+from rewriter.components import Components
+from rewriter.facts import Facts
+from rewriter.scalars import logic
+from rewriter.scalars.coercion import literal, unwidened, widen
+from rewriter.timeline import by_day, column_equalities, days_of, time_origin
+from rewriter.tree import Call, Col, Expr, Lit, Named, Names, Node, Relation
+
+_MOST_LISTS = 10
+
+
+@dataclass(frozen=True)
+class KeyDomain:
+    relation: Relation
+    """Has the key columns."""
+    declared: bool
+    """It rests on declared `values`, which rows may depart from."""
+
+
+class _NotPublic(Exception):
+    pass
+
+
+def find_domain(rows: Relation, keys: Named, facts: Facts, names: Names) -> KeyDomain | None:
+    finder = _Finder(tree.uncapped(rows), facts, names)
+    try:
+        return KeyDomain(finder.domain(keys), finder.declared)
+    except _NotPublic:
+        return None
+
+
+class _Finder:
+    def __init__(self, block: tree.Block, facts: Facts, names: Names) -> None:
+        self._block, self._facts, self._names = block, facts, names
+        self._public = [
+            leaf for leaf in block.leaves if not (tree.reads_private(leaf) or tree.free_columns(leaf))
+        ]
+        self._sources = {column: leaf for leaf in self._public for column in tree.columns_of(leaf)}
+        self._equal = Components(column_equalities(block.conditions))
+        self._listed: dict[Expr, Col] = {}
+        self.declared = False
+
+    def domain(self, keys: Named) -> Relation:
+        self._keys = [key for _, key in keys]
+        public_keys = [(column, self._made_public(key)) for column, key in keys]
+        filters = [
+            c for c in (tree.substitute(c, self._listed) for c in self._block.conditions) if self._usable(c)
+        ]
+        together = Components(map(self._sources_of, [*filters, *(key for _, key in public_keys)]))
+        parts: dict[frozenset[Relation], list[tuple[Col, Expr]]] = {}
+        for column, key in public_keys:
+            sources = frozenset(other for source in self._sources_of(key) for other in together.of(source))
+            parts.setdefault(sources, []).append((column, key))
+        # Unrelated keys are made distinct apart, before they are multiplied.
+        distinct = []
+        for sources, named in parts.items():
+            leaves = [leaf for leaf in dict.fromkeys(self._sources.values()) if leaf in sources] or [
+                tree.ONE_ROW
+            ]
+            tests = tuple(test for test in filters if self._sources_of(test) & sources)
+            distinct.append(tree.Aggregate(tree.join(*leaves, where=tests), tuple(named)))
+        return tree.join(*distinct)
+
+    def _sources_of(self, node: Node) -> set[Relation]:
+        return {self._sources[column] for column in tree.free_columns(node)}
+
+    def _usable(self, test: Expr) -> bool:
+        read = tree.free_columns(test)
+        if tree.reads_private(test) or not read <= self._sources.keys():
+            return False
+        return all(by_day(test, column) for column in read if column in self._calendars())
+
+    def _calendars(self) -> set[Col]:
+        return {column for column, source in self._sources.items() if isinstance(source, tree.Days)}
+
+    def _made_public(self, expr: Expr) -> Expr:
+        if expr in self._listed:
+            return self._listed[expr]
+        if isinstance(expr, Lit) or expr in self._sources:
+            return expr
+        if values := self._literals_required(expr):
+            return self._list(expr, values)
+        if isinstance(expr, Call) and expr.op == "case":
+            branches, otherwise = logic.case_parts(expr)
+            results = [*(result for _, result in branches), otherwise]
+            if (
+                all(isinstance(result, Lit) for result in results)
+                and not tree.free_columns(expr) <= self._sources.keys()
+            ):
+                return self._list(expr, results)
+        before = dict(self._sources), dict(self._listed), self.declared
+        try:
+            if isinstance(expr, Col):
+                return self._column(expr)
+            if not isinstance(expr, Call):
+                raise _NotPublic
+            return tree.map_children(expr, self._made_public)
+        except _NotPublic:
+            if expr.type != BOOLEAN:
+                raise
+            self._sources, self._listed, self.declared = before
+            return self._list(expr, [literal(value) for value in (False, True, None)])
+
+    def _literals_required(self, expr: Expr) -> list[Expr]:
+        """The literals of a filter such as `expr IN (...)`."""
+        for condition in self._block.conditions:
+            values: list[Expr] = []
+            for side in logic.operands(condition, "or"):
+                found = [_compared_literals(term, expr) for term in logic.operands(side, "and")]
+                if not any(found):
+                    break
+                values += next(filter(None, found))
+            else:
+                return values
+        return []
+
+    def _list(self, expr: Expr, values: list[Expr]) -> Col:
+        if len(self._listed) >= _MOST_LISTS:
+            raise _NotPublic
+        column = self._listed[expr] = self._names.column(expr.type)
+        rows = dict.fromkeys((Lit(expr.type, v.value) if isinstance(v, Lit) else v,) for v in values)
+        self._sources[column] = tree.Values((column,), tuple(rows))
+        return column
+
+    def _column(self, column: Col) -> Expr:
+        for other in sorted(self._equal.of(column), key=lambda other: other.id):
+            if self._sources.get(other) in self._public and other.type.sql == column.type.sql:
+                return other
+        for leaf in self._block.leaves:
+            if column in tree.columns_of(leaf):
+                return self._column_of(leaf, column)
+        raise _NotPublic
+
+    def _column_of(self, leaf: Relation, column: Col) -> Expr:
+        origins: list[tuple[Relation, Expr]]
+        nullable = False
+        match leaf:
+            case tree.Scan():
+                return self._stored(column)
+            case tree.Aggregate():
+                made = dict(leaf.keys + leaf.aggs)[column]
+                if isinstance(made, tree.Agg) and made.func not in (
+                    "min",
+                    "max",
+                    "the",
+                    "arg_min",
+                    "arg_max",
+                ):
+                    raise _NotPublic
+                origins = [(leaf.input, made.args[0] if isinstance(made, tree.Agg) else made)]
+                nullable = isinstance(made, tree.Agg) and not made.type.is_time
+            case tree.Extend():
+                origins = [(leaf.input, dict(leaf.outputs).get(column, column))]
+            case tree.Union():
+                origins = [(branch, outputs[leaf.columns.index(column)]) for branch, outputs in leaf.branches]
+            case tree.OuterJoin():
+                origins = [(leaf.left if column in tree.columns_of(leaf.left) else leaf.right, column)]
+                nullable = True
+            case _:
+                raise _NotPublic
+        branches: list[tuple[Relation, tuple[Expr, ...]]] = [
+            (tree.ONE_ROW, (Lit(column.type, None),))
+        ] * nullable
+        for rows, expr in origins:
+            inner = self._names.column(expr.type)
+            found = find_domain(rows, ((inner, expr),), self._facts, self._names)
+            if found is None:
+                raise _NotPublic
+            self.declared |= found.declared
+            branches.append((found.relation, (inner,)))
+        self._sources[column] = tree.Union((column,), tuple(branches))
+        return column
+
+    def _stored(self, column: Col) -> Expr:
+        table, name = column.origin or ("", "")
+        clock = self._facts.policy.time_of(table)
+        if clock and column.origin == time_origin(table, self._facts):
+            if not all(by_day(key, column) for key in self._keys):
+                raise _NotPublic
+            self._sources[column] = days_of(column, clock, self._facts)
+            return column
+        declared = self._facts.policy.tables[table].columns.get(name)
+        if not declared or declared.values is None:
+            raise _NotPublic
+        self.declared = True
+        return self._list(column, [widen(literal(value), column.type) for value in (*declared.values, None)])
+
+
+def _compared_literals(term: Expr, expr: Expr) -> list[Expr]:
+    if not (isinstance(term, Call) and term.op in ("eq", "in")):
+        return []
+    subjects = [arg for arg in term.args if not isinstance(arg, Lit)]
+    same = len(subjects) == 1 and unwidened(subjects[0]) == expr and subjects[0].type.sql == expr.type.sql
+    return [arg for arg in term.args if isinstance(arg, Lit) and arg.value is not None] if same else []

@@ -1,0 +1,249 @@
+"""Carries intervals through what follows the noise, by interval arithmetic.
+
+A result's interval holds its exact value whenever its inputs' intervals hold theirs. Where no such rule is
+known, the value is noisy and has no interval.
+"""
+
+from dataclasses import replace
+from typing import Any
+
+from policy.types import DOUBLE
+from rewriter import tree
+from rewriter.binding.functions import INTERVAL_ENDS
+from rewriter.scalars import logic, numbers
+from rewriter.scalars.coercion import TRUE, literal, widen
+from rewriter.tree import Agg, Call, Col, Expr, Lit, Names, Node, Relation, Subquery, Window
+
+Ends = tuple[Expr, Expr]
+
+_RISING = (
+    "coalesce",
+    "least",
+    "greatest",
+    "exp",
+    "cbrt",
+    "atan",
+    "ln",
+    "log10",
+    "log2",
+    "sign",
+    "degrees",
+    "radians",
+)
+_RISING_OVER_ROWS = (
+    "sum", "avg", "min", "max", "the", "quantile_cont", "quantile_disc", "lag", "lead", "first_value", "last_value",
+)  # fmt: skip
+
+
+class _Unknown(Exception):
+    pass
+
+
+class Intervals:
+    def __init__(self, released: dict[Col, Ends], withholding: set[str], names: Names) -> None:
+        self._noisy: dict[Col, Ends | None] = dict(released)
+        self._withholding, self._names = withholding, names
+        self._unsure: set[Relation] = set()
+        """Relations where noise decides which rows there are."""
+
+    def is_noisy(self, node: Node) -> bool:
+        return any(
+            inner in self._noisy
+            if isinstance(inner, Col)
+            else isinstance(inner, Subquery) and inner.relation in self._unsure
+            for inner in tree.walk(node)
+        )
+
+    def ends(self, expr: Expr) -> Ends | None:
+        try:
+            return self._ends(expr)
+        except (_Unknown, tree.TooComplex):
+            return None
+
+    def carry(self, node: Any) -> Any:
+        """The same node, with columns added for the ends, and INTERVAL_LOW and INTERVAL_HIGH worked out."""
+        if isinstance(node, Relation):  # inputs first: the expressions beside them read their columns
+            node = tree.map_children(
+                node, lambda child: self.carry(child) if isinstance(child, Relation) else child
+            )
+            return self._relation(
+                tree.map_children(node, lambda c: c if isinstance(c, Relation) else self.carry(c))
+            )
+        node = tree.map_children(node, self.carry)
+        if isinstance(node, Call) and node.op in INTERVAL_ENDS:
+            ends = self.ends(node.args[0])
+            end = ends[INTERVAL_ENDS.index(node.op)] if ends else Lit(node.type, None)
+            return Call(node.type, "interval_end", "{0}", (end,))
+        return node
+
+    def _relation(self, node: Relation) -> Relation:
+        unsure = any(source in self._unsure for source in tree.inputs_of(node))
+        match node:
+            case tree.Stored():
+                unsure = node.source in self._withholding
+            case tree.Block() | tree.OuterJoin():
+                unsure |= any(map(self.is_noisy, node.conditions))
+            case tree.Sort():
+                unsure |= (node.limit is not None or node.offset > 0) and any(map(self.is_noisy, node.order))
+            case tree.Extend():
+                node = self._extend(node, unsure)
+            case tree.Aggregate():
+                noisy_keys = [column for column, key in node.keys if self.is_noisy(key)]
+                self._noisy |= dict.fromkeys(noisy_keys)
+                unsure |= bool(noisy_keys)
+                added = [pair for column, agg in node.aggs for pair in self._over_rows(column, agg, unsure)]
+                node = replace(node, aggs=(*node.aggs, *added))
+                unsure &= bool(node.keys)
+            case tree.Union():
+                node = self._union(node)
+        if unsure:
+            self._unsure.add(node)
+        return node
+
+    def _named(self, column: Col, ends: tuple[Any, Any] | None) -> list[tuple[Col, Any]]:
+        named = [(self._names.column(end.type), end) for end in ends or ()]
+        self._noisy[column] = (named[0][0], named[1][0]) if named else None
+        return named
+
+    def _extend(self, node: tree.Extend, unsure: bool) -> Relation:
+        added = []
+        for column, expr in node.outputs:
+            if isinstance(expr, Window):
+                added += self._over_rows(column, expr, unsure)
+            elif self.is_noisy(expr):
+                added += self._named(
+                    column,
+                    self._noisy.get(column)
+                    if isinstance(node.input, tree.Stored) and column.type.is_time
+                    else self.ends(expr),
+                )
+        return replace(node, outputs=(*node.outputs, *added))
+
+    def _over_rows(self, column: Col, call: Agg | Window, unsure: bool) -> list[tuple[Col, Any]]:
+        if not (unsure or self.is_noisy(call)):
+            return []
+        framing = (*call.partition, *call.order) if isinstance(call, Window) else ()
+        if unsure or call.func not in _RISING_OVER_ROWS or call.distinct or any(map(self.is_noisy, framing)):
+            return self._named(column, None)
+        shifts = call.func in ("lag", "lead")
+        args = [
+            (arg, arg) if shifts and place == 1 else self.ends(arg) for place, arg in enumerate(call.args)
+        ]
+        known = [ends for ends in args if ends]
+        if len(known) < len(args):
+            return self._named(column, None)
+        low, high = (replace(call, type=side[0].type, args=side) for side in zip(*known, strict=True))
+        return self._named(column, (low, high))
+
+    def _union(self, node: tree.Union) -> Relation:
+        columns, branches = list(node.columns), [list(outputs) for _, outputs in node.branches]
+        for place, column in enumerate(node.columns):
+            if not any(self.is_noisy(outputs[place]) for outputs in branches):
+                continue
+            unknown = Lit(column.type if column.type.is_time else DOUBLE, None)
+            columns += [added for added, _ in self._named(column, (unknown, unknown))]
+            for outputs in branches:
+                outputs += self.ends(outputs[place]) or (unknown, unknown)
+        return tree.Union(
+            tuple(columns), tuple((b, tuple(o)) for (b, _), o in zip(node.branches, branches, strict=True))
+        )
+
+    def _ends(self, expr: Expr) -> Ends:
+        """As doubles, or for a time as its own type."""
+        if not (expr.type.is_number or expr.type.is_time):
+            raise _Unknown
+        if not self.is_noisy(expr):
+            exact = expr if expr.type.is_time else widen(expr, DOUBLE)
+            return exact, exact
+        if isinstance(expr, Col) and (ends := self._noisy[expr]):
+            return ends
+        if isinstance(expr, Subquery) and expr.relation not in self._unsure:
+            low, high = (replace(expr, type=end.type, output=end) for end in self._ends(expr.output))
+            return low, high
+        if isinstance(expr, Call) and expr.type.is_number and all(not arg.type.is_time for arg in expr.args):
+            return self._call(expr)
+        raise _Unknown
+
+    def _call(self, call: Call) -> Ends:
+        if call.op == "case":
+            return self._case(call)
+        args = [self._ends(arg) for arg in call.args]
+        low, high = args[0]
+        match call.op:
+            case "widen" | "finite":
+                return low, high
+            case "cast" | "round":  # the ends of the value before rounding are no further off than it is
+                return low, high
+            case "floor" | "ceil" | "trunc":
+                return numbers.to_whole("floor", low), numbers.to_whole("ceil", high)
+            case "add":
+                return numbers.add(low, args[1][0]), numbers.add(high, args[1][1])
+            case "sub":
+                return numbers.subtract(low, args[1][1]), numbers.subtract(high, args[1][0])
+            case "mul":
+                return _extremes([numbers.multiply(a, b) for a in args[0] for b in args[1]], args)
+            case "div" | "intdiv":
+                return _quotient(args[0], args[1], whole=call.op == "intdiv")
+            case "abs":
+                nearest = logic.choose("greatest", low, numbers.negative(high), literal(0.0))
+                return _only_if(
+                    _known(args), (nearest, logic.choose("greatest", numbers.negative(low), high))
+                )
+            case "sqrt":
+                floor = logic.case([(logic.less(low, literal(0)), literal(0.0))], low)
+                return numbers.of_a_double("sqrt", floor), numbers.of_a_double("sqrt", high)
+            case "pow":
+                powers = [numbers.power(a, b) for a in args[0] for b in args[1]]
+                return _only_if(logic.less(literal(0), low), _extremes(powers, args))
+            case op if op in _RISING:
+                ends = [replace(call, type=DOUBLE, args=side) for side in zip(*args, strict=True)]
+                unknown = [
+                    logic.all_of([logic.is_null(end[0]), logic.negate(logic.is_null(arg))])
+                    for end, arg in zip(args, call.args, strict=True)
+                ]
+                return _only_if(logic.negate(logic.any_of(unknown)), (ends[0], ends[1]))
+        raise _Unknown
+
+    def _case(self, call: Call) -> Ends:
+        branches, otherwise = logic.case_parts(call)
+        results = [result for _, result in branches] + [otherwise]
+        ends = [self._ends(result) for result in results]
+        if any(self.is_noisy(test) for test, _ in branches):
+            # Noise may have picked the branch, so the exact value may be any branch's.
+            possible = [
+                e for e, r in zip(ends, results, strict=True) if not (isinstance(r, Lit) and r.value is None)
+            ]
+            return _extremes([end for pair in possible for end in pair], possible)
+        low, high = (
+            logic.case([(test, end) for (test, _), end in zip(branches, side, strict=False)], side[-1])
+            for side in zip(*ends, strict=True)
+        )
+        return low, high
+
+
+def _known(args: list[Ends]) -> Expr:
+    return logic.all_of(logic.negate(logic.is_null(end)) for ends in args for end in dict.fromkeys(ends))
+
+
+def _only_if(condition: Expr, ends: Ends) -> Ends:
+    return (
+        ends
+        if condition == TRUE
+        else (logic.case([(condition, ends[0])]), logic.case([(condition, ends[1])]))
+    )
+
+
+def _extremes(values: list[Expr], args: list[Ends]) -> Ends:
+    """LEAST and GREATEST skip NULL, which here means unknown."""
+    if not values:
+        raise _Unknown
+    distinct = dict.fromkeys(values)
+    return _only_if(_known(args), (logic.choose("least", *distinct), logic.choose("greatest", *distinct)))
+
+
+def _quotient(top: Ends, bottom: Ends, *, whole: bool) -> Ends:
+    low, high = _extremes([numbers.divide(a, b) for a in top for b in bottom], [top, bottom])
+    if whole:
+        low, high = numbers.to_whole("floor", low), numbers.to_whole("ceil", high)
+    away_from_zero = logic.any_of([logic.less(literal(0), bottom[0]), logic.less(bottom[1], literal(0))])
+    return _only_if(away_from_zero, (low, high))

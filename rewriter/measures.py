@@ -1,0 +1,165 @@
+"""Breaks aggregates into the totals that are clipped and noised. Equal totals are drawn once."""
+
+from dataclasses import dataclass, replace
+from typing import Literal, cast
+
+from policy.errors import Refused
+from policy.model import Policy
+from policy.types import BOOLEAN, DATE, DOUBLE, TIMESTAMP
+from rewriter.binding.aggregates import COVARIANCES, QUANTILES, VARIANCES
+from rewriter.people.tracked import UNIT, Tracked, link_of
+from rewriter.plan import Measure, StatisticKind
+from rewriter.scalars import dates, logic, numbers
+from rewriter.scalars.coercion import TRUE, as_double, call, literal, unwidened, widen
+from rewriter.spelling import spell
+from rewriter.tree import Agg, Call, Col, Expr, Lit
+
+Range = tuple[float | None, float | None]
+
+_BITS = {"double": 8, "integer": 12, "date": 16, "timestamp": 26}
+"""Bins per octave, as a power of two: whole numbers below 8,192 and all dates get a bin of their own."""
+
+
+@dataclass(frozen=True)
+class Total:
+    kind: Literal["count", "sum", "distinct", "histogram"]
+    value: Expr
+
+
+ROWS = Total("count", TRUE)
+
+
+def statistic_of(agg: Agg, rows: Tracked) -> tuple[StatisticKind, tuple[Total, ...]]:
+    value = agg.args[0] if agg.args else TRUE
+    if agg.func == "count" and agg.distinct:
+        return "total", (Total("distinct", _with_person_for_id(value, rows)),)
+    if agg.distinct:
+        raise Refused(f"{agg.func.upper()}(DISTINCT ...) across people is not supported.", "Remove DISTINCT.")
+    if agg.func == "count":
+        return "total", (_count(value, rows),)
+    if agg.func == "sum":
+        return "total", (Total("sum", value),)
+    if agg.func == "avg":
+        return "avg", (_count(value, rows), Total("sum", value))
+    if agg.func in VARIANCES:
+        sums: tuple[Expr, ...] = (value, numbers.multiply(value, value))
+    elif agg.func in COVARIANCES:
+        # Adding 0 times the other makes each NULL wherever either is, as SQL drops such pairs.
+        x, y = (numbers.add(a, numbers.multiply(literal(0), b)) for a, b in (agg.args, agg.args[::-1]))
+        squares = (numbers.multiply(x, x), numbers.multiply(y, y)) if agg.func == "corr" else ()
+        value, sums = x, (x, y, numbers.multiply(x, y), *squares)
+    elif agg.func in (*QUANTILES, "min", "max") and (value.type.is_number or value.type.is_time):
+        kind = "quantile" if agg.func in QUANTILES else agg.func
+        return cast(StatisticKind, kind), (Total("histogram", value),)
+    elif agg.func == "the":
+        raise Refused(
+            "The query would pick a value from one person's row, in a scalar subquery or with ANY_VALUE.",
+            "Use an aggregate such as AVG or MEDIAN, or match the subquery on the person's column.",
+        )
+    else:
+        raise Refused(
+            f"{agg.func.upper()} of {value.type} values across people has no private form.",
+            "Count the rows for each value instead, with GROUP BY.",
+        )
+    return cast(StatisticKind, agg.func), (_count(value, rows), *(Total("sum", part) for part in sums))
+
+
+def _count(value: Expr, rows: Tracked) -> Total:
+    link = link_of(value, rows.links)
+    never_null = (link and not link.nullable) or (isinstance(value, Lit) and value.value is not None)
+    return ROWS if never_null else Total("count", value)
+
+
+def filtered(value: Expr) -> tuple[Expr, Expr]:
+    """The condition and the value of `CASE WHEN condition THEN value END`, which is what FILTER binds to."""
+    if isinstance(value, Call) and value.op == "case":
+        branches, otherwise = logic.case_parts(value)
+        if len(branches) == 1 and isinstance(otherwise, Lit) and otherwise.value is None:
+            return branches[0]
+    return TRUE, value
+
+
+def _with_person_for_id(value: Expr, rows: Tracked) -> Expr:
+    condition, counted = filtered(value)
+    link = link_of(counted, rows.links)
+    if not (link and link.kind == UNIT and rows.person):
+        return value
+    condition = logic.all_of([condition, *([logic.negate(logic.is_null(counted))] * link.nullable)])
+    return rows.person if condition == TRUE else logic.case([(condition, rows.person)])
+
+
+def describe(total: Total, name: str, rows: Tracked, policy: Policy) -> tuple[Measure, Expr]:
+    """The measure, and the column that feeds it."""
+    value = total.value
+    if total.kind == "count":
+        label = "COUNT(*)" if total == ROWS else f"COUNT({spell(value)})"
+        return Measure(
+            name, "count", value.type if value.type.kind != "null" else BOOLEAN, label=label
+        ), value
+    if total.kind == "distinct":
+        of_people = filtered(value)[1] == rows.person
+        label = "COUNT(DISTINCT person)" if of_people else f"COUNT(DISTINCT {spell(value)})"
+        return Measure(name, "distinct", value.type, once_per_group=of_people, label=label), value
+    low, high = value_range(value, policy)
+    if total.kind == "sum":
+        return Measure(name, "sum", value.type, low, high, label=f"SUM({spell(value)})"), value
+    source = _unguarded(value).type
+    kind = source.kind if source.kind in _BITS else "double"
+    measure = Measure(name, "histogram", DOUBLE, low, high, _BITS[kind], kind in ("integer", "date"))
+    if value.type.is_time:
+        day = 1 if value.type == DATE else 86_400
+        measure = replace(measure, low=-719_162 * day, high=2_932_896 * day)  # years 1 to 9999
+        value = numbers.divide(dates.part("epoch", value), literal(86_400 // day))
+    return replace(measure, label=f"quantiles of {spell(total.value)}"), as_double(value, "A quantile")
+
+
+def as_result(number: Expr, agg: Agg) -> Expr:
+    """A released double as the aggregate's own type."""
+    if agg.type == DATE:
+        return dates.to_date(
+            dates.from_epoch(numbers.multiply(numbers.to_places("round", number), literal(86_400)))
+        )
+    if agg.type == TIMESTAMP:
+        return dates.from_epoch(number)
+    if agg.type == DOUBLE:
+        return number
+    most = 9e18 if agg.type.sql == "BIGINT" else 0.999999 * 10.0 ** (agg.type.digits - agg.type.scale)
+    template = (
+        f"CASE WHEN {{0}} > {most:e} THEN {most:e} WHEN {{0}} < -{most:e} THEN -{most:e} ELSE {{0}} END"
+    )
+    return call("cast", f"TRY_CAST({template} AS {agg.type.sql})", agg.type, widen(number, DOUBLE))
+
+
+def _unguarded(expr: Expr) -> Expr:
+    expr = unwidened(expr)
+    return _unguarded(expr.args[0]) if isinstance(expr, Call) and expr.op == "finite" else expr
+
+
+def value_range(expr: Expr, policy: Policy) -> Range:
+    expr = _unguarded(expr)
+    if expr.type == BOOLEAN:
+        return 0, 1
+    if isinstance(expr, Lit) and expr.type.is_number and expr.value is not None:
+        return float(str(expr.value)), float(str(expr.value))
+    if isinstance(expr, Col) and expr.origin and expr.type.is_number:
+        declared = policy.tables[expr.origin[0]].columns.get(expr.origin[1])
+        return (declared.min, declared.max) if declared else (None, None)
+    if isinstance(expr, Call) and expr.op == "case":
+        branches, otherwise = logic.case_parts(expr)
+        results = [
+            r for r in (*dict(branches).values(), otherwise) if not (isinstance(r, Lit) and r.value is None)
+        ]
+        return _hull([end for result in results for end in value_range(result, policy)])
+    if isinstance(expr, Call) and expr.op in ("add", "sub", "mul"):
+        left, right = (value_range(arg, policy) for arg in expr.args)
+        apply = {"add": float.__add__, "sub": float.__sub__, "mul": float.__mul__}[expr.op]
+        low, high = _hull(
+            [None if a is None or b is None else apply(float(a), float(b)) for a in left for b in right]
+        )
+        return (0 if expr.op == "mul" and expr.args[0] == expr.args[1] else low), high
+    return (0, None) if isinstance(expr, Call) and expr.op in ("abs", "sqrt", "length") else (None, None)
+
+
+def _hull(ends: list[float | None]) -> Range:
+    known = [end for end in ends if end is not None and abs(end) < 1e30]
+    return (min(known), max(known)) if known and len(known) == len(ends) else (None, None)

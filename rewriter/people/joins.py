@@ -1,0 +1,174 @@
+"""Joins that keep each row within one person."""
+
+from dataclasses import replace
+
+from policy.errors import Refused
+from policy.model import Policy
+from rewriter import tree
+from rewriter.components import Components
+from rewriter.people.tracked import UNIT, Link, Links, Tracked, compared_link
+from rewriter.scalars import logic
+from rewriter.tree import Call, Cap, Col, Expr, Names, Relation
+
+_CAPS = (10_000, 1_000, 100)
+"""Rows kept per person on each further side of a many-to-many join, by the number of such sides."""
+
+
+def linked_sides(condition: Expr, links: Links) -> tuple[Link, Link] | None:
+    if not (isinstance(condition, Call) and condition.op == "eq"):
+        return None
+    left, right = (compared_link(side, links) for side in condition.args)
+    return (left, right) if left and right and left.kind == right.kind else None
+
+
+def _says_only_same_person(condition: Expr, links: Links) -> bool:
+    sides = linked_sides(condition, links)
+    return sides is not None and all(side.kind == UNIT and not side.nullable for side in sides)
+
+
+def _not_within_a_person(parts: list[Tracked]) -> Refused:
+    scans = (node for part in parts for node in tree.walk(part.relation) if isinstance(node, tree.Scan))
+    tables = " and ".join(dict.fromkeys(scan.table for scan in scans if scan.person))
+    return Refused(
+        f"This join of {tables} would pair the rows of different people.",
+        "Join private tables on the person's column or on a declared reference, or aggregate one side first.",
+    )
+
+
+def inner_join(
+    parts: list[Tracked], conditions: tuple[Expr, ...], outer: Links, policy: Policy, notes: list[str]
+) -> Tracked:
+    private = [part for part in parts if part.person]
+    if not private:
+        return Tracked(tree.join(*(part.relation for part in parts), where=conditions))
+    own = {column: link for part in private for column, link in part.links.items()}
+    links = {**outer, **own}
+    people = [part.person for part in private if part.person]
+    enclosing = {link.person for link in outer.values()}
+    pairs = [
+        sides
+        for condition in conditions
+        if (sides := linked_sides(condition, links)) and {side.person for side in sides} & set(people)
+    ]
+    joined = Components([side.person for side in sides] for sides in pairs).of(people[0])
+    if not joined >= set(people):
+        raise _not_within_a_person(private)
+
+    # The equality of the person is added whatever the keys say, so dirty keys cannot mix people.
+    anchors = sorted(joined & enclosing, key=lambda column: column.id)
+    same_person = tuple(
+        logic.equal(people[0], other) for other in dict.fromkeys(people + anchors) if other != people[0]
+    )
+    rest = tuple(
+        condition
+        for condition in conditions
+        if not (_says_only_same_person(condition, links) and linked_sides(condition, links) in pairs)
+    )
+    caps = _caps(private, pairs, policy)
+    relations: list[Relation] = []
+    for part in parts:
+        if part.person in caps and part.person:
+            provided = set(tree.columns_of(part.relation))
+            local = tuple(condition for condition in rest if tree.free_columns(condition) <= provided)
+            rest = tuple(condition for condition in rest if condition not in local)
+            relations.append(Cap(tree.join(part.relation, where=local), part.person, caps[part.person]))
+        else:
+            relations.append(part.relation)
+    if caps:
+        notes.append(_cap_note(min(caps.values())))
+    person = anchors[0] if anchors else people[0]
+    repeats = len(parts) > 1
+    own = {c: replace(link, person=person, unique=link.unique and not repeats) for c, link in own.items()}
+    return Tracked(tree.join(*relations, where=rest + same_person), person, own, bool(anchors))
+
+
+def _cap_note(rows: int) -> str:
+    return f"A join within a person uses at most {rows:,} of that person's rows from each further table."
+
+
+def _caps(private: list[Tracked], pairs: list[tuple[Link, Link]], policy: Policy) -> dict[Col, int]:
+    """Caps all sides but the finest, so that a person's joined rows grow with their rows and not the square."""
+    single = {side.person for sides in pairs for side in sides if side.unique}
+    many = [part for part in private if part.spans_people and part.person not in single]
+
+    def fineness(part: Tracked) -> tuple[bool, int]:
+        scans = [node for node in tree.walk(part.relation) if isinstance(node, tree.Scan) and node.person]
+        return max(
+            (policy.time_of(scan.table) is not None, len(policy.lineage(scan.table))) for scan in scans
+        )
+
+    capped = sorted(many, key=fineness, reverse=True)[1:]
+    return {part.person: _CAPS[min(len(capped), len(_CAPS)) - 1] for part in capped if part.person}
+
+
+def outer_join(
+    node: tree.OuterJoin, left: Tracked, right: Tracked, names: Names, notes: list[str]
+) -> Tracked:
+    node = replace(node, left=left.relation, right=right.relation)
+    if any(
+        isinstance(inner, tree.Subquery) for condition in node.conditions for inner in tree.walk(condition)
+    ):
+        raise Refused("A subquery in the ON of an outer join is not supported.", "Filter that side first.")
+    if tree.free_columns(node):
+        raise Refused("An outer join in a correlated subquery is not supported.", "Move it to a CTE.")
+    if not (left.person or right.person):
+        return Tracked(node)
+    if not left.person or (node.kind == "FULL" and not right.person):
+        raise Refused(
+            "This outer join keeps public rows that no private row matches, and those belong to nobody.",
+            "Aggregate the private side first, and join the public table to the result.",
+        )
+    links = {**left.links, **right.links}
+    person = left.person
+    if right.person:
+        pairs = [sides for condition in node.conditions if (sides := linked_sides(condition, links))]
+        pairs = [sides for sides in pairs if sides[0].person != sides[1].person]
+        if not pairs:
+            raise _not_within_a_person([left, right])
+        node = replace(node, conditions=(*node.conditions, logic.equal(left.person, right.person)))
+        if not any(side.unique for sides in pairs for side in sides):
+            node = replace(node, left=Cap(left.relation, left.person, _CAPS[0]))
+            notes.append(_cap_note(_CAPS[0]))
+    relation: Relation = node
+    if node.kind == "FULL" and right.person:
+        person = names.column(left.person.type)
+        relation = tree.Extend(node, ((person, logic.choose("coalesce", left.person, right.person)),))
+    optional = links if node.kind == "FULL" else right.links
+    links = {c: Link(link.kind, person, nullable=link.nullable or c in optional) for c, link in links.items()}
+    return Tracked(relation, person, links)
+
+
+def as_inner_join(aggregate: tree.Aggregate) -> tree.Aggregate | None:
+    """`public LEFT JOIN private`, grouped by public columns, as an inner join with public keys.
+
+    Unmatched rows add nothing to an aggregate of the private side's columns, and public keys bring back
+    the groups that they alone would make.
+    """
+    block = tree.as_block(aggregate.input)
+    node = block.leaves[0]
+    if len(block.leaves) > 1 or not isinstance(node, tree.OuterJoin) or node.kind != "LEFT":
+        return None
+    people = [leaf.person for leaf in tree.as_block(node.right).leaves if isinstance(leaf, tree.Scan)]
+    person = next(filter(None, people), None)
+    if tree.reads_private(node.left) or person is None:
+        return None
+    public, private = set(tree.columns_of(node.left)), set(tree.columns_of(node.right))
+    if not all(
+        tree.free_columns(expr) <= public for expr in (*block.conditions, *dict(aggregate.keys).values())
+    ):
+        return None
+    if not aggregate.aggs or not all(
+        agg.args and _null_without(agg.args[0], private) for _, agg in aggregate.aggs
+    ):
+        return None
+    # An OR with something private and never true keeps the ON from narrowing the public keys.
+    narrows = [c for c in node.conditions if tree.free_columns(c) <= public]
+    hidden = [logic.any_of([c, logic.is_null(person)]) for c in narrows]
+    conditions = tuple(c for c in node.conditions if c not in narrows) + tuple(hidden) + block.conditions
+    return replace(aggregate, input=tree.join(node.left, node.right, where=conditions))
+
+
+def _null_without(expr: Expr, columns: set[Col]) -> bool:
+    if isinstance(expr, Call) and expr.op in ("widen", "finite", "add", "sub", "mul", "div", "cast", "parse"):
+        return any(_null_without(arg, columns) for arg in expr.args)
+    return expr in columns

@@ -1,0 +1,200 @@
+"""The walk that applies the rules, one for each kind of relation."""
+
+from dataclasses import dataclass, field, replace
+from typing import cast
+
+from policy.errors import Refused
+from policy.types import BOOLEAN
+from rewriter import tree
+from rewriter.grouping_sets import expand_grouping_sets
+from rewriter.people import joins
+from rewriter.people.tracked import UNIT, Link, Links, Tracked, compared_link, link_of, track_scan
+from rewriter.releases import Releases
+from rewriter.scalars import logic
+from rewriter.scalars.coercion import TRUE, literal
+from rewriter.tree import Col, Expr, N, Relation, Subquery, Window
+
+
+def lists_people() -> Refused:
+    return Refused(
+        "The query would list single people or their rows: it selects private rows, or groups by the person "
+        "or by a key that fixes the person.",
+        "Aggregate across people instead, with COUNT, SUM or AVG, and group by something that many share.",
+    )
+
+
+@dataclass(frozen=True)
+class Place:
+    """Where in the query a relation stands."""
+
+    links: Links = field(default_factory=dict)
+    """Of the enclosing queries' rows."""
+    enclosing: Relation = tree.ONE_ROW
+    inner: bool = False
+    """Its values feed further computation, so an empty group must give NULL as it does in SQL."""
+
+
+class Lowering:
+    def __init__(self, releases: Releases) -> None:
+        self._releases = releases
+        self._names, self._notes, self._policy = releases.names, releases.notes, releases.facts.policy
+
+    def relation(self, node: Relation, place: Place) -> Tracked:
+        match node:
+            case tree.Scan():
+                return track_scan(node, self._policy)
+            case tree.Block():
+                return self._block(node, place)
+            case tree.OuterJoin():
+                left, right = (
+                    self.relation(side, replace(place, inner=True)) for side in (node.left, node.right)
+                )
+                return joins.outer_join(node, left, right, self._names, self._notes)
+            case tree.Extend():
+                return self._extend(node, place)
+            case tree.Aggregate():
+                return self._aggregate(node, place)
+            case tree.GroupingSets():
+                return self.relation(expand_grouping_sets(node, self._releases), place)
+            case tree.Union():
+                return self._union(node, place)
+            case tree.Sort():
+                return self._sort(node, place)
+            case tree.Values() | tree.Stored():
+                return Tracked(node)
+        raise TypeError(f"no rule for {type(node).__name__}")
+
+    def _block(self, block: tree.Block, place: Place) -> Tracked:
+        leaf_place = replace(place, inner=True) if len(block.leaves) > 1 else place
+        parts = [self.relation(leaf, leaf_place) for leaf in block.leaves]
+        settled = tuple(condition for condition in block.conditions if not tree.reads_private(condition))
+        # Subqueries need to know the person, so the join is made without them first.
+        rows = joins.inner_join(parts, settled, place.links, self._policy, self._notes)
+        others = tuple(self._expr(c, rows, place) for c in block.conditions if c not in settled)
+        return replace(rows, relation=tree.join(rows.relation, where=others))
+
+    def _expr(self, node: N, rows: Tracked, place: Place) -> N:
+        if not tree.reads_private(node):
+            return node
+        if isinstance(node, Subquery):
+            return cast(N, self._subquery(node, rows, place))
+        return tree.map_children(node, lambda child: self._expr(child, rows, place))
+
+    def _subquery(self, node: Subquery, rows: Tracked, place: Place) -> Expr:
+        links = {**place.links, **rows.links}
+        inside = Place(links, tree.join(place.enclosing, rows.relation), inner=True)
+        inner = self.relation(node.relation, inside)
+        operand = node.operand and self._expr(node.operand, rows, place)
+        output = self._expr(node.output, inner, inside)
+        if not inner.spans_people:
+            return Subquery(node.type, node.kind, inner.relation, output, operand)
+        asked = compared_link(operand, links) if operand else None
+        found = compared_link(output, inner.links)
+        if not (operand and asked and found and inner.person) or asked.kind != found.kind or found.nullable:
+            raise Refused(
+                "This subquery would let one person's rows decide which other rows count.",
+                "Match it on the person's column or a declared reference, or aggregate it and join the result.",
+            )
+        match: tuple[Expr, ...] = (logic.equal(inner.person, asked.person),)
+        match += () if asked.kind == UNIT else (logic.equal(output, operand),)
+        exists = Subquery(BOOLEAN, "exists", tree.join(inner.relation, where=match), TRUE)
+        return logic.case([(logic.is_null(operand), literal(None))], exists) if asked.nullable else exists
+
+    def _extend(self, node: tree.Extend, place: Place) -> Tracked:
+        rows = self.relation(node.input, place)
+        outputs, links = [], dict(rows.links)
+        for column, expr in node.outputs:
+            expr = self._expr(expr, rows, place)
+            if isinstance(expr, Window) and rows.person and rows.spans_people:
+                if not _fixing_keys(expr.partition, rows):
+                    raise Refused(
+                        "A window over private rows must stay within one person.",
+                        "PARTITION BY the person's column, or put the window around an aggregate.",
+                    )
+                expr = replace(expr, partition=(*expr.partition, rows.person))
+            if link := link_of(expr, rows.links):
+                links[column] = link
+            outputs.append((column, expr))
+        return replace(rows, relation=tree.Extend(rows.relation, tuple(outputs)), links=links)
+
+    def _aggregate(self, node: tree.Aggregate, place: Place) -> Tracked:
+        node = joins.as_inner_join(node) or node
+        rows = self.relation(node.input, replace(place, inner=True))
+        keys = tuple((column, self._expr(key, rows, place)) for column, key in node.keys)
+        aggs = tuple((column, self._expr(agg, rows, place)) for column, agg in node.aggs)
+        node = tree.Aggregate(rows.relation, keys, aggs)
+        links = {column: link for column, key in keys if (link := link_of(key, rows.links))}
+        if not (rows.person and rows.spans_people):
+            return Tracked(
+                node,
+                rows.person,
+                {c: replace(link, unique=False) for c, link in links.items()},
+                rows.anchored,
+            )
+        if not links:
+            return Tracked(self._releases.release(node, rows, place.enclosing, inner=place.inner))
+        if not _fixing_keys(tuple(key for _, key in keys), rows):
+            raise Refused(
+                "The query groups by an id from the optional side of an outer join, which would list people.",
+                "Group by the id from the side that is always there.",
+            )
+        person = self._names.column(rows.person.type)
+        unique = len(links) == len(keys) and len({link.kind for link in links.values()}) == 1
+        links = {
+            c: Link(link.kind, person, unique and not link.nullable, link.nullable)
+            for c, link in links.items()
+        }
+        return Tracked(replace(node, keys=(*keys, (person, rows.person))), person, links)
+
+    def _union(self, node: tree.Union, place: Place) -> Tracked:
+        parts = [self.relation(branch, place) for branch, _ in node.branches]
+        outputs = [
+            tuple(self._expr(expr, part, place) for expr in exprs)
+            for part, (_, exprs) in zip(parts, node.branches, strict=True)
+        ]
+        if not any(part.spans_people for part in parts):
+            if any(part.anchored for part in parts):
+                raise Refused(
+                    "UNION in a correlated subquery is not supported.", "Correlate outside the UNION."
+                )
+            return Tracked(
+                tree.Union(node.columns, tuple(zip((p.relation for p in parts), outputs, strict=True)))
+            )
+        people = [part.person for part in parts if part.person and part.spans_people]
+        if len(people) < len(parts):
+            raise Refused(
+                "This UNION mixes private rows with public or aggregated ones, which belong to nobody.",
+                "Aggregate the private side first.",
+            )
+        person = self._names.column(people[0].type)
+        links: dict[Col, Link] = {}
+        for place_in_row, column in enumerate(node.columns):
+            found = [
+                link_of(exprs[place_in_row], part.links) for part, exprs in zip(parts, outputs, strict=True)
+            ]
+            if found[0] and all(link and link.kind == found[0].kind for link in found):
+                links[column] = Link(
+                    found[0].kind, person, nullable=any(link.nullable for link in found if link)
+                )
+        branches = tuple(
+            (p.relation, (*exprs, own)) for p, exprs, own in zip(parts, outputs, people, strict=True)
+        )
+        return Tracked(tree.Union((*node.columns, person), branches), person, links)
+
+    def _sort(self, node: tree.Sort, place: Place) -> Tracked:
+        rows = self.relation(node.input, place)
+        if not rows.spans_people:
+            order = tuple(self._expr(key, rows, place) for key in node.order)
+            return replace(rows, relation=replace(node, input=rows.relation, order=order))
+        if node.limit is None and not node.offset:
+            return rows
+        if not place.inner:
+            raise lists_people()
+        raise Refused(
+            "LIMIT and OFFSET over private rows would let one person push out another.",
+            "Apply them to aggregated rows, or use ROW_NUMBER() within each person.",
+        )
+
+
+def _fixing_keys(keys: tuple[Expr, ...], rows: Tracked) -> bool:
+    return any((link := link_of(key, rows.links)) and not link.nullable for key in keys)

@@ -1,0 +1,75 @@
+"""From SQL to a `Plan`, pass by pass."""
+
+from collections.abc import Sequence
+from functools import lru_cache
+
+from policy.errors import Refused
+from policy.types import Value
+from rewriter import tree
+from rewriter.binding.parse import parse
+from rewriter.binding.scope import Query
+from rewriter.binding.select import bind
+from rewriter.facts import Facts
+from rewriter.intervals import Intervals
+from rewriter.people.lowering import Lowering, Place, lists_people
+from rewriter.plan import OutputColumn, Plan
+from rewriter.prune import prune
+from rewriter.releases import Releases
+from rewriter.render import PUBLIC
+from rewriter.scalars import numbers
+from rewriter.tree import Expr, Names, TooComplex
+
+
+def plan_query(sql: str, params: Sequence[Value], facts: Facts, dialect: str = "duckdb") -> Plan:
+    # 1, 1.0 and TRUE are equal as keys of a cache, but not as parameters.
+    return _cached_plan(sql, tuple((value, repr(value)) for value in params), facts, dialect)
+
+
+@lru_cache(maxsize=256)
+def _cached_plan(sql: str, params: tuple[tuple[Value, str], ...], facts: Facts, dialect: str) -> Plan:
+    try:
+        return _plan(sql, [value for value, _ in params], facts, dialect)
+    except RecursionError:
+        raise TooComplex from None
+
+
+def _plan(sql: str, params: list[Value], facts: Facts, dialect: str) -> Plan:
+    statement = parse(sql, dialect)
+    if statement.parameters != len(params):
+        raise Refused(
+            f"The query has {statement.parameters} parameters, but {len(params)} were given.",
+            "Give one value for each ?.",
+        )
+    names = Names()
+    query = bind(statement.query, facts, params, dialect, names)
+    relation = prune(
+        query.relation, {column for _, expr in query.outputs for column in tree.free_columns(expr)}
+    )
+    releases = Releases(facts, names)
+    lowered = Lowering(releases).relation(relation, Place())
+    if lowered.person:
+        raise lists_people()
+    finish_sql, columns = _finish(Query(lowered.relation, query.outputs), releases)
+    return Plan(
+        releases.finish(), finish_sql, columns, tuple(dict.fromkeys(releases.notes)), statement.explain
+    )
+
+
+def _finish(query: Query, releases: Releases) -> tuple[str, tuple[OutputColumn, ...]]:
+    intervals = Intervals(releases.intervals, releases.withholding, releases.names)
+    relation = intervals.carry(query.relation)
+    values = [intervals.carry(expr) for _, expr in query.outputs]
+    if any(map(tree.reads_private, (relation, *values))):
+        raise lists_people()  # the rules leave none; the database that runs this holds none either
+    columns = []
+    ends: list[Expr] = []
+    for (name, _), value in zip(query.outputs, values, strict=True):
+        noisy = intervals.is_noisy(value)
+        interval = intervals.ends(value) if noisy else None
+        place = len(values) + len(ends)
+        columns.append(OutputColumn(name, value.type, noisy, (place, place + 1) if interval else None))
+        if interval and value.type.kind == "integer":
+            interval = numbers.to_whole("floor", interval[0]), numbers.to_whole("ceil", interval[1])
+        ends += interval or ()
+    outputs = ((f"o{place}", expr) for place, expr in enumerate(values + ends))
+    return PUBLIC.select(relation, outputs), tuple(columns)

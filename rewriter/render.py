@@ -1,0 +1,170 @@
+"""Writes the tree as DuckDB SQL."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from policy.errors import Refused
+from policy.types import quote_name, quote_value
+from rewriter import tree
+from rewriter.plan import CHUNK, PERSON, rows_table
+from rewriter.tree import Agg, Call, Col, Expr, Lit, Order, Relation, Subquery, Window
+
+_QUANTILES = ("quantile_cont", "quantile_disc")
+_ROUNDING_SUMS = ("sum", "avg", "var_pop", "var_samp", "stddev_pop", "stddev_samp")
+_ROUNDING_PAIRS = ("covar_pop", "covar_samp", "corr")
+_BY_POSITION = ("row_number", "ntile", "lag", "lead", "first_value", "last_value", "nth_value")
+
+
+@dataclass(frozen=True)
+class Renderer:
+    """With `steady`, no value depends on the order in which the engine meets rows.
+
+    That order depends on everybody's rows. If ties or floating-point sums followed it, one person's presence
+    could change what many others contribute, and the sensitivity bound would not hold.
+    """
+
+    steady: bool
+
+    def select(self, relation: Relation, outputs: Iterable[tuple[str, Expr]]) -> str:
+        items = ", ".join(f"{self.expr(expr)} AS {quote_name(name)}" for name, expr in outputs)
+        return self._select(items, relation)
+
+    def _select(self, items: str, relation: Relation) -> str:
+        if isinstance(relation, tree.Sort):
+            return self._select_unsorted(items, relation.input) + self._sorting(relation)
+        return self._select_unsorted(items, relation)
+
+    def _select_unsorted(self, items: str, relation: Relation) -> str:
+        block = tree.as_block(relation)
+        sql = f"SELECT {items} FROM " + ", ".join(f"({self.relation(leaf)})" for leaf in block.leaves)
+        return f"{sql} WHERE {self._all(block.conditions)}" if block.conditions else sql
+
+    def _sorting(self, sort: tree.Sort) -> str:
+        order = self._order(sort.order, tree.columns_of(sort.input) if self.steady else ())
+        limit = "" if sort.limit is None else f" LIMIT {sort.limit}"
+        return order + limit + (f" OFFSET {sort.offset}" if sort.offset else "")
+
+    def relation(self, relation: Relation) -> str:
+        match relation:
+            case tree.Scan():
+                names = [(column, column.origin[1]) for column in relation.columns if column.origin]
+                names += [(c, name) for c, name in ((relation.person, PERSON), (relation.chunk, CHUNK)) if c]
+                items = ", ".join(f"t.{quote_name(name)} AS {column.id}" for column, name in names)
+                return f"SELECT {items or 1} FROM {rows_table(relation.table)} t"
+            case tree.Stored():
+                item = "t.{0} AS {2}" if relation.typed else "CAST(t.{0} AS {1}) AS {2}"
+                items = ", ".join(
+                    item.format(quote_name(name), c.type.sql, c.id) for c, name in relation.columns
+                )
+                return f"SELECT {items or 1} FROM {relation.source} t"
+            case tree.Values() if not relation.columns:
+                return "SELECT 1"
+            case tree.Values():
+                rows = ", ".join(f"({self._list(row)})" for row in relation.rows)
+                return f"SELECT * FROM (VALUES {rows}) t({self._list(relation.columns)})"
+            case tree.Days():
+                ends = f"{quote_value(relation.first)}, {quote_value(relation.last)}"
+                day = f"CAST(day AS {relation.column.type.sql}) AS {relation.column.id}"
+                return f"SELECT {day} FROM generate_series({ends}, INTERVAL 1 DAY) t(day)"
+            case tree.Block() | tree.Sort():
+                return self._select("*", relation)
+            case tree.OuterJoin():
+                left, right = self.relation(relation.left), self.relation(relation.right)
+                return f"SELECT * FROM ({left}) {relation.kind} JOIN ({right}) ON {self._all(relation.conditions)}"
+            case tree.Extend():
+                ties = tree.columns_of(relation.input) if self.steady else ()
+                items = "".join(f", {self.expr(expr, ties)} AS {c.id}" for c, expr in relation.outputs)
+                return self._select_unsorted("*" + items, relation.input)
+            case tree.Aggregate():
+                items = ", ".join(f"{self.expr(e)} AS {c.id}" for c, e in relation.keys + relation.aggs)
+                places = ", ".join(str(place + 1) for place in range(len(relation.keys)))
+                sql = self._select_unsorted(items or "count(*)", relation.input)
+                return f"{sql} GROUP BY {places}" if places else sql
+            case tree.Union():
+                ids = [column.id for column in relation.columns]
+                return " UNION ALL ".join(
+                    f"({self.select(branch, zip(ids, outputs, strict=True))})"
+                    for branch, outputs in relation.branches
+                )
+            case tree.Cap():
+                row = self._list(tree.columns_of(relation.input))
+                rank = f"row_number() OVER (PARTITION BY {relation.person.id} ORDER BY hash({row}))"
+                return f"{self._select_unsorted('*', relation.input)} QUALIFY {rank} <= {relation.rows}"
+        raise TypeError(f"cannot render {type(relation).__name__}")
+
+    def expr(self, expr: Expr, ties: tuple[Col, ...] = ()) -> str:
+        match expr:
+            case Col():
+                return expr.id
+            case Lit():
+                sql = quote_value(expr.value)
+                return f"CAST({sql} AS {expr.type.sql})" if expr.value is None or expr.type.is_exact else sql
+            case Subquery():
+                inner = self._select(self.expr(expr.output), expr.relation)
+                if expr.operand:
+                    return f"({self.expr(expr.operand)} IN ({inner}))"
+                return f"(EXISTS ({inner}))" if expr.kind == "exists" else f"({inner})"
+            case Call():
+                sql = expr.template.format(*map(self.expr, expr.args))
+            case Agg():
+                sql = self._aggregate(expr)
+            case Window():
+                sql = self._window(expr, ties)
+            case _:
+                raise TypeError(f"cannot render {type(expr).__name__}")
+        # The cast pins the engine's type to ours, which is what the overflow arguments are about.
+        pinned = expr.type.is_exact or expr.type.is_time or (isinstance(expr, Call) and expr.op == "widen")
+        return f"CAST({sql} AS {expr.type.sql})" if pinned else f"({sql})"
+
+    def _function(self, call: Agg | Window, tail: str = "") -> str:
+        arguments = self._list(call.args) or ("*" if call.func == "count" else "")
+        if call.func in _QUANTILES:
+            arguments += f", {call.quantile!r}"
+        name = "min" if call.func == "the" else call.func
+        return f"{name}({'DISTINCT ' if call.distinct else ''}{arguments}{tail})"
+
+    def _rounds(self, call: Agg | Window) -> bool:
+        return (
+            self.steady and call.func in _ROUNDING_SUMS + _ROUNDING_PAIRS and not call.args[0].type.is_exact
+        )
+
+    def _aggregate(self, agg: Agg) -> str:
+        if agg.func in ("arg_min", "arg_max"):
+            value, by = map(self.expr, agg.args)
+            order = f"{by} {'DESC' if agg.func == 'arg_max' else 'ASC'}, {value}"
+            return f"first({value} ORDER BY {order}) FILTER ({value} IS NOT NULL AND {by} IS NOT NULL)"
+        return self._function(agg, f" ORDER BY {self._list(agg.args)}" if self._rounds(agg) else "")
+
+    def _window(self, window: Window, ties: tuple[Col, ...]) -> str:
+        by_position = window.func in _BY_POSITION or window.frame.startswith("ROWS")
+        partition = f"PARTITION BY {self._list(window.partition)}" if window.partition else ""
+        order = self._order(window.order, ties if by_position else ())
+        over = f"OVER ({partition}{order} {window.frame})"
+        if not self._rounds(window):
+            return f"{self._function(window)} {over}"
+        if window.func not in ("sum", "avg") or window.distinct:
+            raise Refused(
+                f"{window.func.upper()} of floating-point values is not supported as a window over private rows.",
+                "Compute it with GROUP BY for each person, and join the result back.",
+            )
+        fixed_point = f"TRY_CAST({self.expr(window.args[0])} AS DECIMAL(27,10))"
+        return f"CAST({window.func}({fixed_point}) {over} AS DOUBLE)"
+
+    def _order(self, order: tuple[Order, ...], ties: tuple[Col, ...]) -> str:
+        keys = [
+            f"{self.expr(key.expr)} {'DESC' if key.descending else 'ASC'} "
+            f"NULLS {'FIRST' if key.nulls_first else 'LAST'}"
+            for key in order
+            if not isinstance(key.expr, Lit)
+        ] + [column.id for column in ties]
+        return f" ORDER BY {', '.join(keys)}" if keys else ""
+
+    def _list(self, exprs: Iterable[Expr]) -> str:
+        return ", ".join(map(self.expr, exprs))
+
+    def _all(self, conditions: Iterable[Expr]) -> str:
+        return " AND ".join(map(self.expr, conditions)) or "TRUE"
+
+
+PRIVATE = Renderer(steady=True)
+PUBLIC = Renderer(steady=False)

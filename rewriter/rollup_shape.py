@@ -1,0 +1,156 @@
+"""A rollup's SQL, bound and checked: its join, its dimensions and the totals that it stores."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from functools import lru_cache
+
+from sqlglot import exp
+
+from policy.errors import Refused
+from policy.model import Policy
+from rewriter import tree
+from rewriter.binding.parse import parse
+from rewriter.binding.select import bind
+from rewriter.facts import Facts
+from rewriter.measures import ROWS, Total, describe, statistic_of
+from rewriter.people.joins import inner_join
+from rewriter.people.tracked import Tracked, track_scan
+from rewriter.plan import Measure
+from rewriter.prune import prune
+from rewriter.sealed.algebra import polynomial
+from rewriter.sealed.canonical import Join, canonical, residue
+from rewriter.spelling import spell
+from rewriter.tree import Agg, Aggregate, Col, Expr, Named, Names, Scan
+
+COUNT = "n"
+_FORM = "Write it as SELECT keys, aggregates FROM tables WHERE ... GROUP BY keys, with inner joins only."
+
+
+@dataclass(frozen=True)
+class RollupShape:
+    name: str
+    table: str
+    aggregate: Aggregate
+    rows: Tracked
+    measures: tuple[tuple[Measure, Expr], ...]
+    join: Join
+    conditions: tuple[Expr, ...]
+    dimensions: Named
+    totals: dict[str, Total]
+    """Like `conditions` and `dimensions`, in canonical form."""
+    policy: Policy
+
+    def same_bins(self, stored: str, total: Total) -> bool:
+        kept = next(measure for measure, _ in self.measures if measure.name == stored)
+        return describe(total, stored, self.rows, self.policy)[0].bits == kept.bits
+
+
+def finest_table(tables: Iterable[str], policy: Policy) -> str:
+    """The table that a join is sealed with. Among equals, the one whose rows go first, then by name."""
+
+    def fineness(table: str) -> tuple[bool, int, bool]:
+        return (
+            policy.time_of(table) is not None,
+            len(policy.lineage(table)),
+            policy.tables[table].keep_days is not None,
+        )
+
+    return max(sorted(table for table in tables if not policy.tables[table].public), key=fineness)
+
+
+@lru_cache(maxsize=256)
+def shape_of(name: str, facts: Facts) -> RollupShape:
+    policy = facts.policy
+    aggregate, aggs, declared = _bound(name, facts)
+    block = tree.as_block(aggregate.input)
+    scans = [leaf for leaf in block.leaves if isinstance(leaf, Scan)]
+    rows = inner_join([track_scan(scan, policy) for scan in scans], block.conditions, {}, policy, [])
+    aggregate = replace(aggregate, input=rows.relation)
+    for _, key in aggregate.keys:
+        if tree.free_columns(key) & rows.links.keys():
+            raise Refused(
+                f"{spell(key)} identifies a person or a row, so it cannot be a dimension.",
+                "Remove it from GROUP BY. COUNT(DISTINCT ...) of it is allowed.",
+            )
+
+    # Names follow the places in the SQL, so that stored cells keep their meaning in every release.
+    names = {ROWS: COUNT}
+    for place, agg in enumerate(aggs):
+        parts = statistic_of(agg, rows)[1]
+        if agg.func == "sum" and polynomial(agg.args[0]).atoms:
+            parts = (Total("count", agg.args[0]), *parts)
+        for number, total in enumerate(parts):
+            names.setdefault(total, f"a{place}_{number}")
+    bounds = {statistic_of(agg, rows)[1][-1]: (written, bound) for agg, written, bound in declared}
+    for total, (written, _) in bounds.items():
+        if total not in names:
+            raise Refused(
+                f"`bounds` names {written}, which is not one of its measures.", "Write it as in the SQL."
+            )
+    measures = []
+    for total, stored in names.items():
+        measure, value = describe(total, stored, rows, policy)
+        if total in bounds:
+            measure = replace(measure, bound=bounds[total][1])
+        elif total.kind == "count" and total != ROWS:
+            measure = replace(measure, scaled_like=COUNT)
+        measures.append((measure, value))
+
+    join = Join.of(scans, tree.uncapped(rows.relation).conditions, policy)
+    renaming = join.renaming(join.equalities)
+    return RollupShape(
+        name,
+        finest_table((scan.table for scan in scans), policy),
+        aggregate,
+        rows,
+        tuple(measures),
+        join,
+        tuple(residue(join, renaming)),
+        tuple(
+            (Col(key.type, f"d{n}"), canonical(key, renaming)) for n, (_, key) in enumerate(aggregate.keys)
+        ),
+        {stored: Total(total.kind, canonical(total.value, renaming)) for total, stored in names.items()},
+        policy,
+    )
+
+
+def parse_rollup(name: str, policy: Policy) -> exp.Select:
+    statement = parse(policy.rollups[name].sql)
+    query = statement.query
+    nested = (
+        query.find(exp.Window, exp.CurrentDate, exp.CurrentTimestamp)
+        or len(list(query.find_all(exp.Select))) > 1
+    )
+    allowed = ("expressions", "from_", "joins", "where", "group")
+    extra = any(value and clause not in allowed for clause, value in query.args.items())
+    if not isinstance(query, exp.Select) or statement.parameters or statement.explain or nested or extra:
+        raise Refused("It is not a plain GROUP BY query.", _FORM)
+    return query
+
+
+def _bound(name: str, facts: Facts) -> tuple[Aggregate, list[Agg], list[tuple[Agg, str, float]]]:
+    """The aggregation, its aggregates in the order written, and those that `bounds` names."""
+    query, bounds = parse_rollup(name, facts.policy), facts.policy.rollups[name].bounds
+    written = len(query.expressions)
+    for measure in bounds:
+        query.append("expressions", parse(f"SELECT {measure}").query.expressions[0])
+    bound = bind(query, facts, (), "duckdb", Names())
+    leaves = tree.as_block(bound.relation).leaves
+    if not isinstance(leaves[0], Aggregate):
+        raise Refused("It does not aggregate, or it uses ROLLUP or CUBE.", _FORM)
+    aggregate = prune(leaves[0], set(tree.columns_of(leaves[0])))
+    assert isinstance(aggregate, Aggregate)
+    sources = tree.as_block(aggregate.input).leaves
+    if len({leaf.table for leaf in sources if isinstance(leaf, Scan)}) < len(sources):
+        raise Refused("It has an outer join, or joins a table twice.", _FORM)
+    by_column = dict(aggregate.aggs)
+    read = (node for _, expr in bound.outputs[:written] for node in tree.walk(expr))
+    aggs = list(
+        dict.fromkeys(by_column[node] for node in read if isinstance(node, Col) and node in by_column)
+    )
+    declared = []
+    for (text, amount), (_, expr) in zip(bounds.items(), bound.outputs[written:], strict=True):
+        if not (isinstance(expr, Col) and expr in by_column):
+            raise Refused(f"`bounds` names {text}, which is not an aggregate.", "Write it as in the SQL.")
+        declared.append((by_column[expr], text, amount))
+    return aggregate, aggs, declared

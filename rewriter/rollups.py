@@ -1,0 +1,101 @@
+"""Checks the policy's rollups, and plans what a seal keeps of each."""
+
+import math
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from datetime import date
+
+from sqlglot import exp
+
+from policy.errors import BadInput, HushqlError, Refused, did_you_mean
+from policy.model import Policy
+from policy.types import TEXT
+from rewriter import tree
+from rewriter.binding.scope import UnknownColumn
+from rewriter.facts import Facts, TableFacts
+from rewriter.owners import owner_of
+from rewriter.plan import CHUNK, OWNER, Key, RollupPlan
+from rewriter.render import PRIVATE
+from rewriter.rollup_shape import finest_table, parse_rollup, shape_of
+
+
+@contextmanager
+def _naming(rollup: str) -> Iterator[None]:
+    try:
+        yield
+    except RecursionError:
+        raise BadInput(f"The rollup {rollup} is too deeply nested.", "Simplify its SQL.") from None
+    except HushqlError as error:
+        raise BadInput(f"In the rollup {rollup}: {error.message}", error.hint) from None
+
+
+def rollup_tables(name: str, policy: Policy) -> tuple[str, ...]:
+    """The tables that it reads, the finest first."""
+    with _naming(name):
+        known = {table.lower(): table for table in policy.tables}
+        tables = []
+        for node in parse_rollup(name, policy).find_all(exp.Table):
+            if node.name.lower() not in known:
+                raise Refused(f"There is no table {node.name}.", did_you_mean(node.name, policy.tables))
+            tables.append(known[node.name.lower()])
+        if all(policy.tables[table].public for table in tables):
+            raise Refused(
+                "It reads no private table.", "Remove it: public tables are kept and answered exactly."
+            )
+        return tuple(dict.fromkeys([finest_table(tables, policy), *tables]))
+
+
+def check_rollups(policy: Policy) -> None:
+    """All that can be checked before a file shows the columns that the policy does not list."""
+    tables = {}
+    for name, table in policy.tables.items():
+        unit = {table.unit: TEXT} if isinstance(table.unit, str) else {}
+        tables[name] = TableFacts(unit | {column: spec.type for column, spec in table.columns.items()})
+    facts = Facts(policy, tables, (), date.today())
+    for name in policy.rollups:
+        finest, *others = rollup_tables(name, policy)
+        with _naming(name):
+            for other in others:
+                _check_lifetime(finest, other, policy)
+            with suppress(UnknownColumn):
+                shape_of(name, facts)
+
+
+def _check_lifetime(finest: str, other: str, policy: Policy) -> None:
+    if policy.tables[other].public:
+        return
+    if policy.time_of(other) and other not in policy.lineage(finest):
+        raise Refused(
+            f"It joins {finest} and {other}, which are cut into chunks by different times.",
+            "Give each a rollup of its own, or make one the other's child with `unit: {via, references}`.",
+        )
+    own, joined = (
+        math.inf if (days := policy.tables[t].keep_days) is None else days for t in (finest, other)
+    )
+    if joined < own:
+        raise Refused(
+            f"It joins {other}, whose rows expire before those of {finest}, and joins run at the seal.",
+            f"Keep the rows of {other} at least as long.",
+        )
+
+
+def plan_rollup(name: str, facts: Facts) -> RollupPlan:
+    with _naming(name):
+        shape = shape_of(name, facts)
+    owner, _ = owner_of(shape.aggregate, shape.rows, facts)
+    chunk = next(scan.chunk for scan in shape.join.scans if scan.table == shape.table)
+    assert chunk
+    dimensions = [
+        (column.id, key) for (column, _), (_, key) in zip(shape.dimensions, shape.aggregate.keys, strict=True)
+    ]
+    outputs: list[tuple[str, tree.Expr]] = [(OWNER, owner), (CHUNK, chunk), *dimensions]
+    outputs += [(measure.name, value) for measure, value in shape.measures]
+    return RollupPlan(
+        name,
+        shape.table,
+        tuple(scan.table for scan in shape.join.scans if scan.table != shape.table),
+        tuple(Key(stored, key.type) for stored, key in dimensions),
+        tuple(measure for measure, _ in shape.measures),
+        PRIVATE.select(shape.aggregate.input, outputs),
+        owner_spans_chunks=owner == shape.rows.person and facts.policy.time_of(shape.table) is not None,
+    )

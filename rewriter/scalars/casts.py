@@ -1,0 +1,34 @@
+"""CAST, which always behaves as TRY_CAST."""
+
+from policy.errors import Refused
+from policy.types import BOOLEAN, DATE, DOUBLE, NULL, TEXT, SqlType
+from rewriter.scalars import dates, numbers
+from rewriter.scalars.coercion import as_number, call, parse_text, widen
+from rewriter.scalars.logic import as_condition
+from rewriter.scalars.text import to_text
+from rewriter.tree import Expr
+
+
+def cast(value: Expr, type: SqlType) -> Expr:
+    source = value.type
+    if source in (type, NULL):
+        return widen(value, type)
+    if type == TEXT:
+        return to_text(value)
+    if source == TEXT:
+        return numbers.finite(parse_text(value, type))
+    if source.is_time and type.is_time:
+        return dates.to_date(value) if type == DATE else widen(value, type)
+    if source.is_time or type.is_time:
+        raise Refused(f"A {source} cannot be cast to {type}.", "Use EPOCH, STRFTIME or STRPTIME.")
+    if type == BOOLEAN:
+        return as_condition(value)
+    value = as_number(value, "CAST")
+    source = value.type
+    room = (18 if type.sql == "BIGINT" else type.digits) - type.scale
+    if type == DOUBLE or (
+        source.is_exact and source.scale <= type.scale and source.digits - source.scale <= room
+    ):
+        return widen(value, type)
+    target = f"DECIMAL({type.digits},0)" if type.sql == "HUGEINT" else type.sql
+    return call("cast", f"TRY_CAST({{0}} AS {target})", type, value)

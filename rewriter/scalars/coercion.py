@@ -1,0 +1,195 @@
+"""Literals, and the conversions that SQL makes without being asked."""
+
+import math
+from datetime import date, datetime
+from decimal import Decimal
+
+from policy.errors import Refused
+from policy.types import BOOLEAN, DATE, DOUBLE, NULL, TEXT, TIMESTAMP, SqlType, Value
+from rewriter.evaluate import evaluate
+from rewriter.render import PUBLIC
+from rewriter.tree import Call, Expr, Lit
+
+TRUE = Lit(BOOLEAN, True)
+FALSE = Lit(BOOLEAN, False)
+
+# Checked before the cast, which would accept zone names and years that overflow later arithmetic.
+_ISO_TIME = r"\s*\d{{4}}-\d\d?-\d\d?([ T]\d\d?:\d\d(:\d\d(\.\d{{1,9}})?)?(Z|[+-]\d\d(:?\d\d)?)?)?\s*"
+
+
+def call(op: str, template: str, type: SqlType, *args: Expr) -> Expr:
+    """A call, or its value if every argument is a literal."""
+    node = Call(type, op, template, args)
+    if not all(isinstance(arg, Lit) for arg in args):
+        return node
+    value = evaluate(f"SELECT {PUBLIC.expr(node)}")[0][0]
+    if value is None or (type.is_time and not isinstance(value, date)):
+        return Lit(type, None)
+    return literal(float(value) if type == DOUBLE else value)
+
+
+def exact_type(digits: int, scale: int = 0) -> SqlType:
+    """The type that holds every number of so many digits; beyond 38 digits there is only DOUBLE."""
+    if digits > 38:
+        return DOUBLE
+    if scale:
+        return SqlType("decimal", max(digits, scale), scale)
+    return SqlType("integer", 20 if digits == 19 else digits)  # 19 is kept for what is known to fit BIGINT
+
+
+def literal(value: Value) -> Lit:
+    if value is None:
+        return Lit(NULL, None)
+    if isinstance(value, bool):
+        return Lit(BOOLEAN, value)
+    if isinstance(value, str):
+        if "\0" in value or any("\ud800" <= character <= "\udfff" for character in value):
+            raise Refused("Text in a query may not hold NUL or a lone surrogate.", "Remove that character.")
+        return Lit(TEXT, value)
+    if isinstance(value, date):
+        return Lit(TIMESTAMP if isinstance(value, datetime) else DATE, value)
+    if isinstance(value, float):
+        return Lit(DOUBLE, value if math.isfinite(value) else None)
+    number = Decimal(value)
+    if not number.is_finite():
+        return Lit(DOUBLE, None)
+    scale = max(0, -int(number.as_tuple().exponent))
+    type = exact_type(max(number.adjusted() + 1, 1) + scale, scale)
+    return literal(float(number)) if type == DOUBLE else Lit(type, number if scale else int(number))
+
+
+def widen(expr: Expr, type: SqlType) -> Expr:
+    """A conversion that cannot fail, since `type` holds every value of the expression."""
+    if expr.type == type:
+        return expr
+    if isinstance(expr, Lit):
+        value = expr.value
+        if isinstance(value, int | Decimal) and type.is_number:
+            value = float(value) if type == DOUBLE else int(value) if isinstance(value, bool) else value
+        elif type == TIMESTAMP and isinstance(value, date):
+            value = datetime(value.year, value.month, value.day)
+        return Lit(type, value)
+    if expr.type.sql == type.sql and expr.type.kind == type.kind:
+        return expr
+    return Call(type, "widen", "{0}", (expr,))
+
+
+def unwidened(expr: Expr) -> Expr:
+    while isinstance(expr, Call) and expr.op == "widen":
+        expr = expr.args[0]
+    return expr
+
+
+def parse_text(text: Expr, type: SqlType) -> Expr:
+    """Text as another type: NULL where it does not parse, but a refusal for a literal that does not."""
+    source = f"CASE WHEN regexp_full_match({{0}}, '{_ISO_TIME}') THEN {{0}} END" if type.is_time else "{0}"
+    target = f"DECIMAL({type.digits},0)" if type.sql == "HUGEINT" else type.sql
+    parsed = call("parse", f"TRY_CAST({source} AS {target})", type, text)
+    if isinstance(text, Lit) and text.value is not None and isinstance(parsed, Lit) and parsed.value is None:
+        hint = "Write dates as '1998-12-31'." if type.is_time else "Correct the literal."
+        raise Refused(f"{text.value!r} is not a valid {type}.", hint)
+    return parsed
+
+
+def common_type(left: SqlType, right: SqlType) -> SqlType | None:
+    if left == right or right == NULL:
+        return left
+    if left == NULL:
+        return right
+    if left.is_time and right.is_time:
+        return TIMESTAMP
+    left, right = (exact_type(1) if side == BOOLEAN else side for side in (left, right))
+    if not (left.is_number and right.is_number):
+        return None
+    if DOUBLE in (left, right):
+        return DOUBLE
+    if left.kind == right.kind == "integer":
+        return max(left, right, key=lambda type: type.digits)
+    scale = max(left.scale, right.scale)
+    return exact_type(max(left.digits - left.scale, right.digits - right.scale) + scale, scale)
+
+
+def unify(exprs: list[Expr], what: str, *, parse_columns: bool = False) -> tuple[list[Expr], SqlType]:
+    """All as one type. Quoted literals adapt to the others; in comparisons, text columns do too."""
+    other = next((expr.type for expr in exprs if expr.type not in (TEXT, NULL)), None)
+    if other:
+        exprs = [
+            _adapt(expr, other) if expr.type == TEXT and (parse_columns or isinstance(expr, Lit)) else expr
+            for expr in exprs
+        ]
+    type = NULL
+    for expr in exprs:
+        joint = common_type(type, expr.type)
+        if joint is None:
+            raise Refused(f"{what} mixes {type} and {expr.type}.", "CAST one of them to the other's type.")
+        type = joint
+    return [widen(expr, type) for expr in exprs], type
+
+
+def _adapt(text: Expr, other: SqlType) -> Expr:
+    if not other.is_number:
+        has_clock = isinstance(text, Lit) and ":" in str(text.value)
+        return parse_text(text, TIMESTAMP if other == DATE and has_clock else other)
+    parsed = parse_text(text, DOUBLE)
+    if isinstance(text, Lit) and isinstance(parsed, Lit) and parsed.value is not None and other.is_exact:
+        try:
+            return literal(Decimal(str(text.value)))
+        except ArithmeticError:
+            return parsed
+    return parsed
+
+
+def as_number(expr: Expr, what: str) -> Expr:
+    if expr.type in (NULL, BOOLEAN):
+        return widen(expr, exact_type(1))
+    if expr.type == TEXT and isinstance(expr, Lit):
+        return _adapt(expr, exact_type(1))
+    if not expr.type.is_number:
+        raise Refused(
+            f"{what} needs a number, not {expr.type}.",
+            "Write CAST(x AS DOUBLE), or ask the owner to declare the column's type in the policy.",
+        )
+    return expr
+
+
+def as_double(expr: Expr, what: str) -> Expr:
+    return widen(as_number(expr, what), DOUBLE)
+
+
+def as_text(expr: Expr, what: str) -> Expr:
+    if expr.type not in (TEXT, NULL):
+        raise Refused(f"{what} needs text, not {expr.type}.", "Write CAST(x AS VARCHAR).")
+    return widen(expr, TEXT)
+
+
+def as_time(expr: Expr, what: str) -> Expr:
+    if expr.type == TEXT and isinstance(expr, Lit):
+        return _adapt(expr, DATE)
+    if not expr.type.is_time and expr.type != NULL:
+        raise Refused(f"{what} needs a date or a timestamp, not {expr.type}.", "Write CAST(x AS DATE).")
+    return widen(expr, DATE) if expr.type == NULL else expr
+
+
+def as_whole(expr: Expr, what: str, limit: int) -> Expr:
+    """A whole number as INTEGER, or NULL beyond the limit."""
+    if (expr := as_number(expr, what)).type.kind != "integer":
+        raise Refused(f"{what} needs a whole number, not {expr.type}.", "Write CAST(x AS INTEGER).")
+    template = f"TRY_CAST(CASE WHEN {{0}} BETWEEN -{limit} AND {limit} THEN {{0}} END AS INTEGER)"
+    return call("whole", template, exact_type(10), expr)
+
+
+def literal_text(expr: Expr, what: str, longest: int = 1000) -> str:
+    if not (isinstance(expr, Lit) and isinstance(expr.value, str) and len(expr.value) <= longest):
+        raise Refused(
+            f"{what} must be a quoted literal of at most {longest} characters.",
+            "It is checked before any row is read, so it cannot come from a column.",
+        )
+    return expr.value
+
+
+def literal_whole(expr: Expr, what: str, low: int, high: int) -> int:
+    if not (isinstance(expr, Lit) and type(expr.value) is int and low <= expr.value <= high):
+        raise Refused(
+            f"{what} must be a literal whole number from {low} to {high}.", "Write the number itself."
+        )
+    return expr.value

@@ -1,0 +1,164 @@
+"""Arithmetic and functions of numbers."""
+
+from policy.types import BOOLEAN, DOUBLE, SqlType
+from rewriter.scalars.coercion import (
+    as_double,
+    as_number,
+    call,
+    exact_type,
+    literal,
+    literal_whole,
+    unify,
+    widen,
+)
+from rewriter.tree import Call, Col, Expr, Lit
+
+# Each guard sits inside the call, so no reordering by the engine can run the function without it.
+_OF_A_DOUBLE = {
+    "sqrt": "sqrt(CASE WHEN {0} >= 0 THEN {0} END)",
+    "cbrt": "cbrt({0})",
+    "exp": "exp({0})",
+    "ln": "ln(CASE WHEN {0} > 0 THEN {0} END)",
+    "log10": "log10(CASE WHEN {0} > 0 THEN {0} END)",
+    "log2": "log2(CASE WHEN {0} > 0 THEN {0} END)",
+    "sin": "sin(CASE WHEN isfinite({0}) THEN {0} END)",
+    "cos": "cos(CASE WHEN isfinite({0}) THEN {0} END)",
+    "tan": "tan(CASE WHEN isfinite({0}) THEN {0} END)",
+    "asin": "asin(CASE WHEN abs({0}) <= 1 THEN {0} END)",
+    "acos": "acos(CASE WHEN abs({0}) <= 1 THEN {0} END)",
+    "atan": "atan({0})",
+    "degrees": "degrees({0})",
+    "radians": "radians({0})",
+}
+DOUBLE_FUNCTIONS = tuple(_OF_A_DOUBLE)
+
+
+def of_a_double(name: str, value: Expr) -> Expr:
+    return call(name, _OF_A_DOUBLE[name], DOUBLE, as_double(value, name.upper()))
+
+
+def _additive(op: str, sign: str, left: Expr, right: Expr) -> Expr:
+    args, type = unify([as_number(left, sign), as_number(right, sign)], sign)
+    if type.is_exact:
+        type = exact_type(type.digits + 1, type.scale)
+    return call(op, f"{{0}} {sign} {{1}}", type, *(widen(arg, type) for arg in args))
+
+
+def add(left: Expr, right: Expr) -> Expr:
+    return _additive("add", "+", left, right)
+
+
+def subtract(left: Expr, right: Expr) -> Expr:
+    return _additive("sub", "-", left, right)
+
+
+def negative(value: Expr) -> Expr:
+    return subtract(literal(0), value)
+
+
+def multiply(left: Expr, right: Expr) -> Expr:
+    args = [as_number(left, "*"), as_number(right, "*")]
+    type = DOUBLE
+    if all(arg.type.is_exact for arg in args):
+        type = exact_type(sum(arg.type.digits for arg in args), sum(arg.type.scale for arg in args))
+    if type.kind == "decimal":  # each factor keeps its scale, at the product's width
+        args = [widen(arg, SqlType("decimal", type.digits, arg.type.scale)) for arg in args]
+    else:
+        args = [widen(arg, type) for arg in args]
+    return call("mul", "{0} * {1}", type, *args)
+
+
+def _divisor(right: Expr) -> str:
+    return "{1}" if isinstance(right, Lit) and right.value else "nullif({1}, 0)"
+
+
+def divide(left: Expr, right: Expr) -> Expr:
+    return call("div", f"{{0}} / {_divisor(right)}", DOUBLE, as_double(left, "/"), as_double(right, "/"))
+
+
+def _room_for_sign(type: SqlType) -> SqlType:
+    """The lowest BIGINT has no opposite."""
+    return exact_type(type.digits) if type.kind == "integer" else type
+
+
+def _division(op: str, sign: str, left: Expr, right: Expr) -> Expr:
+    args, type = unify([as_number(left, sign), as_number(right, sign)], sign)
+    if not (isinstance(right, Lit) and right.value != -1):
+        type = _room_for_sign(type)
+    return call(op, f"{{0}} {sign} {_divisor(right)}", type, *(widen(arg, type) for arg in args))
+
+
+def whole_divide(left: Expr, right: Expr) -> Expr:
+    if any(as_number(side, "//").type.kind != "integer" for side in (left, right)):
+        return divide(left, right)  # as in DuckDB
+    return _division("intdiv", "//", left, right)
+
+
+def modulo(left: Expr, right: Expr) -> Expr:
+    return _division("mod", "%", left, right)
+
+
+def absolute(value: Expr) -> Expr:
+    type = _room_for_sign((value := as_number(value, "ABS")).type)
+    return call("abs", "abs({0})", type, widen(value, type))
+
+
+def sign(value: Expr) -> Expr:
+    return call("sign", "sign({0})", exact_type(1), as_number(value, "SIGN"))
+
+
+def to_whole(name: str, value: Expr) -> Expr:
+    """FLOOR or CEIL."""
+    type = (value := as_number(value, name.upper())).type
+    if type.kind == "integer":
+        return value
+    result = exact_type(type.digits - type.scale + 1) if type.is_exact else DOUBLE
+    return call(name, f"{name}({{0}})", result, value if result.is_exact else widen(value, DOUBLE))
+
+
+def to_places(name: str, value: Expr, places: Expr | None = None) -> Expr:
+    """ROUND or TRUNC."""
+    count = literal_whole(places, f"The places of {name.upper()}", -15, 15) if places else 0
+    type = (value := as_number(value, name.upper())).type
+    if type.is_exact and count >= type.scale:
+        return value
+    roomy = result = DOUBLE
+    if type.is_exact and type.digits < 38:  # rounding up may carry into one more digit
+        roomy = SqlType("decimal", type.digits + 1, type.scale)
+        result = exact_type(type.digits + 1 - type.scale + max(count, 0), max(count, 0))
+    return call(name, f"{name}({{0}}, {count})", result, widen(value, roomy))
+
+
+def power(base: Expr, exponent: Expr) -> Expr:
+    template = "pow({0}, {1})"
+    if not (isinstance(exponent, Lit) and isinstance(exponent.value, int) and exponent.value >= 0):
+        template = "pow(CASE WHEN {0} <> 0 OR {1} >= 0 THEN {0} END, {1})"
+    return finite(call("pow", template, DOUBLE, as_double(base, "POWER"), as_double(exponent, "POWER")))
+
+
+def logarithm(first: Expr, second: Expr | None = None) -> Expr:
+    if second is None:
+        return of_a_double("log10", first)
+    if isinstance(first, Lit) and first.value in (2, 10):
+        return of_a_double("log2" if first.value == 2 else "log10", second)
+    return divide(of_a_double("ln", second), of_a_double("ln", first))
+
+
+def classify(name: str, value: Expr) -> Expr:
+    """ISNAN, ISINF or ISFINITE."""
+    return call(name, f"{name}({{0}})", BOOLEAN, as_double(value, name.upper()))
+
+
+def finite(value: Expr) -> Expr:
+    """NULL in place of NaN and infinity. Stored doubles are finite already."""
+    stored = isinstance(value, Col) and value.origin
+    if value.type != DOUBLE or stored or (isinstance(value, Call) and value.op in ("finite", "widen")):
+        return value
+    return call("finite", "CASE WHEN isfinite({0}) THEN {0} END", DOUBLE, value)
+
+
+def canonical(value: Expr) -> Expr:
+    """One spelling for equal values, so that a group cannot show whether a member wrote 0.0 or -0.0."""
+    if value.type != DOUBLE or (isinstance(value, Col) and value.origin):
+        return value
+    return call("finite", "CASE WHEN {0} = 0 THEN 0 WHEN isfinite({0}) THEN {0} END", DOUBLE, value)

@@ -1,0 +1,138 @@
+"""Functions of text. Patterns are literals, so that a bad one is refused before any row is read."""
+
+import re
+
+from policy.errors import Refused
+from policy.types import BOOLEAN, TEXT, SqlType
+from rewriter.scalars.coercion import (
+    as_text,
+    as_whole,
+    call,
+    exact_type,
+    literal,
+    literal_text,
+    literal_whole,
+    widen,
+)
+from rewriter.scalars.logic import case, is_null, slots
+from rewriter.tree import Expr, Lit
+
+LONGEST = 4096
+"""Text that a query builds is cut here. Otherwise nested doubling could exhaust memory on one person's row."""
+
+_LENGTH = exact_type(12)
+_PLACES = 1_000_000
+_MOST_WILDCARDS = 6
+
+
+def _cut(template: str) -> str:
+    return f"left({template}, {LONGEST})"
+
+
+def plain(name: str, type: SqlType, *args: Expr) -> Expr:
+    """A function of text arguments that is total as it stands."""
+    return call(name, f"{name}({slots(len(args))})", type, *(as_text(arg, name.upper()) for arg in args))
+
+
+def length(value: Expr) -> Expr:
+    return plain("length", _LENGTH, value)
+
+
+def position(value: Expr, part: Expr) -> Expr:
+    return plain("strpos", _LENGTH, value, part)
+
+
+def trim(name: str, value: Expr, characters: Expr | None = None) -> Expr:
+    return plain(name, TEXT, value, *([characters] if characters else []))
+
+
+def cut(name: str, value: Expr, *places: Expr) -> Expr:
+    """SUBSTRING, LEFT or RIGHT."""
+    wholes = [as_whole(place, name.upper(), _PLACES) for place in places]
+    return call(name, f"{name}({slots(1 + len(wholes))})", TEXT, as_text(value, name.upper()), *wholes)
+
+
+def to_text(value: Expr) -> Expr:
+    if value.type.kind in ("text", "null"):
+        return widen(value, TEXT)
+    return call("to_text", "CAST({0} AS VARCHAR)", TEXT, value)
+
+
+def concatenate(*parts: Expr) -> Expr:
+    return call("concat", _cut(slots(len(parts), between=" || ")), TEXT, *map(to_text, parts))
+
+
+def concat_skipping_nulls(name: str, *parts: Expr) -> Expr:
+    """CONCAT or CONCAT_WS."""
+    if not (2 if name == "concat_ws" else 1) <= len(parts) <= 100:
+        raise Refused(f"{name.upper()} has too few or too many arguments.", "Give it up to 100.")
+    return call(name, _cut(f"{name}({slots(len(parts))})"), TEXT, *map(to_text, parts))
+
+
+def replace(value: Expr, old: Expr, new: Expr) -> Expr:
+    literal_text(new, "The replacement in REPLACE", 100)
+    args = (as_text(arg, "REPLACE") for arg in (value, old, new))
+    return call("replace", _cut("replace({0}, {1}, {2})"), TEXT, *args)
+
+
+def split_part(value: Expr, separator: Expr, place: Expr) -> Expr:
+    args = (
+        as_text(value, "SPLIT_PART"),
+        as_text(separator, "SPLIT_PART"),
+        as_whole(place, "SPLIT_PART", _PLACES),
+    )
+    return call("split_part", "split_part({0}, {1}, {2})", TEXT, *args)
+
+
+def like(word: str, value: Expr, pattern: Expr, escape: Expr | None = None) -> Expr:
+    if isinstance(pattern, Lit) and pattern.value is None:
+        return Lit(BOOLEAN, None)
+    text = literal_text(pattern, f"The pattern of {word}")
+    mark = literal_text(escape, "ESCAPE", 1) if escape else ""
+    if not mark and text.count("%") <= _MOST_WILDCARDS and "_" not in text and word == "LIKE":
+        return call("like", "{0} LIKE {1}", BOOLEAN, as_text(value, word), pattern)
+    # The engine matches other patterns by backtracking, and raises on some escapes. RE2 does neither.
+    pieces = []
+    characters = iter(text)
+    for character in characters:
+        escaped = character == mark
+        if escaped and not (character := next(characters, "")):
+            raise Refused(
+                f"The pattern of {word} ends with its escape character.", "Double it, or remove it."
+            )
+        wildcard = None if escaped else {"%": ".*", "_": "."}.get(character)
+        pieces.append(wildcard or f"\\x{{{ord(character):x}}}")
+    flags = "(?si)" if word == "ILIKE" else "(?s)"
+    return matches(
+        "regexp_full_match", as_text(value, word), literal(flags + "".join(pieces)), longest=20_000
+    )
+
+
+def _checked_pattern(pattern: Expr, longest: int = 1000) -> str:
+    text = literal_text(pattern, "A regular expression", longest)
+    if "\\C" in text:
+        raise Refused("\\C is not supported in a regular expression.", "Use . for any character.")
+    call("check", "regexp_matches({0}, {1})", BOOLEAN, literal(""), pattern)
+    return text
+
+
+def matches(name: str, value: Expr, pattern: Expr, *, longest: int = 1000) -> Expr:
+    _checked_pattern(pattern, longest)
+    return plain(name, BOOLEAN, value, pattern)
+
+
+def extract(value: Expr, pattern: Expr, group: Expr | None = None, *, null_if_absent: bool = False) -> Expr:
+    try:
+        groups = re.compile(_checked_pattern(pattern)).groups
+    except re.error:
+        raise Refused(
+            "REGEXP_EXTRACT cannot count this pattern's groups.", "Use a plainer pattern."
+        ) from None
+    place = literal_whole(group, "The group of REGEXP_EXTRACT", 0, min(groups, 9)) if group else 0
+    template = f"regexp_extract({{0}}, {{1}}, {place})"
+    found = call("regexp_extract", template, TEXT, as_text(value, "REGEXP_EXTRACT"), pattern)
+    return case([(plain("regexp_matches", BOOLEAN, value, pattern), found)]) if null_if_absent else found
+
+
+def null_if_any_null(result: Expr, args: list[Expr]) -> Expr:
+    return case([(is_null(arg), literal(None)) for arg in args], result)

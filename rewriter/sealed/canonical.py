@@ -1,0 +1,94 @@
+"""A join and its expressions in a form that does not depend on aliases or on the order of writing."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from typing import Any
+
+from policy.model import Policy, Reference
+from policy.types import INTEGER
+from rewriter import tree
+from rewriter.components import Components
+from rewriter.people.tracked import UNIT, link_kinds
+from rewriter.render import PUBLIC
+from rewriter.scalars.coercion import TRUE
+from rewriter.timeline import column_equalities
+from rewriter.tree import Call, Col, Expr, N, Scan
+
+PERSON = Col(INTEGER, "person")
+_COMMUTATIVE = ("and", "or", "eq", "ne", "add", "mul", "same", "least", "greatest")
+
+Origin = tuple[str, str]
+
+
+@dataclass(frozen=True)
+class Join:
+    """Each table once. A child's parents count as joined: every child has exactly one, so no row changes."""
+
+    tables: frozenset[str]
+    equalities: tuple[tuple[Origin, Origin], ...]
+    conditions: tuple[Expr, ...]
+    """All of them, the equalities too, as written."""
+    scans: tuple[Scan, ...]
+
+    @classmethod
+    def of(cls, scans: Iterable[Scan], conditions: tuple[Expr, ...], policy: Policy) -> "Join":
+        scans = tuple(scans)
+        own = {column for scan in scans for column in scan.columns}
+        equalities = [
+            (left.origin, right.origin)
+            for left, right in column_equalities(conditions)
+            if left.origin and right.origin and {left, right} <= own
+        ]
+        named = {scan.table for scan in scans}
+        tables = {ancestor for table in named for ancestor in policy.lineage(table)}
+        for table in sorted(tables):
+            unit = policy.tables[table].unit
+            if isinstance(unit, Reference) and not {table, unit.parent} <= named:
+                equalities.append(((table, unit.via), (unit.parent, unit.key)))
+        ids = sorted(
+            origin for origin, kind in link_kinds(policy).items() if kind == UNIT and origin[0] in tables
+        )
+        equalities += [(ids[0], other) for other in ids[1:]]
+        return cls(frozenset(tables), tuple(equalities), conditions, scans)
+
+    def implies(self, other: "Join") -> bool:
+        equal = Components(self.equalities)
+        return all(right in equal.of(left) for left, right in other.equalities)
+
+    def renaming(self, equalities: Iterable[tuple[Origin, Origin]]) -> dict[Col, Expr]:
+        """Gives columns that the equalities make equal one name."""
+        equal = Components(equalities)
+        names: dict[Col, Expr] = {scan.person: PERSON for scan in self.scans if scan.person}
+        for column in (column for scan in self.scans for column in scan.columns if column.origin):
+            origin = min(equal.of(column.origin or ("", "")))
+            names[column] = Col(column.type, ".".join(origin), origin)
+        return names
+
+
+def canonical(node: N, renaming: dict[Col, Expr]) -> N:
+    result: N = _sorted(tree.substitute(node, renaming))
+    return result
+
+
+def _sorted(node: Any) -> Any:
+    node = tree.map_children(node, _sorted)
+    if not isinstance(node, Call):
+        return node
+    if node.op in _COMMUTATIVE:
+        node = replace(node, args=tuple(sorted(node.args, key=PUBLIC.expr)))
+    return node
+
+
+def residue(join: Join, renaming: dict[Col, Expr]) -> list[Expr]:
+    """The conditions that the renaming does not already say."""
+    said = {
+        c
+        for c in join.conditions
+        for a, b in column_equalities([c])
+        if _same(renaming.get(a), renaming.get(b))
+    }
+    return [canonical(c, renaming) for c in join.conditions if c not in said and c != TRUE]
+
+
+def _same(left: Expr | None, right: Expr | None) -> bool:
+    return isinstance(left, Col) and isinstance(right, Col) and left.id == right.id

@@ -1,0 +1,59 @@
+"""How far one owner can move a total that is read from sealed cells.
+
+Privacy argument: a run bounds each person's L1 norm over all its cells, and over the cells of each chunk.
+Filtering cells and merging them into groups never raises an L1 norm. So k chunks of a run move by at most
+the smaller of the run's bound and k times the chunk's, and separate runs add up. The parts of one total
+that read the same stored measure have conditions that exclude each other, so the largest coefficient counts.
+"""
+
+from collections.abc import Callable
+from datetime import date
+from fractions import Fraction
+
+from rewriter.facts import Facts, Run, SealedBound
+from rewriter.plan import SealedMeasure, Term
+
+
+def runs_touching(table: str, chunks: frozenset[date], facts: Facts) -> list[Run]:
+    return [run for run in facts.runs if run.table == table and run.chunks & chunks]
+
+
+def over_one_owner(
+    runs: list[Run], chunks: frozenset[date], facts: Facts, amount: Callable[[Run], Fraction]
+) -> Fraction:
+    """The sum of `amount` over the most runs that can hold one owner."""
+    if facts.policy.protect == "person":
+        return sum(map(amount, runs), Fraction(0))
+    by_chunk = dict.fromkeys(chunks, Fraction(0))
+    for run in runs:
+        for chunk in run.chunks & chunks:
+            by_chunk[chunk] += amount(run)
+    return max(by_chunk.values())
+
+
+def sealed_measure(
+    terms: tuple[Term, ...], rollup: str, runs: list[Run], chunks: frozenset[date], facts: Facts
+) -> SealedMeasure:
+    weights: dict[str, Fraction] = {}
+    for term in terms:
+        weights[term.stored] = max(weights.get(term.stored, Fraction(0)), abs(term.coefficient))
+
+    def reach(run: Run, bound: SealedBound) -> Fraction:
+        per_owner = len(run.chunks & chunks) if facts.policy.protect == "person" else 1
+        return min(Fraction(bound.run), per_owner * Fraction(bound.chunk))
+
+    def run_bound(run: Run) -> Fraction:
+        return sum(
+            (weight * reach(run, run.bounds[rollup][name]) for name, weight in weights.items()), Fraction(0)
+        )
+
+    used = [(run, run.bounds[rollup][name], weight) for run in runs for name, weight in weights.items()]
+    return SealedMeasure(
+        terms,
+        over_one_owner(runs, chunks, facts, run_bound),
+        clipped_people=sum(bound.clipped_people for _, bound, _ in used),
+        clipped_mass=sum(
+            bound.clipped_people * float(weight * reach(run, bound)) for run, bound, weight in used
+        ),
+        starved=any(bound.starved for _, bound, _ in used),
+    )

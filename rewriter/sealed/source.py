@@ -1,0 +1,223 @@
+"""Decides where a release's rows come from: open rows, a rollup, or both."""
+
+import math
+from datetime import date, timedelta
+from fractions import Fraction
+
+from policy.calendar import next_chunk
+from policy.errors import Refused
+from policy.types import BOOLEAN, INTEGER
+from rewriter import tree
+from rewriter.components import Components
+from rewriter.facts import Facts
+from rewriter.measures import Total
+from rewriter.people.tracked import Tracked
+from rewriter.plan import CHUNK, RUN, WEIGHT, SealedSource, Term, cells_table
+from rewriter.render import PRIVATE
+from rewriter.rollup_shape import finest_table, shape_of
+from rewriter.scalars import logic
+from rewriter.scalars.coercion import TRUE
+from rewriter.sealed.matching import CHUNK_COLUMN, Match, Mismatch, match
+from rewriter.sealed.sensitivity import over_one_owner, runs_touching, sealed_measure
+from rewriter.sealed.suggestion import NotCovered, suggest_rollup
+from rewriter.timeline import is_plain_join, touched_chunks
+from rewriter.tree import Aggregate, Call, Col, Expr, Lit
+
+
+def choose_sources(
+    aggregate: Aggregate, rows: Tracked, totals: dict[Total, str], facts: Facts, notes: list[str]
+) -> tuple[SealedSource | None, bool]:
+    """The sealed source if one is needed, and whether open rows take part."""
+    touched = list(touched_chunks(aggregate, facts))
+    notes += filter(None, (_gap_note(scan.table, chunks, facts) for scan, chunks in touched))
+    sealed = {scan: _sealed(scan.table, chunks, facts) for scan, chunks in touched}
+    erased = [scan.table for scan, chunks in sealed.items() if chunks]
+    if not erased:
+        return None, True
+    tables = [scan.table for scan, _ in touched]
+    in_expressions = any(tree.reads_private(expr) for _, expr in aggregate.keys + aggregate.aggs)
+    if not is_plain_join(aggregate.input) or in_expressions or len(set(tables)) < len(tables):
+        raise Refused(
+            f"{_erased(erased[0], facts)}, and rollups cannot answer subqueries, outer joins, self-joins, "
+            "windows or groupings within a person.",
+            _open_time_hint(erased[0], facts)
+            or "Ask for aggregates of the rollups' measures by their dimensions.",
+        )
+    table = finest_table(tables, facts.policy)
+    scan, chunks = next(pair for pair in touched if pair[0].table == table)
+    open_chunks = {
+        chunk for chunk in chunks & facts.tables[table].covered if chunk >= facts.tables[table].watermark
+    }
+    for other in erased:
+        within_family = other in facts.policy.lineage(table) and facts.policy.time_of(other)
+        outlasted = not within_family or any(chunk < facts.tables[other].watermark for chunk in open_chunks)
+        if other != table and (not sealed[scan] or (open_chunks and outlasted)):
+            raise Refused(
+                f"{_erased(other, facts)}, so they cannot be joined to the open rows of {table}.",
+                f"Query {table} without {other}.",
+            )
+    return _best_rollup(aggregate, totals, table, sealed[scan], facts, notes), bool(open_chunks)
+
+
+def _sealed(table: str, chunks: frozenset[date], facts: Facts) -> frozenset[date]:
+    known = facts.tables[table]
+    return frozenset(chunk for chunk in chunks & known.covered if chunk < known.watermark)
+
+
+def _gap_note(table: str, chunks: frozenset[date], facts: Facts) -> str | None:
+    covered, clock = facts.tables[table].covered, facts.policy.time_of(table)
+    if not covered:
+        return f"Nothing has been ingested into {table} yet."
+    missing = sorted(chunks - covered)
+    if not (missing and clock):
+        return None
+    last = next_chunk(missing[-1], clock.chunk) - timedelta(days=1)
+    return f"No batch of {table} covers {len(missing)} of the {clock.chunk}s asked for, between {missing[0]} and {last}."
+
+
+def _erased(table: str, facts: Facts) -> str:
+    when = f" before {facts.tables[table].watermark}" if _open_time_hint(table, facts) else ""
+    return f"The rows of {table}{when} are sealed"
+
+
+def _open_time_hint(table: str, facts: Facts) -> str:
+    known, clock = facts.tables[table], facts.policy.time_of(table)
+    if not clock or known.watermark > max(known.covered, default=date.min):
+        return ""
+    return f"Keep to open time with {clock.column} >= DATE '{known.watermark}'."
+
+
+def _best_rollup(
+    aggregate: Aggregate,
+    totals: dict[Total, str],
+    table: str,
+    chunks: frozenset[date],
+    facts: Facts,
+    notes: list[str],
+) -> SealedSource:
+    runs = runs_touching(table, chunks, facts)
+    found: list[tuple[Match, SealedSource]] = []
+    misses: list[tuple[str, Mismatch]] = []
+    for name in facts.policy.rollups:
+        if not any(name in run.bounds for run in facts.runs if run.table == table):
+            continue
+        try:
+            matched = match(aggregate, list(totals), shape_of(name, facts), chunks, facts)
+            if lacking := [run for run in runs if name not in run.bounds]:
+                last = max(chunk for run in lacking for chunk in run.chunks & chunks)
+                raise Mismatch(
+                    f"was added after the chunk of {last} was sealed", 5, "Ask only for later time."
+                )
+            found.append((matched, _source(matched, totals, chunks, facts)))
+        except Mismatch as mismatch:
+            misses.append((name, mismatch))
+    if not found:
+        raise _not_covered(aggregate, table, misses, facts)
+    matched, source = min(found, key=lambda pair: _expected_noise(*pair))
+    if matched.assumes_same_nulls:
+        notes.append(
+            "A sum was put together from separately stored sums. Unlike SQL, it includes rows where only some "
+            "of its columns are NULL."
+        )
+    return source
+
+
+def _expected_noise(matched: Match, source: SealedSource) -> tuple[bool, int, float]:
+    """Lower is better. Bounds are drawn at random, so a coarser rollup wins unless clearly noisier."""
+    measures = source.measures.values()
+    noise = sum(math.log(measure.bound) for measure in measures if measure.bound) / max(len(measures), 1)
+    fineness = sum(1 if expr.type == BOOLEAN else 2 for _, expr in matched.shape.dimensions)
+    return matched.assumes_same_nulls, sum(measure.starved for measure in measures), noise + 0.05 * fineness
+
+
+def _not_covered(
+    aggregate: Aggregate, table: str, misses: list[tuple[str, Mismatch]], facts: Facts
+) -> Refused:
+    rollup = suggest_rollup(aggregate, facts)
+    message = f"{_erased(table, facts)}, and no rollup covers this query"
+    hints = [
+        _open_time_hint(table, facts),
+        f"For time still to be sealed, the owner can declare the rollup: {rollup}",
+    ]
+    if misses:
+        name, nearest = max(misses, key=lambda miss: miss[1].closeness)
+        message += f": {name} {nearest.reason}"
+        hints.insert(0, nearest.hint)
+    return NotCovered(message + ".", " ".join(filter(None, hints)), rollup)
+
+
+def _source(matched: Match, totals: dict[Total, str], chunks: frozenset[date], facts: Facts) -> SealedSource:
+    shape = matched.shape
+    runs = runs_touching(shape.table, chunks, facts)
+    run, weight = Col(INTEGER, "cell_run"), Col(INTEGER, "cell_weight")
+    # A measure's real type is the store's business; BOOLEAN is one that the renderer never casts to.
+    stored = {
+        name: Col(BOOLEAN, f"cell_{name}")
+        for parts in matched.parts.values()
+        for name in (p.stored for p in parts)
+    }
+    columns = [(run, RUN), (weight, WEIGHT), (CHUNK_COLUMN, CHUNK), *((c, c.id) for c, _ in shape.dimensions)]
+    cells = tree.Stored(
+        cells_table(shape.name), (*columns, *((c, name) for name, c in stored.items())), typed=True
+    )
+
+    outputs: list[tuple[str, Expr]] = [(RUN, run), (WEIGHT, weight)]
+    outputs += [(f"k{place}", key) for place, key in enumerate(matched.keys)]
+    measures = {}
+    for total, name in totals.items():
+        terms = []
+        for place, part in enumerate(matched.parts[total]):
+            value: Expr = stored[part.stored]
+            if part.condition != TRUE:
+                value = Call(value.type, "when", "CASE WHEN {0} THEN {1} END", (part.condition, value))
+            terms.append(Term(f"{name}_{place}", part.stored, part.coefficient))
+            outputs.append((terms[-1].column, value))
+        if len(terms) != 1 and total.kind in ("distinct", "histogram"):
+            raise Mismatch("does not keep the aggregate that is asked for", 4)
+        measures[name] = sealed_measure(tuple(terms), shape.name, runs, chunks, facts)
+
+    # Only the chunks that the sensitivity counts are read, whatever the filters would let through.
+    counted = [logic.in_list(run, [Lit(INTEGER, each.id) for each in runs])]
+    if any(not each.chunks <= chunks for each in runs):
+        counted.append(logic.in_list(CHUNK_COLUMN, [Lit(CHUNK_COLUMN.type, chunk) for chunk in chunks]))
+    conditions = tuple(part for condition in matched.conditions for part in logic.conjuncts(condition))
+    return SealedSource(
+        shape.name,
+        PRIVATE.select(tree.join(cells, *matched.public, where=(*conditions, *counted)), outputs),
+        measures,
+        {each.id: {name: bound.grid for name, bound in each.bounds[shape.name].items()} for each in runs},
+        int(over_one_owner(runs, chunks, facts, lambda _: Fraction(1))),
+        _fan_out(matched, conditions),
+    )
+
+
+def _fan_out(matched: Match, conditions: tuple[Expr, ...]) -> tuple[str, ...]:
+    """For each connected set of public tables, the most rows that one cell can match."""
+    leaf_of = {column: leaf for leaf in matched.public for column in tree.columns_of(leaf)}
+    if any(isinstance(node, tree.Stored) for leaf in matched.public for node in tree.walk(leaf)):
+        raise Mismatch(
+            "cannot be joined to another aggregate's noisy result", 4, "Aggregate both sides, then join."
+        )
+
+    def leaves(expr: Expr) -> set[tree.Relation]:
+        read = tree.free_columns(expr)
+        usable = read <= leaf_of.keys() and not any(isinstance(node, tree.Stored) for node in tree.walk(expr))
+        return {leaf_of[column] for column in read} if usable else set()
+
+    together = Components(map(leaves, conditions))
+    equalities = [c.args for c in conditions if isinstance(c, Call) and c.op == "eq"]
+    keys = [
+        a
+        for sides in equalities
+        for a, b in (sides, sides[::-1])
+        if not tree.free_columns(b) & leaf_of.keys()
+    ]
+    queries = []
+    for group in dict.fromkeys(together.of(leaf) for leaf in matched.public):
+        filters = tuple(condition for condition in conditions if leaves(condition) & group)
+        own = [key for key in keys if leaves(key) and leaves(key) <= group]
+        rows = tree.join(*(leaf for leaf in matched.public if leaf in group), where=filters)
+        named = tuple((Col(key.type, f"key{place}"), key) for place, key in enumerate(own))
+        counts = Aggregate(rows, named, ((Col(INTEGER, "matches"), tree.Agg(INTEGER, "count", ())),))
+        queries.append(f"SELECT coalesce(max(matches), 1) FROM ({PRIVATE.relation(counts)})")
+    return tuple(queries)

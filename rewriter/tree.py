@@ -1,0 +1,321 @@
+"""The small typed tree that SQL is bound to. What is not a node here cannot be run.
+
+Every column has an id of its own, so nothing is ever shadowed, and a relation passes on all the columns of
+its inputs unless it groups or unites them. Select lists are inlined: an expression means the same wherever
+it stands, whatever the analyst called it.
+"""
+
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from datetime import date
+from itertools import count
+from typing import Any, Literal, TypeVar, cast
+
+from policy.errors import TooLarge
+from policy.types import SqlType, Value
+
+MAX_SIZE = 60_000
+MAX_DEPTH = 100
+
+
+class TooComplex(TooLarge):
+    def __init__(self) -> None:
+        super().__init__("The query is too long or too deeply nested.", "Split it into simpler queries.")
+
+
+@dataclass(frozen=True)
+class Node:
+    children: tuple["Node", ...] = field(init=False, compare=False, repr=False)
+    size: int = field(init=False, compare=False, repr=False)
+    depth: int = field(init=False, compare=False, repr=False)
+
+    def __post_init__(self) -> None:
+        children = tuple(_nodes_in(tuple(vars(self).values())))
+        size = 1 + sum(child.size * self._repeats(i) for i, child in enumerate(children))
+        depth = 1 + max((child.depth for child in children), default=0)
+        if size > MAX_SIZE or depth > MAX_DEPTH:
+            raise TooComplex
+        vars(self).update(children=children, size=size, depth=depth)
+
+    def _repeats(self, child: int) -> int:
+        return 1
+
+
+@dataclass(frozen=True)
+class Expr(Node):
+    type: SqlType
+
+
+@dataclass(frozen=True)
+class Relation(Node):
+    pass
+
+
+@dataclass(frozen=True)
+class Col(Expr):
+    id: str
+    origin: tuple[str, str] | None = None
+    """The table and column that it was read from."""
+    source: str = field(default="", compare=False)
+    """Tells apart two scans of one table."""
+
+
+@dataclass(frozen=True)
+class Lit(Expr):
+    value: Value
+
+
+@dataclass(frozen=True)
+class Call(Expr):
+    """`template` is SQL that raises on no input, with `{0}`, `{1}`... for the arguments."""
+
+    op: str
+    template: str
+    args: tuple[Expr, ...]
+
+    def _repeats(self, child: int) -> int:
+        return max(1, self.template.count(f"{{{child}}}")) if len(self.args) < 10 else 1
+
+
+@dataclass(frozen=True)
+class Agg(Expr):
+    """`func` is DuckDB's name, or `the` for the value of a subquery's only row."""
+
+    func: str
+    args: tuple[Expr, ...]
+    distinct: bool = False
+    quantile: float = 0.5
+
+
+@dataclass(frozen=True)
+class Order(Node):
+    expr: Expr
+    descending: bool = False
+    nulls_first: bool = False
+
+
+@dataclass(frozen=True)
+class Window(Expr):
+    func: str
+    args: tuple[Expr, ...]
+    partition: tuple[Expr, ...]
+    order: tuple[Order, ...]
+    frame: str = ""
+    distinct: bool = False
+    quantile: float = 0.5
+
+
+@dataclass(frozen=True)
+class Subquery(Expr):
+    kind: Literal["scalar", "exists", "in"]
+    relation: Relation
+    output: Expr
+    operand: Expr | None = None
+
+
+Named = tuple[tuple[Col, Expr], ...]
+
+
+@dataclass(frozen=True)
+class Scan(Relation):
+    table: str
+    columns: tuple[Col, ...]
+    person: Col | None
+    chunk: Col | None
+
+
+@dataclass(frozen=True)
+class Stored(Relation):
+    """A release or a rollup's cells: `source` is its quoted name, and each column has its stored name."""
+
+    source: str
+    columns: tuple[tuple[Col, str], ...]
+    typed: bool = False
+    """The columns have their types already. A release's do not, having passed through Arrow."""
+
+
+@dataclass(frozen=True)
+class Values(Relation):
+    columns: tuple[Col, ...]
+    rows: tuple[tuple[Expr, ...], ...]
+
+
+@dataclass(frozen=True)
+class Days(Relation):
+    column: Col
+    first: date
+    last: date
+
+
+@dataclass(frozen=True)
+class Block(Relation):
+    """An inner join of the leaves, and a filter."""
+
+    leaves: tuple[Relation, ...]
+    conditions: tuple[Expr, ...] = ()
+
+
+@dataclass(frozen=True)
+class OuterJoin(Relation):
+    kind: Literal["LEFT", "FULL"]
+    left: Relation
+    right: Relation
+    conditions: tuple[Expr, ...]
+
+
+@dataclass(frozen=True)
+class Extend(Relation):
+    input: Relation
+    outputs: Named
+
+
+@dataclass(frozen=True)
+class Aggregate(Relation):
+    input: Relation
+    keys: Named
+    aggs: tuple[tuple[Col, Agg], ...] = ()
+
+
+@dataclass(frozen=True)
+class GroupingSets(Relation):
+    """`finest` grouped once for each set of its keys; `which` holds the set's number."""
+
+    finest: Aggregate
+    sets: tuple[tuple[int, ...], ...]
+    which: Col
+
+
+@dataclass(frozen=True)
+class Union(Relation):
+    columns: tuple[Col, ...]
+    branches: tuple[tuple[Relation, tuple[Expr, ...]], ...]
+
+
+@dataclass(frozen=True)
+class Sort(Relation):
+    input: Relation
+    order: tuple[Order, ...]
+    limit: int | None = None
+    offset: int = 0
+
+
+@dataclass(frozen=True)
+class Cap(Relation):
+    """At most `rows` rows of each person."""
+
+    input: Relation
+    person: Col
+    rows: int
+
+
+N = TypeVar("N", bound=Node)
+
+
+class Names:
+    """Hands out column ids for one query."""
+
+    def __init__(self) -> None:
+        self._numbers = count()
+
+    def column(self, type: SqlType, origin: tuple[str, str] | None = None, source: str = "") -> Col:
+        return Col(type, f"c{next(self._numbers)}", origin, source)
+
+
+def _nodes_in(value: object) -> Iterator[Node]:
+    if isinstance(value, Node):
+        yield value
+    elif isinstance(value, tuple):
+        for item in value:
+            yield from _nodes_in(item)
+
+
+ONE_ROW = Values((), ((),))
+
+
+def map_children(node: N, change: Callable[[Any], Node]) -> N:
+    def visit(value: object) -> object:
+        if isinstance(value, Node):
+            return change(value)
+        return tuple(map(visit, value)) if isinstance(value, tuple) else value
+
+    if not node.children:
+        return node
+    parts: dict[str, Any] = {name: visit(value) for name, value in vars(node).items() if name not in _DERIVED}
+    return replace(node, **parts)
+
+
+_DERIVED = ("children", "size", "depth")
+
+
+def walk(node: Node) -> Iterator[Node]:
+    stack = [node]
+    while stack:
+        yield (current := stack.pop())
+        stack.extend(reversed(current.children))
+
+
+def walk_expr(node: Node) -> Iterator[Node]:
+    """Like `walk`, but stays out of subqueries, whose aggregates and windows are their own."""
+    yield node
+    if not isinstance(node, Subquery):
+        for child in node.children:
+            yield from walk_expr(child)
+    elif node.operand:
+        yield from walk_expr(node.operand)
+
+
+def substitute(node: N, replacements: Mapping[Any, Expr]) -> N:
+    if isinstance(node, Expr) and node in replacements:
+        return cast(N, replacements[node])
+    return map_children(node, lambda child: substitute(child, replacements))
+
+
+def inputs_of(relation: Relation) -> list[Relation]:
+    return [child for child in relation.children if isinstance(child, Relation)]
+
+
+def columns_of(relation: Relation) -> tuple[Col, ...]:
+    match relation:
+        case Scan():
+            return relation.columns + tuple(c for c in (relation.person, relation.chunk) if c)
+        case Stored():
+            return tuple(column for column, _ in relation.columns)
+        case Values() | Union():
+            return relation.columns
+        case Days():
+            return (relation.column,)
+        case Aggregate():
+            return tuple(column for column, _ in relation.keys + relation.aggs)
+        case Extend():
+            return columns_of(relation.input) + tuple(column for column, _ in relation.outputs)
+        case GroupingSets():
+            return (*columns_of(relation.finest), relation.which)
+    return tuple(column for source in inputs_of(relation) for column in columns_of(source))
+
+
+def free_columns(node: Node) -> set[Col]:
+    """The columns that `node` reads and that no relation inside it provides."""
+    nodes = list(walk(node))
+    provided = {column for inner in nodes if isinstance(inner, Relation) for column in columns_of(inner)}
+    return {inner for inner in nodes if isinstance(inner, Col)} - provided
+
+
+def reads_private(node: Node) -> bool:
+    return any(isinstance(inner, Scan) and inner.person for inner in walk(node))
+
+
+def as_block(relation: Relation) -> Block:
+    return relation if isinstance(relation, Block) else Block((relation,))
+
+
+def join(*relations: Relation, where: tuple[Expr, ...] = ()) -> Block:
+    blocks = [as_block(relation) for relation in relations]
+    leaves = tuple(leaf for block in blocks for leaf in block.leaves)
+    return Block(leaves, tuple(condition for block in blocks for condition in block.conditions) + where)
+
+
+def uncapped(relation: Relation) -> Block:
+    """The join as the analyst meant it, without the caps that guard its execution."""
+    block = as_block(relation)
+    leaves = (leaf.input if isinstance(leaf, Cap) else leaf for leaf in block.leaves)
+    return join(*leaves, where=block.conditions)
