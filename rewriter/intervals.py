@@ -31,7 +31,8 @@ _RISING = (
     "radians",
 )
 _RISING_OVER_ROWS = (
-    "sum", "avg", "min", "max", "the", "quantile_cont", "quantile_disc", "lag", "lead", "first_value", "last_value",
+    "sum", "avg", "min", "max", "the", "quantile_cont", "quantile_disc", "lag", "lead",
+    "first_value", "last_value",
 )  # fmt: skip
 
 

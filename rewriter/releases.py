@@ -102,7 +102,7 @@ class Releases:
     def _draft(
         self, aggregate: Aggregate, rows: Tracked, domain: KeyDomain | None, *, lookup: bool, inner: bool
     ) -> _Draft:
-        """An aggregate that appears twice, as a CTE's may, is drawn once: both uses must see the same values."""
+        """An aggregate that appears twice, as a CTE's may, is drawn once, so that both uses agree."""
         identity = _renumbered(tree.join(aggregate, *([domain.relation] if domain else [])))
         name = f"release_{len(self._drafts) + 1}"
         draft = self._drafts.setdefault(identity, _Draft(name, aggregate, rows, domain, lookup, inner))

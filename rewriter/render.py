@@ -70,7 +70,8 @@ class Renderer:
                 return self._select("*", relation)
             case tree.OuterJoin():
                 left, right = self.relation(relation.left), self.relation(relation.right)
-                return f"SELECT * FROM ({left}) {relation.kind} JOIN ({right}) ON {self._all(relation.conditions)}"
+                on = self._all(relation.conditions)
+                return f"SELECT * FROM ({left}) {relation.kind} JOIN ({right}) ON {on}"
             case tree.Extend():
                 ties = tree.columns_of(relation.input) if self.steady else ()
                 items = "".join(f", {self.expr(expr, ties)} AS {c.id}" for c, expr in relation.outputs)
@@ -144,7 +145,7 @@ class Renderer:
             return f"{self._function(window)} {over}"
         if window.func not in ("sum", "avg") or window.distinct:
             raise Refused(
-                f"{window.func.upper()} of floating-point values is not supported as a window over private rows.",
+                f"{window.func.upper()} of doubles is not supported as a window over private rows.",
                 "Compute it with GROUP BY for each person, and join the result back.",
             )
         fixed_point = f"TRY_CAST({self.expr(window.args[0])} AS DECIMAL(27,10))"

@@ -26,7 +26,7 @@ def days_of(column: Col, clock: Time, facts: Facts) -> tree.Days:
 
 
 def by_day(expr: Node, column: Col) -> bool:
-    """Whether the expression has one value for each day of the time column, so that midnight stands for all."""
+    """Whether the expression has one value a day, so that midnight can stand for the whole day."""
     if column.type == DATE:
         return True
     if isinstance(expr, Call) and column in expr.args:

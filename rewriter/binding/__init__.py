@@ -1,1 +1,1 @@
-"""Binds sqlglot's syntax tree to ours. It is the allow-list: whatever it does not know, it refuses by name."""
+"""Binds sqlglot's syntax tree to ours. It is the allow-list: what it does not know, it refuses by name."""

@@ -87,7 +87,7 @@ def _cap_note(rows: int) -> str:
 
 
 def _caps(private: list[Tracked], pairs: list[tuple[Link, Link]], policy: Policy) -> dict[Col, int]:
-    """Caps all sides but the finest, so that a person's joined rows grow with their rows and not the square."""
+    """Caps all sides but the finest, so that the join grows with a person's rows and not their square."""
     single = {side.person for sides in pairs for side in sides if side.unique}
     many = [part for part in private if part.spans_people and part.person not in single]
 

@@ -93,7 +93,7 @@ class Lowering:
         if not (operand and asked and found and inner.person) or asked.kind != found.kind or found.nullable:
             raise Refused(
                 "This subquery would let one person's rows decide which other rows count.",
-                "Match it on the person's column or a declared reference, or aggregate it and join the result.",
+                "Match it on the person's column or a declared reference, or aggregate it first.",
             )
         match: tuple[Expr, ...] = (logic.equal(inner.person, asked.person),)
         match += () if asked.kind == UNIT else (logic.equal(output, operand),)

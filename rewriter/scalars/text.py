@@ -18,7 +18,7 @@ from rewriter.scalars.logic import case, is_null, slots
 from rewriter.tree import Expr, Lit
 
 LONGEST = 4096
-"""Text that a query builds is cut here. Otherwise nested doubling could exhaust memory on one person's row."""
+"""Text that a query builds is cut here. Else nested doubling could exhaust memory on one person's row."""
 
 _LENGTH = exact_type(12)
 _PLACES = 1_000_000

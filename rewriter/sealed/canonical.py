@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from policy.model import Policy, Reference
-from policy.types import INTEGER
+from policy.types import INTEGER, quote_name
 from rewriter import tree
 from rewriter.components import Components
 from rewriter.people.tracked import UNIT, link_kinds
@@ -61,7 +61,7 @@ class Join:
         names: dict[Col, Expr] = {scan.person: PERSON for scan in self.scans if scan.person}
         for column in (column for scan in self.scans for column in scan.columns if column.origin):
             origin = min(equal.of(column.origin or ("", "")))
-            names[column] = Col(column.type, ".".join(origin), origin)
+            names[column] = Col(column.type, quote_name(".".join(origin)), origin)
         return names
 
 

@@ -133,7 +133,8 @@ class _Matcher:
             hint = f"Group by DATE_TRUNC('{clock.chunk}', {clock.column}) or anything coarser."
             if expr.type == BOOLEAN:
                 hint = (
-                    f"Use whole {clock.chunk}s. The nearest sealed range is {first} to {end - timedelta(days=1)}: "
+                    f"Use whole {clock.chunk}s. "
+                    f"The nearest sealed range is {first} to {end - timedelta(days=1)}: "
                     f"{clock.column} >= DATE '{first}' AND {clock.column} < DATE '{end}'."
                 )
             raise Mismatch(reason, 3, hint)

@@ -72,7 +72,8 @@ def _gap_note(table: str, chunks: frozenset[date], facts: Facts) -> str | None:
     if not (missing and clock):
         return None
     last = next_chunk(missing[-1], clock.chunk) - timedelta(days=1)
-    return f"No batch of {table} covers {len(missing)} of the {clock.chunk}s asked for, between {missing[0]} and {last}."
+    gaps = f"{len(missing)} of the {clock.chunk}s asked for, between {missing[0]} and {last}"
+    return f"No batch of {table} covers {gaps}."
 
 
 def _erased(table: str, facts: Facts) -> str:
@@ -116,8 +117,8 @@ def _best_rollup(
     matched, source = min(found, key=lambda pair: _expected_noise(*pair))
     if matched.assumes_same_nulls:
         notes.append(
-            "A sum was put together from separately stored sums. Unlike SQL, it includes rows where only some "
-            "of its columns are NULL."
+            "A sum was put together from separately stored sums. Unlike SQL, it includes rows where "
+            "only some of its columns are NULL."
         )
     return source
 
