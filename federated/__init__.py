@@ -1,0 +1,1 @@
+"""Secure aggregation rounds, which end as sealed chunks."""
