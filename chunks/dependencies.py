@@ -5,6 +5,7 @@ from datetime import date
 
 from chunks.duck import one_row
 from chunks.report import counted
+from chunks.retention import due_watermark
 from chunks.workspace import Workspace
 from policy.errors import Refused
 from policy.model import Policy
@@ -36,18 +37,26 @@ def check_something_kept(policy: Policy, table: str) -> None:
         )
 
 
+def check_not_sealed_early(work: Workspace, table: str) -> None:
+    """A new child starts at its parent's watermark. That must not cut its retention short."""
+    due = due_watermark(work.policy, table, work.today)
+    for parent in work.policy.lineage(table)[1:]:
+        if due < min(work.watermark(table), due_watermark(work.policy, parent, work.today)):
+            raise Refused(
+                f"{table} would be sealed sooner than its keep_rows says, as {parent} is sealed already.",
+                f"Keep the rows of {parent} at least as long as those of {table}.",
+            )
+
+
 def left_without_parent(work: Workspace, parent: str, targets: Mapping[str, date]) -> str | None:
     """A table whose open chunks would need rows of `parent` that these watermarks erase."""
-    erased = [
-        chunk
-        for chunk in work.contents.tables[parent].facts.covered
-        if work.watermark(parent) <= chunk < targets[parent]
-    ]
+    covered = work.contents.tables[parent].facts.covered
+    erased = {chunk for chunk in covered if work.watermark(parent) <= chunk < targets[parent]}
     for table, target in targets.items():
         if erased and parent in needed_by(work.policy, table):
-            still_open = [chunk for chunk in work.contents.tables[table].facts.covered if chunk >= target]
-            if _share_chunks(work.policy, table, parent):
-                still_open = [chunk for chunk in still_open if chunk in erased]
+            still_open = {chunk for chunk in work.contents.tables[table].facts.covered if chunk >= target}
+            if parent in work.policy.lineage(table):
+                still_open &= erased  # A child needs only its own chunks of an ancestor.
             if still_open:
                 return table
     return None
@@ -58,9 +67,6 @@ def check_joined_rows(work: Workspace, plan: RollupPlan) -> None:
     for other in plan.joined:
         if other in work.policy.lineage(plan.table):
             continue  # Every row has found this ancestor already.
-        late = any(chunk < work.watermark(other) for chunk in work.batch_chunks.get(plan.table, ()))
-        if _share_chunks(work.policy, plan.table, other) and not late:
-            continue
         hint = work.ask_for_files(work.policy.lineage(other))
         if hint is None:
             continue
@@ -73,8 +79,3 @@ def check_joined_rows(work: Workspace, plan: RollupPlan) -> None:
         )
         if unmatched:
             raise Refused(f"{cause}, and the files sent leave {counted(unmatched, 'row')} unmatched.", hint)
-
-
-def _share_chunks(policy: Policy, table: str, other: str) -> bool:
-    """Whether a row joins only rows of its own chunk: both come down from one table."""
-    return policy.lineage(table)[-1] == policy.lineage(other)[-1]

@@ -5,7 +5,6 @@ from dataclasses import replace
 from datetime import date
 from pathlib import Path
 
-
 from chunks import dependencies, retention
 from chunks.catalog import SeenFile, StoredTable
 from chunks.home import Home
@@ -30,13 +29,9 @@ def ingest(
     last: date | None = None,
     skip_bad_rows: bool = False,
     replace: bool = False,
-    before: date | None = None,
     progress: Progress | None = None,
 ) -> Report:
-    """Take in (table, file or glob or folder) pairs, and seal what is due.
-
-    `replace` is for public tables. `before` is as in `seal`, for a seal whose joins need files sent again.
-    """
+    """Take in (table, file or glob or folder) pairs, and seal what is due. `replace` is for public tables."""
     paths = _paths_by_table(home.policy, sources)
     if first and last and first > last:
         raise BadInput(f"--from {first} is after --to {last}.", "Swap them.")
@@ -60,12 +55,12 @@ def ingest(
                         skip_bad_rows=skip_bad_rows,
                     )
                     batch.append(staged)
-        if all(staged.support for staged in batch) and not before and not _anything_due(work):
+        if all(staged.support for staged in batch) and not _anything_due(work):
             return work.report
         _load(work, batch, progress)
         if progress:
             progress("Sealing and storing")
-        seal_and_commit(work, before=before)
+        seal_and_commit(work)
         return work.report
 
 
@@ -115,6 +110,8 @@ def _sort_out(
     if new:
         if not work.policy.tables[table].public and work.policy.tables[table].keep_days is not None:
             dependencies.check_something_kept(work.policy, table)
+        if not stored:
+            dependencies.check_not_sealed_early(work, table)
         period = retention.batch_period(work.policy, work.contents, table, first, last, work.today)
         new = [replace(file, period=period) for file in new]
     return new, support

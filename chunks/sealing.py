@@ -74,7 +74,8 @@ def _targets(work: Workspace, before: date | None) -> dict[str, date]:
         cause = f"{child} has open chunks that need its rows"
         if targets[parent] == demanded[parent]:
             raise Refused(
-                f"Cannot seal {parent}: {cause}.", f"Seal {child} with it, by a later --before date."
+                f"Cannot seal {parent}: {cause}.",
+                f"Keep the rows of {parent} at least as long as those of {child}.",
             )
         targets[parent] = demanded[parent]
         work.report.warnings.append(f"{parent} is due to be sealed but stays open: {cause}.")

@@ -4,7 +4,6 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-
 from chunks.catalog import Period
 from chunks.duck import Connection, one_row
 from chunks.reading import Progress, read_file

@@ -1,5 +1,4 @@
 import secrets
-from dataclasses import replace
 from datetime import date
 
 import pytest
@@ -52,7 +51,8 @@ def test_facts_do_not_show_which_chunks_hold_rows(tmp_path):
         store = Store(tmp_path / name, keep="forever")
         store.ingest(purchases=rows)
         seal(store.home, before=MAR)
-        return replace(store.facts, runs=[(run.id, run.chunks, list(run.bounds)) for run in store.facts.runs])
+        runs = [(run.id, run.chunks, list(run.bounds)) for run in store.facts.runs]
+        return store.facts.tables, store.facts.version, runs
 
     assert public_facts("full", ROWS) == public_facts("empty", [])
 
@@ -145,34 +145,28 @@ def test_a_joined_table_must_have_been_ingested(tmp_path):
         Store(tmp_path, ORDERS).ingest(orders=TWO_ORDERS)
 
 
-def store_with_timed_customers(folder, keep):
-    time = "time: {column: day, chunk: month, from: 2024-01-01, to: 2024-01-31}"
-    tables = ORDERS.replace("keep_rows: CUSTOMERS_KEEP", f"{time}\n    keep_rows: KEEP")
-    (folder / "c.csv").write_text("pid,segment,day\nann,a,2024-01-01\nbob,b,2024-01-01\n")
-    return Store(folder, tables, keep=keep), folder / "c.csv"
+LONGER_LIVED_ITEMS = ORDERS.replace("oid}\n    keep_rows: KEEP", "oid}\n    keep_rows: 60d")
 
 
-def test_a_seal_by_hand_can_bring_the_erased_rows_that_it_joins(tmp_path):
-    store, customers = store_with_timed_customers(tmp_path, "forever")
-    store.ingest(customers=customers, before=FEB)
-    store.ingest(orders=TWO_ORDERS)
-    with pytest.raises(Refused, match="erased"):
-        seal(store.home, before=APR)
-    store.ingest(customers=customers, before=APR)
-    assert (store.sealed_count("people"), store.sealed_count("by_segment")) == (2, 2)
-
-
-def test_a_table_waits_for_open_chunks_that_need_it(tmp_path):
-    store, customers = store_with_timed_customers(tmp_path, "10d")
-    store.ingest(customers=customers, orders=TWO_ORDERS)
-    with pytest.raises(Refused, match="Cannot seal customers: orders has open chunks"):
-        seal(store.home, before=FEB)
+def test_a_parent_that_is_due_waits_for_its_open_children(tmp_path):
+    store = Store(tmp_path, LONGER_LIVED_ITEMS, keep="10d", customers_keep="forever")
+    store.ingest(customers=CUSTOMERS, orders=TWO_ORDERS, items=[(1, 5), (2, 6)])
     store.set_day("2024-02-20")
-    assert any("customers is due" in warning for warning in seal(store.home).warnings)
-    assert (len(store.rows("customers")), len(store.rows("orders"))) == (2, 1)
-    store.set_day("2024-08-01")
+    assert any("orders is due" in warning for warning in seal(store.home).warnings)
+    assert len(store.rows("orders")) == 2
+    store.set_day("2024-12-01")
     seal(store.home)
-    assert (store.rows("customers"), store.sealed_count("by_segment")) == ([], 2)
+    assert (store.rows("orders"), store.rows("items"), store.sealed_count("revenue")) == ([], [], 2)
+
+
+def test_a_parent_is_not_sealed_at_once_under_open_children(tmp_path):
+    store = Store(tmp_path, LONGER_LIVED_ITEMS)
+    with pytest.raises(Refused, match="Cannot seal orders: items has open chunks"):
+        store.ingest(customers=CUSTOMERS, orders=TWO_ORDERS, items=[(1, 5)])
+    orders = store.write("orders", TWO_ORDERS)
+    store.ingest(customers=CUSTOMERS, orders=orders)
+    with pytest.raises(Refused, match="sooner than its keep_rows"):
+        store.ingest(orders=orders, items=[(1, 5)])
 
 
 def test_min_people_stops_only_a_seal_by_hand(tmp_path):

@@ -80,14 +80,14 @@ class Store:
             csv.writer(file).writerows([HEADERS[table], *rows])
         return path
 
-    def ingest(self, first=None, last=None, skip_bad_rows=False, replace=False, before=None, **tables):
+    def ingest(self, first=None, last=None, skip_bad_rows=False, replace=False, **tables):
         """Each table's value is a list of rows, a path, or a tuple of those."""
         sources = [
             (table, str(each if isinstance(each, Path) else self.write(table, each)))
             for table, given in tables.items()
             for each in (given if isinstance(given, tuple) else [given])
         ]
-        options = {"skip_bad_rows": skip_bad_rows, "replace": replace, "before": before}
+        options = {"skip_bad_rows": skip_bad_rows, "replace": replace}
         return ingest(self.home, sources, first=first, last=last, **options)
 
     @property
