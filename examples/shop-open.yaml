@@ -29,5 +29,9 @@ tables:
 rollups:
   sales:
     sql: >
-      SELECT region, channel, COUNT(*), SUM(amount), MEDIAN(amount), COUNT(DISTINCT customer_id)
+      SELECT channel, COUNT(*), SUM(amount), MEDIAN(amount), COUNT(DISTINCT customer_id)
+      FROM orders GROUP BY ALL
+  sales_by_region:
+    sql: >
+      SELECT region, channel, COUNT(*), SUM(amount)
       FROM orders JOIN customers USING (customer_id) GROUP BY ALL

@@ -38,8 +38,12 @@ rollups:
   members:
     sql: SELECT region, COUNT(*) FROM customers GROUP BY ALL
   sales:
-    # The join runs while sealing. SUM also serves AVG. The distinct count becomes a sketch, which
-    # merges across any months.
+    # SUM also serves AVG. The distinct count becomes a sketch, which merges across any months.
     sql: >
-      SELECT region, channel, COUNT(*), SUM(amount), SUM(items), COUNT(DISTINCT customer_id)
+      SELECT channel, COUNT(*), SUM(amount), COUNT(DISTINCT customer_id)
+      FROM orders GROUP BY ALL
+  sales_by_region:
+    # The join runs while sealing. This rollup answers the queries that make the same join.
+    sql: >
+      SELECT region, channel, COUNT(*), SUM(amount)
       FROM orders JOIN customers USING (customer_id) GROUP BY ALL

@@ -64,7 +64,7 @@ def _show_what_is_left(home: Home) -> None:
     show("\n2. Sealed both tables, and deleted the source files. What is left:")
     _step(
         f"Files with rows: {row_files}\n"
-        f"Rollups: {' and '.join(home.policy.rollups)}, {kilobytes:,} kB of clipped totals and sketches"
+        f"Rollups: {', '.join(home.policy.rollups)} ({kilobytes:,} kB of clipped totals and sketches)"
     )
 
 
