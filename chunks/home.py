@@ -18,6 +18,7 @@ from chunks.catalog import Catalog, Contents, Receipt
 from chunks.locks import Locks, flock
 from policy.errors import BadInput, Refused
 from policy.load import parse_policy
+from policy.model import Policy
 from rewriter.facts import Facts
 from rewriter.rollups import check_rollups
 
@@ -56,7 +57,7 @@ class Home:
 
     @classmethod
     def create(cls, path: Path | str, policy_text: str, *, clock: Clock = utc_now) -> "Home":
-        check_rollups(parse_policy(policy_text))
+        _check_policy(parse_policy(policy_text))
         folder = Path(path).resolve()
         try:
             _lay_out(folder, policy_text)
@@ -186,6 +187,16 @@ class Home:
             file.unlink()
         for folder in {file.parent for file in doomed}:
             _sync(folder)
+
+
+def _check_policy(policy: Policy) -> None:
+    check_rollups(policy)
+    for name, rollup in policy.rollups.items():
+        if rollup.noise == "seal":  # Storing exact totals instead would break what the owner asked for.
+            raise BadInput(
+                f"The rollup {name} has `noise: seal`, which this hushql cannot store.",
+                "Use `noise: query`: it stores exact clipped totals and adds noise to every answer.",
+            )
 
 
 def _lay_out(folder: Path, policy_text: str) -> None:

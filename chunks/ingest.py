@@ -36,7 +36,7 @@ def ingest(
     if first and last and first > last:
         raise BadInput(f"--from {first} is after --to {last}.", "Swap them.")
     if replace and not any(home.policy.tables[table].public for table in paths):
-        raise BadInput("Only a public table can be replaced.", "Leave out --replace to add a private batch.")
+        raise BadInput("Only a public table can be replaced.", "A private table's batches always add up.")
     with open_workspace(home) as work:
         batch = []
         for table, its_paths in paths.items():
