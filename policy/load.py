@@ -6,6 +6,7 @@ from typing import Any
 
 from policy.document import Node, parse_document
 from policy.model import Budget, Policy, QueryDefaults, Rollup, SealCost
+from policy.models import parse_models
 from policy.tables import GRAINS, named_entries, parse_tables
 
 Parsers = dict[str, Callable[[Node], Any]]
@@ -13,7 +14,11 @@ Parsers = dict[str, Callable[[Node], Any]]
 
 def parse_policy(text: str, source: str = "policy") -> Policy:
     """`source` names the text in error messages. Raises BadInput."""
-    return Policy(**_fields(parse_document(text, source), _SECTIONS, required=("budget", "tables")))
+    fields = _fields(parse_document(text, source), _SECTIONS, required=("budget", "tables"))
+    if "models" in fields:
+        private = [name for name, table in fields["tables"].items() if not table.public]
+        fields["models"] = parse_models(fields["models"], private)
+    return Policy(**fields)
 
 
 def _delta(node: Node) -> Decimal:
@@ -66,5 +71,6 @@ _SECTIONS: Parsers = {
     "seal": lambda node: SealCost(**_fields(node, _COST)),
     "protect": lambda node: node.choice(("person", "person_per_chunk")),
     "tables": parse_tables,
+    "models": lambda node: node,  # parsed once the tables are known
     "rollups": lambda node: {name: _rollup(entry) for name, entry in named_entries(node).items()},
 }

@@ -79,6 +79,37 @@ class Rollup(Section):
     bounds: Mapping[str, float] = {}
 
 
+Family = Literal["gaussian", "binomial", "multinomial", "poisson", "gamma"]
+
+
+class Variable(Section):
+    """A model's feature or target. What is left out follows from the columns that `sql` reads."""
+
+    sql: str
+    name: str | None = None
+    min: float | None = None
+    max: float | None = None
+    fill: float | None = None
+    """What a NULL number counts as."""
+    values: tuple[str, ...] | None = None
+
+    @property
+    def label(self) -> str:
+        return self.name or self.sql
+
+
+class Model(Section):
+    table: str
+    target: Variable
+    features: tuple[Variable, ...]
+    family: Family = "gaussian"
+    where: str | None = None
+    noise: Literal["query", "seal"] = "query"
+    rows_per_person: int = 1
+    """In private fits, one person's rows in a chunk together weigh at most this much."""
+    anchor: Literal["renewable", "independent"] = "renewable"
+
+
 class Policy(Section):
     dataset: str = "dataset"
     budget: Budget
@@ -87,6 +118,7 @@ class Policy(Section):
     protect: Literal["person", "person_per_chunk"] = "person"
     tables: Mapping[str, Table]
     rollups: Mapping[str, Rollup] = {}
+    models: Mapping[str, Model] = {}
 
     def lineage(self, table: str) -> list[str]:
         """The table, its parent, and so on up to the one that names the person."""

@@ -1,0 +1,68 @@
+"""The policy's `models`. Their expressions are checked later, by the rewriter."""
+
+from collections.abc import Collection
+from typing import Any, get_args
+
+from policy.document import Node
+from policy.errors import did_you_mean
+from policy.model import Family, Model, Variable
+from policy.tables import named_entries
+
+MAX_ROWS_PER_PERSON = 10**6
+_KEYS = ("table", "family", "target", "features", "where", "noise", "rows_per_person", "anchor")
+_LARGEST = 1e30
+
+
+def parse_models(node: Node, private_tables: Collection[str]) -> dict[str, Model]:
+    return {name: _model(entry, private_tables) for name, entry in named_entries(node).items()}
+
+
+def _model(node: Node, private_tables: Collection[str]) -> Model:
+    keys = node.section(_KEYS, required=("table", "target", "features"))
+    written = keys["table"].name()
+    table = next((name for name in private_tables if name.lower() == written.lower()), None)
+    if table is None:
+        raise keys["table"].error(
+            f"there is no private table {written}", did_you_mean(written, private_tables)
+        )
+    features: dict[str, Variable] = {}
+    for item in keys["features"].items():
+        feature = _variable(item)
+        if features.setdefault(feature.label.lower(), feature) is not feature:
+            raise item.error(f"{feature.label} is listed twice", "Keep one of the two.")
+    if not features:
+        raise keys["features"].error("no feature is listed", "List at least one column or expression.")
+    fields: dict[str, Any] = {}
+    for key, choices in (
+        ("family", get_args(Family)),
+        ("noise", ("query", "seal")),
+        ("anchor", ("renewable", "independent")),
+    ):
+        if key in keys:
+            fields[key] = keys[key].choice(choices)
+    if "where" in keys:
+        fields["where"] = keys["where"].name()
+    if "rows_per_person" in keys:
+        fields["rows_per_person"] = keys["rows_per_person"].whole(1, MAX_ROWS_PER_PERSON)
+    return Model(table=table, target=_variable(keys["target"]), features=tuple(features.values()), **fields)
+
+
+def _variable(node: Node) -> Variable:
+    if not node.is_mapping:
+        return Variable(sql=node.name())
+    keys = node.section(("sql", "name", "min", "max", "fill", "values"), required=("sql",))
+    fields: dict[str, Any] = {key: keys[key].name() for key in ("sql", "name") if key in keys}
+    for key in ("min", "max", "fill"):
+        if key in keys:
+            fields[key] = float(keys[key].number())
+            if abs(fields[key]) > _LARGEST:
+                raise keys[key].error(f"must lie within ±{_LARGEST:g}", "Rescale the expression.")
+    if fields.get("min", -_LARGEST) >= fields.get("max", _LARGEST):
+        raise node.error("`min` must be below `max`")
+    if "values" in keys:
+        fields["values"] = tuple(item.text() for item in keys["values"].items())
+        if not 2 <= len(set(fields["values"])) == len(fields["values"]):
+            raise keys["values"].error("needs two or more values, each listed once")
+        if fields.keys() & {"min", "max", "fill"}:
+            raise keys["values"].error("a category has no `min`, `max` or `fill`", "Keep one or the other.")
+    return Variable(**fields)
