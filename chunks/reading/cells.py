@@ -121,7 +121,7 @@ def _is_tidy(cell: str) -> str:
 def _text(field: Field) -> str:
     cell = field.cell
     if field.native and not (field.declared and field.declared.values):  # Parquet's text is as it was meant
-        return f"CASE WHEN {cell} >= '!' OR {tidy(cell)} IS NOT NULL THEN {cell} END"
+        return f"CASE WHEN {cell} >= '!' OR {cell} = '' OR {tidy(cell)} IS NOT NULL THEN {cell} END"
     return f"CASE WHEN {_is_tidy(cell)} THEN {cell} ELSE {_normalized(tidy(cell))} END"
 
 
