@@ -47,13 +47,17 @@ def sealed_measure(
             (weight * reach(run, run.bounds[rollup][name]) for name, weight in weights.items()), Fraction(0)
         )
 
+    def loss_each(run: Run, bound: SealedBound) -> float:
+        """What a run clipped is spread over its chunks, so reading some of them meets only their share."""
+        return min(float(reach(run, bound)), bound.run * len(run.chunks & chunks) / len(run.chunks))
+
     used = [(run, run.bounds[rollup][name], weight) for run in runs for name, weight in weights.items()]
     return SealedMeasure(
         terms,
         over_one_owner(runs, chunks, facts, run_bound),
         clipped_people=sum(bound.clipped_people for _, bound, _ in used),
         clipped_mass=sum(
-            bound.clipped_people * float(weight * reach(run, bound)) for run, bound, weight in used
+            bound.clipped_people * float(weight) * loss_each(run, bound) for run, bound, weight in used
         ),
         starved=any(bound.starved for _, bound, _ in used),
     )
