@@ -107,6 +107,10 @@ class Model(Section):
     noise: Literal["query", "seal"] = "query"
     rows_per_person: int = 1
     """In private fits, one person's rows in a chunk together weigh at most this much."""
+    chunks_per_person: int | None = None
+    """In private fits, one person's chunks in a run together weigh at most as much as this many."""
+    floor: float | None = None
+    """What a smaller target counts as under a log link."""
     anchor: Literal["renewable", "independent"] = "renewable"
 
 

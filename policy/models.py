@@ -8,8 +8,9 @@ from policy.errors import did_you_mean
 from policy.model import Family, Model, Variable
 from policy.tables import named_entries
 
-MAX_ROWS_PER_PERSON = 10**6
-_KEYS = ("table", "family", "target", "features", "where", "noise", "rows_per_person", "anchor")
+_LARGEST_CAP = 10**6
+_CAPS = ("rows_per_person", "chunks_per_person")
+_KEYS = ("table", "family", "target", "features", "where", "noise", "floor", "anchor", *_CAPS)
 _LARGEST = 1e30
 
 
@@ -42,8 +43,11 @@ def _model(node: Node, private_tables: Collection[str]) -> Model:
             fields[key] = keys[key].choice(choices)
     if "where" in keys:
         fields["where"] = keys["where"].name()
-    if "rows_per_person" in keys:
-        fields["rows_per_person"] = keys["rows_per_person"].whole(1, MAX_ROWS_PER_PERSON)
+    if "floor" in keys:
+        fields["floor"] = float(keys["floor"].positive())
+        if not 1 / _LARGEST <= fields["floor"] <= _LARGEST:
+            raise keys["floor"].error(f"must lie between {1 / _LARGEST:g} and {_LARGEST:g}")
+    fields |= {key: keys[key].whole(1, _LARGEST_CAP) for key in _CAPS if key in keys}
     return Model(table=table, target=_variable(keys["target"]), features=tuple(features.values()), **fields)
 
 
