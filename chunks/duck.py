@@ -1,19 +1,30 @@
 """DuckDB connections that keep to their scratch folder and behave the same on every machine."""
 
 import glob
+import os
+import re
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
 import duckdb
 
+from policy.errors import BadInput
 from policy.types import quote_value
 
 Connection = duckdb.DuckDBPyConnection
 
+BATCH_MEMORY = 10**9
+"""What reading and sealing may hold before they spill, in bytes."""
+_MEMORY_PER_THREAD = 250 * 10**6
 
-def connect(scratch: Path) -> Connection:
-    """An in-memory database. Spill files hold plain rows, so they go under `scratch` and nowhere else."""
+
+def connect(scratch: Path, memory: int | None = None) -> Connection:
+    """An in-memory database. Spill files hold plain rows, so they go under `scratch` and nowhere else.
+
+    HUSHQL_MEMORY overrides `memory`. Without either, DuckDB takes up to 80% of the machine's.
+    """
+    memory = _memory_from_environment() or memory
     db = duckdb.connect(
         ":memory:",
         config={
@@ -27,7 +38,23 @@ def connect(scratch: Path) -> Connection:
     db.execute("SET GLOBAL TimeZone = 'UTC'")
     db.execute("SET GLOBAL error_on_division_by_zero = false")
     db.execute("SET enable_progress_bar = false")
+    if memory:
+        db.execute(f"SET memory_limit = '{memory:d}B'")
+        # Each thread holds buffers that can't spill.
+        (cores,) = one_row(db, "SELECT current_setting('threads')")
+        db.execute(f"SET threads = {max(1, min(cores, memory // _MEMORY_PER_THREAD)):d}")
     return db
+
+
+def _memory_from_environment() -> int | None:
+    text = os.environ.get("HUSHQL_MEMORY", "").strip()
+    if not text:
+        return None
+    size = re.fullmatch(r"([0-9]{1,6}(?:\.[0-9]+)?) ?([MG])B?", text.upper())
+    memory = int(float(size[1]) * {"M": 10**6, "G": 10**9}[size[2]]) if size else 0
+    if memory < _MEMORY_PER_THREAD:
+        raise BadInput(f"HUSHQL_MEMORY is {text!r}.", "Give a size of 250MB or more, such as 4GB.")
+    return memory
 
 
 def parquet_scan(paths: Iterable[Path]) -> str:

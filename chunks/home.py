@@ -16,6 +16,7 @@ import duckdb
 
 from chunks.catalog import Catalog, Contents, Receipt
 from chunks.locks import Locks, flock
+from chunks.retention import check_parents_outlast_children
 from policy.errors import BadInput, Refused
 from policy.load import parse_policy
 from policy.model import Policy
@@ -52,12 +53,13 @@ class Home:
         self.clock = clock
         self._locks = Locks(path / "locks")
         self._catalog = Catalog(path / CATALOG)
-        self.policy = parse_policy(self._catalog.load().policy_text)
+        self._applied: tuple[int, Policy] | None = None
+        _ = self.policy  # A damaged catalog shows now, and not at first use.
         self._snapshot: Snapshot | None = None
 
     @classmethod
     def create(cls, path: Path | str, policy_text: str, *, clock: Clock = utc_now) -> "Home":
-        _check_policy(parse_policy(policy_text))
+        check_policy(parse_policy(policy_text))
         folder = Path(path).resolve()
         try:
             _lay_out(folder, policy_text)
@@ -86,6 +88,19 @@ class Home:
         except OSError as error:
             raise BadInput(f"Cannot open {path}: {_cause(error)}.", "Check its permissions.") from error
         return home
+
+    @property
+    def policy(self) -> Policy:
+        """The applied policy. Another process may apply a new one at any time outside `writing`."""
+        applied = self._applied
+        if applied is None or applied[0] != self._catalog.version():
+            contents = self._catalog.load()
+            applied = self._applied = (contents.version, parse_policy(contents.policy_text))
+        return applied[1]
+
+    def contents(self) -> Contents:
+        """A copy of the catalog, for the owner's eyes."""
+        return self._catalog.load()
 
     def today(self) -> date:
         return self.clock().astimezone(UTC).date()
@@ -150,10 +165,10 @@ class Home:
         for parent in parents:
             parent.mkdir(mode=0o700, exist_ok=True)
         written.chmod(0o600)
-        _sync(written)
+        sync(written)
         written.rename(self.path / name)
         for parent in parents:
-            _sync(parent)
+            sync(parent)
         return name.as_posix()
 
     def commit(self, contents: Contents) -> None:
@@ -186,11 +201,12 @@ class Home:
         for file in doomed:
             file.unlink()
         for folder in {file.parent for file in doomed}:
-            _sync(folder)
+            sync(folder)
 
 
-def _check_policy(policy: Policy) -> None:
+def check_policy(policy: Policy) -> None:
     check_rollups(policy)
+    check_parents_outlast_children(policy)
     for name, rollup in policy.rollups.items():
         if rollup.noise == "seal":  # Storing exact totals instead would break what the owner asked for.
             raise BadInput(
@@ -206,14 +222,14 @@ def _lay_out(folder: Path, policy_text: str) -> None:
             missing.mkdir()
             undo.callback(_remove_if_empty, missing)
         with flock(folder, fcntl.LOCK_EX), ExitStack() as undo_inside:
-            _check_vacant(folder, policy_text)
+            check_vacant(folder, policy_text)
             for name in (*DATA_FOLDERS, "keys", "locks", "tmp"):
                 (folder / name).mkdir(mode=0o700)
                 undo_inside.callback(shutil.rmtree, folder / name, ignore_errors=True)
             Locks(folder / "locks").create()
             for name in KEYS:
                 _write_private(folder / "keys" / name, secrets.token_bytes(KEY_BYTES))
-            _sync(folder / "keys")
+            sync(folder / "keys")
             if not (folder / POLICY).exists():
                 undo_inside.callback((folder / POLICY).unlink, missing_ok=True)
                 _write_private(folder / POLICY, policy_text.encode())
@@ -223,10 +239,10 @@ def _lay_out(folder: Path, policy_text: str) -> None:
             (folder / "tmp" / CATALOG).rename(folder / CATALOG)
             undo_inside.pop_all()
         undo.pop_all()
-    _sync(folder)
+    sync(folder)
 
 
-def _check_vacant(folder: Path, policy_text: str) -> None:
+def check_vacant(folder: Path, policy_text: str) -> None:
     """Recovery deletes files under HOME, so HOME must not be a folder that holds anything else."""
     if (folder / CATALOG).exists():
         raise BadInput(f"{folder} already holds a dataset.", "Choose another folder for a new one.")
@@ -247,10 +263,10 @@ def _remove_if_empty(folder: Path) -> None:
 def _write_private(path: Path, data: bytes) -> None:
     path.touch(mode=0o600, exist_ok=False)
     path.write_bytes(data)
-    _sync(path)
+    sync(path)
 
 
-def _sync(path: Path) -> None:
+def sync(path: Path) -> None:
     descriptor = os.open(path, os.O_RDONLY)
     try:
         os.fsync(descriptor)

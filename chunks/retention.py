@@ -24,6 +24,17 @@ def due_watermark(policy: Policy, table: str, today: date) -> date:
     return watermark_before(policy, table, date.fromordinal(today.toordinal() - days))
 
 
+def check_parents_outlast_children(policy: Policy) -> None:
+    for name, table in policy.tables.items():
+        for parent in policy.lineage(name)[1:2]:
+            days = policy.tables[parent].keep_days
+            if days is not None and (table.keep_days is None or days < table.keep_days):
+                raise BadInput(
+                    f"{name} takes its people from {parent}, whose rows expire before its own.",
+                    f"Keep the rows of {parent} at least as long as those of {name}.",
+                )
+
+
 def watermark_before(policy: Policy, table: str, day: date) -> date:
     """Seals the chunks that end before `day`, and leaves a table without time alone."""
     time = policy.time_of(table)

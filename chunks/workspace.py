@@ -7,7 +7,7 @@ from datetime import date
 from pathlib import Path
 
 from chunks.catalog import Contents, Period, SeenFile
-from chunks.duck import Connection, connect, parquet_scan
+from chunks.duck import BATCH_MEMORY, Connection, connect, parquet_scan
 from chunks.home import Home
 from chunks.report import Report
 from chunks.retention import watermark_of
@@ -85,5 +85,5 @@ class Workspace:
 
 @contextmanager
 def open_workspace(home: Home) -> Iterator[Workspace]:
-    with home.writing() as contents, home.scratch() as scratch, connect(scratch) as db:
+    with home.writing() as contents, home.scratch() as scratch, connect(scratch, BATCH_MEMORY) as db:
         yield Workspace(home, home.policy, contents, db, scratch, home.today())
