@@ -43,7 +43,7 @@ def predicted_error(shape: Shape, qs: Sequence[float], variant: Variant = "symme
 
 
 def describe_error(error: float) -> str:
-    return f"about {error:.0%}" if error <= 1 else "over 100%"
+    return f"about {error:.1%}" if error <= 1 else "over 100%"
 
 
 def fit_union(sketches: Sequence[Sketch]) -> Fit:
@@ -74,7 +74,7 @@ def fit_union(sketches: Sequence[Sketch]) -> Fit:
 
 
 def fit_overlap(first: Fit, second: Fit, union: Fit) -> Fit:
-    """The three counts share their bits, so their errors are combined bit by bit, not taken as independent."""
+    """The three counts share their bits, so their errors are combined bit by bit."""
     return Fit(first.count + second.count - union.count, first.influence + second.influence - union.influence)
 
 

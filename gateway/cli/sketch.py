@@ -1,0 +1,265 @@
+"""Commands that build, combine and read shareable sketches. They need no HOME."""
+
+from dataclasses import asdict
+from decimal import Decimal
+from enum import StrEnum
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from gateway.cli.options import Listing, ListingOption, epsilon_option
+from gateway.terminal.answers import print_json
+from gateway.terminal.text import grid, show, tell
+from policy.errors import BadInput
+
+if TYPE_CHECKING:
+    from sketches import Estimate, Sketch
+
+
+class Hash(StrEnum):
+    xxh64 = "xxh64"
+
+
+class Variant(StrEnum):
+    symmetric = "symmetric"
+    xor = "xor"
+
+
+class ValueType(StrEnum):
+    id = "id"
+    integer = "integer"
+    text = "text"
+    double = "double"
+    date = "date"
+    timestamp = "timestamp"
+
+
+app = typer.Typer(name="sketch")
+SketchArgument = Annotated[Path, typer.Argument(metavar="FILE", help="A sketch.")]
+SketchesArgument = Annotated[list[Path], typer.Argument(metavar="FILE...", help="Sketches.")]
+OutOption = Annotated[Path, typer.Option("--out", metavar="FILE", help="Where to write it.")]
+
+
+@app.callback()
+def sketch() -> None:
+    """Count people across organisations, from private sketches.
+
+    \b
+    Example:
+      hushql sketch build ours.csv --column email --epsilon 2 --hash xxh64 --out ours.sketch
+      hushql sketch overlap ours.sketch theirs.sketch
+    """
+
+
+@app.command("key")
+def make_key(out: OutOption) -> None:
+    """Make a secret key, for the parties to share.
+
+    \b
+    Example:
+      hushql sketch key --out shared.key
+    """
+    from gateway.sketch_files import write_new_key
+
+    write_new_key(out)
+    tell(f"Wrote {out}. Only sketches built with the same key can be combined.")
+
+
+@app.command()
+def build(
+    file: Annotated[str, typer.Argument(metavar="FILE", help="A data file, a glob or a folder.")],
+    column: Annotated[str, typer.Option("--column", metavar="COL", help="The values to count.")],
+    epsilon: Annotated[Decimal, epsilon_option("--epsilon", "For one value, or with --unit for one person.")],
+    out: OutOption,
+    key: Annotated[Path | None, typer.Option("--key", metavar="FILE", help="The shared key.")] = None,
+    hash_name: Annotated[Hash | None, typer.Option("--hash", help="Presto's hash, with no key.")] = None,
+    unit: Annotated[
+        str | None, typer.Option("--unit", metavar="COL", help="The person, if one can have many values.")
+    ] = None,
+    cap: Annotated[
+        int | None, typer.Option("--cap", metavar="N", help="The values kept for each --unit. Default: 1.")
+    ] = None,
+    value_type: Annotated[ValueType, typer.Option("--type", help="How to read the values.")] = ValueType.id,
+    buckets: Annotated[int, typer.Option("--buckets", metavar="N", help="A power of two.")] = 4096,
+    precision: Annotated[int, typer.Option("--precision", metavar="N", help="Bits in a bucket.")] = 24,
+    variant: Annotated[Variant, typer.Option("--variant", help="How bits are flipped.")] = Variant.symmetric,
+    skip_bad_rows: Annotated[
+        bool, typer.Option("--skip-bad-rows", help="Leave out rows that can't be read.")
+    ] = False,
+) -> None:
+    """Sketch the distinct values of a column, with noise.
+
+    Give --key or --hash. Every sketch of the same people that you share spends epsilon again.
+
+    \b
+    Example:
+      hushql sketch build ours.csv --column customer_id --epsilon 2 --key shared.key --out ours.sketch
+    """
+    import sketches
+    from chunks.sketch_columns import read_columns
+    from gateway.sketch_files import check_output, read_key
+
+    if (key is None) == (hash_name is None):
+        raise BadInput(
+            "Give either --key FILE or --hash xxh64.",
+            "Use the same as the other party. `hushql sketch key --out FILE` makes a key.",
+        )
+    if cap is not None and unit is None:
+        raise BadInput("--cap needs --unit.", "Name the column that tells people apart.")
+    check_output(out)
+    secret = read_key(key) if key else None
+    columns = read_columns(file, column, value_type.value, unit, skip_bad_rows)
+    built = sketches.build(
+        columns.values,
+        epsilon=float(epsilon),
+        key=secret,
+        hash=hash_name.value if hash_name else None,
+        unit=columns.units,
+        cap=cap,
+        value_type=value_type.value,
+        buckets=buckets,
+        precision=precision,
+        variant=variant.value,
+    )
+    for warning in columns.warnings:
+        tell(f"Warning: {warning}")
+    _save(built, out)
+    kept = f", with at most {cap or 1} of their values kept" if unit else ""
+    tell(f"It protects each {unit or column} at epsilon {epsilon}{kept}.")
+
+
+@app.command()
+def merge(files: SketchesArgument, out: OutOption) -> None:
+    """Make one sketch of the union.
+
+    Merging adds noise. For a count alone, give the unmerged sketches to `estimate`.
+
+    \b
+    Example:
+      hushql sketch merge ours.sketch theirs.sketch --out both.sketch
+    """
+    import sketches
+    from gateway.sketch_files import check_output
+
+    check_output(out, files)
+    _save(sketches.merge(*_load(files), names=list(map(str, files))), out)
+
+
+@app.command()
+def estimate(files: SketchesArgument, output: ListingOption = Listing.table) -> None:
+    """Count the distinct values in the sketches' union.
+
+    \b
+    Example:
+      hushql sketch estimate ours.sketch theirs.sketch --format json
+    """
+    import sketches
+
+    loaded = _load(files)
+    union = sketches.estimate(*loaded, names=list(map(str, files)))
+    if output is Listing.json:
+        print_json(asdict(union))
+    else:
+        _show_counts([("union" if len(files) > 1 else str(files[0]), union)])
+    _qualify(union, loaded)
+
+
+@app.command()
+def overlap(first: SketchArgument, second: SketchArgument, output: ListingOption = Listing.table) -> None:
+    """Count the values that are in both sketches.
+
+    \b
+    Example:
+      hushql sketch overlap ours.sketch theirs.sketch
+    """
+    import sketches
+
+    loaded = _load([first, second])
+    found = sketches.overlap(*loaded, names=[str(first), str(second)])
+    if output is Listing.json:
+        counts = asdict(found)
+        print_json({**counts.pop("both"), **counts})
+    else:
+        sides = [(str(first), found.first), (str(second), found.second)]
+        _show_counts([("overlap", found.both), ("union", found.union), *sides])
+    _qualify(found.both, loaded)
+
+
+@app.command("import")
+def import_presto(
+    file: Annotated[Path, typer.Argument(metavar="FILE", help="The bytes of a Presto SfmSketch.")],
+    value_type: Annotated[ValueType, typer.Option("--type", help="The type of the column it sketched.")],
+    out: OutOption,
+    epsilon: Annotated[
+        Decimal | None, epsilon_option("--epsilon", "Only for a sketch without noise: add it now.")
+    ] = None,
+) -> None:
+    """Read a sketch in Presto's format.
+
+    \b
+    Example:
+      hushql sketch import presto.bin --type integer --out theirs.sketch
+    """
+    from gateway.sketch_files import check_output, read_sketch
+    from sketches import from_presto
+    from sketches.sketch import flip_bitmap
+
+    check_output(out, [file])
+    imported = read_sketch(file, lambda data: from_presto(data, value_type.value))
+    if epsilon is not None:
+        if imported.q:
+            raise BadInput(f"{file} has its noise already.", "Leave out --epsilon.")
+        imported = flip_bitmap(imported.bits, imported.scheme, float(epsilon))
+    _save(imported, out)
+
+
+@app.command("export")
+def export_presto(file: SketchArgument, out: OutOption) -> None:
+    """Write a sketch in Presto's format.
+
+    \b
+    Example:
+      hushql sketch export ours.sketch --out presto.bin
+    """
+    from gateway.sketch_files import check_output, read_sketch, write_output
+    from sketches import to_presto
+
+    check_output(out, [file])
+    loaded = read_sketch(file)
+    write_output(out, to_presto(loaded))
+    tell(f"Wrote {out}.")
+    if loaded.scheme.value_type == "id":
+        tell("Whole numbers in it match Presto's BIGINT, and other ids its VARCHAR.")
+
+
+def _load(files: list[Path]) -> list["Sketch"]:
+    from gateway.sketch_files import read_sketch
+
+    return [read_sketch(file) for file in files]
+
+
+def _save(sketch: "Sketch", out: Path) -> None:
+    from gateway.sketch_files import write_output
+    from sketches import to_bytes
+    from sketches.joint import MAX_RELATIVE_ERROR, describe_error, predicted_error
+
+    write_output(out, to_bytes(sketch))
+    error = predicted_error(sketch.scheme.shape, [sketch.q], sketch.scheme.variant)
+    tell(f"Wrote {out}. A large count from it has a standard error of {describe_error(error)}.")
+    if error > MAX_RELATIVE_ERROR:
+        tell("Warning: that is mostly noise, and too much to combine. Use a larger epsilon or a lower cap.")
+
+
+def _show_counts(counts: list[tuple[str, "Estimate"]]) -> None:
+    rows = [[name, f"{each.estimate:,}", "{:,} to {:,}".format(*each.interval)] for name, each in counts]
+    show(grid(["values in", "estimate", "95% interval"], rows, right=[1, 2]))
+
+
+def _qualify(count: "Estimate", loaded: list["Sketch"]) -> None:
+    if count.interval[0] == 0 < count.interval[1]:
+        tell("Note: the interval reaches 0, so the noise is larger than this count.")
+    if any(flip.values_per_person for each in loaded for flip in each.flips):
+        tell("Note: each person's values were capped. This counts the values that were kept.")
+    if any(each.q == 0 for each in loaded):
+        tell("Warning: this sketch has no noise, so neither it nor this count is private.")

@@ -1,0 +1,111 @@
+"""A flipped sketch of a column.
+
+Privacy: a value sets one bit, whatever else is in the column. With `unit`, each person keeps at most `cap`
+values, chosen from their own rows alone, so they change at most `cap` bits, each flipped at epsilon / cap.
+Nothing else in the sketch depends on the rows.
+"""
+
+import hashlib
+import re
+from collections.abc import Iterable
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from mechanisms.flipping import Variant, flip_chance, random_label
+from policy.errors import BadInput
+from sketches.bitmap import bit_positions
+from sketches.hashing import KEY_BYTES, Hashes, hash_values, hash_words
+from sketches.sketch import DEFAULT_SHAPE, HashName, Scheme, Sketch, ValueType, flip_bitmap, key_id, shape_of
+from sketches.values import as_column, hash_column
+from sketches.xxh64 import xxh64_values
+
+_BLOCK = 1 << 16
+
+
+def new_key() -> bytes:
+    """The content of a key file."""
+    return random_label().hex().encode() + b"\n"
+
+
+def build(
+    values: Iterable[Any],
+    *,
+    epsilon: float,
+    key: bytes | None = None,
+    hash: HashName | None = None,
+    unit: Iterable[Any] | None = None,
+    cap: int | None = None,
+    value_type: ValueType = "id",
+    buckets: int = DEFAULT_SHAPE.buckets,
+    precision: int = DEFAULT_SHAPE.precision,
+    variant: Variant = "symmetric",
+) -> Sketch:
+    """Give `key` (a key file's content) or `hash="xxh64"`. Every call spends epsilon again.
+
+    Epsilon protects one value, or with `unit` (each row's person) one person and `cap` of their values.
+    Rows without a value or a person are skipped.
+    """
+    if (key is None) != (hash == "xxh64") or hash not in (None, "murmur3", "xxh64"):
+        raise BadInput(
+            "A sketch needs either a key or the hash xxh64, and not both.",
+            "Use the same as the other party. `hushql sketch key` makes a key.",
+        )
+    if variant not in ("symmetric", "xor"):
+        raise BadInput(f"{variant!r} is not a variant.", "Choose from: symmetric, xor.")
+    if cap is not None and (unit is None or not isinstance(cap, int) or not 1 <= cap <= 10**6):
+        raise BadInput(
+            "A cap is a whole number from 1 to a million, and needs a unit.", "Name the people too."
+        )
+    shape, cap = shape_of(buckets, precision), None if unit is None else cap or 1
+    secret = None if key is None else _secret(key)
+    scheme = Scheme(shape, hash or "murmur3", key_id(secret) if secret else None, value_type, variant)
+    bit_epsilon = float(epsilon) / (cap or 1)
+    flip_chance(bit_epsilon)  # a bad epsilon is refused before the work
+
+    column = as_column(values)
+    people = None if unit is None else as_column(unit)
+    if people is not None:
+        if len(people) != len(column):
+            raise BadInput("The values and their units differ in length.", "Give one unit for each value.")
+        complete = pc.and_(column.is_valid(), people.is_valid())
+        column, people = column.filter(complete), people.filter(complete)
+    hasher = partial(hash_values, key=secret) if secret else xxh64_values
+    hashes = hash_column(column.drop_null(), value_type, hasher)
+    if people is not None and cap:
+        hashes = _capped(hashes, people, cap)
+    exact = np.zeros(shape.bits, dtype=np.bool_)
+    for start in range(0, len(hashes), _BLOCK):
+        exact[bit_positions(hashes[start : start + _BLOCK], shape)] = True
+    return flip_bitmap(exact, scheme, bit_epsilon, values_per_person=cap)
+
+
+def _secret(key: bytes) -> bytes:
+    """Sixteen bytes, raw or in hex, are used as they are. Any longer secret is hashed down to sixteen."""
+    if not isinstance(key, bytes):
+        raise BadInput("A key is bytes.", "Pass the content of the key file, read as binary.")
+    key = key if len(key) == KEY_BYTES else key.strip()
+    if len(key) < KEY_BYTES:
+        raise BadInput(
+            f"The key is too short: it needs at least {KEY_BYTES} bytes.", "`hushql sketch key` makes one."
+        )
+    if re.fullmatch(rb"[0-9a-fA-F]{32}", key):
+        return bytes.fromhex(key.decode())
+    return key if len(key) == KEY_BYTES else hashlib.sha256(key).digest()[:KEY_BYTES]
+
+
+def _capped(hashes: Hashes, people: pa.Array, cap: int) -> Hashes:
+    """Ranked under a fresh key: ranking by the sketch's own hash would crowd the low buckets."""
+    owners = hash_column(people, "id", partial(hash_values, key=random_label()))
+    ranks = hash_words(hashes ^ owners, random_label())
+    order = np.lexsort((hashes, ranks, owners))
+    owners, hashes = owners[order], hashes[order]
+    new_pair = np.ones(len(order), dtype=np.bool_)
+    new_pair[1:] = (owners[1:] != owners[:-1]) | (hashes[1:] != hashes[:-1])
+    owners, hashes = owners[new_pair], hashes[new_pair]
+    within_cap = np.ones(len(owners), dtype=np.bool_)
+    within_cap[cap:] = owners[cap:] != owners[:-cap]
+    return hashes[within_cap]
