@@ -57,6 +57,19 @@ class StoredRun:
 
 
 @dataclass(frozen=True)
+class ModelRun:
+    """What one seal kept of one model."""
+
+    model: str
+    fingerprint: str
+    chunks: frozenset[date]
+    """The run's whole public period, whether or not a chunk held rows."""
+    file: str
+    noise_std: float | None = None
+    """With `noise: seal`, that of each entry of each chunk's matrix."""
+
+
+@dataclass(frozen=True)
 class Receipt:
     """What one seal erased of one table, and what it kept."""
 
@@ -64,6 +77,7 @@ class Receipt:
     table: str
     chunks: tuple[date, ...]
     rollups: tuple[str, ...]
+    models: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -91,9 +105,11 @@ class Contents:
     """Only those that have had a batch."""
     runs: list[StoredRun] = field(default_factory=list)
     seals: list[Seal] = field(default_factory=list)
+    model_runs: list[ModelRun] = field(default_factory=list)
 
     def files(self) -> set[str]:
-        return {run.file for run in self.runs}.union(*(table.files for table in self.tables.values()))
+        sealed = {run.file for run in self.runs} | {run.file for run in self.model_runs}
+        return sealed.union(*(table.files for table in self.tables.values()))
 
     def facts(self, policy: Policy, today: date) -> Facts:
         tables = {

@@ -30,6 +30,10 @@ def erase(home: Home, person_id: str) -> Report:
                 f"Sealed rollups ({', '.join(kept)}) are not kept by person: whatever this person added to "
                 "their clipped totals and sketches stays there."
             )
+        if models := sorted({run.model for run in work.contents.model_runs}):
+            report.events.append(
+                f"Sealed models ({', '.join(models)}) keep whatever this person added to their summaries."
+            )
         # Committed even if no row was found: stored answers expire with the version, which analysts can see.
         home.commit(work.contents)
         report.changed = True

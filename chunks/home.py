@@ -14,13 +14,14 @@ from pathlib import Path
 
 import duckdb
 
-from chunks.catalog import Catalog, Contents, Receipt
+from chunks.catalog import Catalog, Contents, ModelRun, Receipt
 from chunks.locks import Locks, flock
 from chunks.retention import check_parents_outlast_children
 from policy.errors import BadInput, Refused
 from policy.load import parse_policy
 from policy.model import Policy
 from rewriter.facts import Facts
+from rewriter.models import check_models
 from rewriter.rollups import check_rollups
 
 Clock = Callable[[], datetime]
@@ -42,6 +43,7 @@ class Snapshot:
     row_files: Mapping[str, tuple[Path, ...]]
     """For every table; empty where it has no stored rows. Which files exist is private."""
     run_files: Mapping[int, Path]
+    model_runs: tuple[ModelRun, ...] = ()
 
 
 class Home:
@@ -184,7 +186,7 @@ class Home:
         for name, table in contents.tables.items():
             row_files[name] = tuple(self.path / file for file in table.files)
         run_files = {stored.run.id: self.path / stored.file for stored in contents.runs}
-        return Snapshot(contents.facts(self.policy, today), row_files, run_files)
+        return Snapshot(contents.facts(self.policy, today), row_files, run_files, tuple(contents.model_runs))
 
     def _recover(self) -> None:
         self._delete_unreferenced()
@@ -206,6 +208,7 @@ class Home:
 
 def check_policy(policy: Policy) -> None:
     check_rollups(policy)
+    check_models(Contents("").facts(policy, date.today()))
     check_parents_outlast_children(policy)
     for name, rollup in policy.rollups.items():
         if rollup.noise == "seal":  # Storing exact totals instead would break what the owner asked for.

@@ -18,6 +18,7 @@ from chunks.workspace import Workspace, open_workspace
 from policy.errors import BadInput, did_you_mean
 from policy.model import Policy
 from rewriter.facts import TableFacts
+from rewriter.models import check_models
 from rewriter.rollups import plan_rollup, rollup_tables
 
 
@@ -160,6 +161,7 @@ def _register(work: Workspace, staged: Staged) -> None:
 def _check_rollups_fit(work: Workspace) -> None:
     """A rollup that doesn't fit the files' columns must fail now, not on the day that the rows are due."""
     facts = work.contents.facts(work.policy, work.today)
+    check_models(facts)
     for name in work.policy.rollups:
         if all(table in work.contents.tables for table in rollup_tables(name, work.policy)):
             plan_rollup(name, facts)

@@ -13,6 +13,7 @@ from decimal import ROUND_CEILING, Context, Decimal
 
 from chunks import dependencies, retention
 from chunks.catalog import Receipt, Seal, StoredRun
+from chunks.model_seal import seal_models
 from chunks.report import describe_chunks
 from chunks.rollup_seal import SealedRollup, seal_rollups, selections
 from chunks.row_files import store_new_rows
@@ -20,6 +21,7 @@ from chunks.workspace import Workspace
 from policy.errors import Refused
 from policy.types import quote_value
 from rewriter.facts import Run
+from rewriter.models import models_of
 from rewriter.plan import CHUNK, RollupPlan, rows_table
 from rewriter.rollups import plan_rollup, rollup_tables
 
@@ -112,7 +114,10 @@ def _make_runs(work: Workspace, shares: list[_Share], targets: Mapping[str, date
     if not shares:
         return
     needs = [sum(selections(plan) for plan in share.plans) for share in shares]
-    epsilon_each = float(work.policy.seal.epsilon) * _FLOAT_MARGIN / max(sum(needs), 1)
+    # Models with `noise: seal` take their part of `seal` first. Rollups may spend only what is left.
+    periods = [(share.table, share.chunks, targets[share.table]) for share in shares]
+    model_epsilon, model_delta = seal_models(work, periods, rollups_spend=any(s.plans for s in shares))
+    epsilon_each = float(work.policy.seal.epsilon - model_epsilon) * _FLOAT_MARGIN / max(sum(needs), 1)
     now, spent = work.home.clock(), []
     for share, need in zip(shares, needs, strict=True):
         chunks = describe_chunks(share.chunks)
@@ -120,10 +125,11 @@ def _make_runs(work: Workspace, shares: list[_Share], targets: Mapping[str, date
         if share.plans:
             spent += _make_run(work, share, targets[share.table], epsilon_each * need, by_hand)
         kept = tuple(plan.name for plan in share.plans)
-        work.report.receipts.append(Receipt(now, share.table, tuple(sorted(share.chunks)), kept))
+        models = tuple(models_of(work.policy, share.table))
+        work.report.receipts.append(Receipt(now, share.table, tuple(sorted(share.chunks)), kept, models))
     epsilon = Context(prec=9, rounding=ROUND_CEILING).create_decimal(math.fsum(spent))
-    work.report.epsilon_spent = Decimal(f"{epsilon.normalize():f}")
-    work.contents.seals.append(Seal(now, work.report.epsilon_spent, Decimal(0), tuple(work.report.receipts)))
+    work.report.epsilon_spent = Decimal(f"{(epsilon + model_epsilon).normalize():f}")
+    work.contents.seals.append(Seal(now, work.report.epsilon_spent, model_delta, tuple(work.report.receipts)))
 
 
 def _make_run(work: Workspace, share: _Share, target: date, epsilon: float, by_hand: bool) -> list[float]:

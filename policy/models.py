@@ -33,6 +33,11 @@ def _model(node: Node, private_tables: Collection[str]) -> Model:
             raise item.error(f"{feature.label} is listed twice", "Keep one of the two.")
     if not features:
         raise keys["features"].error("no feature is listed", "List at least one column or expression.")
+    target = _variable(keys["target"])
+    if target.fill is not None:
+        raise keys["target"].error(
+            "a target has no `fill`", "Rows without one are left out; or use COALESCE."
+        )
     fields: dict[str, Any] = {}
     for key, choices in (
         ("family", get_args(Family)),
@@ -48,7 +53,7 @@ def _model(node: Node, private_tables: Collection[str]) -> Model:
         if not 1 / _LARGEST <= fields["floor"] <= _LARGEST:
             raise keys["floor"].error(f"must lie between {1 / _LARGEST:g} and {_LARGEST:g}")
     fields |= {key: keys[key].whole(1, _LARGEST_CAP) for key in _CAPS if key in keys}
-    return Model(table=table, target=_variable(keys["target"]), features=tuple(features.values()), **fields)
+    return Model(table=table, target=target, features=tuple(features.values()), **fields)
 
 
 def _variable(node: Node) -> Variable:

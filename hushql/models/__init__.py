@@ -1,0 +1,1 @@
+"""Model files: read one, and predict from it without a server. docs/models.md describes them."""

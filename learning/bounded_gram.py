@@ -1,0 +1,70 @@
+"""The Gram matrix behind private models: integers on a grid, with each person's weight bounded.
+
+Privacy. A row's z has |z_i| <= bound_i whatever its values, because features and target are clamped, and
+rounding keeps that since each bound lies on the grid. Its weight depends on its own person's rows alone. So a
+person whose weights add up to W moves entry (i, j) by at most W * bound_i * bound_j, and moves nobody else's
+share. Integer sums don't depend on the order of the rows. Only the upper triangle is released.
+"""
+
+import math
+from collections.abc import Sequence
+from decimal import Decimal
+from fractions import Fraction
+
+import numpy as np
+
+from hushql.models.encoding import Floats, Ints
+from hushql.models.format import Design
+from learning.targets import TARGET_BOUND, bounded
+from mechanisms.arrays import BigInts
+from mechanisms.noise import Noise, Norm, noisy_sums
+
+ROW_WEIGHT = 2**20
+"""The weight of a row that is not scaled down."""
+_STEPS = 2**14
+UNIT = Fraction(1, ROW_WEIGHT * _STEPS**2)
+_ROWS_AT_ONCE = 2**12
+"""A product is at most 2**50, so that many fit an int64."""
+
+
+def empty_gram(design: Design) -> BigInts:
+    size = len(design.terms) + design.outputs
+    return np.zeros(size * (size + 1) // 2, dtype=object)
+
+
+def bounded_gram(design: Design, x: Floats, y: Floats, weights: Ints) -> BigInts:
+    """The upper triangle of the weighted sum of z zᵀ, in UNITs. No weight is above ROW_WEIGHT."""
+    z = np.rint(np.column_stack([x, bounded(design, y)]) * _STEPS).astype(np.int64)
+    total, upper = empty_gram(design), np.triu_indices(z.shape[1])
+    for start in range(0, len(z), _ROWS_AT_ONCE):
+        rows = slice(start, start + _ROWS_AT_ONCE)
+        total += ((z[rows] * weights[rows, None]).T @ z[rows])[upper].astype(object)
+    return total
+
+
+def sensitivity(design: Design, norm: Norm) -> Fraction:
+    """The most that one row of full weight moves the upper triangle, rounded up."""
+    bounds = [1.0, *(1.0 if each.kind == "number" else 0.5 for each in design.features for _ in each.terms)]
+    bounds += [TARGET_BOUND] * design.outputs
+    entries = np.outer(bounds, bounds)[np.triu_indices(len(bounds))]  # multiples of 1/4, so sums are exact
+    if norm == 1:
+        return Fraction(float(entries.sum()))
+    return Fraction(math.nextafter(math.sqrt((entries**2).sum()), math.inf))
+
+
+def select(triangle: BigInts | Floats, places: Ints) -> BigInts:
+    """The upper triangle of the submatrix at these rising places."""
+    size = math.isqrt(2 * len(triangle))
+    rows, columns = np.triu_indices(size)
+    return np.asarray(triangle[np.isin(rows, places) & np.isin(columns, places)])
+
+
+def below(cost: Decimal) -> float:
+    """A float that is surely not above it."""
+    return math.nextafter(float(cost), 0)
+
+
+def add_noise(triangles: Sequence[BigInts], most_moved: Fraction, noise: Noise) -> Floats:
+    """A noisy row for each triangle. `most_moved` is the sensitivity of all of them together."""
+    totals = np.concatenate(triangles)
+    return noisy_sums([(totals, UNIT)], most_moved, noise, len(totals)).reshape(len(triangles), -1)
