@@ -63,9 +63,7 @@ def read_columns(
             if value_type == "id":
                 _check_ids(db, column, native)
             warnings += report.warnings
-            parts.append(
-                db.execute(f"SELECT {', '.join(map(quote_name, kinds))} FROM source").to_arrow_table()
-            )
+            parts.append(db.sql(f"SELECT {', '.join(map(quote_name, kinds))} FROM source").to_arrow_table())
             db.execute("DROP TABLE source")
     rows = pa.concat_tables(parts)
     values, units = rows.column(0), None if unit is None else rows.column(list(kinds).index(unit))
@@ -85,12 +83,16 @@ def _header(path: Path, wanted: list[str], scratch: Path) -> tuple[SqlType | Non
 
 def _check_ids(db: Connection, column: str, native: SqlType | None) -> None:
     """Only whole numbers and text have one spelling, the same in a typed file and in CSV."""
-    if native is None or native.kind in ("text", "integer"):
+    if native is None or native == INTEGER:
         return
-    if not native.is_number:
+    if native == TEXT:
+        pattern, what = r"\\x[0-9A-F]{2}", "raw bytes"  # as the reader spells those that are not UTF-8
+    elif native.is_number:
+        pattern, what = "[.e]", "fractions"
+    else:
         raise not_ids(f"of type {native}")
-    if one_row(db, f"SELECT bool_or(contains({quote_name(column)}, '.')) FROM source")[0]:
-        raise not_ids("fractions")
+    if one_row(db, f"SELECT bool_or(regexp_matches({quote_name(column)}, '{pattern}')) FROM source")[0]:
+        raise not_ids(what)
 
 
 def _doubts(values: pa.ChunkedArray, units: pa.ChunkedArray | None, value_type: str) -> list[str]:
