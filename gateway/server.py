@@ -13,9 +13,9 @@ from pathlib import Path
 from types import FrameType
 
 import uvicorn
-from chunks.seal import seal
 
 from chunks.home import Home
+from chunks.seal import seal
 from gateway.dataset import Dataset
 from gateway.http import create_app
 from gateway.web.replies import log, log_unexpected

@@ -9,12 +9,11 @@ from decimal import Decimal
 from pathlib import Path
 from typing import Any, Self
 
-from mechanisms.cost import Cost
-
 from gateway.ledger import analysts, shelf
 from gateway.ledger.accounting import Amount, Totals
 from gateway.ledger.analysts import Number, stamp
 from gateway.ledger.database import Database, LedgerUnavailable
+from mechanisms.cost import Cost
 from policy.calendar import chunk_of, next_chunk
 from policy.errors import BadInput, BudgetExhausted, Refused
 from policy.model import Budget
