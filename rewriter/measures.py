@@ -1,6 +1,6 @@
 """Breaks aggregates into the totals that are clipped and noised. Equal totals are drawn once."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Literal, cast
 
 from policy.errors import Refused
@@ -11,6 +11,7 @@ from rewriter.people.tracked import UNIT, Tracked, link_of
 from rewriter.plan import Measure, StatisticKind
 from rewriter.scalars import dates, logic, numbers
 from rewriter.scalars.coercion import TRUE, as_double, call, literal, unwidened, widen
+from rewriter.sealed.algebra import polynomial
 from rewriter.spelling import spell
 from rewriter.tree import Agg, Call, Col, Expr, Lit
 
@@ -22,8 +23,18 @@ _BITS = {"double": 8, "integer": 12, "date": 16, "timestamp": 26}
 
 @dataclass(frozen=True)
 class Total:
+    """Equal by meaning, so that the sum inside a variance is the same draw as SUM of that column."""
+
     kind: Literal["count", "sum", "distinct", "histogram"]
-    value: Expr
+    value: Expr = field(compare=False)
+    meaning: object = field(init=False, repr=False)
+
+    def __post_init__(self) -> None:
+        meaning: object = self.value
+        if self.kind in ("count", "sum") and not (isinstance(self.value, Lit) and self.value.value is None):
+            form = polynomial(self.value)
+            meaning = form.atoms if self.kind == "count" else (form.atoms, frozenset(form.terms.items()))
+        object.__setattr__(self, "meaning", meaning)
 
 
 ROWS = Total("count", TRUE)

@@ -122,7 +122,7 @@ def _special_form(node: exp.Expr, scope: Scope) -> Expr | None:
             args = [bind(arg) for arg in (node.this, *node.expressions)]
             chosen = logic.choose(node.key, *args)
             return chosen if node.args.get("ignore_nulls") else text.null_if_any_null(chosen, args)
-        case exp.Concat() if node.expressions:
+        case exp.Concat() if node.expressions and not isinstance(node, exp.ConcatWs):
             args = [bind(arg) for arg in node.expressions]
             return (
                 text.concat_skipping_nulls("concat", *args)

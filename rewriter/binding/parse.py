@@ -3,15 +3,18 @@
 import logging
 from collections.abc import Collection
 from dataclasses import dataclass
+from itertools import accumulate
 
 import sqlglot
 from sqlglot import TokenType, exp
 from sqlglot.errors import ParseError, SqlglotError
 
-from policy.errors import Refused, did_you_mean
+from policy.errors import Refused, TooLarge, did_you_mean
 
 DIALECTS = ("duckdb", "postgres", "presto", "trino")
 PARAMETER = "hushql_parameter"
+MAX_NESTING = 30
+_BRACKETS = {TokenType.L_PAREN: 1, TokenType.R_PAREN: -1}
 
 logging.getLogger("sqlglot").setLevel(logging.CRITICAL)  # it would log the analyst's text
 
@@ -29,6 +32,12 @@ def parse(sql: str, dialect: str = "duckdb") -> Statement:
     try:
         tokens = sqlglot.tokenize(sql, read=dialect)
         explain = bool(tokens) and tokens[0].text.upper() == "EXPLAIN"
+        if max(accumulate(_BRACKETS.get(token.token_type, 0) for token in tokens), default=0) > MAX_NESTING:
+            raise TooLarge(
+                f"Brackets are nested more than {MAX_NESTING} deep.", "Flatten the query with CTEs."
+            )
+        if explain and tokens[1:] and tokens[1].text.upper().startswith("ANALYZE"):
+            raise Refused("EXPLAIN ANALYZE is not supported: it would show private counts.", "Use EXPLAIN.")
         if explain:
             sql = sql[tokens[0].end + 1 :]
             tokens = sqlglot.tokenize(sql, read=dialect)
