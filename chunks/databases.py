@@ -14,7 +14,7 @@ from chunks.cell_format import read_cells
 from chunks.duck import connect, parquet_scan
 from chunks.sealed_part import UnpackedCells
 from policy.types import DATE, INTEGER, quote_name, quote_value
-from rewriter.plan import CHUNK, PERSON, RUN, cells_table, rows_table
+from rewriter.plan import CELL, CHUNK, PERSON, RUN, cells_table, noisy_table, rows_table
 
 if TYPE_CHECKING:
     from chunks.home import Home, Snapshot
@@ -28,7 +28,7 @@ _BYTES = {"bytes": 1, "KiB": 2**10, "MiB": 2**20, "GiB": 2**30, "TiB": 2**40, "P
 
 
 class Database:
-    """Public: public tables only. Private: those, the open rows and the cells.
+    """Public: public tables and noisy cells. Private: public tables, the open rows and the exact cells.
 
     The rewriter's allow-list is the first wall. As a second, a database can open no file but the ones that
     its tables are made of, and can't be told otherwise.
@@ -51,6 +51,9 @@ class Database:
         if private:
             for rollup in {rollup for run in facts.runs for rollup in run.bounds}:
                 self._missing[cells_table(rollup)] = partial(self._add_cells, rollup)
+        else:
+            for rollup in {rollup for run in facts.runs for rollup in run.noisy}:
+                self._missing[noisy_table(rollup)] = partial(self._add_cells, rollup)
 
     def cursor(self) -> duckdb.DuckDBPyConnection:
         with self._lock:
@@ -120,13 +123,16 @@ class Database:
         parts = []
         with closing(connect(self._scratch)) as reader:
             for run in self._snapshot.facts.runs:
-                if rollup in run.bounds:
+                if rollup in (run.bounds if self._private else run.noisy):
                     cells = read_cells(reader, self._snapshot.run_files[run.id], rollup)
                     parts.append(
                         cells.append_column(RUN, pa.repeat(pa.scalar(run.id, pa.int64()), len(cells)))
                     )
-        db.register("all_runs", pa.concat_tables(parts, promote_options="permissive"))
-        db.execute(f"CREATE TABLE {cells_table(rollup)} AS FROM all_runs")
+        cells = pa.concat_tables(parts, promote_options="permissive")
+        if not self._private:
+            cells = cells.append_column(CELL, pa.array(range(len(cells)), pa.int64()))
+        db.register("all_runs", cells)
+        db.execute(f"CREATE TABLE {(cells_table if self._private else noisy_table)(rollup)} AS FROM all_runs")
 
 
 def _path_list(paths: list[Path]) -> str:

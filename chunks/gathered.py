@@ -122,20 +122,38 @@ class Gathered:
     def distinct(self, measure: Measure | str, bound: int | None) -> Ints:
         """The exact count on open rows alone. With a sealed source, the ones in the union of the sketches."""
         measure = self._find(measure)
+        if self._open and self._release.sealed is None:
+            group, values = self._open.kept_values(measure, int(_needed(bound)))
+            pairs = pc.unique(pa.array(encode(values)[0] * self.groups + group)).to_numpy()
+            return np.bincount(pairs % max(self.groups, 1), minlength=self.groups)
+        ones = np.zeros(self.groups, np.int64)
+        for each, parts in self._positions(measure, bound, self._stored_bits).items():
+            ones[each] = _count_ones(parts)
+        return ones
+
+    def sketch_bits(
+        self, measure: Measure, bound: int | None, place: Callable[[pa.Array], Ints] | None = None
+    ) -> Callable[[int], Ints]:
+        """Gives a group's set bits, with repeats: as they are stored, or on open rows alone by `place`."""
+        if place and self._sealed:
+            raise ValueError("Sealed bitmaps were placed at the seal.")
+        positions = self._positions(measure, bound, place or self._stored_bits)
+        return lambda group: np.concatenate([np.zeros(0, np.int64), *positions.get(group, ())])
+
+    def _stored_bits(self, values: pa.Array) -> Ints:
+        return bit_positions(hash_values(values, self._secret("sketch")), STORED)
+
+    def _positions(
+        self, measure: Measure, bound: int | None, place: Callable[[pa.Array], Ints]
+    ) -> dict[int, list[NDArray[Any]]]:
         positions = self._sealed.cells(measure, unpack_bits) if self._sealed else {}
         if self._open:
             group, values = self._open.kept_values(measure, int(_needed(bound)))
             codes, different = encode(values)
-            if self._release.sealed is None:
-                pairs = pc.unique(pa.array(codes * self.groups + group)).to_numpy()
-                return np.bincount(pairs % max(self.groups, 1), minlength=self.groups)
-            bits = bit_positions(hash_values(different, self._secret("sketch")), STORED)[codes]
+            bits = place(different)[codes]
             for each, rows in _rows_by_group(group):
                 positions.setdefault(each, []).append(bits[rows])
-        ones = np.zeros(self.groups, np.int64)
-        for each, parts in positions.items():
-            ones[each] = _count_ones(parts)
-        return ones
+        return positions
 
     def histograms(self, measure: Measure | str, bound: float | None) -> list[tuple[Ints, Ints]]:
         """For each group, the sorted bins that have any weight, and their weights."""

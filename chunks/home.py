@@ -210,12 +210,6 @@ def check_policy(policy: Policy) -> None:
     check_rollups(policy)
     check_models(Contents("").facts(policy, date.today()))
     check_parents_outlast_children(policy)
-    for name, rollup in policy.rollups.items():
-        if rollup.noise == "seal":  # Storing exact totals instead would break what the owner asked for.
-            raise BadInput(
-                f"The rollup {name} has `noise: seal`, which this hushql cannot store.",
-                "Use `noise: query`: it stores exact clipped totals and adds noise to every answer.",
-            )
 
 
 def _lay_out(folder: Path, policy_text: str) -> None:

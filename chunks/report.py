@@ -35,6 +35,14 @@ class Report:
     def add_rollup(self, plan: RollupPlan, sealed: "SealedRollup") -> None:
         cells = counted(sealed.cells, "cell")
         self.events.append(f"  Rollup {plan.name}: {cells}, {sealed.small_cells:,} with under 5 people.")
+        if noisy := sealed.noisy:
+            cost = f"epsilon {noisy.epsilon:.4g}" + (f" and delta {noisy.delta:.4g}" if noisy.delta else "")
+            self.events.append(f"    Stored only with noise, as {counted(noisy.cells, 'cell')}, for {cost}.")
+            if dropped := [each.label for each in plan.measures if each.name not in noisy.measures]:
+                self.warnings.append(
+                    f"rollup {plan.name} does not keep {', '.join(dropped)}: its sketches would be mostly "
+                    "noise, or too many. A larger seal.epsilon or fewer cells would keep it in later seals."
+                )
         starved = []
         for measure in plan.measures:
             bound = sealed.bounds.get(measure.name)
@@ -46,6 +54,9 @@ class Report:
                 line += f" ({_number(bound.chunk)} in one chunk)"
             if label in sealed.lost:
                 line += f"; clipping cost {sealed.lost[label]:.2%}"
+            kept = noisy and noisy.measures.get(measure.name)
+            if kept and measure.kind in ("count", "sum"):
+                line += f"; noise of about {_number(kept.variance**0.5)} in each cell"
             self.events.append(line)
             if bound.starved:
                 starved.append(label)

@@ -25,11 +25,13 @@ def settle_bound(
     chunks: int,
     epsilon: float,
     earlier: Sequence[SealedBound],
+    groups: int = 0,
+    at_most: float | None = None,
 ) -> tuple[SealedBound, float]:
     """The bound and its cost, at most `epsilon`. `chunks` is how many chunks one owner can have rows in.
 
     The rows are read only through the two selections, whose epsilons add up. What is done with their results,
-    and with the bounds that earlier runs released, is free.
+    and with the bounds that earlier runs released, is free. `groups` and `at_most` are as for `choose_bound`.
     """
     if measure.bound is not None:
         return _with_grid(measure, SealedBound(measure.bound, measure.bound)), 0.0
@@ -43,6 +45,8 @@ def settle_bound(
         epsilon=run_epsilon,
         spend_all=True,
         row_limit=_row_limit(measure),
+        groups=groups,
+        at_most=at_most,
     )
     bound = SealedBound(run.bound, run.bound, clipped_people=run.clipped_people, starved=run.starved)
     spent = run.epsilon_spent

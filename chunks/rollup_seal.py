@@ -20,11 +20,12 @@ from chunks import rollup_sql
 from chunks.cell_format import new_run_file, pack_histogram, write_cells
 from chunks.clipping import Ints
 from chunks.measure_sql import key_names
+from chunks.noisy_seal import NoisySeal, parts_of_epsilon
 from chunks.rollup_bounds import is_whole, settle_bound
 from chunks.rollup_sql import CELLS, RollupSql
 from mechanisms.bounds import ladder
 from policy.types import quote_name
-from rewriter.facts import Run, SealedBound
+from rewriter.facts import NoisyRollup, Run, SealedBound
 from rewriter.plan import CHUNK, WEIGHT, RollupPlan
 from sketches.bitmap import STORED, bit_positions, pack_bits
 from sketches.hashing import hash_values
@@ -36,7 +37,7 @@ _POSITION_BITS = 24
 
 @dataclass(frozen=True)
 class SealedRollup:
-    """`bounds` may be published. The rest is exact, and for the owner's report only."""
+    """`bounds` and `noisy` may be published. The rest is exact, and for the owner's report only."""
 
     bounds: dict[str, SealedBound]
     epsilon_spent: float
@@ -46,10 +47,13 @@ class SealedRollup:
     fewest_people: int | None
     lost: dict[str, float]
     """By label: the share of a measure's absolute total that clipping removed."""
+    noisy: NoisyRollup | None = None
 
 
 def selections(plan: RollupPlan) -> int:
-    """How many bounds a seal has to choose privately."""
+    """How many bounds a seal has to choose privately. A noisy rollup's noise counts as further ones."""
+    if plan.noisy:
+        return parts_of_epsilon(plan)
     return sum(measure.bound is None and measure.scaled_like is None for measure in plan.measures)
 
 
@@ -62,16 +66,32 @@ def seal_rollups(
     earlier: Sequence[Run],
     keys: Callable[[str], bytes],
     out: Path,
+    delta: float = 0,
 ) -> dict[str, SealedRollup]:
-    """Writes the new file `out`, and spends at most `epsilon`, in equal parts on each bound."""
+    """Writes the new file `out`, and spends at most `epsilon`, in equal parts on each bound.
+
+    Each noisy rollup may spend `delta`.
+    """
     each = math.nextafter(epsilon / max(sum(map(selections, plans)), 1), 0)
     sealed = {}
     with new_run_file(db, out):
         for plan in plans:
-            history = [run.bounds.get(plan.name, {}) for run in sorted(earlier, key=lambda run: run.id)]
+            history = [_bounds_in(run, plan.name) for run in sorted(earlier, key=lambda run: run.id)]
+            noisy = plan.noisy and NoisySeal(db, plan, chunks, each * selections(plan), delta)
             with ExitStack() as cleanup:
-                sealed[plan.name] = _Sealer(db, plan, keys, cleanup).seal(len(chunks), each, history)
+                sealed[plan.name] = _Sealer(db, noisy.plan if noisy else plan, keys, cleanup).seal(
+                    len(chunks), each, history, noisy
+                )
     return sealed
+
+
+def _bounds_in(run: Run, rollup: str) -> Mapping[str, SealedBound]:
+    if rollup not in run.noisy:
+        return run.bounds.get(rollup, {})
+    kept = run.noisy[rollup].measures.items()
+    return {
+        name: SealedBound(each.bound, each.bound, starved=each.starved) for name, each in kept if each.bound
+    }
 
 
 class _Sealer:
@@ -88,7 +108,13 @@ class _Sealer:
         self._cleanup = cleanup
         self._sql = RollupSql(plan, keys("pick"))
 
-    def seal(self, chunks: int, epsilon: float, history: Sequence[Mapping[str, SealedBound]]) -> SealedRollup:
+    def seal(
+        self,
+        chunks: int,
+        epsilon: float,
+        history: Sequence[Mapping[str, SealedBound]],
+        noisy: NoisySeal | None,
+    ) -> SealedRollup:
         self._make(rollup_sql.TOTALS, self._sql.totals())
         self._make(rollup_sql.CHUNK_NORMS, self._sql.chunk_norms())
         self._make(rollup_sql.RUN_NORMS, self._sql.run_norms())
@@ -96,14 +122,19 @@ class _Sealer:
         for index, measure in enumerate(self._plan.measures):
             if measure.scaled_like is not None:
                 continue
-            bound, cost = settle_bound(
-                measure,
-                run_counts=partial(self._rung_counts, f"n{index}", is_whole(measure)),
-                chunk_counts=partial(self._rung_counts, f"top{index}", is_whole(measure)),
-                chunks=max(chunks, 1) if self._plan.owner_spans_chunks else 1,
-                epsilon=epsilon,
-                earlier=[each[measure.name] for each in history if measure.name in each],
-            )
+            run_counts = partial(self._rung_counts, f"n{index}", is_whole(measure))
+            earlier = [each[measure.name] for each in history if measure.name in each]
+            if noisy:
+                bound, cost = noisy.settle(measure, run_counts, earlier)
+            else:
+                bound, cost = settle_bound(
+                    measure,
+                    run_counts=run_counts,
+                    chunk_counts=partial(self._rung_counts, f"top{index}", is_whole(measure)),
+                    chunks=max(chunks, 1) if self._plan.owner_spans_chunks else 1,
+                    epsilon=epsilon,
+                    earlier=earlier,
+                )
             bounds[measure.name] = bound
             costs.append(cost)
             self._make(rollup_sql.scales(index), self._sql.scales(index, bound))
@@ -113,11 +144,16 @@ class _Sealer:
             measure.name: bounds[measure.scaled_like or measure.name] for measure in self._plan.measures
         }
         self._make(CELLS, self._sql.cells(bounds))
-        self._write(bounds)
+        exact, released = self._exact_cells(bounds), None
+        if noisy:
+            released = noisy.write(self._db.sql(exact).to_arrow_table(), bounds)
+            costs = [released.epsilon]
+        else:
+            write_cells(self._db, self._plan.name, exact)
         [(cells, small, fewest)] = self._db.execute(
             f"SELECT COUNT(*), COUNT(*) FILTER (people < {SMALL_CELL}), MIN(people) FROM {CELLS}"
         ).fetchall()
-        return SealedRollup(bounds, math.fsum(costs), cells, small, fewest, lost)
+        return SealedRollup(bounds, math.fsum(costs), cells, small, fewest, lost, released)
 
     def _make(self, table: str, sql: str) -> None:
         self._db.execute(f"CREATE TEMP TABLE {table} AS {sql}")
@@ -129,7 +165,7 @@ class _Sealer:
             counts[rung] = people
         return counts
 
-    def _write(self, bounds: Mapping[str, SealedBound]) -> None:
+    def _exact_cells(self, bounds: Mapping[str, SealedBound]) -> str:
         dimensions = zip(key_names(self._plan.dimensions), self._plan.dimensions, strict=True)
         columns = [f"chunk AS {CHUNK}", *(f"{name} AS {quote_name(key.name)}" for name, key in dimensions)]
         columns.append(f"weight AS {WEIGHT}")
@@ -147,8 +183,7 @@ class _Sealer:
                 self._db.register(name, pa.table(table))
                 self._cleanup.callback(self._db.unregister, name)
                 source += f" LEFT JOIN {name} USING (cell)"
-        cells = f"SELECT {', '.join(columns)} FROM {source} ORDER BY {CELLS}.cell"
-        write_cells(self._db, self._plan.name, cells)
+        return f"SELECT {', '.join(columns)} FROM {source} ORDER BY {CELLS}.cell"
 
     def _sketches(self, index: int, bound: SealedBound) -> dict[int, bytes]:
         key = self._keys("sketch")

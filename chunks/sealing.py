@@ -2,14 +2,14 @@
 
 Privacy: which chunks a run covers, and its share of `seal.epsilon`, follow from the policy, the command and
 the clock. A run is made for its period whether or not it holds a row. The tables' shares add up to
-`seal.epsilon`, so the bounds that one command releases cost at most that together.
+`seal.epsilon`, so the bounds and noisy cells that one command releases cost at most that together.
 """
 
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from datetime import date
-from decimal import ROUND_CEILING, Context, Decimal
+from decimal import ROUND_CEILING, ROUND_FLOOR, Context, Decimal
 
 from chunks import dependencies, retention
 from chunks.catalog import Receipt, Seal, StoredRun
@@ -118,22 +118,36 @@ def _make_runs(work: Workspace, shares: list[_Share], targets: Mapping[str, date
     periods = [(share.table, share.chunks, targets[share.table]) for share in shares]
     model_epsilon, model_delta = seal_models(work, periods, rollups_spend=any(s.plans for s in shares))
     epsilon_each = float(work.policy.seal.epsilon - model_epsilon) * _FLOAT_MARGIN / max(sum(needs), 1)
-    now, spent = work.home.clock(), []
+    thresholds = sum(bool(plan.noisy and plan.dimensions) for share in shares for plan in share.plans)
+    down = Context(prec=9, rounding=ROUND_FLOOR)
+    delta_each = down.divide(down.subtract(work.policy.seal.delta, model_delta), max(thresholds, 1))
+    now, sealed = work.home.clock(), []
     for share, need in zip(shares, needs, strict=True):
         chunks = describe_chunks(share.chunks)
         work.report.events.append(f"{share.table}: sealed {chunks}; no row of that is kept.")
         if share.plans:
-            spent += _make_run(work, share, targets[share.table], epsilon_each * need, by_hand)
+            sealed += _make_run(
+                work,
+                share,
+                targets[share.table],
+                epsilon_each * need,
+                float(delta_each) * _FLOAT_MARGIN,
+                by_hand,
+            )
         kept = tuple(plan.name for plan in share.plans)
         models = tuple(models_of(work.policy, share.table))
         work.report.receipts.append(Receipt(now, share.table, tuple(sorted(share.chunks)), kept, models))
-    epsilon = Context(prec=9, rounding=ROUND_CEILING).create_decimal(math.fsum(spent))
+    epsilon = Context(prec=9, rounding=ROUND_CEILING).create_decimal(
+        math.fsum(each.epsilon_spent for each in sealed)
+    )
+    delta = model_delta + delta_each * sum(bool(each.noisy and each.noisy.delta) for each in sealed)
     work.report.epsilon_spent = Decimal(f"{(epsilon + model_epsilon).normalize():f}")
-    work.contents.seals.append(Seal(now, work.report.epsilon_spent, model_delta, tuple(work.report.receipts)))
+    work.contents.seals.append(Seal(now, work.report.epsilon_spent, delta, tuple(work.report.receipts)))
 
 
-def _make_run(work: Workspace, share: _Share, target: date, epsilon: float, by_hand: bool) -> list[float]:
-    """Returns what each rollup spent."""
+def _make_run(
+    work: Workspace, share: _Share, target: date, epsilon: float, delta: float, by_hand: bool
+) -> list[SealedRollup]:
     for other in {other for plan in share.plans for other in plan.joined}:
         _show_rows(work, other, work.rows(other, support=True))
     _show_rows(work, share.table, f"{work.rows(share.table)} WHERE {CHUNK} < {quote_value(target)}")
@@ -149,14 +163,16 @@ def _make_run(work: Workspace, share: _Share, target: date, epsilon: float, by_h
         earlier=[run for run in runs if run.table == share.table],
         keys=work.home.key,
         out=written,
+        delta=delta,
     )
     for plan in share.plans:
         _check_min_people(work, plan.name, sealed[plan.name], by_hand)
         work.report.add_rollup(plan, sealed[plan.name])
-    bounds = {name: rollup.bounds for name, rollup in sealed.items()}
-    run = Run(max((run.id for run in runs), default=0) + 1, share.table, share.chunks, bounds)
+    bounds = {name: rollup.bounds for name, rollup in sealed.items() if not rollup.noisy}
+    noisy = {name: rollup.noisy for name, rollup in sealed.items() if rollup.noisy}
+    run = Run(max((run.id for run in runs), default=0) + 1, share.table, share.chunks, bounds, noisy)
     work.contents.runs.append(StoredRun(run, work.home.adopt(written, "sealed")))
-    return [rollup.epsilon_spent for rollup in sealed.values()]
+    return list(sealed.values())
 
 
 def _show_rows(work: Workspace, table: str, source: str) -> None:

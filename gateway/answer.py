@@ -18,6 +18,7 @@ from gateway.request import QueryRequest
 from mechanisms.cost import Cost
 from policy.errors import BudgetExhausted
 from policy.types import TEXT
+from rewriter.facts import Facts
 from rewriter.plan import OutputColumn, Plan
 from rewriter.planner import plan_query
 
@@ -32,7 +33,8 @@ def answer(dataset: Dataset, caller: str | None, request: QueryRequest) -> Json:
         facts = snapshot.facts
         ledger = dataset.ledger_under(facts.policy.budget)
         epsilon, delta = request.privacy_limits(facts.policy.query)
-        plan = plan_query(request.sql, request.params or (), facts, request.dialect)
+        weighed = _epsilon_to_weigh(facts, epsilon, ledger, caller)
+        plan = plan_query(request.sql, request.params or (), facts, request.dialect, weighed)
         dry_run = request.dry_run or plan.explain
 
         if not plan.releases and not dry_run:
@@ -41,7 +43,8 @@ def answer(dataset: Dataset, caller: str | None, request: QueryRequest) -> Json:
             return _body(plan.columns, result, FREE, plan.notes) | _bill(ledger, caller, FREE.cost)
 
         key = _storage_key(plan, epsilon, delta, request.mechanism, facts.version)
-        stored = None if request.fresh else ledger.stored(caller, key)
+        free = all(release.is_free for release in plan.releases)
+        stored = None if request.fresh or free else ledger.stored(caller, key)
         if stored is not None and not dry_run:
             return stored | _bill(ledger, caller, FREE.cost) | {"cached": True}
 
@@ -51,19 +54,27 @@ def answer(dataset: Dataset, caller: str | None, request: QueryRequest) -> Json:
         if dry_run:
             if stored is not None:
                 notes.append("An answer to this query is stored, and asking for it is free.")
-            elif plan.releases and (shortfall := _shortfall(ledger, caller, allocation.cost)):
+            elif not free and (shortfall := _shortfall(ledger, caller, allocation.cost)):
                 notes.append(f"This query would be refused. {shortfall}")
             return _dry_run(plan, prepared, allocation, notes) | _bill(ledger, caller, allocation.cost)
 
         # No private row has been read up to here, and nothing after this line earns a refund.
-        entry = ledger.charge(caller, allocation.cost, sql=request.sql)
+        entry = None if free else ledger.charge(caller, allocation.cost, sql=request.sql)
         with dataset.engine.session(snapshot, TIMEOUT_SECONDS) as session:
             for release, budget in zip(prepared, allocation.releases, strict=True):
                 notes += run_release(session, release, budget)
             result = finish(session, plan)
         body = _body(plan.columns, result, allocation, notes) | _bill(ledger, caller, allocation.cost)
-        ledger.record(entry, key, body)
+        if entry is not None:
+            ledger.record(entry, key, body)
         return body
+
+
+def _epsilon_to_weigh(facts: Facts, epsilon: Decimal, ledger: Ledger, caller: str | None) -> float:
+    """For choosing between paid and free rollups. Without free ones it is constant, to keep plans cached."""
+    if not any(run.noisy for run in facts.runs):
+        return 1
+    return 0 if _shortfall(ledger, caller, Cost(epsilon, Decimal(0), epsilon**2 / 2)) else float(epsilon)
 
 
 def _storage_key(plan: Plan, epsilon: Decimal, delta: Decimal, mechanism: str, version: int) -> str:
@@ -80,7 +91,7 @@ def _allocate(
     ledger: Ledger,
     caller: str | None,
 ) -> Allocation:
-    if delta == 0 and any(release.too_many_keys for release in prepared):
+    if delta == 0 and any(each.too_many_keys and not each.release.is_free for each in prepared):
         raise too_many_keys()
     releases = [release.release for release in prepared]
     allocation = allocate(releases, epsilon, delta, mechanism)

@@ -1,7 +1,7 @@
 """All that planning may know. Every field is public or was released privately, so refusals reveal nothing."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field
 from datetime import date
 
 from policy.model import Policy
@@ -33,6 +33,53 @@ class SealedBound:
 
 
 @dataclass(frozen=True)
+class NoisyMeasure:
+    """How a stored measure was clipped and noised."""
+
+    variance: float
+    """Of the noise in one cell, or in one bin of a histogram. For a sketch, that of a small count."""
+    epsilon: float = 0
+    bound: float = 0
+    clipped_people: float = 0
+    starved: bool = False
+    hidden_people: float = 0
+    """About how many people a key may have and still fall short of the threshold."""
+    edges: tuple[float, ...] = ()
+    """Of a histogram's bins."""
+    flip_epsilon: float = 0
+    """For each bit of a sketch."""
+
+    @property
+    def cell_variance(self) -> float:
+        """A quantile's rank feels about a quarter of the variance of all bins."""
+        return self.variance * max(len(self.edges) / 4, 1)
+
+
+FULL_DETAIL = 2
+"""A noisy cell with all its dimensions. At 1 it pools the withheld private keys, and at 0 undeclared keys."""
+
+
+@dataclass(frozen=True)
+class NoisyRollup:
+    """A run's cells of one rollup, released at the seal."""
+
+    measures: Mapping[str, NoisyMeasure]
+    """A measure that is absent was not kept."""
+    cells: int
+    sizes: Mapping[str, int]
+    """How many values each dimension takes."""
+    private: tuple[str, ...]
+    """The dimensions whose values had to pass a threshold."""
+    epsilon: float
+    delta: float
+    mechanism: str
+
+    def detail_for(self, dimensions: Collection[str]) -> int:
+        """The least detail of the cells that have these dimensions."""
+        return FULL_DETAIL if any(name in self.private for name in dimensions) else int(bool(dimensions))
+
+
+@dataclass(frozen=True)
 class Run:
     """One table's share of a sealing run."""
 
@@ -40,7 +87,14 @@ class Run:
     table: str
     chunks: frozenset[date]
     bounds: Mapping[str, Mapping[str, SealedBound]]
-    """By rollup, then by measure name. A rollup that is absent was not kept in this run."""
+    """By rollup, then by measure name. A rollup that is absent was not kept exact in this run."""
+    noisy: Mapping[str, NoisyRollup] = field(default_factory=dict)
+    """The rollups that were kept with their noise. None is also in `bounds`."""
+    tag: str = ""
+    """Names the origin of cells that were noised elsewhere, so that they are committed only once."""
+
+    def keeps(self, rollup: str) -> bool:
+        return rollup in self.bounds or rollup in self.noisy
 
 
 @dataclass(frozen=True, eq=False)

@@ -4,6 +4,7 @@ The SQL reads these relations:
 
 - `rows_table(t)`: a public table, or the open rows of a private one, which also have `PERSON` and `CHUNK`
 - `cells_table(r)`: every stored cell of a rollup, with `RUN`, `CHUNK`, `WEIGHT`, dimensions and measures
+- `noisy_table(r)`: its noisy cells, with `CELL`, `RUN`, `CHUNK`, `DETAIL`, dimensions and measures
 - `Release.name`: an earlier release, with its keys and, for each statistic `s`, the doubles `s`, `s_low`
   and `s_high`
 """
@@ -14,6 +15,7 @@ from fractions import Fraction
 from typing import Literal
 
 from policy.types import SqlType, quote_name
+from rewriter.facts import NoisyRollup
 
 PERSON = "_person"
 """BIGINT: a keyed hash of the canonical id, so it depends on no other person."""
@@ -22,6 +24,8 @@ OWNER = "_owner"
 """BIGINT: whose contribution is clipped. The person, or the person in one chunk."""
 RUN = "_run"
 WEIGHT = "_weight"
+CELL = "_cell"
+DETAIL = "_detail"
 
 UNBOUNDED = 1e30
 """Stands for an end of an interval about which nothing is known."""
@@ -33,6 +37,14 @@ def rows_table(table: str) -> str:
 
 def cells_table(rollup: str) -> str:
     return quote_name(f"cells_{rollup}")
+
+
+def noisy_table(rollup: str) -> str:
+    return quote_name(f"noisy_{rollup}")
+
+
+def variance_column(measure: str) -> str:
+    return f"{measure}_variance"
 
 
 @dataclass(frozen=True)
@@ -129,6 +141,19 @@ class SealedSource:
 
 
 @dataclass(frozen=True)
+class NoisySource:
+    """Cells that got their noise at the seal. They are public, so reading them is free."""
+
+    rollup: str
+    cells_sql: str
+    """A row per cell: the keys, `CELL`, and for each term whether the cell counts in it."""
+    terms: Mapping[str, tuple[Term, ...]]
+    runs: Mapping[int, NoisyRollup]
+    misses_small_groups: bool
+    reads_dimensions: bool
+
+
+@dataclass(frozen=True)
 class Domain:
     """Public keys. Rows with a NULL key are shown only if their noisy totals stand out from the noise."""
 
@@ -157,6 +182,12 @@ class Release:
     """No owner is in both the open and the sealed part, so their bounds combine by max and not by sum."""
     stability: int = 1
     """2 where a neighbour can replace an owner's contribution, and not just add or remove it."""
+    noisy: NoisySource | None = None
+
+    @property
+    def is_free(self) -> bool:
+        """It reads nothing that lacks its noise."""
+        return self.noisy is not None and self.rows_sql is None and self.sealed is None
 
 
 @dataclass(frozen=True)
@@ -181,6 +212,19 @@ class Plan:
 
 
 @dataclass(frozen=True)
+class NoisyKeys:
+    """The dimensions of a rollup that gets its noise at the seal."""
+
+    domain_sql: str | None
+    """The distinct rows of the public dimensions, if there are any."""
+    by_chunk: bool
+    """Those rows depend on time, and have `CHUNK` too."""
+    declared: bool
+    """They rest on declared `values`, which rows may depart from."""
+    private: tuple[str, ...]
+
+
+@dataclass(frozen=True)
 class RollupPlan:
     """What a seal keeps for one rollup. Names of dimensions and measures are part of the stored format."""
 
@@ -196,3 +240,4 @@ class RollupPlan:
     """`OWNER`, `CHUNK`, the dimensions, and a column per measure."""
     owner_spans_chunks: bool
     """False if each owner lies in one chunk, so that one bound serves for both run and chunk."""
+    noisy: NoisyKeys | None = None

@@ -20,20 +20,25 @@ from rewriter.scalars import numbers
 from rewriter.tree import Expr, Names, TooComplex
 
 
-def plan_query(sql: str, params: Sequence[Value], facts: Facts, dialect: str = "duckdb") -> Plan:
+def plan_query(
+    sql: str, params: Sequence[Value], facts: Facts, dialect: str = "duckdb", epsilon: float = 1
+) -> Plan:
+    """`epsilon` only weighs paid rollups against free ones. At 0, a free one always wins."""
     # 1, 1.0 and TRUE are equal as keys of a cache, but not as parameters.
-    return _cached_plan(sql, tuple((value, repr(value)) for value in params), facts, dialect)
+    return _cached_plan(sql, tuple((value, repr(value)) for value in params), facts, dialect, epsilon)
 
 
 @lru_cache(maxsize=256)
-def _cached_plan(sql: str, params: tuple[tuple[Value, str], ...], facts: Facts, dialect: str) -> Plan:
+def _cached_plan(
+    sql: str, params: tuple[tuple[Value, str], ...], facts: Facts, dialect: str, epsilon: float
+) -> Plan:
     try:
-        return _plan(sql, [value for value, _ in params], facts, dialect)
+        return _plan(sql, [value for value, _ in params], facts, dialect, epsilon)
     except RecursionError:
         raise TooComplex from None
 
 
-def _plan(sql: str, params: list[Value], facts: Facts, dialect: str) -> Plan:
+def _plan(sql: str, params: list[Value], facts: Facts, dialect: str, epsilon: float) -> Plan:
     statement = parse(sql, dialect)
     if statement.parameters != len(params):
         raise Refused(
@@ -45,7 +50,7 @@ def _plan(sql: str, params: list[Value], facts: Facts, dialect: str) -> Plan:
     relation = prune(
         query.relation, {column for _, expr in query.outputs for column in tree.free_columns(expr)}
     )
-    releases = Releases(facts, names)
+    releases = Releases(facts, names, epsilon)
     lowered = Lowering(releases).relation(relation, Place())
     if lowered.person:
         raise lists_people()

@@ -34,8 +34,8 @@ class _Draft:
 
 
 class Releases:
-    def __init__(self, facts: Facts, names: Names) -> None:
-        self.facts, self.names = facts, names
+    def __init__(self, facts: Facts, names: Names, epsilon: float) -> None:
+        self.facts, self.names, self._epsilon = facts, names, epsilon
         self.notes: list[str] = []
         self.intervals: dict[Col, tuple[Expr, Expr]] = {}
         """For each released double, the columns that hold the ends of its interval."""
@@ -132,14 +132,16 @@ class Releases:
     def _release(self, draft: _Draft) -> Release:
         aggregate, rows = draft.aggregate, draft.rows
         totals, statistics = _statistics(draft)
-        sealed, has_open_rows = choose_sources(aggregate, rows, totals, self.facts, self.notes)
+        sealed, noisy, has_open_rows = choose_sources(
+            aggregate, rows, totals, self.facts, self.notes, self._epsilon
+        )
         owner, stability = owner_of(aggregate, rows, self.facts)
         measures: list[Measure] = []
         outputs = [(OWNER, owner), *((f"k{place}", key) for place, (_, key) in enumerate(aggregate.keys))]
         one_row_each = any(link.unique and link.kind == UNIT for link in rows.links.values())
         for total, name in totals.items():
             measure, value = describe(total, name, rows, self.facts.policy)
-            if measure.once_per_group and not sealed and owner == rows.person:
+            if measure.once_per_group and not (sealed or noisy) and owner == rows.person:
                 measure = replace(measure, kind="people")
             if (one_row_each and measure.kind != "sum") or (measure.once_per_group and not aggregate.keys):
                 measure = replace(measure, bound=1)
@@ -159,6 +161,7 @@ class Releases:
             sealed,
             disjoint=owner != rows.person,
             stability=stability,
+            noisy=noisy,
         )
 
     def _domain(self, draft: _Draft) -> Domain | None:

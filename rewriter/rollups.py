@@ -13,8 +13,9 @@ from policy.types import TEXT
 from rewriter import tree
 from rewriter.binding.scope import UnknownColumn
 from rewriter.facts import Facts, TableFacts
+from rewriter.noisy_keys import noisy_keys
 from rewriter.owners import owner_of
-from rewriter.plan import CHUNK, OWNER, Key, RollupPlan
+from rewriter.plan import CHUNK, OWNER, Key, NoisyKeys, RollupPlan
 from rewriter.render import PRIVATE
 from rewriter.rollup_shape import finest_table, parse_rollup, shape_of
 
@@ -59,6 +60,11 @@ def check_rollups(policy: Policy) -> None:
                 _check_lifetime(finest, other, policy)
             with suppress(UnknownColumn):
                 shape_of(name, facts)
+                _noisy_keys(name, facts)
+
+
+def _noisy_keys(name: str, facts: Facts) -> NoisyKeys | None:
+    return noisy_keys(shape_of(name, facts), facts) if facts.policy.rollups[name].noise == "seal" else None
 
 
 def _check_lifetime(finest: str, other: str, policy: Policy) -> None:
@@ -81,7 +87,7 @@ def _check_lifetime(finest: str, other: str, policy: Policy) -> None:
 
 def plan_rollup(name: str, facts: Facts) -> RollupPlan:
     with _naming(name):
-        shape = shape_of(name, facts)
+        shape, noisy = shape_of(name, facts), _noisy_keys(name, facts)
     owner, _ = owner_of(shape.aggregate, shape.rows, facts)
     chunk = next(scan.chunk for scan in shape.join.scans if scan.table == shape.table)
     assert chunk
@@ -98,4 +104,5 @@ def plan_rollup(name: str, facts: Facts) -> RollupPlan:
         tuple(measure for measure, _ in shape.measures),
         PRIVATE.select(shape.aggregate.input, outputs),
         owner_spans_chunks=owner == shape.rows.person and facts.policy.time_of(shape.table) is not None,
+        noisy=noisy,
     )

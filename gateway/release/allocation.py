@@ -73,7 +73,7 @@ FREE = Allocation("none", (), Cost(Decimal(0), Decimal(0)))
 
 
 def selects_keys(release: Release) -> bool:
-    return bool(release.keys) and release.domain is None
+    return bool(release.keys) and release.domain is None and not release.is_free
 
 
 def may_choose_bound(release: Release, measure: Measure) -> bool:
@@ -94,6 +94,14 @@ def quantiles_of(release: Release, measure: Measure) -> list[Statistic]:
 def allocate(releases: Sequence[Release], epsilon: Decimal, delta: Decimal, mechanism: str) -> Allocation:
     if not releases:
         return FREE
+    if any(release.is_free for release in releases):
+        paid = allocate([release for release in releases if not release.is_free], epsilon, delta, mechanism)
+        budgets = iter(paid.releases)
+        return Allocation(
+            paid.mechanism if paid.releases else "laplace",
+            tuple(ReleaseBudget(None, ()) if release.is_free else next(budgets) for release in releases),
+            paid.cost,
+        )
     if delta == 0 and any(map(selects_keys, releases)):
         raise Refused(
             "The group keys of this query are private, and selecting them needs a delta above 0.",
@@ -117,7 +125,7 @@ def _share_out(releases: Sequence[Release], epsilon: Decimal, delta: Decimal, ga
         (index, measure.name): share * (1 - FIXED_BOUND_SHARE * may_choose_bound(release, measure))
         for index, (release, (_, draws)) in enumerate(zip(releases, shares, strict=True))
         for measure, share in draws
-        if gaussian and measure.kind != "histogram"
+        if gaussian and _takes_gaussian(release, measure)
     }
     delta_users = sum(map(selects_keys, releases)) + bool(noise_shares)
     delta_each = Fraction(delta) / max(delta_users, 1)
@@ -144,6 +152,11 @@ def _share_out(releases: Sequence[Release], epsilon: Decimal, delta: Decimal, ga
     key_delta = delta_each * sum(map(selects_keys, releases))
     cost = Cost(epsilon, delta if delta_users else Decimal(0), _round_up(total_rho), _round_up(key_delta))
     return Allocation("gaussian" if noise_shares else "laplace", tuple(budgets), cost)
+
+
+def _takes_gaussian(release: Release, measure: Measure) -> bool:
+    """Quantiles and flipped sketches are pure DP."""
+    return measure.kind != "histogram" and not (measure.kind == "distinct" and release.noisy)
 
 
 def _shares(

@@ -26,6 +26,9 @@ def _describe_release(prepared: PreparedRelease, budget: ReleaseBudget) -> list[
     if release.sealed is not None:
         sources.append(f"rollup {release.sealed.rollup}")
         statements.append(f"Rollup SQL: {release.sealed.cells_sql}")
+    if release.noisy is not None:
+        sources.append(f"rollup {release.noisy.rollup} (noisy since the seal, free)")
+        statements.append(f"Noisy rollup SQL: {release.noisy.cells_sql}")
     if release.rows_sql is not None:
         sources.append("open rows")
         statements.append(f"Open rows SQL: {release.rows_sql}")
@@ -53,7 +56,7 @@ def _describe_draw(prepared: PreparedRelease, draw: Draw, groups: int | None) ->
         return f"{line}, part of it to choose a bound, on which the noise depends"
     sensitivity = float(sensitivity_of(prepared, measure, bound, groups))
     line += f", bound {sensitivity:,.6g}"
-    if measure.kind == "histogram":
+    if measure.kind == "histogram" or (measure.kind == "distinct" and prepared.release.noisy):
         return line
     line += f", expected noise within +/-{draw.noise(0).half_width(sensitivity):,.4g} (95%)"
     if measure.kind == "distinct" and prepared.release.sealed is not None:

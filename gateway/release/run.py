@@ -4,7 +4,10 @@ import numpy as np
 import pyarrow as pa
 
 from chunks.engine import Gathered, Session
-from gateway.release.allocation import KeySelection, ReleaseBudget
+from gateway.release.allocation import Draw, KeySelection, ReleaseBudget, selects_keys
+from gateway.release.noisy.cells import NoisyCells, add_totals
+from gateway.release.noisy.distinct import noisy_distinct
+from gateway.release.noisy.quantiles import noisy_quantiles
 from gateway.release.preparation import MAX_KEYS, PreparedRelease, list_keys, too_many_keys
 from gateway.release.quantiles import DrawnQuantile, draw_quantiles
 from gateway.release.sensitivity import combine
@@ -12,7 +15,7 @@ from gateway.release.statistics import Estimate, estimate
 from gateway.release.tables import empty_release, release_table
 from gateway.release.totals import DrawnTotal, draw_total
 from mechanisms.keys import SEALED_MAX_CELLS, WEIGHT_UNIT, select_keys, weight_limits
-from rewriter.plan import Release, Statistic
+from rewriter.plan import Measure, Release, Statistic
 
 UNDECLARED_KEYS = "Rows whose key is not among the declared values were left out."
 
@@ -22,12 +25,13 @@ def run_release(session: Session, prepared: PreparedRelease, budget: ReleaseBudg
     release = prepared.release
     domain = _domain(session, prepared)
     gathered = session.gather(release, domain)
-    if budget.keys is not None:
-        keys = _select_keys(prepared, budget.keys, gathered)
-        listed = keys.num_rows
-    else:
-        keys = gathered.keys
-        listed = 1 if domain is None else domain.num_rows
+    keys = gathered.keys if budget.keys is None else _select_keys(prepared, budget.keys, gathered)
+    cells = NoisyCells(session, release) if release.noisy else None
+    if cells and release.keys and domain is None:
+        # The seal released its keys, so they are public by now, and other rows count in them too.
+        keys = cells.keys_with(keys)
+        gathered = session.gather(release, keys)
+    listed = keys.num_rows if release.keys else 1
     # Counted from public or released keys, because this number steers bounds and sensitivities.
     groups = listed + (release.domain is not None and not release.domain.complete)
     if groups == 0:
@@ -36,11 +40,20 @@ def run_release(session: Session, prepared: PreparedRelease, budget: ReleaseBudg
 
     totals: dict[str, DrawnTotal] = {}
     quantiles: dict[str, DrawnQuantile] = {}
-    for draw in budget.draws:
-        if draw.measure.kind == "histogram":
+    draws = {draw.measure.name: draw for draw in budget.draws}
+    if cells:
+        cells.place(keys, groups)
+    for measure in release.measures:
+        draw = draws.get(measure.name)
+        if cells and measure.kind == "histogram":
+            found = noisy_quantiles(prepared, measure, draw, gathered, cells)
+            quantiles |= {q.statistic.name: q for q in found}
+        elif cells:
+            totals[measure.name] = _total_with_noisy(prepared, measure, draw, gathered, cells)
+        elif draw and measure.kind == "histogram":
             quantiles |= {q.statistic.name: q for q in draw_quantiles(prepared, draw, gathered, groups)}
-        else:
-            totals[draw.measure.name] = draw_total(prepared, draw, gathered, groups)
+        elif draw:
+            totals[measure.name] = draw_total(prepared, draw, gathered, groups)
 
     signs_of_rows = [t.stands_out for t in totals.values()] + [q.stands_out for q in quantiles.values()]
     occupied = np.any([np.zeros(groups, bool), *signs_of_rows], axis=0)
@@ -51,10 +64,19 @@ def run_release(session: Session, prepared: PreparedRelease, budget: ReleaseBudg
     ]
     session.publish(release.name, release_table(release, keys, estimates, pa.array(shown)))
 
-    notes = [UNDECLARED_KEYS] if occupied[listed:].any() else []
+    notes = [UNDECLARED_KEYS] if occupied[listed:].any() or (cells and cells.leaves_rows_out()) else []
     thin = [t.total.measure.label for t in totals.values() if t.total.starved]
     thin += [q.statistic.label for q in quantiles.values() if q.too_few[:listed][shown].any()]
     return notes + ([_too_few_note(thin)] if thin else [])
+
+
+def _total_with_noisy(
+    prepared: PreparedRelease, measure: Measure, draw: Draw | None, gathered: Gathered, cells: NoisyCells
+) -> DrawnTotal:
+    if measure.kind == "distinct":
+        return noisy_distinct(prepared, measure, draw, gathered, cells)
+    paid = [draw_total(prepared, draw, gathered, cells.groups)] if draw else []
+    return add_totals([cells.total(measure), *paid])
 
 
 def planned_notes(prepared: PreparedRelease) -> list[str]:
@@ -63,7 +85,7 @@ def planned_notes(prepared: PreparedRelease) -> list[str]:
     notes = []
     if prepared.too_many_keys:
         notes.append(f"There are more than {MAX_KEYS:,} public groups, too many to return them all.")
-    if release.keys and release.domain is None:
+    if selects_keys(release) or (release.noisy and release.noisy.misses_small_groups):
         notes.append("Group keys were selected privately, so small groups may be missing.")
     if any(statistic.kind in ("min", "max") for statistic in release.statistics):
         notes.append(

@@ -51,7 +51,7 @@ def draw_total(prepared: PreparedRelease, draw: Draw, gathered: Gathered, groups
         value, low, high = count_from_ones(value, float(half_width[0]), STORED)
         half_width = np.maximum(value - low, high - value)
 
-    lost = _clipping_allowance(prepared, draw, bound, value)
+    lost = clipping_allowance(prepared, draw, bound, value)
     may_lose_positive = measure.kind != "sum" or measure.high is None or measure.high > 0
     may_lose_negative = measure.kind == "sum" and (measure.low is None or measure.low < 0)
     clipping = Span(-lost * may_lose_negative, lost * may_lose_positive)
@@ -62,7 +62,7 @@ def draw_total(prepared: PreparedRelease, draw: Draw, gathered: Gathered, groups
     return DrawnTotal(total, stands_out)
 
 
-def _clipping_allowance(prepared: PreparedRelease, draw: Draw, bound: OpenBound, value: Floats) -> Floats:
+def clipping_allowance(prepared: PreparedRelease, draw: Draw, bound: OpenBound, value: Floats) -> Floats:
     """What clipping may have taken from each group. Larger groups are taken to hold more of the loss."""
     sealed = sealed_part(prepared.release, draw.measure)
     size = np.abs(value)

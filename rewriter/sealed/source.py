@@ -1,6 +1,5 @@
 """Decides where a release's rows come from: open rows, a rollup, or both."""
 
-import math
 from datetime import date, timedelta
 from fractions import Fraction
 
@@ -9,15 +8,17 @@ from policy.errors import Refused
 from policy.types import BOOLEAN, INTEGER
 from rewriter import tree
 from rewriter.components import Components
-from rewriter.facts import Facts
+from rewriter.facts import Facts, Run
 from rewriter.measures import Total
 from rewriter.people.tracked import Tracked
-from rewriter.plan import CHUNK, RUN, WEIGHT, SealedSource, Term, cells_table
+from rewriter.plan import CHUNK, RUN, WEIGHT, NoisySource, SealedSource, Term, cells_table
 from rewriter.render import PRIVATE
 from rewriter.rollup_shape import finest_table, shape_of
 from rewriter.scalars import logic
 from rewriter.scalars.coercion import TRUE
+from rewriter.sealed.choice import Candidate, choose
 from rewriter.sealed.matching import CHUNK_COLUMN, Match, Mismatch, match
+from rewriter.sealed.noisy import cells_per_group, check_sketches, noisy_source
 from rewriter.sealed.sensitivity import over_one_owner, runs_touching, sealed_measure
 from rewriter.sealed.suggestion import NotCovered, suggest_rollup
 from rewriter.timeline import is_plain_join, touched_chunks
@@ -25,15 +26,20 @@ from rewriter.tree import Aggregate, Call, Col, Expr, Lit
 
 
 def choose_sources(
-    aggregate: Aggregate, rows: Tracked, totals: dict[Total, str], facts: Facts, notes: list[str]
-) -> tuple[SealedSource | None, bool]:
-    """The sealed source if one is needed, and whether open rows take part."""
+    aggregate: Aggregate,
+    rows: Tracked,
+    totals: dict[Total, str],
+    facts: Facts,
+    notes: list[str],
+    epsilon: float,
+) -> tuple[SealedSource | None, NoisySource | None, bool]:
+    """The exact and the noisy sealed source where they are needed, and whether open rows take part."""
     touched = list(touched_chunks(aggregate, facts))
     notes += filter(None, (_gap_note(scan.table, chunks, facts) for scan, chunks in touched))
     sealed = {scan: _sealed(scan.table, chunks, facts) for scan, chunks in touched}
     erased = [scan.table for scan, chunks in sealed.items() if chunks]
     if not erased:
-        return None, True
+        return None, None, True
     tables = [scan.table for scan, _ in touched]
     in_expressions = any(tree.reads_private(expr) for _, expr in aggregate.keys + aggregate.aggs)
     if not is_plain_join(aggregate.input) or in_expressions or len(set(tables)) < len(tables):
@@ -56,7 +62,13 @@ def choose_sources(
                 f"{_erased(other, facts)}, so they cannot be joined to the open rows of {table}.",
                 f"Query {table} without {other}.",
             )
-    return _best_rollup(aggregate, totals, table, sealed[scan], facts, notes), bool(open_chunks)
+    best = choose(_covering(aggregate, totals, table, sealed[scan], facts), epsilon, bool(open_chunks), notes)
+    if best.matched.assumes_same_nulls:
+        notes.append(
+            "A sum was put together from separately stored sums. Unlike SQL, it includes rows where "
+            "only some of its columns are NULL."
+        )
+    return best.sealed, best.noisy, bool(open_chunks)
 
 
 def _sealed(table: str, chunks: frozenset[date], facts: Facts) -> frozenset[date]:
@@ -88,47 +100,44 @@ def _open_time_hint(table: str, facts: Facts) -> str:
     return f"Keep to open time with {clock.column} >= DATE '{known.watermark}'."
 
 
-def _best_rollup(
+def _covering(
     aggregate: Aggregate,
     totals: dict[Total, str],
     table: str,
     chunks: frozenset[date],
     facts: Facts,
-    notes: list[str],
-) -> SealedSource:
+) -> list[Candidate]:
     runs = runs_touching(table, chunks, facts)
-    found: list[tuple[Match, SealedSource]] = []
+    found: list[Candidate] = []
     misses: list[tuple[str, Mismatch]] = []
     for name in facts.policy.rollups:
-        if not any(name in run.bounds for run in facts.runs if run.table == table):
+        if not any(run.keeps(name) for run in facts.runs if run.table == table):
             continue
         try:
             matched = match(aggregate, list(totals), shape_of(name, facts), chunks, facts)
-            if lacking := [run for run in runs if name not in run.bounds]:
+            if lacking := [run for run in runs if not run.keeps(name)]:
                 last = max(chunk for run in lacking for chunk in run.chunks & chunks)
                 raise Mismatch(
                     f"was added after the chunk of {last} was sealed", 5, "Ask only for later time."
                 )
-            found.append((matched, _source(matched, totals, chunks, facts)))
+            found.append(_candidate(matched, totals, runs, chunks, facts))
         except Mismatch as mismatch:
             misses.append((name, mismatch))
     if not found:
         raise _not_covered(aggregate, table, misses, facts)
-    matched, source = min(found, key=lambda pair: _expected_noise(*pair))
-    if matched.assumes_same_nulls:
-        notes.append(
-            "A sum was put together from separately stored sums. Unlike SQL, it includes rows where "
-            "only some of its columns are NULL."
-        )
-    return source
+    return found
 
 
-def _expected_noise(matched: Match, source: SealedSource) -> tuple[bool, int, float]:
-    """Lower is better. Bounds are drawn at random, so a coarser rollup wins unless clearly noisier."""
-    measures = source.measures.values()
-    noise = sum(math.log(measure.bound) for measure in measures if measure.bound) / max(len(measures), 1)
-    fineness = sum(1 if expr.type == BOOLEAN else 2 for _, expr in matched.shape.dimensions)
-    return matched.assumes_same_nulls, sum(measure.starved for measure in measures), noise + 0.05 * fineness
+def _candidate(
+    matched: Match, totals: dict[Total, str], runs: list[Run], chunks: frozenset[date], facts: Facts
+) -> Candidate:
+    exact = [run for run in runs if matched.shape.name in run.bounds]
+    noised = [run for run in runs if matched.shape.name in run.noisy]
+    if not noised:
+        return Candidate(matched, _source(matched, totals, runs, chunks, facts), None, {})
+    noisy, cells = noisy_source(matched, totals, noised, chunks), cells_per_group(matched, noised, chunks)
+    check_sketches(noisy, cells)
+    return Candidate(matched, _source(matched, totals, exact, chunks, facts) if exact else None, noisy, cells)
 
 
 def _not_covered(
@@ -147,9 +156,10 @@ def _not_covered(
     return NotCovered(message + ".", " ".join(filter(None, hints)), rollup)
 
 
-def _source(matched: Match, totals: dict[Total, str], chunks: frozenset[date], facts: Facts) -> SealedSource:
+def _source(
+    matched: Match, totals: dict[Total, str], runs: list[Run], chunks: frozenset[date], facts: Facts
+) -> SealedSource:
     shape = matched.shape
-    runs = runs_touching(shape.table, chunks, facts)
     run, weight = Col(INTEGER, "cell_run"), Col(INTEGER, "cell_weight")
     # A measure's real type is the store's business; BOOLEAN is one that the renderer never casts to.
     stored = {

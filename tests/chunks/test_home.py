@@ -58,11 +58,6 @@ def test_a_failed_create_leaves_nothing(tmp_path, monkeypatch):
     assert list(tmp_path.iterdir()) == []
 
 
-def test_a_rollup_meant_to_be_noisy_at_rest_is_never_stored_exactly(tmp_path):
-    with pytest.raises(BadInput, match="noise: seal"):
-        Store(tmp_path, SHOP + "    noise: seal\n")
-
-
 def test_open_explains_a_missing_damaged_or_newer_dataset(tmp_path):
     with pytest.raises(BadInput, match="no hushql dataset"):
         Home.open(tmp_path)

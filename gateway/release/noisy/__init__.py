@@ -1,0 +1,1 @@
+"""Answers from cells that got their noise at the seal."""

@@ -1,0 +1,172 @@
+"""The noisy cells behind one release, and the totals that they add up to.
+
+All of this is post-processing, read from the database that holds no private data. Cells are added in a fixed
+order, so that a query gives the same answer each time, to the last bit.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+
+from chunks.clipping import Ints, Mask
+from chunks.engine import Session
+from chunks.grouping import arrow_type, find_keys, match_domain
+from gateway.release.span import Floats, Span
+from gateway.release.statistics import Total
+from gateway.release.totals import TAIL, DrawnTotal
+from policy.types import quote_name
+from rewriter.facts import NoisyMeasure
+from rewriter.plan import CELL, DETAIL, RUN, Measure, Release, noisy_table, variance_column
+
+_MOST_ROWS = 20_000_000
+
+
+def half_width(variance: Floats, draws: Floats) -> Floats:
+    """Holds 95% of a sum of Laplace draws: 2.12 deviations for one, and the normal 1.96 for many."""
+    return np.asarray(np.sqrt(variance) * (1.96 + 0.16 / np.maximum(draws, 1)))
+
+
+def stands_out(value: Floats, variance: Floats, draws: Floats) -> Mask:
+    """Noise alone gets this far about once in ten million times."""
+    return np.asarray(np.abs(value) > np.sqrt(variance) * (5.4 + 6 / np.sqrt(np.maximum(draws, 1))))
+
+
+@dataclass(frozen=True)
+class Reading:
+    """One stored measure of one run: `weight` times the cell at `row` goes to `group`. No pair repeats."""
+
+    described: NoisyMeasure
+    stored: pa.Table
+    """The columns `value` and, unless it is a sketch, `variance`, for every cell of the run."""
+    group: Ints
+    row: Ints
+    weight: Floats
+    groups: int
+
+    def add(self, amounts: Floats) -> Floats:
+        return np.bincount(self.group, amounts, self.groups).astype(np.float64)
+
+    def variance(self) -> Floats:
+        return self.add(self.weight**2 * self.stored["variance"].to_numpy()[self.row])
+
+    def cells(self) -> Floats:
+        return self.add(np.ones(len(self.row)))
+
+
+class NoisyCells:
+    def __init__(self, session: Session, release: Release) -> None:
+        assert release.noisy
+        self._session, self._source = session, release.noisy
+        self._rows = session.public_rows(self._source.cells_sql, _MOST_ROWS)
+        schema = pa.schema([(key.name, arrow_type(key.type)) for key in release.keys])
+        self._keyed = pa.table(self._rows.columns[: len(schema)], schema=schema)
+        self._group = np.zeros(len(self._rows), np.int64)
+        self.groups = 1
+
+    def keys_with(self, others: pa.Table) -> pa.Table:
+        return find_keys([self._keyed, others])[0]
+
+    def place(self, keys: pa.Table, groups: int) -> None:
+        """Cells with other keys go to the last group if there is one beyond `keys`, and else nowhere."""
+        self.groups = groups
+        if keys.num_columns:
+            missing = len(keys) if groups > len(keys) else -1
+            [self._group] = match_domain(keys, [self._keyed], missing)
+
+    def readings(self, measure: Measure) -> Iterator[Reading]:
+        terms = self._source.terms[measure.name]
+        for stored in dict.fromkeys(term.stored for term in terms):
+            weights = sum(
+                float(term.coefficient) * self._rows[term.column].to_numpy()
+                for term in terms
+                if term.stored == stored
+            )
+            used = (self._group >= 0) & (weights != 0)
+            # A public join can bring a cell to a group several times, each time with the same noise.
+            pairs, index = np.unique(
+                self._rows[CELL].to_numpy()[used] * self.groups + self._group[used], return_inverse=True
+            )
+            weights = np.asarray(weights)[used]
+            order = np.argsort(weights)
+            weight = np.bincount(index[order], weights[order], len(pairs)).astype(np.float64)
+            cell, group = np.divmod(pairs, self.groups)
+            table = self._stored(stored, sketch=measure.kind == "distinct")
+            runs, numbers = table[RUN].to_numpy(), table[CELL].to_numpy()
+            for run, rollup in self._source.runs.items():
+                own = np.flatnonzero(runs == run)  # A run's cells are numbered in one stretch.
+                first, start = (numbers[own[0]], own[0]) if len(own) else (0, 0)
+                mine = (first <= cell) & (cell < first + len(own))
+                yield Reading(
+                    rollup.measures[stored], table.slice(start, len(own)), group[mine], cell[mine] - first,
+                    weight[mine], self.groups,
+                )  # fmt: skip
+
+    def total(self, measure: Measure) -> DrawnTotal:
+        value, variance, draws, lost = np.zeros((4, self.groups))
+        starved = False
+        for reading in self.readings(measure):
+            stored = reading.stored["value"].to_numpy()
+            part = reading.add(reading.weight * stored[reading.row])
+            value += part
+            variance += reading.variance()
+            draws += reading.cells()
+            lost += self.allowance(reading, stored)
+            starved |= reading.described.starved
+        total = with_allowance(measure, value, half_width(variance, draws), lost, starved)
+        return DrawnTotal(total, stands_out(value, variance, draws))
+
+    def allowance(self, reading: Reading, sizes: Floats) -> Floats:
+        """What clipping and the threshold may have taken from each group. `sizes` has a number per cell.
+
+        A group is taken to hold its share of the loss by value or by number of cells, whichever is larger.
+        """
+        described, weight = reading.described, np.abs(reading.weight)
+        by_value = reading.add(weight * np.abs(sizes[reading.row])) / (np.abs(sizes).sum() or 1)
+        share = np.maximum(by_value, reading.add(weight) / max(len(sizes), 1))
+        absent = (reading.cells() == 0) & self._source.misses_small_groups
+        return np.asarray(
+            described.bound * (TAIL * described.clipped_people * share + described.hidden_people * absent)
+        )
+
+    def leaves_rows_out(self) -> bool:
+        """Whether the query reads a dimension, and the rows pooled for an undeclared key stand out."""
+        source = self._source
+        if not source.reads_dimensions or not all("n" in run.measures for run in source.runs.values()):
+            return False
+        table = self._stored("n", sketch=False)
+        pooled = table.filter(table[DETAIL].to_numpy() == 0)
+        value, variance = (pooled[name].to_numpy().sum() for name in ("value", "variance"))
+        return bool(stands_out(value, variance, np.asarray(float(len(pooled)))))
+
+    def _stored(self, name: str, *, sketch: bool) -> pa.Table:
+        variance = "" if sketch else f", {quote_name(variance_column(name))} AS variance"
+        runs = ", ".join(map(str, self._source.runs))
+        return self._session.public_rows(
+            f"SELECT {CELL}, {RUN}, {DETAIL}, {quote_name(name)} AS value{variance} "
+            f"FROM {noisy_table(self._source.rollup)} WHERE {RUN} IN ({runs}) ORDER BY {CELL}",
+            _MOST_ROWS,
+        )
+
+
+def with_allowance(measure: Measure, value: Floats, noise: Floats, lost: Floats, starved: bool) -> Total:
+    above = measure.kind != "sum" or measure.high is None or measure.high > 0
+    below = measure.kind == "sum" and (measure.low is None or measure.low < 0)
+    return Total(
+        measure, value, noise, Span(-lost * below, lost * above), starved and below, starved and above
+    )
+
+
+def add_totals(parts: Sequence[DrawnTotal]) -> DrawnTotal:
+    """The parts' noises are independent, so they add in quadrature."""
+    first, *others = (part.total for part in parts)
+    total = Total(
+        first.measure,
+        sum((other.value for other in others), first.value),
+        np.hypot.reduce([part.total.noise for part in parts]),
+        sum((other.clipping for other in others), first.clipping),
+        any(part.total.open_below for part in parts),
+        any(part.total.open_above for part in parts),
+    )
+    return DrawnTotal(total, np.any([part.stands_out for part in parts], axis=0))

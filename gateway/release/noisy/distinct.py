@@ -1,0 +1,70 @@
+"""Distinct counts from flipped sketches, by the joint estimator. Exact bitmaps are flipped first."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from chunks.gathered import Gathered
+from gateway.release.allocation import Draw
+from gateway.release.noisy.cells import NoisyCells, with_allowance
+from gateway.release.preparation import PreparedRelease
+from gateway.release.sensitivity import find_bound, sensitivity_of
+from gateway.release.totals import TAIL, DrawnTotal, clipping_allowance
+from mechanisms.flipping import MIN_EPSILON, flip_chance
+from policy.errors import Refused
+from rewriter.plan import Measure
+from sketches.bitmap import STORED
+from sketches.folding import fold
+from sketches.joint import fit_union
+from sketches.sketch import DEFAULT_SHAPE, Scheme, Sketch, flip_bitmap
+
+_SCHEME = Scheme(DEFAULT_SHAPE, "murmur3")
+_STANDS_OUT = 6 / 1.96
+
+
+def noisy_distinct(
+    prepared: PreparedRelease, measure: Measure, draw: Draw | None, gathered: Gathered, cells: NoisyCells
+) -> DrawnTotal:
+    sketches: list[list[Sketch]] = [[] for _ in range(cells.groups)]
+    lost, people, starved = np.zeros(cells.groups), 0.0, False
+    for reading in cells.readings(measure):
+        described, bitmaps = reading.described, reading.stored["value"].to_pylist()
+        q = flip_chance(described.flip_epsilon)
+        for group, row in zip(reading.group.tolist(), reading.row.tolist(), strict=True):
+            sketches[group].append(Sketch(_SCHEME, q, bitmaps[row], ()))
+        lost += cells.allowance(reading, np.ones(len(bitmaps)))
+        people += TAIL * described.clipped_people + described.hidden_people
+        starved |= described.starved
+    if measure.once_per_group:
+        lost = np.minimum(lost, people)
+    if draw is None:
+        value, noise = np.array([_union(each) for each in sketches]).T
+    else:
+        # Privacy: an owner changes at most `sensitivity` bits over all groups, each at its part of epsilon.
+        bound = find_bound(prepared, draw, gathered, cells.groups)
+        sensitivity = max(math.ceil(sensitivity_of(prepared, measure, bound, cells.groups)), 1)
+        epsilon = math.nextafter(draw.epsilon_after(bound.epsilon_spent) / sensitivity, 0)
+        ones = gathered.sketch_bits(measure, None if bound.bound is None else math.floor(bound.bound))
+        unions = []
+        for group, each in enumerate(sketches):
+            exact = fold(ones(group), STORED, DEFAULT_SHAPE)
+            usable = epsilon >= MIN_EPSILON
+            unions.append(_union([*each, flip_bitmap(exact, _SCHEME, epsilon)]) if usable else (0, math.inf))
+        value, noise = np.array(unions).T
+        lost += clipping_allowance(prepared, draw, bound, value)
+        starved |= bound.starved
+    unknown = np.isinf(noise)
+    total = with_allowance(measure, value, np.where(unknown, 1e30, noise), lost, starved)
+    return DrawnTotal(total, value > _STANDS_OUT * noise)
+
+
+def _union(sketches: Sequence[Sketch]) -> tuple[float, float]:
+    """The count and its half-width, which is infinite where the bits are nothing but noise."""
+    if not sketches:
+        return 0.0, 0.0
+    try:
+        found = fit_union(sketches).estimate()
+    except Refused:
+        return 0.0, math.inf
+    return found.estimate, 1.96 * found.standard_error

@@ -1,0 +1,78 @@
+"""Quantiles from noisy histograms. Rows that have no noise yet are binned alike, and get theirs here."""
+
+import math
+
+import numpy as np
+
+from chunks.gathered import Gathered
+from gateway.release.allocation import Draw, quantiles_of
+from gateway.release.noisy.cells import NoisyCells, Reading, stands_out
+from gateway.release.preparation import PreparedRelease
+from gateway.release.quantiles import DrawnQuantile
+from gateway.release.sensitivity import find_bound, sealed_part, sensitivity_of
+from gateway.release.span import Floats
+from gateway.release.statistics import Estimate
+from gateway.release.totals import TAIL
+from mechanisms.bins import ROW_WEIGHT
+from mechanisms.histograms import NoisyHistograms, coarsen, quantiles_from
+from mechanisms.noise import Laplace
+from rewriter.plan import Measure
+
+_EXTREME = {"min": 0.02, "max": 0.98}
+
+
+def noisy_quantiles(
+    prepared: PreparedRelease, measure: Measure, draw: Draw | None, gathered: Gathered, cells: NoisyCells
+) -> list[DrawnQuantile]:
+    parts, lost, starved = [], np.zeros(cells.groups), False
+    for reading in cells.readings(measure):
+        edges = np.array(reading.described.edges)
+        stored = reading.stored["value"].combine_chunks().flatten().to_numpy().reshape(-1, len(edges) - 1)
+        parts.append(NoisyHistograms(edges, _by_group(reading, stored), reading.variance()))
+        lost += cells.allowance(reading, stored.sum(axis=1)) / TAIL
+        starved |= reading.described.starved
+    if draw is not None:
+        paid, clipped, too_few = _paid_part(prepared, draw, gathered, parts[-1].edges, cells.groups)
+        parts.append(paid)
+        lost += clipped / cells.groups
+        starved |= too_few
+
+    rows = np.sum([part.rows.sum(axis=1) for part in parts], axis=0)
+    variance = np.sum([part.variance * part.rows.shape[1] for part in parts], axis=0)
+    occupied = stands_out(rows, variance, np.full(cells.groups, float(parts[0].rows.shape[1])))
+    too_thin = (rows < 3 * np.sqrt(variance)) | starved
+    drawn = []
+    for statistic in quantiles_of(prepared.release, measure):
+        value, low, high = quantiles_from(parts, _EXTREME.get(statistic.kind, statistic.quantile), lost)
+        if measure.whole:
+            value = np.rint(value)
+            low, high = np.minimum(np.ceil(low), value), np.maximum(np.floor(high), value)
+        if starved:
+            low, high = np.full_like(low, -np.inf), np.full_like(high, np.inf)
+        if statistic.kind in _EXTREME:
+            low = high = np.full(cells.groups, np.nan)
+        estimate = Estimate(value, low, high).finite()
+        if statistic.null_without is not None:
+            estimate = estimate.null_where(rows < 0.5)
+        drawn.append(DrawnQuantile(statistic, estimate, occupied, too_thin))
+    return drawn
+
+
+def _by_group(reading: Reading, stored: Floats) -> Floats:
+    return np.column_stack([reading.add(reading.weight * column[reading.row]) for column in stored.T])
+
+
+def _paid_part(
+    prepared: PreparedRelease, draw: Draw, gathered: Gathered, edges: Floats, groups: int
+) -> tuple[NoisyHistograms, float, bool]:
+    """Privacy: an owner's weight over all groups and bins is within the sensitivity, and edges are public."""
+    measure = draw.measure
+    bound = find_bound(prepared, draw, gathered, groups)
+    sensitivity = max(math.ceil(sensitivity_of(prepared, measure, bound, groups) * ROW_WEIGHT), 1)
+    noise = Laplace(draw.epsilon_after(bound.epsilon_spent))
+    exact = coarsen(gathered.histograms(measure, bound.bound), measure.bits, edges)
+    rows = noise.add(exact, sensitivity).astype(np.float64) / ROW_WEIGHT
+    variance = np.full(groups, (noise.std(sensitivity) / ROW_WEIGHT) ** 2)
+    sealed = sealed_part(prepared.release, measure)
+    clipped = bound.clipped_people * (bound.bound or 0) + sealed.clipped_mass * prepared.fan_out
+    return NoisyHistograms(edges, rows, variance), clipped, bound.starved or sealed.starved

@@ -1,0 +1,53 @@
+"""Which cells a `noise: seal` rollup has whatever the rows, and which dimensions need a threshold."""
+
+from dataclasses import replace
+
+from policy.errors import Refused
+from policy.types import DATE, SqlType
+from rewriter import tree
+from rewriter.domains import find_domain
+from rewriter.facts import Facts
+from rewriter.plan import CHUNK, NoisyKeys
+from rewriter.render import PUBLIC
+from rewriter.rollup_shape import RollupShape
+from rewriter.scalars import dates
+from rewriter.spelling import spell
+from rewriter.timeline import time_origin
+from rewriter.tree import Col, Expr, Names
+
+
+class _FreshNames(Names):
+    """The shape's columns were numbered by another `Names`."""
+
+    def column(self, type: SqlType, origin: tuple[str, str] | None = None, source: str = "") -> Col:
+        column = super().column(type, origin, source)
+        return replace(column, id=f"key_{column.id}")
+
+
+def noisy_keys(shape: RollupShape, facts: Facts) -> NoisyKeys:
+    rows, names = shape.aggregate.input, _FreshNames()
+    public: list[tuple[Col, Expr]] = []
+    private: dict[str, Expr] = {}
+    for (column, _), (_, key) in zip(shape.dimensions, shape.aggregate.keys, strict=True):
+        if find_domain(rows, (*public, (column, key)), facts, names):
+            public.append((column, key))
+        else:
+            private[column.id] = key
+    if private and not facts.policy.seal.delta:
+        raise Refused(
+            f"The values of {', '.join(map(spell, private.values()))} are private, and with `noise: seal` "
+            "they must pass a threshold, which needs a seal.delta above 0.",
+            "Set seal.delta, such as 1.0e-6, or declare the column's `values`.",
+        )
+    # A dimension made of time has other values in each chunk.
+    clock, origin = facts.policy.time_of(shape.table), time_origin(shape.table, facts)
+    times = [c for _, key in public for c in tree.free_columns(key) if origin and c.origin == origin]
+    if clock and times:
+        public.insert(0, (Col(DATE, CHUNK), dates.to_date(dates.truncate(clock.chunk, times[0]))))
+    domain = find_domain(rows, tuple(public), facts, names) if public else None
+    return NoisyKeys(
+        domain and PUBLIC.select(domain.relation, [(column.id, column) for column, _ in public]),
+        by_chunk=bool(times),
+        declared=bool(domain and domain.declared),
+        private=tuple(private),
+    )

@@ -1,0 +1,81 @@
+"""Chooses among the rollups that cover a query, where some cost budget and some are free."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from policy.types import BOOLEAN
+from rewriter.plan import NoisySource, SealedSource
+from rewriter.sealed.matching import Match
+
+ABOUT_AS_ACCURATE = 2.0
+"""A free source wins unless it has more than this many times the noise of a paid one."""
+
+
+@dataclass(frozen=True)
+class Candidate:
+    """One rollup. It has both sources if its `noise` changed between runs."""
+
+    matched: Match
+    sealed: SealedSource | None
+    noisy: NoisySource | None
+    cells: dict[int, float]
+    """By noisy run, about how many cells add up to one group."""
+
+    def log_noise(self, epsilon: float) -> float:
+        """The mean logarithm of a group's noise, over the measures."""
+        names = self.noisy.terms if self.noisy else self.sealed.measures if self.sealed else {}
+        logs = []
+        for name in names:
+            variance = 0.0
+            if self.sealed:
+                variance += 2 * (float(self.sealed.measures[name].bound) * len(names) / epsilon) ** 2
+            if self.noisy:
+                variance += sum(
+                    float(term.coefficient) ** 2
+                    * rollup.measures[term.stored].cell_variance
+                    * self.cells[run]
+                    for run, rollup in self.noisy.runs.items()
+                    for term in self.noisy.terms[name]
+                )
+            logs.append(math.log(variance) / 2 if variance else 0)
+        return math.fsum(logs) / max(len(logs), 1)
+
+
+def choose(found: Sequence[Candidate], epsilon: float, pays_anyway: bool, notes: list[str]) -> Candidate:
+    """`epsilon` is what the query would spend, or 0 if the caller can't afford it."""
+    exact = [each for each in found if not each.noisy]
+    rivals = [each for each in found if each.noisy]
+    rivals += [min(exact, key=_expected_noise)] if exact else []
+
+    def rank(each: Candidate) -> tuple[bool, bool, bool, float]:
+        surcharge = math.log(ABOUT_AS_ACCURATE) if each.sealed and not pays_anyway else 0
+        return (
+            bool(each.sealed) and epsilon == 0,
+            each.matched.assumes_same_nulls,
+            bool(each.noisy and each.noisy.misses_small_groups),
+            each.log_noise(epsilon or 1) + surcharge,
+        )
+
+    best = min(rivals, key=rank)
+    name = best.matched.shape.name
+    if best.noisy:
+        rest = "only the rest of the time is paid for" if pays_anyway or best.sealed else "that is free"
+        notes.append(f"Read from the rollup {name}, which got its noise at the seal: {rest}.")
+    elif len(rivals) > 1:
+        notes.append(
+            f"Read from the rollup {name} with fresh noise, because the free rollup "
+            f"{rivals[0].matched.shape.name} would be less accurate."
+        )
+    return best
+
+
+def _expected_noise(candidate: Candidate) -> tuple[bool, int, float]:
+    """Lower is better. Bounds are drawn at random, so a coarser rollup wins unless clearly noisier."""
+    matched, measures = (
+        candidate.matched,
+        list(candidate.sealed.measures.values() if candidate.sealed else ()),
+    )
+    noise = sum(math.log(measure.bound) for measure in measures if measure.bound) / max(len(measures), 1)
+    fineness = sum(1 if expr.type == BOOLEAN else 2 for _, expr in matched.shape.dimensions)
+    return matched.assumes_same_nulls, sum(measure.starved for measure in measures), noise + 0.05 * fineness

@@ -1,0 +1,20 @@
+"""An exact bitmap in a smaller shape: the one that the same hashes would have set."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from sketches.bitmap import Shape
+
+
+def fold(positions: NDArray[np.integer[Any]], source: Shape, target: Shape) -> NDArray[np.bool_]:
+    """Each bit goes to exactly one, so a person changes no more bits than before."""
+    if target.b > source.b or target.precision > source.precision:
+        raise ValueError("A bitmap folds only into a shape that is no larger either way.")
+    levels, buckets = np.divmod(positions.astype(np.int64), source.buckets)
+    bitmap = np.zeros(target.bits, np.bool_)
+    bitmap[np.minimum(levels, target.precision - 1) * target.buckets + (buckets >> source.b - target.b)] = (
+        True
+    )
+    return bitmap
