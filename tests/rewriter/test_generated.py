@@ -1,0 +1,45 @@
+"""Generated queries. `benchmarks/generated_queries.py` runs the same checks on thousands."""
+
+from datetime import date
+
+import pytest
+
+from chunks import clipping
+from tests.support.neighbours import changes, neighbouring_shops
+from tests.support.queries import SHARP, differences, open_query, sealed_query
+
+
+@pytest.mark.parametrize("seed", range(80))
+def test_open_rows_give_plain_sqls_answer(open_shop, plain, seed):
+    query = open_query(seed)
+    assert not differences(query, open_shop.ask(query.sql, epsilon=SHARP), plain), query.sql
+
+
+@pytest.mark.parametrize("seed", range(25))
+@pytest.mark.parametrize("shop", ["half_sealed_shop", "sealed_shop"])
+def test_rollups_give_plain_sqls_answer(request, shop, plain, seed):
+    query = sealed_query(seed)
+    answer = request.getfixturevalue(shop).ask(query.sql, epsilon=SHARP)
+    assert not differences(query, answer, plain), query.sql
+
+
+def test_the_comparison_notices_a_wrong_answer(open_shop, plain):
+    query = sealed_query(0)
+    answer = open_shop.ask(query.sql.replace(" WHERE ", " WHERE pid <> 7 AND "), epsilon=SHARP)
+    assert differences(query, answer, plain)
+
+
+@pytest.mark.parametrize(
+    ("generate", "sealed_before"),
+    [(open_query, None), (sealed_query, date(2023, 6, 1)), (sealed_query, date(2024, 1, 1))],
+)
+def test_one_person_moves_no_total_by_more_than_the_plan_states(tmp_path, generate, sealed_before):
+    pair = neighbouring_shops(tmp_path, sealed_before)
+    moved = {seed: max(changes(pair, generate(seed).sql)) for seed in range(25)}
+    assert 0.5 < max(moved.values()) <= 1, moved
+
+
+def test_the_sensitivity_test_notices_missing_clipping(tmp_path, monkeypatch):
+    clip = clipping.clip
+    monkeypatch.setattr(clipping, "clip", lambda o, v, p, bound, *rest: clip(o, v, p, bound * 2, *rest))
+    assert max(changes(neighbouring_shops(tmp_path), "SELECT COUNT(*) FROM orders")) > 1
