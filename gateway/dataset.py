@@ -7,6 +7,7 @@ from typing import Any, Self
 from chunks.engine import Engine
 from chunks.home import Home
 from gateway.ledger import Ledger
+from gateway.modelling.schema import describe_models
 from gateway.release.json_values import json_value
 from gateway.release.preparation import Preparations
 from policy.model import Budget, Column, Reference
@@ -59,6 +60,7 @@ class Dataset:
             "protect": policy.protect,
             "query": {name: json_value(value) for name, value in policy.query},
             "tables": [_describe_table(name, facts) for name in policy.tables],
+            "models": describe_models(facts),
             "rollups": [{"name": name, "sql": rollup.sql.strip()} for name, rollup in policy.rollups.items()],
         }
 

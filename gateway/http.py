@@ -17,6 +17,7 @@ from gateway.web import models
 from gateway.web.body import parse_query, read_body
 from gateway.web.guard import Caller, Guard
 from gateway.web.idempotency import MAX_KEY_LENGTH, reply_once
+from gateway.web.model_routes import add_model_routes
 from gateway.web.replies import Unavailable, error_body, json_reply
 
 MAX_HISTORY = 1000
@@ -102,6 +103,7 @@ def create_app(dataset: Dataset, stopping: threading.Event | None = None) -> Fas
         """Whether the server is up. Needs no token."""
         return json_reply({"status": "ok"})
 
+    add_model_routes(app, dataset, stopping, _described)
     _declare_token(app)
     return app
 

@@ -24,6 +24,7 @@ from hushql.errors import (
     Unauthorized,
     Warning,
 )
+from hushql.models import load_model
 from hushql.types import (
     BINARY,
     DATETIME,
@@ -76,6 +77,7 @@ __all__ = [
     "Warning",
     "apilevel",
     "connect",
+    "load_model",
     "paramstyle",
     "threadsafety",
 ]

@@ -1,13 +1,15 @@
 """A connection to a gateway."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
+from datetime import date
 from decimal import Decimal
 from typing import Any, Self
 
 from hushql.answer import Answer
 from hushql.cursor import Cursor
 from hushql.errors import InterfaceError, OperationalError
+from hushql.models.replies import Fit, Vote
 from hushql.transport import Transport
 from hushql.types import encode_params
 
@@ -71,6 +73,46 @@ class Connection:
             return Answer(served)
         except (KeyError, TypeError):
             raise OperationalError("The reply is not a hushql answer.", "Check the URL.") from None
+
+    def fit_model(
+        self,
+        name: str,
+        *,
+        epsilon: float | Decimal | None = None,
+        delta: float | Decimal | None = None,
+        mechanism: str | None = None,
+        features: list[str] | None = None,
+        first: date | str | None = None,
+        last: date | str | None = None,
+        dry_run: bool = False,
+        fresh: bool = False,
+    ) -> Fit:
+        """Fit one of the policy's models privately. The reply's `.model` predicts without the server."""
+        fields = {"delta": delta, "mechanism": mechanism, "features": features, "from": first, "to": last}
+        return Fit(self._ask_model("fit", name, epsilon, {**fields, "dry_run": dry_run, "fresh": fresh}))
+
+    def vote(
+        self,
+        name: str,
+        rows: Iterable[Mapping[str, object]],
+        *,
+        epsilon: float | Decimal | None = None,
+        first: date | str | None = None,
+        last: date | str | None = None,
+        dry_run: bool = False,
+        fresh: bool = False,
+    ) -> Vote:
+        """Predict a few rows by a noisy vote of the chunks' classifiers. They share `epsilon` equally."""
+        rows = list(rows)
+        if not all(isinstance(row, Mapping) for row in rows):
+            raise InterfaceError("Each row must be a dict.", 'From pandas, use .to_dict("records").')
+        plain = [{key: None if cell != cell else cell for key, cell in row.items()} for row in rows]  # NaN
+        fields = {"rows": plain, "from": first, "to": last, "dry_run": dry_run, "fresh": fresh}
+        return Vote(self._ask_model("vote", name, epsilon, fields))
+
+    def _ask_model(self, route: str, name: str, epsilon: object, fields: dict[str, Any]) -> dict[str, Any]:
+        body = {"model": name, "epsilon": self._epsilon if epsilon is None else epsilon, **fields}
+        return self._open().post(f"/v1/models/{route}", body)
 
     def budget(self) -> dict[str, Any]:
         """What you have spent, and what you have left."""

@@ -7,7 +7,7 @@ from typing import Annotated, cast
 import typer
 from typer.core import TyperGroup
 
-from gateway.cli import analyst, ask, demo, serve, sketch, store
+from gateway.cli import analyst, ask, demo, model, serve, sketch, store
 from gateway.terminal.text import show
 from policy.errors import BadInput
 
@@ -17,6 +17,7 @@ GROUPS = (
     serve.app,
     demo.app,
     analyst.app,
+    model.app,
     sketch.app,
 )
 

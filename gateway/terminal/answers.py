@@ -96,11 +96,11 @@ def _print_csv(answer: Json, intervals: bool) -> None:
                 ends = [pair[side] if math.isfinite(pair[side]) else None for pair in pairs]
                 columns.append([column["name"] + suffix, *ends])
     writer = csv.writer(sys.stdout, lineterminator="\n")
-    writer.writerows(map(_csv_cell, row) for row in zip(*columns, strict=True))
+    writer.writerows(map(csv_cell, row) for row in zip(*columns, strict=True))
     sys.stdout.flush()
 
 
-def _csv_cell(value: object) -> str:
+def csv_cell(value: object) -> str:
     text = _spell(value, null="")
     if _FORMULA.match(text) and not _NUMBER.fullmatch(text):
         text = "'" + text

@@ -6,6 +6,9 @@ from typing import Any
 
 from gateway.answer import answer
 from gateway.dataset import Dataset
+from gateway.modelling.fit import fit_model
+from gateway.modelling.request import FitRequest, VoteRequest
+from gateway.modelling.vote import vote
 from gateway.request import QueryRequest
 from gateway.terminal.answers import Json
 
@@ -16,6 +19,12 @@ class Embedded:
 
     def query(self, sql: str, **options: Any) -> Json:
         return answer(self.dataset, None, QueryRequest(sql=sql, **options))
+
+    def fit_model(self, name: str, **options: Any) -> Json:
+        return fit_model(self.dataset, None, FitRequest.model_validate(_model_fields(name, **options)))
+
+    def vote(self, name: str, rows: list[dict[str, Any]], **options: Any) -> Json:
+        return vote(self.dataset, None, VoteRequest.model_validate(_model_fields(name, rows=rows, **options)))
 
     def budget(self) -> Json:
         """Seals are paid for outside the budget, so the owner sees them and the total too."""
@@ -30,3 +39,7 @@ class Embedded:
 
     def schema(self) -> Json:
         return self.dataset.schema()
+
+
+def _model_fields(name: str, first: object = None, last: object = None, **options: Any) -> dict[str, Any]:
+    return {"model": name, "from": first, "to": last, **options}

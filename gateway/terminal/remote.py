@@ -19,6 +19,14 @@ class Remote:
         with _shared_errors():
             return self.connection.query(sql, **options).to_json()
 
+    def fit_model(self, name: str, **options: Any) -> Json:
+        with _shared_errors():
+            return self.connection.fit_model(name, **options).to_json()
+
+    def vote(self, name: str, rows: list[dict[str, Any]], **options: Any) -> Json:
+        with _shared_errors():
+            return self.connection.vote(name, rows, **options).to_json()
+
     def budget(self) -> Json:
         with _shared_errors():
             return self.connection.budget()

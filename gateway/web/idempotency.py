@@ -8,10 +8,10 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
+from pydantic import BaseModel
 from starlette.responses import Response
 
 from gateway.ledger import Ledger, LedgerUnavailable
-from gateway.request import QueryRequest
 from gateway.web.replies import describe_failure, error_body, json_reply
 from policy.errors import Refused
 
@@ -25,7 +25,7 @@ _LOST = error_body(
 
 
 def reply_once(
-    ledger: Ledger, caller: str, key: str, query: QueryRequest, run: Callable[[], dict[str, Any]]
+    ledger: Ledger, caller: str, key: str, query: BaseModel, run: Callable[[], dict[str, Any]]
 ) -> Response:
     """Replaying a reply is free of privacy cost: the caller learns nothing that they hadn't paid for."""
     if not 0 < len(key) <= MAX_KEY_LENGTH:

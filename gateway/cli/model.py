@@ -1,0 +1,308 @@
+"""`hushql model`: fit, predict, vote, evaluate and curve."""
+
+import csv
+import os
+import re
+import sys
+from collections.abc import Iterable
+from datetime import date
+from decimal import Decimal
+from enum import StrEnum
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from gateway.cli.ask import Mechanism
+from gateway.cli.options import (
+    HomeArgument,
+    Listing,
+    ListingOption,
+    TargetArgument,
+    date_option,
+    delta_option,
+    epsilon_option,
+)
+from gateway.terminal.answers import Json, csv_cell, print_json, spend
+from gateway.terminal.target import is_url, open_target
+from gateway.terminal.text import grid, show, tell, visible
+from policy.errors import BadInput, Refused, did_you_mean
+
+if TYPE_CHECKING:
+    from hushql.models.model import Model
+
+app = typer.Typer(
+    name="model",
+    help="Train on sealed and open chunks, and predict.\n\n\b\nExample:\n  hushql model fit churn lost --out m.json",
+)
+
+
+class Method(StrEnum):
+    pooled = "pooled"
+    vote = "vote"
+    average = "average"
+    regression = "regression"
+
+
+Name = Annotated[str, typer.Argument(metavar="NAME", help="A model of the policy.")]
+ModelFile = Annotated[Path, typer.Argument(metavar="MODEL_FILE", help="Written by `hushql model fit`.")]
+DataFile = Annotated[Path, typer.Argument(metavar="DATA_FILE", help="Rows with the table's own columns.")]
+First = Annotated[date | None, date_option("--from", "The first day of the first chunk to use.")]
+Last = Annotated[date | None, date_option("--to", "The last day of the last chunk to use.")]
+Epsilon = Annotated[
+    Decimal | None, epsilon_option("--epsilon", "What it spends in all. Default: the policy's.")
+]
+DryRun = Annotated[bool, typer.Option("--dry-run", help="Show the cost, for free.")]
+Fresh = Annotated[bool, typer.Option("--fresh", help="Buy new noise even if an answer is stored.")]
+
+
+@app.command()
+def fit(
+    target: TargetArgument,
+    name: Name,
+    out: Annotated[Path | None, typer.Option(metavar="FILE", help="Where to write the model.")] = None,
+    epsilon: Epsilon = None,
+    delta: Annotated[Decimal | None, delta_option("--delta", "Charged only with Gaussian noise.")] = None,
+    mechanism: Annotated[Mechanism | None, typer.Option(help="The noise; by default the smaller.")] = None,
+    feature: Annotated[
+        list[str] | None, typer.Option(metavar="NAME", help="Use this feature; repeat it. Default: all.")
+    ] = None,
+    first: First = None,
+    last: Last = None,
+    dry_run: DryRun = False,
+    fresh: Fresh = False,
+    exact: Annotated[bool, typer.Option("--exact", help="No noise and no charge. The owner only.")] = False,
+    method: Annotated[Method | None, typer.Option(help="With --exact. Default: pooled.")] = None,
+    ridge: Annotated[float | None, typer.Option(metavar="R", help="With --exact: the penalty.")] = None,
+    chunks: Annotated[
+        str | None, typer.Option(metavar="A-B", help="With --exact: these chunks of a table without time.")
+    ] = None,
+) -> None:
+    """Fit a model, write it as JSON, and print its coefficients.
+
+    The model is private and is charged to your budget. With --exact it is as sensitive as the rows were.
+
+    \b
+    Examples:
+      hushql model fit churn lost --out private.json --epsilon 1
+      hushql model fit churn lost --out exact.json --exact --method vote
+    """
+    private = {"--epsilon": epsilon, "--delta": delta, "--mechanism": mechanism}
+    private |= {"--dry-run": dry_run or None, "--fresh": fresh or None}  # type: ignore[dict-item]
+    for flag, value in (
+        private if exact else {"--method": method, "--ridge": ridge, "--chunks": chunks}
+    ).items():
+        if value is not None:
+            raise BadInput(f"{flag} {'does not go with' if exact else 'needs'} --exact.", "Leave it out.")
+    if not dry_run:
+        _check_writable(out)
+
+    from gateway.modelling.errors import shared_errors
+    from hushql.models.model import Model
+
+    if exact:
+        if is_url(target):
+            raise Refused("Only the owner may fit an exact model, on HOME itself.", "Leave out --exact.")
+        from chunks.home import Home
+        from gateway.modelling.owner import exact_summaries
+        from learning.exact import fit_exact
+
+        plan, summaries = exact_summaries(Home.open(target), name, first, last, _slices(chunks))
+        how = (method or Method.pooled).value
+        model = Model(fit_exact(plan.name, plan.design, summaries, how, features=feature, ridge=ridge))
+        rows = sum(summary.rows for summary in summaries)
+        _save(model, out)
+        tell(
+            f"Rows: {rows:,.0f}. Chunks: {len(summaries):,}. This model has no noise: guard it like the rows."
+        )
+        return
+    with open_target(target) as source:
+        reply = source.fit_model(
+            name, epsilon=epsilon, delta=delta, mechanism=mechanism and mechanism.value, features=feature,
+            first=first, last=last, dry_run=dry_run, fresh=fresh,
+        )  # fmt: skip
+    if not dry_run:
+        with shared_errors():
+            _save(Model.from_json(reply["model"]), out)
+    _print_bill(reply)
+
+
+def _check_writable(out: Path | None) -> None:
+    if out is None:
+        raise BadInput("The model needs a file to go to.", "Add --out FILE.")
+    if out.is_dir() or not os.access(out if out.exists() else out.parent, os.W_OK):
+        raise BadInput(f"Can't write {out}.", "Name a file in a folder that you may write to.")
+
+
+def _slices(text: str | None) -> range | None:
+    if text is None:
+        return None
+    ends = re.fullmatch(r"([1-9][0-9]{0,6})(?:-([0-9]{1,7}))?", text)
+    if not ends or int(ends[2] or ends[1]) < int(ends[1]):
+        raise BadInput(f"{text!r} is not a range of chunks.", "Write it as 1-10.")
+    return range(int(ends[1]), int(ends[2] or ends[1]) + 1)
+
+
+def _save(model: "Model", out: Path | None) -> None:
+    assert out
+    model.save(out)
+    if rows := [each.model_dump(exclude_none=True) for each in model.file.coefficients]:
+        cells = [
+            [f"{cell:.6g}" if isinstance(cell, float) else str(cell) for cell in row.values()] for row in rows
+        ]
+        show(
+            grid(
+                list(rows[0]),
+                cells,
+                right=[n for n, key in enumerate(rows[0]) if key not in ("term", "outcome")],
+            )
+        )
+    tell(f"Wrote {out}.")
+
+
+def _print_bill(reply: Json) -> None:
+    for note in reply["notes"]:
+        tell(f"Note: {visible(note)}")
+    cost = f"Cost: {spend(reply['cost'])} ({reply['mechanism']})." if reply["cost"]["epsilon"] else "Free."
+    if reply.get("explain") is not None:
+        show("\n".join(reply["explain"]))
+        cost = f"Dry run, nothing spent. It would cost {spend(reply['cost'])}."
+    tell(f"{'A stored answer, free.' if reply['cached'] else cost} Remaining: {spend(reply['remaining'])}.")
+
+
+def _load(path: Path) -> "Model":
+    from gateway.modelling.errors import shared_errors
+    from hushql.models.model import Model
+
+    with shared_errors():
+        return Model.load(path)
+
+
+def _print_csv(rows: Iterable[Iterable[object]]) -> None:
+    csv.writer(sys.stdout, lineterminator="\n").writerows(map(csv_cell, row) for row in rows)
+    sys.stdout.flush()
+
+
+@app.command()
+def predict(
+    model_file: ModelFile,
+    data_file: DataFile,
+    mean: Annotated[
+        bool, typer.Option("--mean", help="For a fit on logarithms: means, not typical values.")
+    ] = False,
+) -> None:
+    """Predict each row of a file, with no server and at no cost.
+
+    Prints CSV in the file's order. A classifier adds `probability`: that of 1 for a binomial model,
+    else that of the predicted class. For a vote it is the share of the votes.
+
+    \b
+    Example:
+      hushql model predict private.json customers.csv > predictions.csv
+    """
+    from gateway.modelling.data_files import read_rows
+    from gateway.modelling.errors import shared_errors
+
+    model = _load(model_file)
+    design = model.design
+    header = [["prediction", "probability"] if design.classes else ["prediction"]]
+    for rows in read_rows(data_file, design.inputs_of(design.features)):
+        with shared_errors():
+            if design.classes:
+                chances = model.predict_proba(rows)
+                shown = chances[:, 1] if design.family == "binomial" else chances.max(axis=1)
+                columns = [[design.classes[n] for n in chances.argmax(axis=1)], shown.tolist()]
+            else:
+                columns = [model.predict(rows, mean=mean).tolist()]
+        _print_csv([*header, *zip(*columns, strict=True)])
+        header = []
+    _print_csv(header)
+
+
+@app.command()
+def vote(
+    target: TargetArgument,
+    name: Name,
+    data_file: DataFile,
+    epsilon: Epsilon = None,
+    first: First = None,
+    last: Last = None,
+    dry_run: DryRun = False,
+    fresh: Fresh = False,
+) -> None:
+    """Predict a few rows by a noisy vote of the chunks' own classifiers.
+
+    The rows share the epsilon equally. For more than a few, a private fit is far cheaper.
+
+    \b
+    Example:
+      hushql model vote churn lost three-customers.csv --epsilon 3
+    """
+    from gateway.modelling.data_files import read_rows
+    from gateway.modelling.request import MAX_VOTE_ROWS
+    from hushql.models.format import Input
+
+    with open_target(target) as source:
+        models = {model["name"].lower(): model for model in source.schema().get("models", ())}
+        if "inputs" not in models.get(name.lower(), ()):
+            raise Refused(f"There is no model {name!r} to ask.", did_you_mean(name, models))
+        inputs = {column: Input(**each) for column, each in models[name.lower()]["inputs"].items()}
+        batches = read_rows(data_file, inputs)
+        rows = next((batch.slice(0, MAX_VOTE_ROWS + 1).to_pylist() for batch in batches), [])
+        reply = source.vote(name, rows, epsilon=epsilon, first=first, last=last, dry_run=dry_run, fresh=fresh)
+    if not dry_run:
+        _print_csv([value] for value in ["prediction", *reply["predictions"]])
+    _print_bill(reply)
+
+
+@app.command()
+def evaluate(model_file: ModelFile, data_file: DataFile, output: ListingOption = Listing.table) -> None:
+    """Score a model on a labelled file, beside the best constant for that file.
+
+    \b
+    Example:
+      hushql model evaluate private.json held-out.csv --format json
+    """
+    from gateway.modelling.data_files import labelled_codes
+    from learning import evaluation
+
+    model = _load(model_file)
+    codes, targets = labelled_codes(data_file, model.design)
+    figures = evaluation.evaluate(model.design, model.scores(codes), targets)
+    if output is Listing.json:
+        print_json({"rows": len(targets), **figures})
+    else:
+        cells = [f"{len(targets):,}", *(f"{value:.4g}" for value in figures.values())]
+        show(grid(["rows", *figures], [cells], right=range(len(cells))))
+
+
+@app.command()
+def curve(
+    home: HomeArgument,
+    name: Name,
+    data_file: DataFile,
+    method: Annotated[Method, typer.Option(help="How to combine the chunks.")] = Method.pooled,
+    plot: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Draw it too, as PNG, SVG or PDF.")
+    ] = None,
+    first: First = None,
+    last: Last = None,
+) -> None:
+    """Print the error on a labelled file against the number of chunks used, as CSV.
+
+    The models are exact, so this is for the owner only.
+
+    \b
+    Example:
+      hushql model curve churn lost held-out.csv --method vote --plot curve.png
+    """
+    from chunks.home import Home
+    from gateway.modelling.curve import error_curve, plot_curve
+    from gateway.modelling.data_files import labelled_codes
+    from gateway.modelling.owner import exact_summaries
+
+    plan, summaries = exact_summaries(Home.open(home), name, first, last)
+    metric, errors = error_curve(plan, summaries, method.value, *labelled_codes(data_file, plan.design))
+    if plot:
+        plot_curve(plot, f"{plan.name}, {method.value}", metric, errors)
+    _print_csv([("chunks", metric), *errors.items()])

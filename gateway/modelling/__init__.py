@@ -1,0 +1,1 @@
+"""Models at the doors: private fits and noisy votes for analysts, exact fits for the owner."""

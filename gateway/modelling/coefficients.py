@@ -1,0 +1,39 @@
+"""Answers a query on `model_coefficients('name')`: a private fit, and then SQL over its public result."""
+
+import pyarrow as pa
+
+from chunks.home import Snapshot
+from gateway.dataset import Dataset
+from gateway.modelling.fit import TIMEOUT_SECONDS, Json, fit_in
+from gateway.modelling.request import FitRequest
+from gateway.release.finish import Result, finish
+from gateway.request import QueryRequest
+from rewriter.plan import Plan
+
+_SCHEMA = pa.schema({"term": pa.string(), "outcome": pa.string(), "estimate": pa.float64()})
+
+
+def query_coefficients(
+    dataset: Dataset, snapshot: Snapshot, caller: str | None, request: QueryRequest, plan: Plan
+) -> tuple[Result, Json]:
+    """The rows, and the fit's reply without its model. The fit is the same, and stored alike, at every door."""
+    assert plan.model
+    asked = request.model_dump(include={"epsilon", "delta", "mechanism", "fresh"})
+    asked |= {"model": plan.model.name, "from": plan.model.first, "to": plan.model.last}
+    dry_run = request.dry_run or plan.explain
+
+    def run(rows: list[Json]) -> Result:
+        assert plan.model
+        with dataset.engine.session(snapshot, TIMEOUT_SECONDS) as session:
+            session.publish(plan.model.relation, pa.Table.from_pylist(rows, _SCHEMA))
+            return finish(session, plan)
+
+    run([])  # SQL that can't run fails here, before the charge
+    reply = fit_in(dataset, snapshot, caller, FitRequest.model_validate(asked | {"dry_run": dry_run}))
+    model = reply.pop("model")
+    if dry_run:
+        return Result([], [], []), reply
+    rows = [
+        row | {"outcome": str(row["outcome"])} if "outcome" in row else row for row in model["coefficients"]
+    ]
+    return run(rows), reply
