@@ -1,6 +1,6 @@
 """Accuracy and speed of the sketches.
 
-    python benchmarks/sketch_targets.py [--trials 200] [--only accuracy|speed]
+    python benchmarks/sketch_targets.py [--trials 400] [--only accuracy|speed]
 
 Every trial has a fresh key and fresh noise. Exits with 1 if an error is above 1.25 times its target, or
 sketching takes more than half the time of DuckDB's exact count.
@@ -166,7 +166,7 @@ def speed() -> bool:
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--trials", type=int, default=200)
+    parser.add_argument("--trials", type=int, default=400)
     parser.add_argument("--only", choices=["accuracy", "speed"])
     options = parser.parse_args()
     accurate = options.only == "speed" or accuracy(options.trials)
