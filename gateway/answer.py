@@ -6,17 +6,17 @@ from decimal import Decimal
 from fractions import Fraction
 from typing import Any
 
+from gateway.billing import bill, shortfall
 from gateway.dataset import Dataset
 from gateway.ledger import Ledger
+from gateway.modelling.coefficients import query_coefficients
 from gateway.release.allocation import FREE, Allocation, allocate
 from gateway.release.explain import explain
 from gateway.release.finish import Result, finish
-from gateway.release.json_values import json_spend
 from gateway.release.preparation import PreparedRelease, too_many_keys
 from gateway.release.run import planned_notes, run_release
 from gateway.request import QueryRequest
 from mechanisms.cost import Cost
-from policy.errors import BudgetExhausted
 from policy.types import TEXT
 from rewriter.facts import Facts
 from rewriter.plan import OutputColumn, Plan
@@ -37,16 +37,22 @@ def answer(dataset: Dataset, caller: str | None, request: QueryRequest) -> Json:
         plan = plan_query(request.sql, request.params or (), facts, request.dialect, weighed)
         dry_run = request.dry_run or plan.explain
 
+        if plan.model:
+            result, reply = query_coefficients(dataset, snapshot, caller, request, plan)
+            columns, result = _explained(plan, reply["explain"]) if dry_run else (plan.columns, result)
+            notes = [*reply.pop("notes"), *plan.notes]
+            return _body(columns, result, FREE, notes) | reply
+
         if not plan.releases and not dry_run:
             with dataset.engine.session(snapshot, TIMEOUT_SECONDS) as session:
                 result = finish(session, plan)
-            return _body(plan.columns, result, FREE, plan.notes) | _bill(ledger, caller, FREE.cost)
+            return _body(plan.columns, result, FREE, plan.notes) | bill(ledger, caller, FREE.cost)
 
         key = _storage_key(plan, epsilon, delta, request.mechanism, facts.version)
         free = all(release.is_free for release in plan.releases)
         stored = None if request.fresh or free else ledger.stored(caller, key)
         if stored is not None and not dry_run:
-            return stored | _bill(ledger, caller, FREE.cost) | {"cached": True}
+            return stored | bill(ledger, caller, FREE.cost) | {"cached": True}
 
         prepared = dataset.preparations.of(plan, snapshot, TIMEOUT_SECONDS)
         allocation = _allocate(prepared, epsilon, delta, request.mechanism, ledger, caller)
@@ -54,9 +60,9 @@ def answer(dataset: Dataset, caller: str | None, request: QueryRequest) -> Json:
         if dry_run:
             if stored is not None:
                 notes.append("An answer to this query is stored, and asking for it is free.")
-            elif not free and (shortfall := _shortfall(ledger, caller, allocation.cost)):
-                notes.append(f"This query would be refused. {shortfall}")
-            return _dry_run(plan, prepared, allocation, notes) | _bill(ledger, caller, allocation.cost)
+            elif not free and (reason := shortfall(ledger, caller, allocation.cost)):
+                notes.append(f"This query would be refused. {reason}")
+            return _dry_run(plan, prepared, allocation, notes) | bill(ledger, caller, allocation.cost)
 
         # No private row has been read up to here, and nothing after this line earns a refund.
         entry = None if free else ledger.charge(caller, allocation.cost, sql=request.sql)
@@ -64,7 +70,7 @@ def answer(dataset: Dataset, caller: str | None, request: QueryRequest) -> Json:
             for release, budget in zip(prepared, allocation.releases, strict=True):
                 notes += run_release(session, release, budget)
             result = finish(session, plan)
-        body = _body(plan.columns, result, allocation, notes) | _bill(ledger, caller, allocation.cost)
+        body = _body(plan.columns, result, allocation, notes) | bill(ledger, caller, allocation.cost)
         if entry is not None:
             ledger.record(entry, key, body)
         return body
@@ -74,7 +80,7 @@ def _epsilon_to_weigh(facts: Facts, epsilon: Decimal, ledger: Ledger, caller: st
     """For choosing between paid and free rollups. Without free ones it is constant, to keep plans cached."""
     if not any(run.noisy for run in facts.runs):
         return 1
-    return 0 if _shortfall(ledger, caller, Cost(epsilon, Decimal(0), epsilon**2 / 2)) else float(epsilon)
+    return 0 if shortfall(ledger, caller, Cost(epsilon, Decimal(0), epsilon**2 / 2)) else float(epsilon)
 
 
 def _storage_key(plan: Plan, epsilon: Decimal, delta: Decimal, mechanism: str, version: int) -> str:
@@ -98,30 +104,25 @@ def _allocate(
     if (
         mechanism == "auto"
         and allocation.mechanism == "gaussian"
-        and _shortfall(ledger, caller, allocation.cost)
+        and shortfall(ledger, caller, allocation.cost)
     ):
         return allocate(releases, epsilon, delta, "laplace")  # It needs no delta of its own.
     return allocation
-
-
-def _shortfall(ledger: Ledger, caller: str | None, cost: Cost) -> str | None:
-    """Why the caller can't afford this, if they can't."""
-    try:
-        ledger.check(caller, cost)
-    except BudgetExhausted as error:
-        return error.message
-    return None
 
 
 def _dry_run(
     plan: Plan, prepared: Sequence[PreparedRelease], allocation: Allocation, notes: list[str]
 ) -> Json:
     lines = explain(plan, prepared, allocation)
-    columns, result = plan.columns, Result([], [], [])
-    if plan.explain:
-        columns = (OutputColumn("explain", TEXT, noisy=False),)
-        result = Result([[line] for line in lines], [[None] for _ in lines], [])
-    return _body(columns, result, allocation, notes) | {"explain": lines}
+    return _body(*_explained(plan, lines), allocation, notes) | {"explain": lines}
+
+
+def _explained(plan: Plan, lines: list[str]) -> tuple[Sequence[OutputColumn], Result]:
+    """A dry run has no rows, unless EXPLAIN asked for its lines as a table."""
+    if not plan.explain:
+        return plan.columns, Result([], [], [])
+    rows = Result([[line] for line in lines], [[None] for _ in lines], [])
+    return (OutputColumn("explain", TEXT, noisy=False),), rows
 
 
 def _body(
@@ -136,12 +137,4 @@ def _body(
         "mechanism": allocation.mechanism,
         "cached": False,
         "notes": list(dict.fromkeys([*notes, *result.notes])),
-    }
-
-
-def _bill(ledger: Ledger, caller: str | None, cost: Cost) -> Json:
-    remaining = ledger.budget(caller)["remaining"]
-    return {
-        "cost": json_spend(cost.epsilon, cost.delta),
-        "remaining": json_spend(remaining["epsilon"], remaining["delta"]),
     }

@@ -4,6 +4,7 @@ A result's interval holds its exact value whenever its inputs' intervals hold th
 known, the value is noisy and has no interval.
 """
 
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -41,7 +42,7 @@ class _Unknown(Exception):
 
 
 class Intervals:
-    def __init__(self, released: dict[Col, Ends], withholding: set[str], names: Names) -> None:
+    def __init__(self, released: Mapping[Col, Ends | None], withholding: set[str], names: Names) -> None:
         self._noisy: dict[Col, Ends | None] = dict(released)
         self._withholding, self._names = withholding, names
         self._unsure: set[Relation] = set()

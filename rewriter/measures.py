@@ -57,7 +57,8 @@ def statistic_of(agg: Agg, rows: Tracked) -> tuple[StatisticKind, tuple[Total, .
     elif agg.func in COVARIANCES:
         # Adding 0 times the other makes each NULL wherever either is, as SQL drops such pairs.
         x, y = (numbers.add(a, numbers.multiply(literal(0), b)) for a, b in (agg.args, agg.args[::-1]))
-        squares = (numbers.multiply(x, x), numbers.multiply(y, y)) if agg.func == "corr" else ()
+        squared = {"corr": (x, y), "regr_r2": (x, y), "regr_slope": (y,), "regr_intercept": (y,)}
+        squares = [numbers.multiply(each, each) for each in squared.get(agg.func, ())]
         value, sums = x, (x, y, numbers.multiply(x, y), *squares)
     elif agg.func in (*QUANTILES, "min", "max") and (value.type.is_number or value.type.is_time):
         kind = "quantile" if agg.func in QUANTILES else agg.func

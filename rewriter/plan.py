@@ -11,6 +11,7 @@ The SQL reads these relations:
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from datetime import date
 from fractions import Fraction
 from typing import Literal
 
@@ -85,7 +86,7 @@ class Measure:
 
 StatisticKind = Literal[
     "total", "avg", "var_pop", "var_samp", "stddev_pop", "stddev_samp", "covar_pop", "covar_samp", "corr",
-    "quantile", "min", "max",
+    "regr_slope", "regr_intercept", "regr_r2", "quantile", "min", "max",
 ]  # fmt: skip
 
 
@@ -94,7 +95,8 @@ class Statistic:
     """A released column, computed from noisy measures.
 
     `measures` by kind: total (any one but a histogram); avg (n, x); variances (n, x, xx);
-    covariances (n, x, y, xy); corr (n, x, y, xy, xx, yy); quantile, min and max (a histogram).
+    covariances (n, x, y, xy); corr and regr_r2 (n, x, y, xy, xx, yy);
+    regr_slope and regr_intercept (n, y, x, xy, xx); quantile, min and max (a histogram).
     """
 
     name: str
@@ -200,6 +202,16 @@ class OutputColumn:
 
 
 @dataclass(frozen=True)
+class ModelUse:
+    """A private model whose coefficients a query reads, as the published table `relation`."""
+
+    name: str
+    first: date | None = None
+    last: date | None = None
+    relation: str = "model_terms"
+
+
+@dataclass(frozen=True)
 class Plan:
     releases: tuple[Release, ...]
     """In the order to run them. None at all means that the query is public, exact and free."""
@@ -209,6 +221,8 @@ class Plan:
     notes: tuple[str, ...] = ()
     explain: bool = False
     """The query began with EXPLAIN, which asks for a dry run."""
+    model: ModelUse | None = None
+    """With one there are no releases: its fit is all that the query pays for."""
 
 
 @dataclass(frozen=True)

@@ -6,6 +6,7 @@ from functools import lru_cache
 from policy.errors import Refused
 from policy.types import Value
 from rewriter import tree
+from rewriter.binding.model_tables import ModelTable, model_tables
 from rewriter.binding.parse import parse
 from rewriter.binding.scope import Query
 from rewriter.binding.select import bind
@@ -47,6 +48,7 @@ def _plan(sql: str, params: list[Value], facts: Facts, dialect: str, epsilon: fl
         )
     names = Names()
     query = bind(statement.query, facts, params, dialect, names)
+    models = model_tables(query)
     relation = prune(
         query.relation, {column for _, expr in query.outputs for column in tree.free_columns(expr)}
     )
@@ -54,14 +56,22 @@ def _plan(sql: str, params: list[Value], facts: Facts, dialect: str, epsilon: fl
     lowered = Lowering(releases).relation(relation, Place())
     if lowered.person:
         raise lists_people()
-    finish_sql, columns = _finish(Query(lowered.relation, query.outputs), releases)
+    finish_sql, columns = _finish(Query(lowered.relation, query.outputs), releases, models)
     return Plan(
-        releases.finish(), finish_sql, columns, tuple(dict.fromkeys(releases.notes)), statement.explain
+        releases.finish(),
+        finish_sql,
+        columns,
+        tuple(dict.fromkeys(releases.notes)),
+        statement.explain,
+        models[0].use if models else None,
     )
 
 
-def _finish(query: Query, releases: Releases) -> tuple[str, tuple[OutputColumn, ...]]:
-    intervals = Intervals(releases.intervals, releases.withholding, releases.names)
+def _finish(
+    query: Query, releases: Releases, models: list[ModelTable]
+) -> tuple[str, tuple[OutputColumn, ...]]:
+    noisy_columns = {**releases.intervals, **{model.estimate: None for model in models}}
+    intervals = Intervals(noisy_columns, releases.withholding, releases.names)
     relation = intervals.carry(query.relation)
     values = [intervals.carry(expr) for _, expr in query.outputs]
     if any(map(tree.reads_private, (relation, *values))):

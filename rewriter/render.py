@@ -11,7 +11,7 @@ from rewriter.tree import Agg, Call, Col, Expr, Lit, Order, Relation, Subquery, 
 
 _QUANTILES = ("quantile_cont", "quantile_disc")
 _ROUNDING_SUMS = ("sum", "avg", "var_pop", "var_samp", "stddev_pop", "stddev_samp")
-_ROUNDING_PAIRS = ("covar_pop", "covar_samp", "corr")
+_ROUNDING_PAIRS = ("covar_pop", "covar_samp", "corr", "regr_slope", "regr_intercept", "regr_r2")
 _BY_POSITION = ("row_number", "ntile", "lag", "lead", "first_value", "last_value", "nth_value")
 
 

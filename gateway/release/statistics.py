@@ -62,6 +62,10 @@ def estimate(kind: StatisticKind, totals: Sequence[Total]) -> Estimate:
     if kind in ("stddev_pop", "stddev_samp"):
         variance = _ratio("var_pop" if kind == "stddev_pop" else "var_samp", totals)
         return Estimate(np.sqrt(variance.value), np.sqrt(variance.low), np.sqrt(variance.high)).finite()
+    if kind == "regr_r2":
+        correlation = _ratio("corr", totals)
+        squared = Span(correlation.low, correlation.high).squared()
+        return Estimate(correlation.value**2, squared.low, squared.high)
     return _ratio(kind, totals).finite()
 
 
@@ -102,6 +106,14 @@ def _correlation(n: Span, x: Span, y: Span, xy: Span, xx: Span, yy: Span) -> tup
     return xy - x * y / n, spread.at_least(_TINY)
 
 
+def _slope(n: Span, y: Span, x: Span, xy: Span, xx: Span) -> tuple[Span, Span]:
+    return xy - x * y / n, (xx - x.squared() / n).at_least(_TINY)
+
+
+def _intercept(n: Span, y: Span, x: Span, xy: Span, xx: Span) -> tuple[Span, Span]:
+    return (y * xx - x * xy) / n, (xx - x.squared() / n).at_least(_TINY)
+
+
 _FRACTIONS: dict[str, Callable[..., tuple[Span, Span]]] = {
     "avg": _average,
     "var_pop": _var_pop,
@@ -109,6 +121,8 @@ _FRACTIONS: dict[str, Callable[..., tuple[Span, Span]]] = {
     "covar_pop": _covar_pop,
     "covar_samp": _covar_samp,
     "corr": _correlation,
+    "regr_slope": _slope,
+    "regr_intercept": _intercept,
 }
 """Each statistic as a numerator and a positive denominator."""
 
@@ -158,6 +172,8 @@ def _ratio(kind: str, totals: Sequence[Total]) -> Estimate:
 def _possible_range(kind: str, measures: Sequence[Measure]) -> tuple[float, float]:
     if kind == "corr":
         return -1, 1
+    if kind in ("regr_slope", "regr_intercept"):
+        return -math.inf, math.inf
     low, high = _declared_range(measures[1])
     if kind == "avg":
         return low, high

@@ -16,7 +16,7 @@ from rewriter.tree import Agg, Expr, Lit
 Bind = Callable[[exp.Expr], Expr]
 
 VARIANCES = ("var_pop", "var_samp", "stddev_pop", "stddev_samp")
-COVARIANCES = ("covar_pop", "covar_samp", "corr")
+COVARIANCES = ("covar_pop", "covar_samp", "corr", "regr_slope", "regr_intercept", "regr_r2")
 QUANTILES = ("quantile_cont", "quantile_disc")
 
 _NAMES: dict[type[exp.Expr], str] = {
@@ -27,6 +27,7 @@ _NAMES: dict[type[exp.Expr], str] = {
     exp.PercentileCont: "quantile_cont", exp.ApproxQuantile: "quantile_cont", exp.Quantile: "quantile_disc",
     exp.PercentileDisc: "quantile_disc", exp.LogicalOr: "bool_or", exp.LogicalAnd: "bool_and",
     exp.AnyValue: "the", exp.ArgMin: "arg_min", exp.ArgMax: "arg_max", exp.Grouping: "grouping",
+    exp.RegrSlope: "regr_slope", exp.RegrIntercept: "regr_intercept", exp.RegrR2: "regr_r2",
 }  # fmt: skip
 _PAIRS = (*COVARIANCES, *QUANTILES, "arg_min", "arg_max")
 _ROWS_DIGITS = 11  # no query lives to add 10 ** 11 rows

@@ -7,6 +7,7 @@ from sqlglot import exp
 from policy.errors import Refused, did_you_mean
 from policy.types import BOOLEAN, DATE, INTEGER
 from rewriter.binding.expressions import bind_expr
+from rewriter.binding.model_tables import bind_model_table, is_model_table
 from rewriter.binding.parse import only, shown, unsupported
 from rewriter.binding.placement import no_aggregates
 from rewriter.binding.scope import Field, Query, Scope, UnknownColumn
@@ -53,6 +54,8 @@ def _source(node: exp.Expr, scope: Scope) -> Source:
         return _named(scope.binder.bind_query(node.this, scope), node.alias, node)
     if isinstance(node, exp.Values):
         return _named(bind_values(node, scope), node.alias, node)
+    if is_model_table(node):
+        return _named(bind_model_table(node, scope), node.alias or node.this.name, node)
     if not (isinstance(node, exp.Table) and isinstance(node.this, exp.Identifier)):
         raise unsupported(node.this if isinstance(node, exp.Table) and node.this else node)
     only(node, ("this", "alias", "db") if node.db.lower() in ("main", "public") else ("this", "alias"))
