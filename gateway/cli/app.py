@@ -7,16 +7,18 @@ from typing import Annotated, cast
 import typer
 from typer.core import TyperGroup
 
-from gateway.cli import analyst, ask, demo, model, serve, sketch, store
+from gateway.cli import analyst, ask, demo, model, owner, serve, sketch, store
 from gateway.terminal.text import show
 from policy.errors import BadInput
 
 GROUPS = (
     store.app,
+    owner.app,
     ask.app,
     serve.app,
     demo.app,
     analyst.app,
+    owner.policy_app,
     model.app,
     sketch.app,
 )

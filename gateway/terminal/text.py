@@ -28,6 +28,11 @@ def tell(text: str) -> None:
     print(visible(text, keep="\n"), file=sys.stderr, flush=True)
 
 
+def show_report(lines: Sequence[str]) -> None:
+    for line in lines:
+        (tell if line.lstrip().startswith("Warning:") else show)(line)
+
+
 def pad(text: str, width: int, right: bool = False) -> str:
     space = " " * (width - cell_len(text))
     return space + text if right else text + space
