@@ -187,18 +187,19 @@ class _Sealer:
 
     def _sketches(self, index: int, bound: SealedBound) -> dict[int, bytes]:
         key = self._keys("sketch")
-        # Each set bit is one number: its cell, then its position.
-        merged = np.zeros(0, np.int64)
-        waiting: list[Ints] = []
-        with self._db.sql(self._sql.kept_values(index, bound)).to_arrow_reader(_BATCH_ROWS) as batches:
+        packed: dict[int, bytes] = {}
+        # Each set bit is one number: its cell, then its position. Cells come in order, so that only the
+        # last one's bits wait in memory.
+        waiting = np.zeros(0, np.int64)
+        values = self._db.sql(f"{self._sql.kept_values(index, bound)} ORDER BY 1")
+        with values.to_arrow_reader(_BATCH_ROWS) as batches:
             for batch in batches:
                 positions = bit_positions(hash_values(batch["value"], key), STORED)
-                waiting.append(batch["cell"].to_numpy() << _POSITION_BITS | positions)
-                if sum(map(len, waiting)) > max(len(merged), 8 * _BATCH_ROWS):
-                    merged, waiting = _union([merged, *waiting]), []
-        merged = _union([merged, *waiting])
-        positions = merged & (1 << _POSITION_BITS) - 1
-        return {cell: pack_bits(positions[span]) for cell, span in _spans(merged >> _POSITION_BITS)}
+                bits = _union([waiting, batch["cell"].to_numpy() << _POSITION_BITS | positions])
+                for cell, span in _spans(bits >> _POSITION_BITS):
+                    waiting = bits[span]
+                    packed[cell] = pack_bits(waiting & (1 << _POSITION_BITS) - 1)
+        return packed
 
     def _histograms(self, index: int, bound: SealedBound) -> dict[int, bytes]:
         table = self._db.sql(self._sql.histograms(index, bound)).to_arrow_table()

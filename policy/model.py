@@ -46,6 +46,8 @@ class Time(Section):
     chunk: Grain
     first: date = Field(alias="from")
     last: date | None = Field(default=None, alias="to")
+    hide_empty: bool = False
+    """Answers grouped by time leave out the groups that hold only noise."""
 
 
 class Reference(Section):
@@ -77,6 +79,8 @@ class Rollup(Section):
     noise: Literal["query", "seal"] = "query"
     min_people: int | None = None
     bounds: Mapping[str, float] = {}
+    bounds_from: str | None = None
+    """An earlier rollup of the same table. The measures that both have take its bounds."""
 
 
 Family = Literal["gaussian", "binomial", "multinomial", "poisson", "gamma"]

@@ -84,7 +84,9 @@ class _Draft:
         return self.spellings.setdefault(column.lower(), column)
 
     def _time(self, node: Node) -> Time:
-        keys = node.section(("column", "chunk", "from", "to"), required=("column", "chunk", "from"))
+        keys = node.section(
+            ("column", "chunk", "from", "to", "hide_empty"), required=("column", "chunk", "from")
+        )
         column = self.spell(keys["column"].name(), keys["column"])
         kind = self.columns.setdefault(column, Column(type=DATE)).type
         if not kind.is_time:
@@ -95,7 +97,7 @@ class _Draft:
         if (last or first).year == 9999:  # the chunk after the last must still be a date
             raise node.error("the range must end before the year 9999", "Leave `to` out to mean today.")
         span = {"column": column, "chunk": keys["chunk"].choice(GRAINS), "from": first, "to": last}
-        return Time.model_validate(span)
+        return Time.model_validate(span | {"hide_empty": "hide_empty" in keys and keys["hide_empty"].flag()})
 
     def link(self, drafts: dict[str, "_Draft"]) -> None:
         node = self.keys.get("unit")

@@ -1,30 +1,69 @@
 """The owner's commands over the data: init, ingest, seal and erase."""
 
 import shlex
+from collections.abc import Callable
 from datetime import date
+from functools import partial
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from gateway.cli.options import HomeArgument, date_option
-from gateway.terminal.text import read_text, show, tell
-from policy.errors import BadInput
+from gateway.terminal.text import read_text, show_report, tell
+from policy.errors import BadInput, Refused
+
+if TYPE_CHECKING:
+    from chunks.home import Home
+    from chunks.report import Report
 
 app = typer.Typer()
+
+
+DryRun = Annotated[
+    bool, typer.Option("--dry-run", help="Show what would be kept and lost, and the error to expect.")
+]
 
 
 @app.command()
 def init(
     home: HomeArgument,
-    policy: Annotated[Path, typer.Option(metavar="FILE", help="The policy, in YAML.")],
+    files: Annotated[
+        list[str] | None,
+        typer.Argument(metavar="[FILE...]", help="Files or folders to draft a policy from, or TABLE=FILE."),
+    ] = None,
+    unit: Annotated[
+        list[str] | None, typer.Option(metavar="COL", help="The column that names the person. May repeat.")
+    ] = None,
+    time: Annotated[
+        list[str] | None, typer.Option(metavar="COL", help="The column that dates a row. May repeat.")
+    ] = None,
+    public: Annotated[
+        list[str] | None,
+        typer.Option(metavar="TABLE", help="A file whose every row analysts may see. May repeat."),
+    ] = None,
+    policy: Annotated[Path | None, typer.Option(metavar="FILE", help="Your own policy, in YAML.")] = None,
 ) -> None:
-    """Make a new dataset from a policy.
+    """Make a new dataset, from a policy or with one drafted from your files.
+
+    The draft is HOME/policy.yaml, and works as it stands. No data goes in until you ingest.
 
     \b
-    Example:
+    Examples:
+      hushql init shop customers.csv orders.csv --unit customer_id --time ordered_on
       hushql init shop --policy examples/shop.yaml
     """
+    if any((files, unit, time, public)) if policy else not (files and unit):
+        raise BadInput(
+            "Give either --policy FILE, or files to draft from with --unit COL.",
+            "`hushql init --help` shows both.",
+        )
+    if policy is None:
+        from gateway.owner.first_policy import init_with_draft
+
+        init_with_draft(home, files or [], unit or [], time or [], public or [])
+        return
+
     from chunks.home import Home
     from policy.load import parse_policy
 
@@ -39,13 +78,20 @@ def init(
 def ingest(
     home: HomeArgument,
     sources: Annotated[
-        list[str], typer.Argument(metavar="TABLE=FILE...", help="FILE may be a glob or a folder.")
+        list[str],
+        typer.Argument(
+            metavar="[TABLE=]FILE...", help="FILE may be a glob or a folder. Without TABLE, its name tells."
+        ),
     ],
     first: Annotated[date | None, date_option("--from", "The first day that the batch covers.")] = None,
     last: Annotated[date | None, date_option("--to", "The last day that the batch covers.")] = None,
     skip_bad_rows: Annotated[
         bool, typer.Option("--skip-bad-rows", help="Leave out rows that can't be read, and count them.")
     ] = False,
+    replace: Annotated[
+        bool, typer.Option("--replace", help="Put the files of public tables in place of their earlier rows.")
+    ] = False,
+    dry_run: DryRun = False,
 ) -> None:
     """Load files as one batch, and seal what is due.
 
@@ -57,24 +103,44 @@ def ingest(
       hushql ingest shop customers=customers.csv orders=orders.csv
       hushql ingest shop 'orders=march/*.parquet' --from 2025-03-01 --to 2025-03-31
     """
-    pairs = [_table_and_file(source) for source in sources]
-
     from chunks import ingest as batches
     from chunks.home import Home
+    from chunks.table_names import match_sources
     from gateway.terminal.progress import progress_line
 
+    dataset = Home.open(home)
+    _check_applied(dataset, home)
+    pairs = match_sources(sources, dataset.policy.tables)
     with progress_line("Reading") as progress:
-        report = batches.ingest(
-            Home.open(home), pairs, first=first, last=last, skip_bad_rows=skip_bad_rows, progress=progress
+        command = partial(
+            batches.ingest,
+            sources=pairs,
+            first=first,
+            last=last,
+            skip_bad_rows=skip_bad_rows,
+            replace=replace,
+            progress=progress,
         )
-    _print_report(report.lines())
+        lines = _run(dataset, command, dry_run)
+    show_report(lines)
 
 
-def _table_and_file(source: str) -> tuple[str, str]:
-    table, _, pattern = source.partition("=")
-    if not table or not pattern:
-        raise BadInput(f"{source!r} is not TABLE=FILE.", "Name the policy's table first: orders=orders.csv.")
-    return table, pattern
+def _check_applied(dataset: "Home", home: Path) -> None:
+    """An owner who edited the policy expects the edit to count, and a seal can't be undone."""
+    from chunks.policy_change import has_unapplied_edits
+
+    if has_unapplied_edits(dataset):
+        quoted = shlex.quote(str(home))
+        raise Refused(
+            f"{home / 'policy.yaml'} has edits that are not applied.",
+            f"Run `hushql policy apply {quoted}`, or put back what `hushql policy show {quoted}` prints.",
+        )
+
+
+def _run(dataset: "Home", command: Callable[["Home"], "Report"], dry_run: bool) -> list[str]:
+    from chunks.rehearsal import rehearse
+
+    return rehearse(dataset, command) if dry_run else command(dataset).lines()
 
 
 @app.command()
@@ -83,6 +149,7 @@ def seal(
     before: Annotated[
         date | None, date_option("--before", "Seal all chunks that end before this day, due or not.")
     ] = None,
+    dry_run: DryRun = False,
 ) -> None:
     """Reduce chunks to their rollups, and delete their rows.
 
@@ -96,9 +163,12 @@ def seal(
     from chunks.home import Home
     from gateway.terminal.progress import progress_line
 
+    dataset = Home.open(home)
+    if before or dry_run:  # What is due never waits.
+        _check_applied(dataset, home)
     with progress_line("Sealing"):
-        report = sealing.seal(Home.open(home), before=before)
-    _print_report(report.lines())
+        lines = _run(dataset, partial(sealing.seal, before=before), dry_run)
+    show_report(lines)
 
 
 @app.command()
@@ -117,9 +187,4 @@ def erase(
     from chunks import erase as erasure
     from chunks.home import Home
 
-    _print_report(erasure.erase(Home.open(home), person).lines())
-
-
-def _print_report(lines: list[str]) -> None:
-    for line in lines:
-        (tell if line.startswith("Warning:") else show)(line)
+    show_report(erasure.erase(Home.open(home), person).lines())

@@ -22,6 +22,9 @@ from policy.model import Budget
 _DATASET = "*"
 _OWNER = ""
 
+QUERY_LOG_BYTES = 2**20
+"""For each caller, so that nobody can fill the disk or push out the queries of others."""
+
 _ENTRY = "SELECT id, time, caller, epsilon, delta, rho, rho_delta, sql FROM entries"
 
 
@@ -108,6 +111,24 @@ class Ledger:
 
     def stored_reply(self, caller: str, key: str) -> dict[str, Any] | None:
         return shelf.get(self._database, f"replies/{caller}", key)
+
+    def forget_answers(self) -> None:
+        shelf.clear(self._database, "answers/")
+
+    def log_query(self, caller: str | None, fields: dict[str, Any]) -> None:
+        """Keep, for `hushql advise`, a query that no entry describes in full, such as a refused one."""
+        with suppress(LedgerUnavailable):
+            shelf.put(self._database, f"queries/{caller or _OWNER}", repr(fields), fields, QUERY_LOG_BYTES)
+
+    def recent_queries(self, limit: int) -> list[dict[str, Any]]:
+        """Everyone's latest logged queries and latest charged ones, as fields of a request."""
+        logged = shelf.newest(self._database, "queries/", limit)
+        with self._database.reading() as db:
+            charged = db.execute(
+                "SELECT sql FROM entries GROUP BY sql ORDER BY max(id) DESC LIMIT ?", (limit,)
+            ).fetchall()
+        in_full = {fields["sql"] for fields in logged}
+        return logged + [{"sql": sql} for (sql,) in charged if sql not in in_full]
 
     def history(self, caller: str | None, limit: int = 100) -> list[dict[str, Any]]:
         """The caller's own entries, newest first and JSON-ready."""

@@ -10,10 +10,11 @@ SHELF_BYTES = 64 * 2**20
 _ROW_BYTES = 256
 
 
-def put(database: Database, shelf: str, key: str, document: dict[str, Any]) -> None:
+def put(database: Database, shelf: str, key: str, document: dict[str, Any], room: int | None = None) -> None:
+    room = room or SHELF_BYTES
     body = json.dumps(document, separators=(",", ":"))
     size = len(body) + _ROW_BYTES
-    if size > SHELF_BYTES:
+    if size > room:
         return
     place = (shelf, _digest(key))
     with database.writing(durable=False) as db:
@@ -21,7 +22,7 @@ def put(database: Database, shelf: str, key: str, document: dict[str, Any]) -> N
         (old,) = db.execute("SELECT size FROM shelved WHERE shelf = ? AND key = ?", place).fetchone() or (0,)
         db.execute("INSERT OR REPLACE INTO shelved VALUES (NULL, ?, ?, ?, ?)", (*place, size, body))
         used += size - old
-        while used > SHELF_BYTES:
+        while used > room:
             oldest, freed = db.execute(
                 "SELECT id, size FROM shelved WHERE shelf = ? ORDER BY id LIMIT 1", (shelf,)
             ).fetchone()
@@ -37,6 +38,21 @@ def get(database: Database, shelf: str, key: str) -> dict[str, Any] | None:
         ).fetchone()
     document: dict[str, Any] | None = json.loads(row[0]) if row else None
     return document
+
+
+def newest(database: Database, prefix: str, limit: int) -> list[dict[str, Any]]:
+    """From all shelves whose names start with `prefix`."""
+    with database.reading() as db:
+        rows = db.execute(
+            "SELECT body FROM shelved WHERE shelf GLOB ? ORDER BY id DESC LIMIT ?", (f"{prefix}*", limit)
+        ).fetchall()
+    return [json.loads(body) for (body,) in rows]
+
+
+def clear(database: Database, prefix: str) -> None:
+    with database.writing() as db:
+        for table in ("shelved", "shelves"):
+            db.execute(f"DELETE FROM {table} WHERE shelf GLOB ?", (f"{prefix}*",))
 
 
 def _digest(key: str) -> bytes:

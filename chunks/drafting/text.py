@@ -1,0 +1,119 @@
+"""The draft as YAML. What was seen in the rows goes through `_comment` and nowhere else."""
+
+import json
+import re
+from collections.abc import Mapping, Sequence
+from datetime import date
+
+from chunks.drafting.columns import Profile
+from chunks.drafting.rollups import DraftRollup, sql_name
+from chunks.drafting.tables import Export, unused_name
+from policy.model import Reference
+
+_HEAD = """\
+# A draft by `hushql init`. It works as it stands. Read it before the first ingest: a seal keeps only
+# the rollups below, and can't be undone. After an edit, run `hushql policy apply HOME`.
+#
+# Analysts may see everything here but the comments. Types, and the choice of columns, were guessed
+# from your files: confirm them. Comments that start with `seen` are private.
+#
+# A dimension without `values` has private keys: groups of under about 50 people go missing from
+# answers. If its possible values are common knowledge, declare them, and every group comes back:
+#     region: {type: text, values: [north, south]}
+
+budget: {epsilon: 100, delta: 1.0e-4}  # what all queries together may spend
+query: {epsilon: 1, delta: 1.0e-6, max_epsilon: 10}  # what one query spends
+seal: {epsilon: 1}  # what each seal spends, apart from the budget, to choose bounds
+
+tables:"""
+
+_ROLLUPS = """
+# All that is kept of sealed rows. A rollup answers totals, averages and breakdowns by any of its
+# dimensions and by the chunk's time. `hushql advise HOME QUERIES.sql` writes rollups for your queries.
+rollups:"""
+
+
+def scalar(text: str) -> str:
+    """YAML that reads back as exactly this text."""
+    plain = re.fullmatch(r"[A-Za-z][A-Za-z0-9_.]*", text) and text.lower() != "null"
+    return text if plain else json.dumps(text, ensure_ascii=not text.isprintable())
+
+
+def _comment(line: str, *remarks: str) -> str:
+    text = "; ".join(filter(None, remarks))
+    return f"{line}  # {''.join(c if c.isprintable() else '?' for c in text)}" if text else line
+
+
+def policy_text(
+    exports: Sequence[Export],
+    profiles: Mapping[str, Sequence[Profile]],
+    rollups: Mapping[str, Sequence[DraftRollup]],
+    today: date,
+) -> str:
+    lines = [_HEAD]
+    for export in exports:
+        if export.public:
+            lines.append(_comment(f"  {scalar(export.name)}: {{public: true}}", "analysts see every row"))
+        elif export.unit:
+            lines += _table(export, profiles[export.name], rollups[export.name], today)
+        else:
+            lines.append(
+                f"  # {export.name}: {{public: true}}  # left out: none of its columns names a person"
+            )
+    lines.append(_ROLLUPS)
+    taken: set[str] = set()
+    for table, its_rollups in rollups.items():
+        names = [unused_name(f"{table}_{number + 1}", taken) for number in range(len(its_rollups))]
+        # Where amounts cancel, a person's total depends on the dimensions, so bounds can't be shared.
+        signed = any(column.is_amount and column.low < -abs(column.high) / 2 for column in profiles[table])
+        for name, rollup in zip(names, its_rollups, strict=True):
+            lines += [f"  {name}:", "    sql: >", *(f"      {clause}" for clause in rollup.clauses)]
+            if name != names[0] and not signed:
+                lines.append(f"    bounds_from: {names[0]}")
+    return "\n".join(lines) + "\n"
+
+
+def is_kept(column: Profile, rollups: Sequence[DraftRollup]) -> bool:
+    """Whether it is a dimension or a measure. Dates always are one."""
+    summed = f"SUM({sql_name(column.name)})" in rollups[0].measures
+    return summed or column.is_dimension or not column.is_amount
+
+
+def _table(
+    export: Export, columns: Sequence[Profile], rollups: Sequence[DraftRollup], today: date
+) -> list[str]:
+    lines = [f"  {scalar(export.name)}:"]
+    if isinstance(export.unit, Reference):
+        unit = f"{{via: {scalar(export.unit.via)}, references: {scalar(export.unit.references)}}}"
+        lines.append(_comment(f"    unit: {unit}", "takes its person and its chunk from there"))
+    else:
+        lines.append(_comment(f"    unit: {scalar(str(export.unit))}", "the person whom answers protect"))
+    for column in columns:
+        if column.name == export.time:
+            lines += _time(column, today)
+    longer = "90d or forever" if export.time else "forever"
+    lines += [_comment("    keep_rows: 0d", f"rows are never stored; {longer} keeps them for any SQL")]
+    lines.append("    columns:")
+    for column in columns:
+        if not column.left_out:
+            unused = "" if is_kept(column, rollups) else "IN NO ROLLUP: too few people for more measures"
+            entry = f"      {scalar(column.name)}: {column.type}"
+            lines.append(_comment(entry, column.doubt, unused, column.seen))
+    if left_out := [column for column in columns if column.left_out]:
+        lines.append(_comment("    ignore:", "never read"))
+        lines += [_comment(f"      - {scalar(column.name)}", column.left_out) for column in left_out]
+    return lines
+
+
+def _time(column: Profile, today: date) -> list[str]:
+    """The range is a fixed one, since the data's own first and last day are somebody's."""
+    early = column.low is not None and column.low.year < 1970
+    late = column.high is not None and column.high.toordinal() > today.toordinal()
+    return [
+        "    time:",
+        f"      column: {scalar(column.name)}",
+        _comment("      chunk: month", "the finest time that is kept; fixed after the first ingest"),
+        _comment(f"      from: {1900 if early else 1970}-01-01", "narrow it to a day that is no secret"),
+        *(["      to: 2099-12-31"] if late else []),
+        _comment("      hide_empty: true", "answers leave out times that hold only noise"),
+    ]

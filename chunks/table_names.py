@@ -1,0 +1,60 @@
+"""Which table a file belongs to, going by its name."""
+
+import re
+from collections.abc import Collection
+from pathlib import Path
+
+from chunks.reading import expand
+from policy.errors import BadInput
+
+_ENDINGS = r"(?i)(\.(csv|tsv|tab|psv|txt|dat|tbl|parquet|pq|json|jsonl|ndjson|xlsx|gz))+$"
+
+
+def as_name(text: str) -> str:
+    """A name that the policy accepts for a table or a rollup."""
+    name = re.sub(r"[\W_]+", "_", text.lower()).strip("_")
+    return (name if name[:1].isalpha() else f"t_{name}")[:55].rstrip("_")
+
+
+def table_name(path: Path) -> str:
+    return as_name(re.sub(_ENDINGS, "", path.name))
+
+
+def series_name(path: Path) -> str:
+    """What sales_2024-01.csv and sales_2024-02.csv have in common; for part-0.parquet, its folder."""
+    words = re.sub(r"\d+", "", re.sub(_ENDINGS, "", path.name)).strip("_-. ")
+    is_part = not words or re.match(r"(?i)(part|data)[-_.]\d", path.name)
+    return as_name(path.resolve().parent.name if is_part else words)
+
+
+def split_source(source: str) -> tuple[str | None, str]:
+    """TABLE=FILE or a bare FILE. A path such as year=2024/a.csv is a FILE if it exists."""
+    table, equals, pattern = source.partition("=")
+    if not equals or "/" in table or Path(source).exists():
+        return None, source
+    if not table or not pattern:
+        raise BadInput(f"{source!r} is not TABLE=FILE.", "Name the policy's table first: orders=orders.csv.")
+    return table, pattern
+
+
+def match_sources(sources: Collection[str], tables: Collection[str]) -> list[tuple[str, str]]:
+    """(table, file or pattern) for each argument. A bare file goes to the table named after it."""
+    known = {table.lower(): table for table in tables}
+    pairs = []
+    for table, pattern in map(split_source, sources):
+        if table:
+            pairs.append((table, pattern))
+            continue
+        try:
+            paths = expand(pattern)
+        except BadInput as error:
+            raise BadInput(error.message, f"{error.hint} Write it as FILE or TABLE=FILE.") from None
+        for path in paths:
+            names = [name for name in (table_name(path), series_name(path)) if name in known]
+            if not names:
+                raise BadInput(
+                    f"No table is named after {path}.",
+                    f"Write TABLE=FILE, where TABLE is one of: {', '.join(tables)}.",
+                )
+            pairs.append((known[names[0]], str(path)))
+    return pairs

@@ -1,0 +1,133 @@
+"""Backup and restore. Going back in time must not quietly undo spending, revocations or erasure."""
+
+import shutil
+import sqlite3
+from collections.abc import Iterator
+from contextlib import ExitStack, closing, suppress
+from datetime import datetime
+from pathlib import Path
+
+from chunks.archive import copy_database, unpack_archive, write_archive
+from chunks.catalog import Contents
+from chunks.home import CATALOG, Home, sync
+from chunks.reading import Progress
+from chunks.seal import seal
+from gateway.ledger import Ledger
+from gateway.owner.status import next_seal
+from policy.errors import BadInput, HushqlError, Refused
+
+_STAGE = "restoring"
+_LAST_CHARGE = "SELECT id, time, caller, epsilon, sql FROM entries ORDER BY id DESC LIMIT 1"
+
+
+def back_up(home: Home, target: Path, progress: Progress | None = None) -> list[str]:
+    write_archive(home, target, progress)
+    lines = [f"Wrote {target}. It holds the dataset's keys and exact totals, so guard it as you guard HOME."]
+    for name, stored in home.contents().tables.items():
+        if stored.files and not home.policy.tables[name].public:
+            due = next_seal(home.policy, name, stored.facts)
+            limit = (
+                f"Delete it by {due}, when the first are due." if due else "No seal or erase reaches them."
+            )
+            lines.append(f"Warning: the backup holds open rows of {name}. {limit}")
+    return lines
+
+
+def restore(source: Path, target: Path, old: Path | None, progress: Progress | None = None) -> list[str]:
+    """`old` is the HOME that the backup was made of, or what is left of it. None says that it is lost."""
+    if target.exists() and any(entry.name != "lost+found" for entry in target.iterdir()):
+        raise BadInput(
+            f"{target} is not empty.", "Restore into a new folder, and keep the old one till then."
+        )
+    # The work is done in a subfolder, so that nothing can serve it before its ledger and seals are right.
+    stage = target / _STAGE
+    with ExitStack() as undo:
+        if not target.exists():
+            target.mkdir(mode=0o700, parents=True)
+            undo.callback(target.rmdir)
+        stage.mkdir(mode=0o700)
+        undo.callback(shutil.rmtree, stage, ignore_errors=True)
+        made = unpack_archive(source, stage, progress)
+        lines = [f"Restored the backup of {made:%Y-%m-%d %H:%M} UTC into {target}."]
+        lines += _bring_up_to_date(Home.open(stage), old, made)
+        target.chmod(0o700)
+        undo.pop_all()
+    for entry in sorted(stage.iterdir(), key=lambda entry: entry.name == CATALOG):
+        entry.rename(target / entry.name)
+    stage.rmdir()
+    sync(target)
+    return lines
+
+
+def _bring_up_to_date(home: Home, old: Path | None, made: datetime) -> list[str]:
+    if old:
+        _take_ledger(home, old)
+        lines = [f"Spending, analysts and revocations are those of {old}. Never serve it again."]
+        lines += _catch_up(home, old)
+    else:
+        lines = [
+            f"Warning: the ledger is as of {made:%Y-%m-%d %H:%M} UTC. Budget that was spent since can be "
+            "spent again, which weakens the promise by that much, and tokens revoked since work again. "
+            "Lower the budget by what may have been spent, and check `hushql analyst list`."
+        ]
+    with Ledger(home.ledger_path, home.policy.budget) as ledger:
+        ledger.forget_answers()  # They may be of batches that the backup lacks.
+    try:
+        report = seal(home, by_hand=False)
+        if report.changed:
+            lines += ["Rows that passed their retention since the backup were sealed:", *report.lines()]
+    except Refused as error:
+        lines.append(f"Warning: rows past their retention are back, and could not be sealed. {error.message}")
+    contents = home.contents()
+    if any(stored.files for name, stored in contents.tables.items() if not home.policy.tables[name].public):
+        lines.append(
+            "Warning: open rows that were erased, or sealed by hand, since the backup are back. Repeat that."
+        )
+    return lines
+
+
+def _take_ledger(home: Home, old: Path) -> None:
+    ledger, key = old / home.ledger_path.name, old / "keys" / "person"
+    way_out = "Name the HOME that the backup was made of, or pass --ledger-lost."
+    if key.is_file() and key.read_bytes() != home.key("person"):
+        raise BadInput(f"{old} holds another dataset.", way_out)
+    if not ledger.is_file():
+        if home.ledger_path.exists() or not (old / CATALOG).is_file():
+            raise BadInput(f"{old} has no ledger.", way_out)
+        return  # Nothing was ever asked.
+    try:
+        last = _rows(home.ledger_path, _LAST_CHARGE) if home.ledger_path.exists() else []
+        if last and last != _rows(ledger, _LAST_CHARGE.replace("ORDER", f"WHERE id = {last[0][0]} ORDER")):
+            raise BadInput(f"The ledger of {old} lacks charges that the backup has.", way_out)
+        home.ledger_path.unlink(missing_ok=True)
+        copy_database(ledger, home.ledger_path)
+        if _rows(home.ledger_path, "PRAGMA quick_check") != [("ok",)]:
+            raise sqlite3.DatabaseError("it is damaged")
+    except sqlite3.Error as error:
+        raise BadInput(f"Can't read the ledger of {old}: {error}.", way_out) from error
+
+
+def _rows(database: Path, sql: str) -> list[tuple[object, ...]]:
+    with closing(sqlite3.connect(database, timeout=60)) as db:
+        return db.execute(sql).fetchall()
+
+
+def _catch_up(home: Home, old: Path) -> Iterator[str]:
+    """Later seals released bounds, so their cost stays on the books although their runs are gone."""
+    later: Contents | None = None
+    with suppress(HushqlError):
+        later = Home.open(old).contents()
+    if later is None:
+        yield f"Warning: the catalog of {old} can't be read, so the cost of later seals is not counted."
+        return
+    with home.writing() as contents:
+        since = [each for each in later.seals if each not in contents.seals]
+        if later.version > contents.version:
+            yield "Warning: the dataset changed after the backup. Ingest later batches again."
+        if later.policy_text != contents.policy_text:
+            yield f"Warning: the policy is the backup's. For the later one, apply {old / 'policy.yaml'}."
+        contents.seals += since
+        contents.version = max(contents.version, later.version)
+        home.commit(contents)
+    if since:
+        yield f"Later seals spent epsilon {sum(each.epsilon for each in since)}, which stays spent."

@@ -1,0 +1,156 @@
+"""`hushql status`. Sizes follow the rows, so it is for the owner alone."""
+
+from collections.abc import Iterable, Iterator
+from datetime import date, timedelta
+from decimal import Decimal
+from typing import Any
+
+from chunks.catalog import Contents, Seal
+from chunks.home import Home
+from chunks.policy_change import has_unapplied_edits
+from gateway.ledger import Ledger
+from gateway.release.json_values import json_spend
+from gateway.terminal.text import grid
+from policy.calendar import TIMELESS, next_chunk
+from policy.model import Policy
+from rewriter.facts import TableFacts
+
+Json = dict[str, Any]
+
+
+def next_seal(policy: Policy, table: str, facts: TableFacts) -> date | None:
+    """The day on which its oldest open chunk falls due."""
+    days, time = policy.tables[table].keep_days, policy.time_of(table)
+    oldest = min((chunk for chunk in facts.covered if chunk >= facts.watermark), default=None)
+    if days is None or oldest is None:
+        return None
+    end = next_chunk(oldest, time.chunk) if time else TIMELESS
+    return end + timedelta(days=min(days, (date.max - end).days))
+
+
+def status(home: Home) -> Json:
+    with home.reading() as snapshot:
+        policy, contents = snapshot.facts.policy, home.contents()
+        tables = [_table(home, policy, contents, name) for name in policy.tables]
+    with Ledger(home.ledger_path, policy.budget) as ledger:
+        budget, analysts = ledger.budget(None), ledger.analysts()
+    sealing = {
+        part: sum((getattr(s, part) for s in contents.seals), Decimal(0)) for part in ("epsilon", "delta")
+    }
+    return {
+        "tables": tables,
+        "budget": {
+            "queries": json_spend(**budget["spent"]),
+            "seals": json_spend(**sealing),
+            "total": json_spend(**{part: budget["spent"][part] + sealing[part] for part in sealing}),
+            "remaining": json_spend(**budget["remaining"]),
+            "renews": policy.budget.renew,
+        },
+        "analysts": [
+            {"name": each["name"], "status": each["status"]}
+            | {part: json_spend(**each[part]) for part in ("spent", "remaining")}
+            for each in analysts
+        ],
+        "receipts": [
+            receipt for number, seal in enumerate(contents.seals, 1) for receipt in _receipts(number, seal)
+        ],
+        "unapplied_edits": has_unapplied_edits(home),
+    }
+
+
+def _table(home: Home, policy: Policy, contents: Contents, name: str) -> Json:
+    table, stored = policy.tables[name], contents.tables.get(name)
+    facts = stored.facts if stored and not table.public else TableFacts({})
+    kept = [run.file for run in contents.runs if run.run.table == name]
+    kept += [run.file for run in contents.model_runs if policy.models[run.model].table == name]
+    sealed, due = sum(chunk < facts.watermark for chunk in facts.covered), next_seal(policy, name, facts)
+    return {
+        "name": name,
+        "public": table.public,
+        "keep_rows": "forever" if table.keep_days is None else f"{table.keep_days}d",
+        "files_ingested": len(stored.seen) if stored else 0,
+        "sealed_chunks": sealed,
+        "open_chunks": len(facts.covered) - sealed,
+        "watermark": facts.watermark.isoformat() if date.min < facts.watermark < date.max else None,
+        "row_bytes": _size(home, stored.files if stored else ()),
+        "sealed_bytes": _size(home, kept),
+        "next_seal": due and max(due, home.today()).isoformat(),
+    }
+
+
+def _size(home: Home, files: Iterable[str]) -> int:
+    return sum((home.path / file).stat().st_size for file in set(files))
+
+
+def _receipts(number: int, seal: Seal) -> Iterator[Json]:
+    for receipt in seal.receipts:
+        yield {
+            "seal": number,
+            "when": receipt.when.isoformat(timespec="seconds"),
+            "table": receipt.table,
+            "chunks_erased": [chunk.isoformat() for chunk in receipt.chunks],
+            "kept": [*receipt.rollups, *(f"model {name}" for name in receipt.models)],
+            "cost_of_seal": json_spend(seal.epsilon, seal.delta),
+        }
+
+
+def status_text(found: Json) -> str:
+    header = ["table", "keep_rows", "files", "sealed chunks", "open chunks", "rows", "rollups", "next seal"]
+    tables = [
+        [
+            table["name"],
+            "public" if table["public"] else table["keep_rows"],
+            *(f"{table[key]:,}" for key in ("files_ingested", "sealed_chunks", "open_chunks")),
+            *(_bytes(table[key]) for key in ("row_bytes", "sealed_bytes")),
+            table["next_seal"] or "-",
+        ]
+        for table in found["tables"]
+    ]
+    budget = found["budget"]
+    period = f" this {budget['renews']}" if budget["renews"] else ""
+    labels = {
+        "queries": f"spent on queries{period}",
+        "seals": "spent on seals",
+        "total": "total",
+        "remaining": "left for queries",
+    }
+    amounts = [(label, budget[key]) for key, label in labels.items()]
+    amounts += [
+        (f"left for {a['name']}", a["remaining"]) for a in found["analysts"] if a["status"] == "active"
+    ]
+    costs = [[label, f"{amount['epsilon']:.9g}", f"{amount['delta']:.9g}"] for label, amount in amounts]
+    parts = [
+        grid(header, tables, right=range(2, 7)),
+        grid(["budget", "epsilon", "delta"], costs, right=(1, 2)),
+    ]
+    if found["receipts"]:
+        parts.append(f"Last seal: {found['receipts'][-1]['when']}. --receipts lists them all.")
+    return "\n\n".join(parts)
+
+
+def receipts_text(receipts: list[Json]) -> str:
+    rows = [
+        [
+            str(receipt["seal"]),
+            receipt["when"],
+            f"{receipt['cost_of_seal']['epsilon']:.9g}",
+            receipt["table"],
+            _span(receipt["chunks_erased"]),
+            ", ".join(receipt["kept"]) or "-",
+        ]
+        for receipt in receipts
+    ]
+    header = ["seal", "when", "epsilon", "table", "rows erased", "kept"]
+    return grid(header, rows, right=(0, 2)) if rows else "Nothing has been sealed."
+
+
+def _span(chunks: list[str]) -> str:
+    if len(chunks) == 1:
+        return "the batch" if chunks == [TIMELESS.isoformat()] else f"the chunk of {chunks[0]}"
+    return f"{len(chunks):,} chunks, {chunks[0]} to {chunks[-1]}"
+
+
+def _bytes(size: int) -> str:
+    if not size:
+        return "-"
+    return f"{size / 1e6:,.1f} MB" if size >= 10**6 else f"{-(-size // 1000)} kB"

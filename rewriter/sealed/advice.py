@@ -1,0 +1,172 @@
+"""Which rollups would keep a workload answerable once all is sealed. Planning checks every claim."""
+
+import itertools
+import math
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from datetime import date
+
+import sqlglot
+from sqlglot import exp
+
+from policy.calendar import TIMELESS, chunks_between
+from policy.errors import HushqlError
+from policy.model import Rollup
+from policy.types import Value
+from rewriter.facts import Facts, Run, SealedBound
+from rewriter.planner import plan_query
+from rewriter.rollup_shape import shape_of
+from rewriter.rollups import check_rollups
+from rewriter.sealed.suggestion import NotCovered, Suggestion
+from rewriter.tree import Expr
+
+MOST_CELLS = 1000
+"""In one chunk of a merged rollup. A single query that needs more still gets them."""
+_MOST_RELEASES = 12
+
+CountValues = Callable[[Expr], int]
+"""About how many values a dimension takes."""
+
+
+@dataclass(frozen=True)
+class Asked:
+    sql: str
+    params: tuple[Value, ...] = ()
+    dialect: str = "duckdb"
+
+
+@dataclass
+class Advice:
+    rollups: dict[Suggestion, list[Asked]] = field(default_factory=dict)
+    """Each with the queries that it serves."""
+    cells: dict[Suggestion, int] = field(default_factory=dict)
+    unanswerable: dict[Asked, str] = field(default_factory=dict)
+    """Each with the reason."""
+
+
+def after_full_seal(facts: Facts, rollups: Mapping[str, Rollup]) -> Facts:
+    """The facts if these were the rollups, and one run had sealed every table's whole range."""
+    policy = facts.policy.model_copy(update={"rollups": rollups})
+    tables = dict(facts.tables)
+    for name, known in facts.tables.items():
+        if not policy.tables[name].public:
+            time = policy.time_of(name)
+            chunks = chunks_between(time.first, time.last or facts.today, time.chunk) if time else [TIMELESS]
+            tables[name] = replace(known, covered=frozenset(chunks), watermark=date.max)
+    unsealed = Facts(policy, tables, (), facts.today)
+    bounds: dict[str, dict[str, dict[str, SealedBound]]] = {name: {} for name in tables}
+    for name in rollups:
+        shape = shape_of(name, unsealed)
+        bounds[shape.table][name] = {measure.name: SealedBound(1, 1) for measure, _ in shape.measures}
+    runs = [Run(n, name, tables[name].covered, kept) for n, (name, kept) in enumerate(bounds.items()) if kept]
+    return replace(unsealed, runs=tuple(runs))
+
+
+def is_answerable(query: Asked, facts: Facts) -> bool:
+    try:
+        plan_query(query.sql, query.params, facts, query.dialect)
+    except HushqlError:
+        return False
+    return True
+
+
+def advise(queries: Iterable[Asked], facts: Facts, count_values: CountValues, most_cells: int) -> Advice:
+    advice = Advice()
+    bare = after_full_seal(facts, {})
+    for query in dict.fromkeys(queries):
+        try:
+            for need in _needs(query, bare):
+                advice.rollups.setdefault(need, []).append(query)
+        except HushqlError as error:
+            advice.unanswerable[query] = error.message
+    values: dict[tuple[tuple[str, ...], str], int] = {}
+    for need in advice.rollups:
+        for dimension in need.dimensions:
+            if (need.tables, dimension) not in values:
+                shape = shape_of("r0", _sealed_with([replace(need, dimensions=(dimension,))], bare))
+                values[need.tables, dimension] = math.prod(count_values(key) for _, key in shape.dimensions)
+
+    def cells(rollup: Suggestion) -> int:
+        return math.prod(values[rollup.tables, dimension] for dimension in rollup.dimensions)
+
+    _merge(advice.rollups, cells, most_cells)
+    advice.cells = {rollup: cells(rollup) for rollup in advice.rollups}
+    sealed = _sealed_with(list(advice.rollups), bare)
+    for query in {query for served in advice.rollups.values() for query in served}:
+        if not is_answerable(query, sealed):
+            advice.unanswerable[query] = "The merged rollups do not cover it. Ask about it alone."
+    return advice
+
+
+def _sealed_with(suggestions: Sequence[Suggestion], facts: Facts) -> Facts:
+    return after_full_seal(facts, {f"r{n}": Rollup(sql=str(each)) for n, each in enumerate(suggestions)})
+
+
+def _needs(query: Asked, bare: Facts) -> list[Suggestion]:
+    """A refusal names one missing rollup, so a query with several aggregations takes several rounds."""
+    needs: list[Suggestion] = []
+    facts = bare
+    while True:
+        try:
+            plan_query(query.sql, query.params, facts, query.dialect)
+            return needs
+        except NotCovered as refusal:
+            untried = [each for each in _qualified(refusal.suggestion, bare) if each not in needs]
+            if not untried or len(needs) == _MOST_RELEASES:
+                raise
+            needs.append(untried[0])
+            facts = _sealed_with(needs, bare)
+            check_rollups(facts.policy)
+
+
+def _qualified(suggestion: Suggestion, facts: Facts) -> list[Suggestion]:
+    """A suggestion names bare columns. Where two of its tables have the name, either may be meant."""
+    columns = {t: {c.lower() for c in facts.tables[t.strip('"')].columns} for t in suggestion.tables}
+
+    def with_table(text: str, preferred: str) -> str:
+        if len(columns) == 1:
+            return text
+        try:
+            node = sqlglot.parse_one(text, read="duckdb")
+        except sqlglot.errors.SqlglotError:
+            return text
+        shared = False
+        for column in node.find_all(exp.Column):
+            owners = [table for table, names in columns.items() if column.name.lower() in names]
+            if len(owners) > 1:
+                column.set(
+                    "table", exp.to_identifier((preferred if preferred in owners else owners[0]).strip('"'))
+                )
+                shared = True
+        return node.sql("duckdb") if shared else text
+
+    return [
+        replace(
+            suggestion,
+            dimensions=tuple(with_table(text, table) for text in suggestion.dimensions),
+            aggregates=tuple(with_table(text, table) for text in suggestion.aggregates),
+        )
+        for table in suggestion.tables
+    ]
+
+
+def _merge(
+    rollups: dict[Suggestion, list[Asked]], cells: Callable[[Suggestion], int], most_cells: int
+) -> None:
+    """Joins the pair with the fewest cells, again and again. Adding no dimension is always allowed."""
+    while True:
+        fitting = []
+        for a, b in itertools.combinations(rollups, 2):
+            if (a.tables, a.joins) == (b.tables, b.joins):
+                both = replace(
+                    a,
+                    dimensions=tuple(dict.fromkeys(a.dimensions + b.dimensions)),
+                    aggregates=tuple(dict.fromkeys(a.aggregates + b.aggregates)),
+                )
+                if cells(both) <= max(most_cells, cells(a), cells(b)):
+                    fitting.append((both, a, b))
+        if not fitting:
+            return
+        both, a, b = min(fitting, key=lambda choice: cells(choice[0]))
+        served = rollups.pop(a) + rollups.pop(b) + rollups.pop(both, [])
+        rollups[both] = list(dict.fromkeys(served))
