@@ -23,6 +23,7 @@ from rewriter.sealed.sensitivity import over_one_owner, runs_touching, sealed_me
 from rewriter.sealed.suggestion import NotCovered, suggest_rollup
 from rewriter.timeline import is_plain_join, touched_chunks
 from rewriter.tree import Aggregate, Call, Col, Expr, Lit
+from sketches.bitmap import STORED
 
 
 def choose_sources(
@@ -133,11 +134,21 @@ def _candidate(
 ) -> Candidate:
     exact = [run for run in runs if matched.shape.name in run.bounds]
     noised = [run for run in runs if matched.shape.name in run.noisy]
+    _check_flips(totals, bool(noised))
     if not noised:
         return Candidate(matched, _source(matched, totals, runs, chunks, facts), None, {})
     noisy, cells = noisy_source(matched, totals, noised, chunks), cells_per_group(matched, noised, chunks)
     check_sketches(noisy, cells)
     return Candidate(matched, _source(matched, totals, exact, chunks, facts) if exact else None, noisy, cells)
+
+
+def _check_flips(totals: dict[Total, str], noised: bool) -> None:
+    for flip in (total.flip for total in totals if total.flip):
+        if noised:
+            raise Mismatch("keeps only sketches that are flipped already", 5, "Use COUNT(DISTINCT ...).")
+        if flip.placed or flip.shape.b > STORED.b or flip.shape.precision > STORED.precision:
+            kept = f"at most {STORED.buckets} buckets and a precision of {STORED.precision}"
+            raise Mismatch(f"keeps sketches of hashed values, with {kept}", 5, f"Ask for {kept}.")
 
 
 def _not_covered(
