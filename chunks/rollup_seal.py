@@ -27,6 +27,7 @@ from mechanisms.bounds import ladder
 from policy.types import quote_name
 from rewriter.facts import NoisyRollup, Run, SealedBound
 from rewriter.plan import CHUNK, WEIGHT, RollupPlan
+from rewriter.rollups import Shared
 from sketches.bitmap import STORED, bit_positions, pack_bits
 from sketches.hashing import hash_values
 
@@ -50,11 +51,12 @@ class SealedRollup:
     noisy: NoisyRollup | None = None
 
 
-def selections(plan: RollupPlan) -> int:
+def selections(plan: RollupPlan, shared: Shared | None = None) -> int:
     """How many bounds a seal has to choose privately. A noisy rollup's noise counts as further ones."""
     if plan.noisy:
         return parts_of_epsilon(plan)
-    return sum(measure.bound is None and measure.scaled_like is None for measure in plan.measures)
+    own = (measure for measure in plan.measures if (plan.name, measure.name) not in (shared or {}))
+    return sum(measure.bound is None and measure.scaled_like is None for measure in own)
 
 
 def seal_rollups(
@@ -67,20 +69,26 @@ def seal_rollups(
     keys: Callable[[str], bytes],
     out: Path,
     delta: float = 0,
+    shared: Shared | None = None,
 ) -> dict[str, SealedRollup]:
     """Writes the new file `out`, and spends at most `epsilon`, in equal parts on each bound.
 
     Each noisy rollup may spend `delta`.
     """
-    each = math.nextafter(epsilon / max(sum(map(selections, plans)), 1), 0)
-    sealed = {}
+    each = math.nextafter(epsilon / max(sum(selections(plan, shared) for plan in plans), 1), 0)
+    sealed: dict[str, SealedRollup] = {}
     with new_run_file(db, out):
         for plan in plans:
             history = [_bounds_in(run, plan.name) for run in sorted(earlier, key=lambda run: run.id)]
             noisy = plan.noisy and NoisySeal(db, plan, chunks, each * selections(plan), delta)
+            lent = {
+                measure: sealed[lender].bounds[theirs]
+                for (rollup, measure), (lender, theirs) in (shared or {}).items()
+                if rollup == plan.name
+            }
             with ExitStack() as cleanup:
                 sealed[plan.name] = _Sealer(db, noisy.plan if noisy else plan, keys, cleanup).seal(
-                    len(chunks), each, history, noisy
+                    len(chunks), each, history, noisy, lent
                 )
     return sealed
 
@@ -114,6 +122,7 @@ class _Sealer:
         epsilon: float,
         history: Sequence[Mapping[str, SealedBound]],
         noisy: NoisySeal | None,
+        lent: Mapping[str, SealedBound],
     ) -> SealedRollup:
         self._make(rollup_sql.TOTALS, self._sql.totals())
         self._make(rollup_sql.CHUNK_NORMS, self._sql.chunk_norms())
@@ -126,6 +135,8 @@ class _Sealer:
             earlier = [each[measure.name] for each in history if measure.name in each]
             if noisy:
                 bound, cost = noisy.settle(measure, run_counts, earlier)
+            elif measure.name in lent:  # Released already, so it is free. This rollup is clipped to it anew.
+                bound, cost = lent[measure.name], 0.0
             else:
                 bound, cost = settle_bound(
                     measure,

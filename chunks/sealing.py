@@ -23,7 +23,7 @@ from policy.types import quote_value
 from rewriter.facts import Run
 from rewriter.models import models_of
 from rewriter.plan import CHUNK, RollupPlan, rows_table
-from rewriter.rollups import plan_rollup, rollup_tables
+from rewriter.rollups import Shared, plan_rollup, rollup_tables, shared_bounds
 
 _FLOAT_MARGIN = 1 - 1e-12
 """Keeps the float shares of epsilon from adding up to more than the decimal whole."""
@@ -36,6 +36,7 @@ class _Share:
     table: str
     chunks: frozenset[date]
     plans: tuple[RollupPlan, ...]
+    shared: Shared
 
 
 def seal_and_commit(work: Workspace, *, before: date | None = None, by_hand: bool = True) -> None:
@@ -107,13 +108,18 @@ def _share_of(work: Workspace, table: str, target: date) -> _Share | None:
                     f"Ingest {other} first, or in the same command.",
                 )
     facts = work.contents.facts(work.policy, work.today)
-    return _Share(table, frozenset(ripe | late), tuple(plan_rollup(name, facts) for name in names))
+    return _Share(
+        table,
+        frozenset(ripe | late),
+        tuple(plan_rollup(name, facts) for name in names),
+        shared_bounds(names, facts),
+    )
 
 
 def _make_runs(work: Workspace, shares: list[_Share], targets: Mapping[str, date], by_hand: bool) -> None:
     if not shares:
         return
-    needs = [sum(selections(plan) for plan in share.plans) for share in shares]
+    needs = [sum(selections(plan, share.shared) for plan in share.plans) for share in shares]
     # Models with `noise: seal` take their part of `seal` first. Rollups may spend only what is left.
     periods = [(share.table, share.chunks, targets[share.table]) for share in shares]
     model_epsilon, model_delta = seal_models(work, periods, rollups_spend=any(s.plans for s in shares))
@@ -163,6 +169,7 @@ def _make_run(
         earlier=[run for run in runs if run.table == share.table],
         keys=work.home.key,
         out=written,
+        shared=share.shared,
         delta=delta,
     )
     for plan in share.plans:

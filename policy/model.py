@@ -47,7 +47,7 @@ class Time(Section):
     first: date = Field(alias="from")
     last: date | None = Field(default=None, alias="to")
     hide_empty: bool = False
-    """Answers grouped by time leave out the groups that hold only noise."""
+    """Keys made of time are selected privately, so that a wide range adds no empty groups to answers."""
 
 
 class Reference(Section):

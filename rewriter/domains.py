@@ -24,8 +24,6 @@ class KeyDomain:
     """Has the key columns."""
     declared: bool
     """It rests on declared `values`, which rows may depart from."""
-    sparse: bool = False
-    """It lists the days of a time range with `hide_empty`."""
 
 
 class _NotPublic(Exception):
@@ -35,7 +33,7 @@ class _NotPublic(Exception):
 def find_domain(rows: Relation, keys: Named, facts: Facts, names: Names) -> KeyDomain | None:
     finder = _Finder(tree.uncapped(rows), facts, names)
     try:
-        return KeyDomain(finder.domain(keys), finder.declared, finder.sparse)
+        return KeyDomain(finder.domain(keys), finder.declared)
     except _NotPublic:
         return None
 
@@ -49,7 +47,7 @@ class _Finder:
         self._sources = {column: leaf for leaf in self._public for column in tree.columns_of(leaf)}
         self._equal = Components(column_equalities(block.conditions))
         self._listed: dict[Expr, Col] = {}
-        self.declared = self.sparse = False
+        self.declared = False
 
     def domain(self, keys: Named) -> Relation:
         self._keys = [key for _, key in keys]
@@ -99,7 +97,7 @@ class _Finder:
                 and not tree.free_columns(expr) <= self._sources.keys()
             ):
                 return self._list(expr, results)
-        before = dict(self._sources), dict(self._listed), self.declared, self.sparse
+        before = dict(self._sources), dict(self._listed), self.declared
         try:
             if isinstance(expr, Col):
                 return self._column(expr)
@@ -109,7 +107,7 @@ class _Finder:
         except _NotPublic:
             if expr.type != BOOLEAN:
                 raise
-            self._sources, self._listed, self.declared, self.sparse = before
+            self._sources, self._listed, self.declared = before
             return self._list(expr, [literal(value) for value in (False, True, None)])
 
     def _literals_required(self, expr: Expr) -> list[Expr]:
@@ -178,7 +176,6 @@ class _Finder:
             if found is None:
                 raise _NotPublic
             self.declared |= found.declared
-            self.sparse |= found.sparse
             branches.append((found.relation, (inner,)))
         self._sources[column] = tree.Union((column,), tuple(branches))
         return column
@@ -187,10 +184,9 @@ class _Finder:
         table, name = column.origin or ("", "")
         clock = self._facts.policy.time_of(table)
         if clock and column.origin == time_origin(table, self._facts):
-            if not all(by_day(key, column) for key in self._keys):
+            if clock.hide_empty or not all(by_day(key, column) for key in self._keys):
                 raise _NotPublic
             self._sources[column] = days_of(column, clock, self._facts)
-            self.sparse |= clock.hide_empty
             return column
         declared = self._facts.policy.tables[table].columns.get(name)
         if not declared or declared.values is None:

@@ -1,7 +1,7 @@
 """Checks the policy's rollups, and plans what a seal keeps of each."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from datetime import date
 
@@ -18,6 +18,9 @@ from rewriter.owners import owner_of
 from rewriter.plan import CHUNK, OWNER, Key, NoisyKeys, RollupPlan
 from rewriter.render import PRIVATE
 from rewriter.rollup_shape import finest_table, parse_rollup, shape_of
+
+Shared = Mapping[tuple[str, str], tuple[str, str]]
+"""From a rollup and its measure to those whose bound it takes."""
 
 
 @contextmanager
@@ -56,6 +59,7 @@ def check_rollups(policy: Policy) -> None:
     for name in policy.rollups:
         finest, *others = rollup_tables(name, policy)
         with _naming(name):
+            _check_bounds_from(name, finest, policy)
             for other in others:
                 _check_lifetime(finest, other, policy)
             with suppress(UnknownColumn):
@@ -65,6 +69,33 @@ def check_rollups(policy: Policy) -> None:
 
 def _noisy_keys(name: str, facts: Facts) -> NoisyKeys | None:
     return noisy_keys(shape_of(name, facts), facts) if facts.policy.rollups[name].noise == "seal" else None
+
+
+def _check_bounds_from(name: str, table: str, policy: Policy) -> None:
+    lender, names = policy.rollups[name].bounds_from, list(policy.rollups)
+    if lender is None:
+        return
+    if lender not in names[: names.index(name)] or rollup_tables(lender, policy)[0] != table:
+        raise Refused(
+            f"`bounds_from` names {lender}, which is not an earlier rollup of {table}.",
+            "Name one that stands above it in the policy, or remove the key.",
+        )
+    if "seal" in (policy.rollups[name].noise, policy.rollups[lender].noise):
+        raise Refused("`bounds_from` does not work with `noise: seal`.", "Remove it from this rollup.")
+
+
+def shared_bounds(rollups: Iterable[str], facts: Facts) -> Shared:
+    """Under `bounds_from`, the measures that both rollups have, unless they declare a bound of their own."""
+    shared = {}
+    for name in rollups:
+        if lender := facts.policy.rollups[name].bounds_from:
+            shape = shape_of(name, facts)
+            theirs = {total: stored for stored, total in shape_of(lender, facts).totals.items()}
+            for measure, _ in shape.measures:
+                stored = theirs.get(shape.totals[measure.name])
+                if stored and measure.bound is None and measure.scaled_like is None:
+                    shared[name, measure.name] = lender, stored
+    return shared
 
 
 def _check_lifetime(finest: str, other: str, policy: Policy) -> None:

@@ -36,12 +36,14 @@ class DraftRollup:
     dimensions: tuple[str, ...]
     measures: tuple[str, ...]
     source: str
+    own_bounds: bool = False
 
     @property
     def clauses(self) -> list[str]:
         keys = [f"SELECT {', '.join(self.dimensions)},"] if self.dimensions else ["SELECT"]
+        measures = [", ".join(self.measures[at : at + 4]) + "," for at in range(0, len(self.measures), 4)]
         group = " GROUP BY ALL" if self.dimensions else ""
-        return [*keys, ", ".join(self.measures), f"FROM {self.source}{group}"]
+        return [*keys, *measures[:-1], measures[-1][:-1], f"FROM {self.source}{group}"]
 
 
 @cache
@@ -95,6 +97,13 @@ def draft_rollups(
         blocks.sort(key=lambda block: -_spread(db, export, block))
     table = sql_name(export.name)
     rollups = [DraftRollup(tuple(each.sql for each in block), measures, table) for block in blocks]
+    if (
+        export.time
+        and blocks != [[]]
+        and export.people >= _PEOPLE_PER_BOUND * len(exports) * (len(measures) + 2)
+    ):
+        # A person is in far fewer of these cells, so counts of people over time need far less noise.
+        rollups.append(DraftRollup((), measures[:2], table, own_bounds=True))
     for other, condition in _partners(export, exports):
         theirs = dimensions_of(other, profiles[other.name], f"{sql_name(other.name)}.")
         qualified = tuple(measures_of(export, columns, len(exports), f"{table}."))

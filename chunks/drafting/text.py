@@ -68,7 +68,7 @@ def policy_text(
         signed = any(column.is_amount and column.low < -abs(column.high) / 2 for column in profiles[table])
         for name, rollup in zip(names, its_rollups, strict=True):
             lines += [f"  {name}:", "    sql: >", *(f"      {clause}" for clause in rollup.clauses)]
-            if name != names[0] and not signed:
+            if name != names[0] and not signed and not rollup.own_bounds:
                 lines.append(f"    bounds_from: {names[0]}")
     return "\n".join(lines) + "\n"
 
@@ -115,5 +115,5 @@ def _time(column: Profile, today: date) -> list[str]:
         _comment("      chunk: month", "the finest time that is kept; fixed after the first ingest"),
         _comment(f"      from: {1900 if early else 1970}-01-01", "narrow it to a day that is no secret"),
         *(["      to: 2099-12-31"] if late else []),
-        _comment("      hide_empty: true", "answers leave out times that hold only noise"),
+        _comment("      hide_empty: true", "answers leave out times with few or no people"),
     ]
