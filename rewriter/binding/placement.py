@@ -1,5 +1,6 @@
 """Moves aggregates and windows out of expressions, into the relations that compute them."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any, cast
 
@@ -61,6 +62,11 @@ class Grouping:
                 f"{name} is neither grouped nor aggregated.", "Add it to GROUP BY, or aggregate it."
             )
         return cast(N, result)
+
+    def regroup_having(self, condition: Expr, shadowed: Mapping[Expr, Expr]) -> Expr:
+        """In `SUM(x) AS x ... HAVING x > 1`, the name means the alias, as the column is not grouped."""
+        aliases = {column: value for column, value in shadowed.items() if column in self._ungrouped}
+        return self.regroup(substitute(cast(Expr, self._regroup(condition)), aliases))
 
     def _regroup(self, node: Any) -> Node:
         if isinstance(node, Expr) and node in self._keys:

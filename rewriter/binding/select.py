@@ -105,7 +105,8 @@ def _select(node: exp.Select, scope: Scope) -> Query:
         grouping = Grouping(relation, *_grouping_keys(node.args.get("group"), outputs, scope), names)
         outputs = [(name, grouping.regroup(expr)) for name, expr in outputs]
         order = [grouping.regroup(key) for key in order]
-        having, qualify = grouping.regroup(having), grouping.regroup(qualify)
+        shadowed = {field.expr: expr for name, expr in outputs for field in scope.find("", name)}
+        having, qualify = grouping.regroup_having(having, shadowed), grouping.regroup(qualify)
         relation = join(grouping.relation(), where=logic.conjuncts(having))
 
     for kind in (Window, Subquery):

@@ -133,8 +133,13 @@ def outer_join(
     if node.kind == "FULL" and right.person:
         person = names.column(left.person.type)
         relation = tree.Extend(node, ((person, logic.choose("coalesce", left.person, right.person)),))
-    optional = links if node.kind == "FULL" else right.links
-    links = {c: Link(link.kind, person, nullable=link.nullable or c in optional) for c, link in links.items()}
+    links = {c: replace(link, person=person, unique=False) for c, link in left.links.items()}
+    links |= {c: Link(link.kind, person, nullable=True) for c, link in right.links.items()}
+    if node.kind == "FULL":
+        present = frozenset(c for c, link in right.links.items() if not link.nullable)
+        for column, link in left.links.items():
+            filled_by = frozenset() if link.nullable else present
+            links[column] = Link(link.kind, person, nullable=True, filled_by=filled_by)
     return Tracked(relation, person, links)
 
 

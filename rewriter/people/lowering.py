@@ -14,6 +14,11 @@ from rewriter.scalars import logic
 from rewriter.scalars.coercion import TRUE, literal
 from rewriter.tree import Col, Expr, N, Relation, Subquery, Window
 
+EMPTY_GROUPS = (
+    "An aggregate over groups with public keys takes in the empty groups too, unlike SQL. "
+    "A HAVING on their COUNT(*) leaves out most of them."
+)
+
 
 def lists_people() -> Refused:
     return Refused(
@@ -118,6 +123,8 @@ class Lowering:
         return replace(rows, relation=tree.Extend(rows.relation, tuple(outputs)), links=links)
 
     def _aggregate(self, node: tree.Aggregate, place: Place) -> Tracked:
+        if not (node.keys or node.aggs):
+            return Tracked(tree.ONE_ROW)  # Nothing reads its values, and it has one row whatever it is given.
         node = joins.as_inner_join(node) or node
         rows = self.relation(node.input, replace(place, inner=True))
         keys = tuple((column, self._expr(key, rows, place)) for column, key in node.keys)
@@ -125,6 +132,8 @@ class Lowering:
         node = tree.Aggregate(rows.relation, keys, aggs)
         links = {column: link for column, key in keys if (link := link_of(key, rows.links))}
         if not (rows.person and rows.spans_people):
+            if any(agg.func not in ("sum", "the") for _, agg in aggs) and self._has_empty_groups(node.input):
+                self._notes.append(EMPTY_GROUPS)
             return Tracked(
                 node,
                 rows.person,
@@ -139,12 +148,19 @@ class Lowering:
                 "Group by the id from the side that is always there.",
             )
         person = self._names.column(rows.person.type)
-        unique = len(links) == len(keys) and len({link.kind for link in links.values()}) == 1
+        only_the_person = all(link.kind == UNIT and not link.nullable for link in links.values())
+        unique = len(links) == len(keys) and (len(keys) == 1 or only_the_person)
         links = {
             c: Link(link.kind, person, unique and not link.nullable, link.nullable)
             for c, link in links.items()
         }
         return Tracked(replace(node, keys=(*keys, (person, rows.person))), person, links)
+
+    def _has_empty_groups(self, relation: Relation) -> bool:
+        if isinstance(relation, tree.Stored):
+            has_keys = any(name == "k0" for _, name in relation.columns)
+            return has_keys and relation.source not in self._releases.withholding
+        return any(map(self._has_empty_groups, tree.inputs_of(relation)))
 
     def _union(self, node: tree.Union, place: Place) -> Tracked:
         parts = [self.relation(branch, place) for branch, _ in node.branches]

@@ -20,6 +20,8 @@ class Link:
     unique: bool = False
     nullable: bool = False
     """NULL may stand in the rows of many people, after an outer join."""
+    filled_by: frozenset[Col] = frozenset()
+    """The other side of a FULL join: these columns are not NULL where this one is."""
 
 
 Links = Mapping[Col, Link]
@@ -51,7 +53,8 @@ def link_of(expr: Expr, links: Links) -> Link | None:
             and all(side and side.kind == first.kind == UNIT for side in sides)
             and len(set(expr.args)) > 1
         ):
-            return Link(UNIT, first.person)
+            present = (not side.nullable or side.filled_by & set(expr.args) for side in sides if side)
+            return Link(UNIT, first.person, nullable=not any(present))
     return None
 
 

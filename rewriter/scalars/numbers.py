@@ -73,7 +73,8 @@ def _divisor(right: Expr) -> str:
 
 
 def divide(left: Expr, right: Expr) -> Expr:
-    return call("div", f"{{0}} / {_divisor(right)}", DOUBLE, as_double(left, "/"), as_double(right, "/"))
+    left, right = as_double(left, "/"), as_double(right, "/")
+    return call("div", f"{{0}} / {_divisor(right)}", DOUBLE, left, right)
 
 
 def _room_for_sign(type: SqlType) -> SqlType:
@@ -83,6 +84,7 @@ def _room_for_sign(type: SqlType) -> SqlType:
 
 def _division(op: str, sign: str, left: Expr, right: Expr) -> Expr:
     args, type = unify([as_number(left, sign), as_number(right, sign)], sign)
+    right = args[1]  # The guards must see the number, and not a spelling of it such as '-1'.
     if not (isinstance(right, Lit) and right.value != -1):
         type = _room_for_sign(type)
     return call(op, f"{{0}} {sign} {_divisor(right)}", type, *(widen(arg, type) for arg in args))

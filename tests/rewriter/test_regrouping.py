@@ -1,0 +1,13 @@
+"""Aggregates over released groups."""
+
+import pytest
+
+from rewriter.people.lowering import EMPTY_GROUPS
+
+
+@pytest.mark.parametrize(
+    ("outer", "key", "noted"), [("AVG", "day", True), ("SUM", "day", False), ("AVG", "category", False)]
+)
+def test_a_note_says_when_empty_groups_change_the_answer(open_shop, outer, key, noted):
+    sql = f"SELECT {outer}(n) FROM (SELECT {key}, COUNT(*) n FROM orders GROUP BY 1)"
+    assert (EMPTY_GROUPS in open_shop.ask(sql, dry_run=True)["notes"]) == noted
