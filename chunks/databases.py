@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 import duckdb
 import pyarrow as pa
 
+from chunks import sketch_functions
 from chunks.cell_format import read_cells
 from chunks.duck import connect, parquet_scan
 from chunks.sealed_part import UnpackedCells
@@ -52,6 +53,7 @@ class Database:
             for rollup in {rollup for run in facts.runs for rollup in run.bounds}:
                 self._missing[cells_table(rollup)] = partial(self._add_cells, rollup)
         else:
+            self._missing[quote_name(sketch_functions.PREFIX)] = partial(self._add_sketch_functions)
             for rollup in {rollup for run in facts.runs for rollup in run.noisy}:
                 self._missing[noisy_table(rollup)] = partial(self._add_cells, rollup)
 
@@ -117,6 +119,12 @@ class Database:
                     self._hot_room -= size
                     return
         db.execute(f"CREATE VIEW {rows_table(table)} AS {rows}")
+
+    def _add_sketch_functions(self, _: duckdb.DuckDBPyConnection) -> None:
+        """On the first connection, because a function goes when the connection that made it does."""
+        with self._lock:
+            assert self._db
+            sketch_functions.add_sketch_functions(self._db)
 
     def _add_cells(self, rollup: str, db: duckdb.DuckDBPyConnection) -> None:
         """Copies the cells in through another database, so that this one needs no access to the files."""

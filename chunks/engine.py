@@ -14,6 +14,7 @@ import pyarrow as pa
 
 from chunks.databases import Database, Databases
 from chunks.gathered import Gathered
+from chunks.sketch_functions import refusal_in
 from chunks.watchdog import Watchdog
 from policy.errors import HushqlError, Refused, TooLarge
 from rewriter.plan import Release
@@ -117,6 +118,8 @@ class Session:
             if isinstance(error, duckdb.IOException | OSError):
                 raise Refused("A public table can't be read.", "Ask the owner to check HOME.") from None
             cause = str(error).partition("\n")[0]
+            if refusal := refusal_in(cause):
+                raise refusal from None
             raise Refused(f"The query failed on public values: {cause}", "Change that expression.") from None
         if len(rows) > max_rows:
             raise TooLarge(

@@ -18,6 +18,7 @@ from chunks.sealed_part import SealedPart, UnpackedCells
 from rewriter.plan import Measure, Release
 from sketches.bitmap import STORED, bit_positions, unpack_bits
 from sketches.hashing import hash_values
+from sketches.sketch import key_id
 
 _SKETCH_BITS = STORED.precision << STORED.b
 
@@ -139,6 +140,9 @@ class Gathered:
             raise ValueError("Sealed bitmaps were placed at the seal.")
         positions = self._positions(measure, bound, place or self._stored_bits)
         return lambda group: np.concatenate([np.zeros(0, np.int64), *positions.get(group, ())])
+
+    def sketch_key_id(self) -> str:
+        return key_id(self._secret("sketch"))
 
     def _stored_bits(self, values: pa.Array) -> Ints:
         return bit_positions(hash_values(values, self._secret("sketch")), STORED)

@@ -29,7 +29,7 @@ from mechanisms.noise import Laplace, noisy_sums
 from rewriter.facts import NoisyMeasure, NoisyRollup, SealedBound
 from rewriter.plan import CHUNK, Measure, RollupPlan
 from sketches.bitmap import STORED, unpack_bits
-from sketches.folding import fold
+from sketches.folding import FLIP_NOISE, fold
 from sketches.sketch import DEFAULT_SHAPE
 
 _KEY_SHARE = 0.25
@@ -96,7 +96,12 @@ class NoisySeal:
         cells = len(self._grid.cells) // (1 if self.plan.owner_spans_chunks else self._chunks)
         known = measure.once_per_group and not self._grid.private
         # Answers range from one total, which feels the root of the cells' number, to every cell on its own.
-        groups = cells**0.75 * _BOUND_SHARE / (1 - _BOUND_SHARE)
+        groups = (
+            cells**0.75
+            * _BOUND_SHARE
+            / (1 - _BOUND_SHARE)
+            * (FLIP_NOISE if measure.kind == "distinct" else 1)
+        )
         bound, cost = settle_bound(
             measure, run_counts=run_counts, chunk_counts=run_counts, chunks=1, earlier=earlier,
             epsilon=self._first_shares[measure.name] * _BOUND_SHARE, groups=round(groups),

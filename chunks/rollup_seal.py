@@ -80,7 +80,7 @@ def seal_rollups(
     with new_run_file(db, out):
         for plan in plans:
             history = [_bounds_in(run, plan.name) for run in sorted(earlier, key=lambda run: run.id)]
-            noisy = plan.noisy and NoisySeal(db, plan, chunks, each * selections(plan), delta)
+            noisy = NoisySeal(db, plan, chunks, each * selections(plan), delta) if plan.noisy else None
             lent = {
                 measure: sealed[lender].bounds[theirs]
                 for (rollup, measure), (lender, theirs) in (shared or {}).items()

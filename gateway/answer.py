@@ -15,6 +15,7 @@ from gateway.release.explain import explain
 from gateway.release.finish import Result, finish
 from gateway.release.preparation import PreparedRelease, too_many_keys
 from gateway.release.run import planned_notes, run_release
+from gateway.release.sketches import check_sketches, epsilon_beside_sketches
 from gateway.request import QueryRequest
 from mechanisms.cost import Cost
 from policy.types import TEXT
@@ -48,6 +49,7 @@ def answer(dataset: Dataset, caller: str | None, request: QueryRequest) -> Json:
                 result = finish(session, plan)
             return _body(plan.columns, result, FREE, plan.notes) | bill(ledger, caller, FREE.cost)
 
+        epsilon = epsilon_beside_sketches(plan, epsilon, request.epsilon is not None, facts.policy.query)
         key = _storage_key(plan, epsilon, delta, request.mechanism, facts.version)
         free = all(release.is_free for release in plan.releases)
         stored = None if request.fresh or free else ledger.stored(caller, key)
@@ -56,6 +58,7 @@ def answer(dataset: Dataset, caller: str | None, request: QueryRequest) -> Json:
 
         prepared = dataset.preparations.of(plan, snapshot, TIMEOUT_SECONDS)
         allocation = _allocate(prepared, epsilon, delta, request.mechanism, ledger, caller)
+        check_sketches(prepared, allocation)
         notes = [*plan.notes, *(note for release in prepared for note in planned_notes(release))]
         if dry_run:
             if stored is not None:

@@ -47,7 +47,9 @@ def coarse_edges(
         )  # fmt: skip
         marks.append(float(found.value[0]))
     ends = [-FAR if low is None else low, FAR if high is None else high]
-    marks = sorted(np.clip(np.nan_to_num(marks), *ends).tolist() + [end for end in ends if abs(end) < FAR])
+    marks = sorted(
+        np.clip(np.nan_to_num(marks), ends[0], ends[1]).tolist() + [end for end in ends if abs(end) < FAR]
+    )
     inner = np.interp(np.arange((len(marks) - 1) * cuts + 1) / cuts, np.arange(len(marks)), marks)
     if whole:  # A landmark may be a value that many rows share, so it gets a bin of its own.
         inner = np.concatenate((np.rint(inner) - 0.5, np.rint(marks) + 0.5))

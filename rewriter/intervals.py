@@ -11,6 +11,7 @@ from typing import Any
 from policy.types import DOUBLE
 from rewriter import tree
 from rewriter.binding.functions import INTERVAL_ENDS
+from rewriter.binding.sketches import CARDINALITY, cardinality_ends
 from rewriter.scalars import logic, numbers
 from rewriter.scalars.coercion import TRUE, literal, widen
 from rewriter.tree import Agg, Call, Col, Expr, Lit, Names, Node, Relation, Subquery, Window
@@ -169,6 +170,8 @@ class Intervals:
     def _call(self, call: Call) -> Ends:
         if call.op == "case":
             return self._case(call)
+        if call.op == CARDINALITY:
+            return cardinality_ends(call)
         args = [self._ends(arg) for arg in call.args]
         low, high = args[0]
         match call.op:

@@ -7,8 +7,9 @@ from policy.errors import Refused
 from policy.model import Policy
 from policy.types import BOOLEAN, DATE, DOUBLE, TIMESTAMP
 from rewriter.binding.aggregates import COVARIANCES, QUANTILES, VARIANCES
+from rewriter.binding.sketches import SET, SketchAgg
 from rewriter.people.tracked import UNIT, Tracked, link_of
-from rewriter.plan import Measure, StatisticKind
+from rewriter.plan import Flip, Measure, StatisticKind
 from rewriter.scalars import dates, logic, numbers
 from rewriter.scalars.coercion import TRUE, as_double, call, literal, unwidened, widen
 from rewriter.sealed.algebra import polynomial
@@ -27,6 +28,9 @@ class Total:
 
     kind: Literal["count", "sum", "distinct", "histogram"]
     value: Expr = field(compare=False)
+    flip: Flip | None = None
+    written: Expr | None = None
+    """With `flip`: the value as written, where `value` has the person in place of their id."""
     meaning: object = field(init=False, repr=False)
 
     def __post_init__(self) -> None:
@@ -42,6 +46,9 @@ ROWS = Total("count", TRUE)
 
 def statistic_of(agg: Agg, rows: Tracked) -> tuple[StatisticKind, tuple[Total, ...]]:
     value = agg.args[0] if agg.args else TRUE
+    if isinstance(agg, SketchAgg):
+        total = Total("distinct", _with_person_for_id(value, rows), agg.flip, value)
+        return ("sketch" if agg.func == SET else "total"), (total,)
     if agg.func == "count" and agg.distinct:
         return "total", (Total("distinct", _with_person_for_id(value, rows)),)
     if agg.distinct:
@@ -111,7 +118,9 @@ def describe(total: Total, name: str, rows: Tracked, policy: Policy) -> tuple[Me
     if total.kind == "distinct":
         of_people = filtered(value)[1] == rows.person
         label = "COUNT(DISTINCT person)" if of_people else f"COUNT(DISTINCT {spell(value)})"
-        return Measure(name, "distinct", value.type, once_per_group=of_people, label=label), value
+        return Measure(
+            name, "distinct", value.type, once_per_group=of_people, label=label, flip=total.flip
+        ), value
     low, high = value_range(value, policy)
     if total.kind == "sum":
         return Measure(name, "sum", value.type, low, high, label=f"SUM({spell(value)})"), value
@@ -133,7 +142,7 @@ def as_result(number: Expr, agg: Agg) -> Expr:
         )
     if agg.type == TIMESTAMP:
         return dates.from_epoch(number)
-    if agg.type == DOUBLE:
+    if agg.type == DOUBLE or agg.func == SET:
         return number
     most = 9e18 if agg.type.sql == "BIGINT" else 0.999999 * 10.0 ** (agg.type.digits - agg.type.scale)
     template = (

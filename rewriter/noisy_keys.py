@@ -46,7 +46,7 @@ def noisy_keys(shape: RollupShape, facts: Facts) -> NoisyKeys:
         public.insert(0, (Col(DATE, CHUNK), dates.to_date(dates.truncate(clock.chunk, times[0]))))
     domain = find_domain(rows, tuple(public), facts, names) if public else None
     return NoisyKeys(
-        domain and PUBLIC.select(domain.relation, [(column.id, column) for column, _ in public]),
+        PUBLIC.select(domain.relation, [(column.id, column) for column, _ in public]) if domain else None,
         by_chunk=bool(times),
         declared=bool(domain and domain.declared),
         private=tuple(private),

@@ -12,11 +12,13 @@ The SQL reads these relations:
 from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import date
+from decimal import Decimal
 from fractions import Fraction
 from typing import Literal
 
 from policy.types import SqlType, quote_name
 from rewriter.facts import NoisyRollup
+from sketches.bitmap import Shape
 
 PERSON = "_person"
 """BIGINT: a keyed hash of the canonical id, so it depends on no other person."""
@@ -55,6 +57,16 @@ class Key:
 
 
 @dataclass(frozen=True)
+class Flip:
+    """A distinct count that is released as a flipped sketch, at an epsilon of its own."""
+
+    epsilon: Decimal
+    shape: Shape
+    placed: bool = False
+    """The values are the positions of bits already, and are not hashed."""
+
+
+@dataclass(frozen=True)
 class Measure:
     """One column of the rows, to be clipped per owner and totalled. NULLs add nothing.
 
@@ -82,11 +94,12 @@ class Measure:
     scaled_like: str | None = None
     """In a rollup: a count that shares the clipping and the bound of this other count."""
     label: str = ""
+    flip: Flip | None = None
 
 
 StatisticKind = Literal[
     "total", "avg", "var_pop", "var_samp", "stddev_pop", "stddev_samp", "covar_pop", "covar_samp", "corr",
-    "regr_slope", "regr_intercept", "regr_r2", "quantile", "min", "max",
+    "regr_slope", "regr_intercept", "regr_r2", "quantile", "min", "max", "sketch",
 ]  # fmt: skip
 
 
@@ -96,7 +109,8 @@ class Statistic:
 
     `measures` by kind: total (any one but a histogram); avg (n, x); variances (n, x, xx);
     covariances (n, x, y, xy); corr and regr_r2 (n, x, y, xy, xx, yy);
-    regr_slope and regr_intercept (n, y, x, xy, xx); quantile, min and max (a histogram).
+    regr_slope and regr_intercept (n, y, x, xy, xx); quantile, min and max (a histogram);
+    sketch (a distinct count with a `flip`; its column is text).
     """
 
     name: str

@@ -10,6 +10,7 @@ from rewriter.binding.model_tables import ModelTable, model_tables
 from rewriter.binding.parse import parse
 from rewriter.binding.scope import Query
 from rewriter.binding.select import bind
+from rewriter.binding.sketches import check_not_public, returned
 from rewriter.facts import Facts
 from rewriter.intervals import Intervals
 from rewriter.people.lowering import Lowering, Place, lists_people
@@ -76,6 +77,8 @@ def _finish(
     values = [intervals.carry(expr) for _, expr in query.outputs]
     if any(map(tree.reads_private, (relation, *values))):
         raise lists_people()  # the rules leave none; the database that runs this holds none either
+    check_not_public(relation)
+    values = [returned(value) for value in values]
     columns = []
     ends: list[Expr] = []
     for (name, _), value in zip(query.outputs, values, strict=True):

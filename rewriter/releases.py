@@ -6,6 +6,7 @@ from policy.errors import Refused, TooLarge
 from policy.types import DOUBLE, quote_name
 from rewriter import tree
 from rewriter.binding.functions import INTERVAL_ENDS
+from rewriter.binding.sketches import SET, check_not_per_person
 from rewriter.domains import KeyDomain, find_domain
 from rewriter.facts import Facts
 from rewriter.measures import ROWS, Total, as_result, describe, statistic_of
@@ -49,6 +50,12 @@ class Releases:
             raise Refused(
                 "INTERVAL_LOW and INTERVAL_HIGH apply to noisy results.", "Put them around an aggregate."
             )
+        for part in (
+            aggregate.input,
+            *(key for _, key in aggregate.keys),
+            *(a for _, agg in aggregate.aggs for a in agg.args),
+        ):
+            check_not_per_person(part)
         if not tree.free_columns(aggregate):
             domain = (
                 find_domain(aggregate.input, aggregate.keys, self.facts, self.names)
@@ -115,7 +122,9 @@ class Releases:
         stored = [(column, f"k{place}") for place, (column, _) in enumerate(aggregate.keys)]
         outputs = []
         for place, (column, agg) in enumerate(aggregate.aggs):
-            value, low, high = (self.names.column(DOUBLE) for _ in range(3))
+            value, low, high = map(
+                self.names.column, (agg.type if agg.func == SET else DOUBLE, DOUBLE, DOUBLE)
+            )
             stored += [(value, f"s{place}"), (low, f"s{place}_low"), (high, f"s{place}_high")]
             self.intervals[value] = low, high
             if agg.type.is_time:
@@ -141,7 +150,9 @@ class Releases:
         one_row_each = any(link.unique and link.kind == UNIT for link in rows.links.values())
         for total, name in totals.items():
             measure, value = describe(total, name, rows, self.facts.policy)
-            if measure.once_per_group and not (sealed or noisy) and owner == rows.person:
+            if total.written and not sealed:  # Hashed as written, so that Presto's sketches merge with it.
+                measure, value = replace(measure, type=total.written.type), total.written
+            elif measure.once_per_group and not (sealed or noisy) and owner == rows.person:
                 measure = replace(measure, kind="people")
             if (one_row_each and measure.kind != "sum") or (measure.once_per_group and not aggregate.keys):
                 measure = replace(measure, bound=1)
@@ -187,7 +198,7 @@ def _statistics(draft: _Draft) -> tuple[dict[Total, str], tuple[Statistic, ...]]
         kind, parts = statistic_of(agg, draft.rows)
         names = tuple(map(name_of, parts))
         presence = None
-        if draft.inner and agg.func != "count":
+        if draft.inner and agg.func != "count" and not parts[0].flip:
             presence = name_of(Total("count", parts[0].value)) if parts[0].kind == "sum" else names[0]
         statistics.append(Statistic(f"s{place}", kind, names, agg.quantile, presence, spell(agg)))
     if not totals and draft.domain:

@@ -130,6 +130,8 @@ class Renderer:
         )
 
     def _aggregate(self, agg: Agg) -> str:
+        if agg.func == "merge":
+            return "string_agg({0}, ',' ORDER BY {0})".format(self._list(agg.args))
         if agg.func in ("arg_min", "arg_max"):
             value, by = map(self.expr, agg.args)
             order = f"{by} {'DESC' if agg.func == 'arg_max' else 'ASC'}, {value}"

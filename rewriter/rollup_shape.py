@@ -11,6 +11,7 @@ from policy.model import Policy
 from rewriter import tree
 from rewriter.binding.parse import parse
 from rewriter.binding.select import bind
+from rewriter.binding.sketches import check_not_per_person
 from rewriter.facts import Facts
 from rewriter.measures import ROWS, Total, describe, statistic_of
 from rewriter.people.joins import inner_join
@@ -62,6 +63,7 @@ def finest_table(tables: Iterable[str], policy: Policy) -> str:
 def shape_of(name: str, facts: Facts) -> RollupShape:
     policy = facts.policy
     aggregate, aggs, declared = _bound(name, facts)
+    check_not_per_person(aggregate)
     block = tree.as_block(aggregate.input)
     scans = [leaf for leaf in block.leaves if isinstance(leaf, Scan)]
     rows = inner_join([track_scan(scan, policy) for scan in scans], block.conditions, {}, policy, [])

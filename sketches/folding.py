@@ -7,6 +7,9 @@ from numpy.typing import NDArray
 
 from sketches.bitmap import Shape
 
+FLIP_NOISE = 70
+"""A flipped sketch counts few values with about this many times the noise of Laplace at the same epsilon."""
+
 
 def fold(positions: NDArray[np.integer[Any]], source: Shape, target: Shape) -> NDArray[np.bool_]:
     """Each bit goes to exactly one, so a person changes no more bits than before."""

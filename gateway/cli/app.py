@@ -7,12 +7,13 @@ from typing import Annotated, cast
 import typer
 from typer.core import TyperGroup
 
-from gateway.cli import analyst, ask, demo, model, owner, serve, sketch, store
+from gateway.cli import analyst, ask, demo, export, model, owner, serve, sketch, store
 from gateway.terminal.text import show
 from policy.errors import BadInput
 
 GROUPS = (
     store.app,
+    export.app,
     owner.app,
     ask.app,
     serve.app,

@@ -15,7 +15,7 @@ Privacy argument. A query runs one key selection per release with private keys, 
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from decimal import ROUND_UP, Context, Decimal
 from fractions import Fraction
 
@@ -28,6 +28,7 @@ from rewriter.plan import Measure, Release, Statistic
 
 KEY_SHARE = Fraction(3, 10)
 FIXED_BOUND_SHARE = Fraction(1, 5)
+_EXACT = Context(prec=100, rounding=ROUND_UP)
 
 
 @dataclass(frozen=True)
@@ -91,17 +92,42 @@ def quantiles_of(release: Release, measure: Measure) -> list[Statistic]:
     return [statistic for statistic in release.statistics if statistic.measures == (measure.name,)]
 
 
+def needs_epsilon(release: Release) -> bool:
+    """Whether it takes a share of the query's epsilon. A flipped sketch brings its own."""
+    only_sketches = bool(release.measures) and all(measure.flip for measure in release.measures)
+    return selects_keys(release) or not (release.is_free or only_sketches)
+
+
 def allocate(releases: Sequence[Release], epsilon: Decimal, delta: Decimal, mechanism: str) -> Allocation:
+    """Each flipped sketch is pure DP at its own epsilon, which is added to the cost of the rest."""
+    sharing = [
+        replace(release, measures=tuple(measure for measure in release.measures if not measure.flip))
+        for release in filter(needs_epsilon, releases)
+    ]
+    shared = _allocate_shared(sharing, epsilon, delta, mechanism)
+    cost, shares, budgets = shared.cost, iter(shared.releases), []
+    for release in releases:
+        budget = next(shares) if needs_epsilon(release) else ReleaseBudget(None, ())
+        for measure in release.measures:
+            if measure.flip:
+                own = Fraction(measure.flip.epsilon)
+                draw = Draw(measure, own, _round_down(own / release.stability))
+                budget = replace(budget, draws=(*budget.draws, draw))
+                cost = replace(
+                    cost,
+                    epsilon=_EXACT.add(cost.epsilon, measure.flip.epsilon),
+                    rho=_round_up(Fraction(cost.rho) + own**2 / 2),
+                )
+        budgets.append(budget)
+    unshared = "flip" if cost.epsilon else "laplace"
+    return Allocation(unshared if releases and not sharing else shared.mechanism, tuple(budgets), cost)
+
+
+def _allocate_shared(
+    releases: Sequence[Release], epsilon: Decimal, delta: Decimal, mechanism: str
+) -> Allocation:
     if not releases:
         return FREE
-    if any(release.is_free for release in releases):
-        paid = allocate([release for release in releases if not release.is_free], epsilon, delta, mechanism)
-        budgets = iter(paid.releases)
-        return Allocation(
-            paid.mechanism if paid.releases else "laplace",
-            tuple(ReleaseBudget(None, ()) if release.is_free else next(budgets) for release in releases),
-            paid.cost,
-        )
     if delta == 0 and any(map(selects_keys, releases)):
         raise Refused(
             "The group keys of this query are private, and selecting them needs a delta above 0.",

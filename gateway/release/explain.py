@@ -56,7 +56,7 @@ def _describe_draw(prepared: PreparedRelease, draw: Draw, groups: int | None) ->
         return f"{line}, part of it to choose a bound, on which the noise depends"
     sensitivity = float(sensitivity_of(prepared, measure, bound, groups))
     line += f", bound {sensitivity:,.6g}"
-    if measure.kind == "histogram" or (measure.kind == "distinct" and prepared.release.noisy):
+    if measure.kind == "histogram" or measure.flip or (measure.kind == "distinct" and prepared.release.noisy):
         return line
     line += f", expected noise within +/-{draw.noise(0).half_width(sensitivity):,.4g} (95%)"
     if measure.kind == "distinct" and prepared.release.sealed is not None:

@@ -6,7 +6,7 @@ from typing import Literal, cast
 
 import numpy as np
 
-from chunks.engine import Gathered
+from chunks.gathered import Gathered
 from gateway.release.allocation import Draw, quantiles_of
 from gateway.release.preparation import PreparedRelease
 from gateway.release.sensitivity import find_bound, sealed_part, sensitivity_of

@@ -3,7 +3,8 @@
 import numpy as np
 import pyarrow as pa
 
-from chunks.engine import Gathered, Session
+from chunks.engine import Session
+from chunks.gathered import Gathered
 from gateway.release.allocation import Draw, KeySelection, ReleaseBudget, selects_keys
 from gateway.release.noisy.cells import NoisyCells, add_totals
 from gateway.release.noisy.distinct import noisy_distinct
@@ -11,6 +12,7 @@ from gateway.release.noisy.quantiles import noisy_quantiles
 from gateway.release.preparation import MAX_KEYS, PreparedRelease, list_keys, too_many_keys
 from gateway.release.quantiles import DrawnQuantile, draw_quantiles
 from gateway.release.sensitivity import combine
+from gateway.release.sketches import draw_sketches
 from gateway.release.statistics import Estimate, estimate
 from gateway.release.tables import empty_release, release_table
 from gateway.release.totals import DrawnTotal, draw_total
@@ -40,6 +42,7 @@ def run_release(session: Session, prepared: PreparedRelease, budget: ReleaseBudg
 
     totals: dict[str, DrawnTotal] = {}
     quantiles: dict[str, DrawnQuantile] = {}
+    sketches: dict[str, Estimate] = {}
     draws = {draw.measure.name: draw for draw in budget.draws}
     if cells:
         cells.place(keys, groups)
@@ -52,16 +55,17 @@ def run_release(session: Session, prepared: PreparedRelease, budget: ReleaseBudg
             totals[measure.name] = _total_with_noisy(prepared, measure, draw, gathered, cells)
         elif draw and measure.kind == "histogram":
             quantiles |= {q.statistic.name: q for q in draw_quantiles(prepared, draw, gathered, groups)}
+        elif draw and measure.flip:
+            totals[measure.name], texts = draw_sketches(prepared, draw, gathered, groups)
+            sketches |= texts
         elif draw:
             totals[measure.name] = draw_total(prepared, draw, gathered, groups)
 
     signs_of_rows = [t.stands_out for t in totals.values()] + [q.stands_out for q in quantiles.values()]
     occupied = np.any([np.zeros(groups, bool), *signs_of_rows], axis=0)
     shown = occupied[:listed] | _always_shown(release, keys, listed)
-    estimates = [
-        quantiles[s.name].estimate if s.name in quantiles else _from_totals(s, totals)
-        for s in release.statistics
-    ]
+    drawn = sketches | {name: quantile.estimate for name, quantile in quantiles.items()}
+    estimates = [drawn.get(s.name) or _from_totals(s, totals) for s in release.statistics]
     session.publish(release.name, release_table(release, keys, estimates, pa.array(shown)))
 
     notes = [UNDECLARED_KEYS] if occupied[listed:].any() or (cells and cells.leaves_rows_out()) else []
@@ -87,6 +91,12 @@ def planned_notes(prepared: PreparedRelease) -> list[str]:
         notes.append(f"There are more than {MAX_KEYS:,} public groups, too many to return them all.")
     if selects_keys(release) or (release.noisy and release.noisy.misses_small_groups):
         notes.append("Group keys were selected privately, so small groups may be missing.")
+    if any(statistic.kind == "sketch" for statistic in release.statistics):
+        notes.append("A sketch holds a bounded number of each person's values, and counts only those.")
+        if release.sealed:
+            notes.append(
+                "Sketches of sealed time use this dataset's key, so Presto cannot read or merge them."
+            )
     if any(statistic.kind in ("min", "max") for statistic in release.statistics):
         notes.append(
             "MIN and MAX are private extreme quantiles, not the exact extremes, and have no interval."

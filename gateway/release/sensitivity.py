@@ -10,11 +10,12 @@ from dataclasses import dataclass
 from fractions import Fraction
 from typing import Literal
 
-from chunks.engine import Gathered
+from chunks.gathered import Gathered
 from gateway.release.allocation import Draw, counts_owners
 from gateway.release.preparation import PreparedRelease
 from mechanisms.bounds import choose_bound, rung_counts
 from rewriter.plan import Measure, Release, SealedMeasure
+from sketches.folding import FLIP_NOISE
 
 _NOT_SEALED = SealedMeasure((), Fraction(0), clipped_people=0, clipped_mass=0, starved=False)
 
@@ -56,7 +57,7 @@ def find_bound(prepared: PreparedRelease, draw: Draw, gathered: Gathered, groups
     known = known_bound(prepared, draw, groups)
     if known is not None:
         return known
-    measure = draw.measure
+    release, measure = prepared.release, draw.measure
     counting = measure.kind != "sum"
     whole = counting or measure.type.kind == "integer"
     choice = choose_bound(
@@ -64,7 +65,7 @@ def find_bound(prepared: PreparedRelease, draw: Draw, gathered: Gathered, groups
         whole=whole,
         counting=counting,
         epsilon=draw.epsilon,
-        groups=groups,
+        groups=groups * (FLIP_NOISE if measure.kind == "distinct" and (measure.flip or release.noisy) else 1),
         spend_all=draw.gaussian is not None,
         row_limit=None if counting else _row_limit(measure),
         at_most=_one_per_group(draw, groups) if counts_owners(measure) else None,

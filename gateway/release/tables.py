@@ -30,5 +30,9 @@ def release_table(
 
 def _schema(release: Release) -> pa.Schema:
     keys = [(key.name, arrow_type(key.type)) for key in release.keys]
-    numbers = [(s.name + end, pa.float64()) for s in release.statistics for end in ("", "_low", "_high")]
+    numbers = [
+        (s.name + end, pa.string() if s.kind == "sketch" and not end else pa.float64())
+        for s in release.statistics
+        for end in ("", "_low", "_high")
+    ]
     return pa.schema(keys + numbers)

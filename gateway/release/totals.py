@@ -10,7 +10,7 @@ from fractions import Fraction
 
 import numpy as np
 
-from chunks.engine import Gathered
+from chunks.gathered import Gathered
 from gateway.release.allocation import Draw, counts_owners
 from gateway.release.preparation import PreparedRelease
 from gateway.release.sensitivity import OpenBound, find_bound, norm_of, sealed_part, sensitivity_of

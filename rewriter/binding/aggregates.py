@@ -9,6 +9,7 @@ from sqlglot import exp
 from policy.errors import Refused
 from policy.types import BOOLEAN, DATE, DOUBLE, INTEGER, TIMESTAMP
 from rewriter.binding.parse import only, shown, unsupported
+from rewriter.binding.sketches import bind_sketch
 from rewriter.scalars import logic, numbers
 from rewriter.scalars.coercion import TRUE, as_double, as_number, call, exact_type, widen
 from rewriter.tree import Agg, Expr, Lit
@@ -39,10 +40,14 @@ def bind_aggregate(node: exp.Expr, bind: Bind) -> Expr | None:
         condition, node = bind(node.expression.this), node.this
     if isinstance(node, exp.IgnoreNulls) and isinstance(node.this, exp.AnyValue):
         node = node.this
-    agg = _ordered_set(node, bind) if isinstance(node, exp.WithinGroup) else _plain(node, bind)
+    agg = (
+        _ordered_set(node, bind)
+        if isinstance(node, exp.WithinGroup)
+        else bind_sketch(node, bind) or _plain(node, bind)
+    )
     if condition is None:
         return agg
-    if agg is None:
+    if not isinstance(agg, Agg):
         raise unsupported(node)
     return replace(agg, args=tuple(logic.case([(condition, arg)]) for arg in agg.args or (TRUE,)))
 

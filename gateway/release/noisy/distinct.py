@@ -1,6 +1,7 @@
 """Distinct counts from flipped sketches, by the joint estimator. Exact bitmaps are flipped first."""
 
 import math
+from collections import Counter
 from collections.abc import Sequence
 
 import numpy as np
@@ -13,14 +14,15 @@ from gateway.release.sensitivity import find_bound, sensitivity_of
 from gateway.release.totals import TAIL, DrawnTotal, clipping_allowance
 from mechanisms.flipping import MIN_EPSILON, flip_chance
 from policy.errors import Refused
-from rewriter.plan import Measure
+from rewriter.plan import UNBOUNDED, Measure
+from rewriter.sealed.sketch_noise import HINT, too_noisy
 from sketches.bitmap import STORED
 from sketches.folding import fold
-from sketches.joint import fit_union
+from sketches.joint import fit_union, predicted_error
 from sketches.sketch import DEFAULT_SHAPE, Scheme, Sketch, flip_bitmap
 
 _SCHEME = Scheme(DEFAULT_SHAPE, "murmur3")
-_STANDS_OUT = 6 / 1.96
+STANDS_OUT = 6 / 1.96
 
 
 def noisy_distinct(
@@ -39,7 +41,10 @@ def noisy_distinct(
     if measure.once_per_group:
         lost = np.minimum(lost, people)
     if draw is None:
-        value, noise = np.array([_union(each) for each in sketches]).T
+        # The planner could only estimate how many cells a filter or a coarser key unites.
+        if reason := too_noisy(Counter(sketch.epsilon for sketch in max(sketches, key=len))):
+            raise Refused(f"The query {reason}.", HINT)
+        value, noise = np.array([count_union(each) for each in sketches]).T
     else:
         # Privacy: an owner changes at most `sensitivity` bits over all groups, each at its part of epsilon.
         bound = find_bound(prepared, draw, gathered, cells.groups)
@@ -50,19 +55,22 @@ def noisy_distinct(
         for group, each in enumerate(sketches):
             exact = fold(ones(group), STORED, DEFAULT_SHAPE)
             usable = epsilon >= MIN_EPSILON
-            unions.append(_union([*each, flip_bitmap(exact, _SCHEME, epsilon)]) if usable else (0, math.inf))
+            unions.append(
+                count_union([*each, flip_bitmap(exact, _SCHEME, epsilon)]) if usable else (0, math.inf)
+            )
         value, noise = np.array(unions).T
         lost += clipping_allowance(prepared, draw, bound, value)
         starved |= bound.starved
-    unknown = np.isinf(noise)
-    total = with_allowance(measure, value, np.where(unknown, 1e30, noise), lost, starved)
-    return DrawnTotal(total, value > _STANDS_OUT * noise)
+    total = with_allowance(measure, value, np.minimum(noise, UNBOUNDED), lost, starved)
+    return DrawnTotal(total, value > STANDS_OUT * noise)
 
 
-def _union(sketches: Sequence[Sketch]) -> tuple[float, float]:
+def count_union(sketches: Sequence[Sketch]) -> tuple[float, float]:
     """The count and its half-width, which is infinite where the bits are nothing but noise."""
     if not sketches:
         return 0.0, 0.0
+    if predicted_error(sketches[0].scheme.shape, [sketch.q for sketch in sketches]) > 1:
+        return 0.0, math.inf
     try:
         found = fit_union(sketches).estimate()
     except Refused:
