@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import date
 from decimal import Decimal
+from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
@@ -18,7 +19,7 @@ from chunks.cell_format import new_run_file
 from chunks.grouping import arrow_type
 from chunks.home import Home
 from chunks.noisy_cells import NoisyColumn, describe_cells, write_noisy_cells
-from chunks.workspace import open_workspace
+from chunks.workspace import Workspace, open_workspace
 from policy.errors import BadInput, did_you_mean
 from rewriter.facts import FULL_DETAIL, Facts, NoisyMeasure, Run
 from rewriter.plan import CHUNK, DETAIL, Measure, RollupPlan
@@ -45,6 +46,8 @@ class NoisyCells:
     """In the order of the rollup's GROUP BY, each with a value for each cell."""
     thresholded: bool = False
     """Small groups were left out, and answers should say so."""
+    details: Sequence[int] = ()
+    """For each cell, if some pool other keys. See FULL_DETAIL."""
 
 
 def commit_noisy_run(
@@ -69,7 +72,7 @@ def commit_noisy_run(
         if len({plan.table for plan in plans}) != 1:
             raise BadInput("A run holds rollups of exactly one table.", "Commit each table's on their own.")
         table = plans[0].table
-        chunk = _chunk_of(table, day, facts)
+        chunk = chunk_for_cells(table, day, facts)
         written, kept = work.scratch / "run.duckdb", {}
         with new_run_file(work.db, written):
             for plan in plans:
@@ -80,16 +83,20 @@ def commit_noisy_run(
                     keys, columns, private=private, epsilon=float(epsilon), delta=float(delta),
                     mechanism=mechanism,
                 )  # fmt: skip
-        run = Run(
-            max((run.id for run in facts.runs), default=0) + 1, table, frozenset({chunk}), {}, kept, tag
-        )
-        stored = work.contents.tables.setdefault(table, StoredTable(facts.tables[table]))
-        stored.facts = replace(stored.facts, covered=stored.facts.covered | {chunk}, watermark=date.max)
-        now = home.clock()
-        work.contents.runs.append(StoredRun(run, home.adopt(written, "sealed")))
-        work.contents.seals.append(Seal(now, epsilon, delta, (Receipt(now, table, (chunk,), tuple(kept)),)))
-        home.commit(work.contents)
-        return run.id
+        return add_run(work, Run(0, table, frozenset({chunk}), {}, kept, tag), written, epsilon, delta)
+
+
+def add_run(work: Workspace, run: Run, written: Path, epsilon: Decimal, delta: Decimal) -> int:
+    """Commits a run that no rows stand behind, under the next free id."""
+    facts, now = work.contents.facts(work.policy, work.today), work.home.clock()
+    run = replace(run, id=max((each.id for each in facts.runs), default=0) + 1)
+    stored = work.contents.tables.setdefault(run.table, StoredTable(facts.tables[run.table]))
+    stored.facts = replace(stored.facts, covered=stored.facts.covered | run.chunks, watermark=date.max)
+    receipt = Receipt(now, run.table, tuple(sorted(run.chunks)), (*run.bounds, *run.noisy))
+    work.contents.runs.append(StoredRun(run, work.home.adopt(written, "sealed")))
+    work.contents.seals.append(Seal(now, epsilon, delta, (receipt,)))
+    work.home.commit(work.contents)
+    return run.id
 
 
 def _plan(name: str, facts: Facts) -> RollupPlan:
@@ -98,7 +105,7 @@ def _plan(name: str, facts: Facts) -> RollupPlan:
     return plan_rollup(name, facts)
 
 
-def _chunk_of(table: str, day: date | None, facts: Facts) -> date:
+def chunk_for_cells(table: str, day: date | None, facts: Facts) -> date:
     policy = facts.policy
     if policy.tables[table].keep_days != 0 or facts.tables[table].watermark not in (date.min, date.max):
         raise BadInput(f"{table} keeps rows, so it cannot take noisy cells.", "Give it `keep_rows: 0d`.")
@@ -119,7 +126,7 @@ def _checked(plan: RollupPlan, cells: NoisyCells, chunk: date) -> tuple[pa.Table
         keys = {CHUNK: pa.array([chunk] * count, pa.date32())}
         for key, values in zip(plan.dimensions, cells.dimensions, strict=True):
             keys[key.name] = pa.array(values).cast(arrow_type(key.type))
-        keys[DETAIL] = pa.array([FULL_DETAIL] * count, pa.int64())
+        keys[DETAIL] = pa.array(cells.details or [FULL_DETAIL] * count, pa.int64())
         columns = {
             known[name].name: _column(known[name], each, count) for name, each in cells.measures.items()
         }

@@ -56,7 +56,9 @@ class Transport:
         headers = {"Content-Type": "application/json", "Idempotency-Key": os.urandom(16).hex()}
         return self._send("POST", path, json.dumps(body, default=str), headers)
 
-    def _send(self, method: str, path: str, content: str | None, headers: dict[str, str]) -> dict[str, Any]:
+    def _send(
+        self, method: str, path: str, content: str | bytes | None, headers: dict[str, str]
+    ) -> dict[str, Any]:
         import httpx
 
         attempt = 0

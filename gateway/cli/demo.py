@@ -5,7 +5,9 @@ from typing import Annotated
 
 import typer
 
-from gateway.terminal.text import show
+from gateway.cli.options import Listing, ListingOption
+from gateway.terminal.answers import print_json
+from gateway.terminal.text import grid, show
 
 app = typer.Typer(name="demo")
 
@@ -42,3 +44,31 @@ def files(
     from gateway.demo.shop import write_shop
 
     show("\n".join(map(str, write_shop(folder).paths())))
+
+
+@app.command()
+def federated(
+    devices: Annotated[
+        int, typer.Option(metavar="N", min=200, max=1_000_000, help="How many devices.")
+    ] = 20_000,
+    keep: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="Keep both aggregators' folders here.")
+    ] = None,
+    output: ListingOption = Listing.table,
+) -> None:
+    """Evaluate a classifier on made-up devices, through two aggregators on loopback.
+
+    A tenth of the devices drop out, and a hundredth cheat.
+
+    \b
+    Example:
+      hushql demo federated --devices 20000 --format json
+    """
+    from gateway.demo.federated import run_demo
+
+    figures = run_demo(devices, keep)
+    if output is Listing.json:
+        print_json(figures)
+        return
+    rows = [[name, f"{value:,.6g}"] for name, value in figures.items() if isinstance(value, int | float)]
+    show(grid(("figure", "value"), rows, right=(1,)))

@@ -1,0 +1,279 @@
+"""From a rollup of the policy to a round: what devices send, and how that makes the rollup's measures."""
+
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass
+from datetime import date, timedelta
+from decimal import ROUND_FLOOR, Context, Decimal
+from typing import Any
+
+from federated.translate import bare, is_whole, literal_form, range_of, to_form
+from hushql.device import forms
+from hushql.device.config import MAX_ROWS, Key, NoiseMode, Part, Statistic
+from hushql.device.forms import Form
+from policy.calendar import chunk_of, next_chunk
+from policy.errors import BadInput, Refused, did_you_mean
+from policy.model import Rollup
+from policy.types import DATE, TEXT, SqlType
+from rewriter import tree
+from rewriter.domains import find_domain
+from rewriter.evaluate import evaluate
+from rewriter.facts import Facts
+from rewriter.measures import ROWS, statistic_of
+from rewriter.plan import Measure
+from rewriter.render import PUBLIC
+from rewriter.rollup_shape import COUNT, RollupShape, shape_of
+from rewriter.spelling import spell
+from rewriter.tree import Call, Col, Expr
+
+_LEVEL_BITS = 16
+_MOST_KEY_VALUES = 65_536
+_RANGE_HINT = "Give its columns `min` and `max` in the policy, or wrap it in LEAST and GREATEST."
+
+
+@dataclass(frozen=True)
+class Wishes:
+    """What the owner asks of a round."""
+
+    rollup: str
+    day: date | None = None
+    noise: NoiseMode | None = None
+    epsilon: Decimal | None = None
+    min_batch: int = 1000
+    max_reports: int = 1_000_000
+    seconds: int = 86_400
+    bins: int = 100
+    length: int = 12
+    add: bool = False
+    """Go ahead although the chunk has a round of this rollup."""
+
+
+class Stored(Part):
+    """A measure of the rollup: the sum of whole multiples of statistics, in units of 2 ** grid."""
+
+    terms: dict[int, int]
+    grid: int = 0
+    bound: int = 1
+    """The most that one honest row adds, in those units."""
+
+
+class Recipe(Part):
+    """How the leader makes a chunk of the totals. Devices never see it."""
+
+    name: str
+    rollup: Rollup
+    day: date | None
+    seconds: int
+    measures: dict[str, Stored]
+
+
+@dataclass(frozen=True)
+class Design:
+    recipe: Recipe
+    fields: dict[str, Any]
+    """Of the round's config: all that follows from the SQL and the wishes."""
+    searched: Form | None
+    """The key, if its values are to be discovered."""
+
+
+def design_round(wishes: Wishes, facts: Facts) -> Design:
+    policy = facts.policy
+    if wishes.rollup not in policy.rollups:
+        raise BadInput(
+            f"The policy has no rollup {wishes.rollup}.", did_you_mean(wishes.rollup, policy.rollups)
+        )
+    rollup, shape = policy.rollups[wishes.rollup], shape_of(wishes.rollup, facts)
+    if len(shape.join.tables) > 1 or policy.tables[shape.table].keep_days != 0:
+        raise Refused(
+            "A round reads one table, which names its own `unit` and keeps no rows.",
+            "Give the devices a table of their own, with `keep_rows: 0d`, and leave joins to the queries.",
+        )
+    noise = _noise(wishes, rollup)
+    conditions = [to_form(test) for test in tree.uncapped(shape.aggregate.input).conditions]
+    day, in_period = _period(wishes.day, shape.table, facts)
+    keys = [_key(expr, shape, conditions, facts) for _, expr in shape.aggregate.keys]
+
+    collector = _Collector(shape, conditions, wishes.bins, exact=noise == "none")
+    measures = collector.measures()
+    searched = None
+    if None in keys:
+        expr = shape.aggregate.keys[keys.index(None)][1]
+        if len(keys) > 1 or expr.type != TEXT or collector.statistics != [Statistic(kind="count")]:
+            raise Refused(
+                f"The values of {spell(expr)} are not public.",
+                "Declare the column's `values`, or bin it with FLOOR and declare `min` and `max`. "
+                "To discover frequent strings, group by that text alone, with COUNT(*) alone.",
+            )
+        searched, keys = to_form(expr), []
+    epsilon = Decimal(0) if noise == "none" else wishes.epsilon or policy.seal.epsilon
+    rows = _rows(shape)
+    if noise == "none" and any(rows * wishes.max_reports * each.bound >= 2**62 for each in measures.values()):
+        raise Refused("An exact total could overflow.", "Lower --max-reports, or narrow the columns' ranges.")
+    fields = {
+        "table": shape.table,
+        "where": ["and", *conditions, *in_period],
+        "keys": keys,
+        "statistics": _share_out(epsilon, collector.statistics),
+        "rows": rows,
+        "noise": noise,
+        "min_batch": wishes.min_batch,
+        "max_reports": wishes.max_reports,
+    }
+    recipe = Recipe(name=wishes.rollup, rollup=rollup, day=day, seconds=wishes.seconds, measures=measures)
+    return Design(recipe, fields, searched)
+
+
+def _noise(wishes: Wishes, rollup: Rollup) -> NoiseMode:
+    noise = wishes.noise or "distributed"
+    if (noise == "none") != (rollup.noise == "query"):
+        raise Refused(
+            f"The rollup {wishes.rollup} has `noise: {rollup.noise}`, which does not fit --noise {noise}.",
+            "Distributed and local rounds need `noise: seal`. Only --noise none stores exact totals.",
+        )
+    if noise == "none" and wishes.epsilon:
+        raise Refused("A round without noise has no epsilon: its queries pay.", "Leave out --epsilon.")
+    return noise
+
+
+def _period(day: date | None, table: str, facts: Facts) -> tuple[date | None, list[Form]]:
+    """The round's first day, and the conditions that keep a device to the rows of its chunk."""
+    clock = facts.policy.time_of(table)
+    if clock is None:
+        if day:
+            raise BadInput(f"{table} has no `time`, so a round of it has no period.", "Leave out --period.")
+        return None, []
+    last = clock.last or facts.today
+    if day is None or not clock.first <= day <= last:
+        raise BadInput(
+            f"A round of {table} covers one {clock.chunk}, between {clock.first} and {last}.",
+            "Name a day of it with --period.",
+        )
+    chunk = chunk_of(day, clock.chunk)
+    first, end = max(chunk, clock.first), next_chunk(chunk, clock.chunk)
+    end = min(end, clock.last + timedelta(days=1)) if clock.last else end
+    column = ["column", clock.column.lower(), "timestamp"]
+    return first, [["ge", column, literal_form(first, DATE)], ["lt", column, literal_form(end, DATE)]]
+
+
+def _rows(shape: RollupShape) -> int:
+    bounds = {measure.name: measure.bound for measure, _ in shape.measures if measure.bound}
+    rows = bounds.pop(COUNT, 1)
+    if bounds or rows % 1 or rows > MAX_ROWS:
+        raise Refused(
+            f"In a round, `bounds` may hold only COUNT(*): the rows that a device sends, from 1 to {MAX_ROWS}.",
+            "A sum is bounded by the `min` and `max` of its columns.",
+        )
+    return int(rows)
+
+
+def _share_out(epsilon: Decimal, statistics: list[Statistic]) -> list[dict[str, Any]]:
+    share = Context(prec=6, rounding=ROUND_FLOOR).divide(epsilon, len(statistics))
+    shares = [epsilon - share * (len(statistics) - 1), *[share] * (len(statistics) - 1)]
+    return [each.model_dump() | {"epsilon": part} for each, part in zip(statistics, shares, strict=True)]
+
+
+class _DomainNames(tree.Names):
+    """Ids apart from those that the rollup has used."""
+
+    def column(self, type: SqlType, origin: tuple[str, str] | None = None, source: str = "") -> Col:
+        return Col(type, f"domain_{super().column(type).id}", origin, source)
+
+
+def _never_null(form: Form, conditions: list[Form]) -> bool:
+    return ["not", ["is_null", form]] in conditions
+
+
+def _key(expr: Expr, shape: RollupShape, conditions: list[Form], facts: Facts) -> Key | None:
+    """None if the key's values are not public."""
+    form, names = to_form(expr), _DomainNames()
+    column = names.column(expr.type)
+    values: Iterable[Any]
+    if domain := find_domain(shape.aggregate.input, ((column, expr),), facts, names):
+        listed = PUBLIC.select(domain.relation, [("value", column)])
+        values = [value for (value,) in evaluate(f"FROM ({listed}) ORDER BY 1")]
+    else:
+        low, high = range_of(expr, facts.policy)
+        if not (is_whole(expr) and high - low < _MOST_KEY_VALUES):
+            return None
+        read = [node for node in forms.nodes(form) if node[0] == "column"]
+        nullable = not all(_never_null(node, conditions) for node in read)
+        values = [*range(math.ceil(low), math.floor(high) + 1), *[None] * nullable]
+    if not values:
+        raise Refused(f"The rollup's filter leaves {spell(expr)} no value.", "Correct the WHERE clause.")
+    return Key(value=form, among=tuple(literal_form(value, expr.type) for value in values))
+
+
+class _Collector:
+    """Finds the statistics behind the measures. Equal ones are sent, and paid for, once."""
+
+    def __init__(self, shape: RollupShape, conditions: list[Form], bins: int, exact: bool) -> None:
+        self._shape, self._conditions, self._bins, self._exact = shape, conditions, bins, exact
+        self.statistics: list[Statistic] = []
+
+    def measures(self) -> dict[str, Stored]:
+        shape = self._shape
+        stored = {measure.name: self._stored(measure, value) for measure, value in shape.measures[1:]}
+        # Every rollup lists COUNT(*), but a round spends epsilon on it only if the SQL asks for it.
+        written = any(ROWS in statistic_of(agg, shape.rows)[1] for _, agg in shape.aggregate.aggs)
+        if written or self._exact or not stored or Statistic(kind="count") in self.statistics:
+            stored[COUNT] = Stored(terms={self._place(Statistic(kind="count")): 1})
+        return stored
+
+    def _place(self, statistic: Statistic) -> int:
+        if statistic not in self.statistics:
+            self.statistics.append(statistic)
+        return self.statistics.index(statistic)
+
+    def _count(self, form: Form) -> int:
+        is_certain = form[0] == "literal" or _never_null(form, self._conditions)
+        return self._place(Statistic(kind="count", value=forms.TRUE if is_certain else form))
+
+    def _stored(self, measure: Measure, value: Expr) -> Stored:
+        value = bare(value)
+        if measure.kind == "count":
+            return Stored(terms={self._count(to_form(value)): 1})
+        if measure.kind == "distinct":
+            raise Refused(
+                f"A round cannot collect {measure.label}.", "With one row a device, COUNT(*) counts devices."
+            )
+        if measure.kind == "histogram":
+            return Stored(terms={self._place(self._histogram(measure, value)): 1})
+        squared = isinstance(value, Call) and value.op == "mul" and bare(value.args[0]) == bare(value.args[1])
+        return self._sum(
+            measure, bare(value.args[0]) if squared and isinstance(value, Call) else value, squared
+        )
+
+    def _range(self, measure: Measure, value: Expr) -> tuple[float, float]:
+        low, high = range_of(value, self._shape.policy)
+        if not max(abs(low), abs(high)) < 1e15:
+            raise Refused(f"A round needs a public range for {measure.label}.", _RANGE_HINT)
+        return low, high
+
+    def _histogram(self, measure: Measure, value: Expr) -> Statistic:
+        if self._exact:
+            raise Refused(
+                "A round without noise cannot collect quantiles.", "Group by bins such as FLOOR(x / 10)."
+            )
+        low, high = self._range(measure, value)
+        bins, step = self._bins, (high - low) / self._bins or 1
+        if is_whole(value):  # Each bin holds equally many whole numbers, and no edge falls on one.
+            step = math.ceil((high - low + 1) / bins)
+            bins, low = math.ceil((high - low + 1) / step), math.ceil(low) - 0.5
+        return Statistic(kind="histogram", value=to_form(value), low=low, step=step, levels=bins)
+
+    def _sum(self, measure: Measure, value: Expr, squared: bool) -> Stored:
+        """A value is (v + shift) * 2 ** grid, where v is the whole number that the device sends."""
+        low, high = self._range(measure, value)
+        grid = math.frexp(high - low)[1] - _LEVEL_BITS
+        grid = max(grid, 0 if is_whole(value) else -200)
+        step, form = 2.0**grid, to_form(value)
+        shift = math.floor(low / step)
+        levels = max(math.ceil(high / step) - shift, 1)
+        bound = max(abs(shift), abs(shift + levels))
+        scale: dict[str, Any] = {"value": form, "low": shift * step, "step": step, "levels": levels}
+        terms = {self._place(Statistic(kind="squares" if squared else "sum", **scale)): 1}
+        if shift:
+            terms[self._count(form)] = shift**2 if squared else shift
+        if shift and squared:
+            terms[self._place(Statistic(kind="sum", **scale))] = 2 * shift
+        return Stored(terms=terms, grid=2 * grid if squared else grid, bound=bound**2 if squared else bound)

@@ -1,0 +1,299 @@
+"""The leading aggregator: it opens rounds, takes reports, and moves each round on to its chunk.
+
+The server and the owner's commands work on the same files. One lock lets a single step run at a time, and each
+step ends in one transaction, so anyone can carry on from wherever a killed process stopped.
+"""
+
+import fcntl
+import secrets
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, suppress
+from datetime import UTC, datetime
+from decimal import Decimal
+from typing import Any, Protocol, Self
+
+from pydantic import ValidationError
+
+from chunks.home import Home
+from chunks.locks import flock
+from federated import check, devices, messages, register, reports
+from federated.design import Design, Wishes, design_round
+from federated.pairing import Pairing, PartnerLine, PartnerRefused, malformed_reply
+from federated.publish import publish
+from federated.register import Register, Round, State
+from federated.search import next_stage
+from federated.storage import Database, Folder, RoundClosed, Shares, public_key
+from federated.totals import estimates, noisy_share, released_cells
+from hushql.device import field
+from hushql.device.config import RoundConfig, describe_fault
+from hushql.device.sharing import Layout
+from policy.errors import BadInput, HushqlError, Refused
+
+FOLDER = "federated"
+REGISTER = "leader.sqlite"
+_PAIRING = "partner.json"
+
+
+class Account(Protocol):
+    def check(self, epsilon: Decimal) -> None: ...
+
+    def charge(self, epsilon: Decimal, purpose: str) -> None: ...
+
+
+class Leader:
+    """Safe to share among threads."""
+
+    def __init__(self, home: Home, connect: Callable[[Pairing], PartnerLine] = PartnerLine) -> None:
+        self._home, self._connect = home, connect
+        self._folder = Folder(home.path / FOLDER)
+        self._key = self._folder.private_key(is_new=not (self._folder.path / REGISTER).exists())
+        self._database = Database(self._folder.path / REGISTER, [*register.TABLES, devices.TABLE])
+        self._line: PartnerLine | None = None
+        self._report_bytes: dict[str, int] = {}
+        self.register, self.devices = Register(self._database), devices.Devices(self._database)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self._line:
+            self._line.close()
+        self._folder.close()
+        self._database.close()
+
+    def pair(self, pairing: Pairing) -> None:
+        line = self._connect(pairing)
+        try:
+            hello = line.ask("hello", messages.Message(), messages.Hello)
+        finally:
+            line.close()
+        if hello.public_key != pairing.public_key:
+            raise Refused(
+                f"The partner at {pairing.url} has another key.",
+                "Check the URL and the key with its operator.",
+            )
+        with self._turn():
+            under_way = self.register.where("NOT settled AND state IN ('opening', 'open')")
+            if any(each.config.partner_key != pairing.public_key for each in under_way):
+                raise Refused("Rounds are under way with another partner.", "Close or cancel them first.")
+            self._folder.write(_PAIRING, pairing.model_dump_json().encode())
+
+    def open_round(self, wishes: Wishes, account: Account) -> Round:
+        with self._home.reading() as snapshot:
+            design = design_round(wishes, snapshot.facts)
+        with self._turn():
+            for other in self.register.latest():
+                same = (other.recipe.name, other.recipe.day) == (wishes.rollup, design.recipe.day)
+                if same and other.state != "failed" and not wishes.add:
+                    raise Refused(
+                        f"The round {other.series} collects {wishes.rollup} for this chunk already.",
+                        "Pass --add if other devices will answer this one: queries add the two up.",
+                    )
+            config, check_key = self._config(design, wishes), secrets.token_bytes(check.KEY_BYTES)
+            account.check(config.epsilon)
+            self._partner().tell("open", messages.Open(config=config, check_key=check_key))
+            account.charge(config.epsilon, f"-- round {config.id} of {wishes.rollup}")
+            self._folder.create_shares(Layout(config), reports.TABLES)
+            self.register.add(config, design.recipe, check_key, "open")
+        return self.register.find(config.id)
+
+    def offers(self) -> list[str]:
+        """The configs of the rounds that take reports, as JSON."""
+        rounds = self.register.where("settled = 0 AND state = 'open'")
+        return [each.config_text for each in rounds if self._now() < each.config.deadline]
+
+    def report_bytes(self, round_id: str) -> int:
+        if round_id not in self._report_bytes:
+            if not (found := self.register.where("id = ?", round_id)):
+                raise RoundClosed
+            self._report_bytes[round_id] = found[0].layout.report_bytes
+        return self._report_bytes[round_id]
+
+    def admit(self, round_id: str, uploads: Sequence[reports.Upload]) -> list[HushqlError | None]:
+        found = self.register.where("id = ? AND state = 'open'", round_id)
+        if not found:
+            return [RoundClosed() for _ in uploads]
+        store = self._folder.shares(round_id)
+        if self._now() >= found[0].config.deadline:
+            store.write("UPDATE tally SET closed = 1")
+        return reports.admit(found[0].layout, store, self._key, uploads)
+
+    def status(self, current: Round) -> dict[str, Any]:
+        """For the owner only: the counts are exact."""
+        config, recipe, state = current.config, current.recipe, str(current.state)
+        counts = {name: getattr(current, name) for name in ("reports", "accepted", "rejected")}
+        if state == "open":
+            with suppress(HushqlError):  # Another process may just have closed it.
+                store = self._folder.shares(current.id)
+                counts, state = (
+                    _counts(store),
+                    "closing" if store.value("SELECT closed FROM tally") else state,
+                )
+        return {
+            "round": current.series,
+            "rollup": recipe.name,
+            "period": recipe.day and recipe.day.isoformat(),
+            "state": state,
+            "stage": config.search and f"{config.search.stage + 1} of {2 * config.search.length + 1}",
+            "noise": config.noise,
+            "epsilon": float(config.epsilon),
+            **counts,
+            "min_batch": config.min_batch,
+            "deadline": datetime.fromtimestamp(config.deadline, UTC).isoformat(),
+            "report_bytes": current.layout.report_bytes,
+            "hash": config.digest.hex(),
+            "note": current.note,
+        }
+
+    def close_round(self, round_id: str) -> None:
+        """Before its deadline. The round stays open if it is still too small."""
+        self.finish(round_id)
+        with self._turn():
+            for current in self.register.where("id = ? AND state = 'open'", round_id):
+                store, least = self._folder.shares(round_id), current.config.min_batch
+                if (accepted := _counts(store)["accepted"]) < least:
+                    raise Refused(
+                        f"The round has {accepted} accepted reports, and its minimum batch is {least}.",
+                        "It stays open. Wait for more, or give it up with `hushql round cancel`.",
+                    )
+                store.write("UPDATE tally SET closed = 1")
+        self.finish(round_id)
+        for following in self.register.where("state = 'opening'"):
+            self.finish(following.id)
+
+    def cancel(self, round_id: str) -> None:
+        with self._turn():
+            [current] = self.register.where("id = ?", round_id)
+            if current.state in ("done", "failed"):
+                raise Refused(f"The round has ended: it is {current.state}.")
+            self._end(current, "failed", note="The owner cancelled it.")
+        with suppress(HushqlError):  # The server tells the partner once it can.
+            self.finish(round_id)
+
+    def finish(self, round_id: str) -> None:
+        """Take every step that is due."""
+        while self.step(round_id):
+            pass
+
+    def unsettled(self) -> list[str]:
+        """The rounds that may need a step. Deletes any shares that a killed process left behind."""
+        if self._folder.rounds_with_shares():
+            with self._turn():
+                needed = {
+                    each.id for each in self.register.where("settled = 0 AND state IN ('opening', 'open')")
+                }
+                for round_id in self._folder.rounds_with_shares() - needed:
+                    self._folder.delete_shares(round_id)
+        return [row[0] for row in self._database.rows("SELECT id FROM rounds WHERE settled = 0")]
+
+    def step(self, round_id: str) -> bool:
+        """Returns whether another step is due at once."""
+        with self._turn():
+            [current] = self.register.where("id = ?", round_id)
+            if current.settled:
+                return False
+            try:
+                return self._step(current)
+            except PartnerRefused as refusal:
+                if current.state not in ("opening", "open"):
+                    raise
+                self._end(current, "failed", note=refusal.message)
+                return True
+
+    def _step(self, current: Round) -> bool:
+        if current.state == "open":
+            return self._collect(current)
+        if current.state == "opening":
+            self._partner().tell("open", messages.Open(config=current.config, check_key=current.check_key))
+            self._folder.create_shares(current.layout, reports.TABLES)
+            self.register.update(current.id, state="open")
+        elif current.state == "released":
+            self._use_totals(current)
+        else:
+            self._database.scrub()
+            self._folder.delete_shares(current.id)
+            with suppress(PartnerRefused):
+                self._partner().tell("forget", messages.About(round=current.id))
+            self.register.update(current.id, settled=1)
+        return True
+
+    def _collect(self, current: Round) -> bool:
+        config, store = current.config, self._folder.shares(current.id)
+        closed, count = store.rows("SELECT closed, reports FROM tally")[0]
+        if not closed and (self._now() >= config.deadline or count >= config.max_reports):
+            closed = store.write("UPDATE tally SET closed = 1")
+        more = reports.check_batch(current.layout, store, current.check_key, self._partner())
+        if more or not closed:
+            return more
+        accepted, digest = store.batch()
+        if accepted < config.min_batch:
+            self._end(current, "failed", note=f"It ended under its minimum batch of {config.min_batch}.")
+            return True
+        call = messages.Close(round=config.id, count=accepted, digest=digest)
+        theirs = self._partner().ask("release", call, messages.Release).total
+        if not field.is_valid(theirs, released_cells(config)):
+            raise malformed_reply()
+        opened = field.add(field.from_bytes(theirs), noisy_share(config, store.total()))
+        self._end(current, "released", opened=field.to_bytes(opened))
+        return True
+
+    def _use_totals(self, current: Round) -> None:
+        config, recipe = current.config, current.recipe
+        opened = field.to_signed(field.from_bytes(current.opened))
+        if config.search is None or config.search.is_final:
+            publish(self._home, recipe, config, opened)
+            self.register.update(current.id, state="done", opened=None)
+            return
+        search = next_stage(config.search, estimates(config, opened)[0], float(config.epsilon))
+        changes = {"id": secrets.token_hex(16), "search": search, "deadline": self._now() + recipe.seconds}
+        following = RoundConfig.model_validate(config.model_dump() | changes)
+        with self._database.writing():
+            self.register.add(following, recipe, secrets.token_bytes(check.KEY_BYTES), "opening")
+            self.register.update(current.id, state="done", opened=None)
+
+    def _end(self, current: Round, state: State, note: str = "", opened: bytes | None = None) -> None:
+        counts = {}
+        if current.state == "open":
+            with suppress(HushqlError):  # A round whose file is lost can still be cancelled.
+                store = self._folder.shares(current.id)
+                store.write("UPDATE tally SET closed = 1")  # For a server that has the file open.
+                counts = _counts(store)
+        self.register.update(current.id, state=state, note=note, opened=opened, check_key=None, **counts)
+        self._folder.delete_shares(current.id)
+
+    def _config(self, design: Design, wishes: Wishes) -> RoundConfig:
+        round_id = secrets.token_hex(16)
+        search = design.searched and {"id": round_id, "value": design.searched, "length": wishes.length}
+        keys = {"leader_key": public_key(self._key), "partner_key": self._partner().pairing.public_key}
+        own = {"id": round_id, "search": search, "deadline": self._now() + wishes.seconds}
+        try:
+            return RoundConfig.model_validate(design.fields | keys | own)
+        except ValidationError as error:
+            raise Refused(
+                f"The rollup {wishes.rollup} can't be collected so: {describe_fault(error)}.",
+                "Change the options, or give the rollup fewer groups, rows or measures.",
+            ) from None
+
+    def _partner(self) -> PartnerLine:
+        try:
+            pairing = Pairing.model_validate_json((self._folder.path / _PAIRING).read_bytes())
+        except (FileNotFoundError, ValidationError):
+            raise BadInput(
+                "This dataset has no partner aggregator.", "Name one with `hushql round pair`."
+            ) from None
+        if self._line is None or self._line.pairing != pairing:
+            if self._line:
+                self._line.close()
+            self._line = self._connect(pairing)
+        return self._line
+
+    def _turn(self) -> AbstractContextManager[bool]:
+        return flock(self._folder.path / "shares", fcntl.LOCK_EX)
+
+    def _now(self) -> int:
+        return int(self._home.clock().timestamp())
+
+
+def _counts(store: Shares) -> dict[str, int]:
+    names = ("reports", "accepted", "rejected")
+    return dict(zip(names, store.rows(f"SELECT {', '.join(names)} FROM tally")[0], strict=True))

@@ -1,0 +1,228 @@
+"""The owner's commands over federated rounds."""
+
+import os
+import re
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from datetime import date
+from decimal import Decimal
+from enum import StrEnum
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from gateway.cli.options import HomeArgument, Listing, ListingOption, date_option, epsilon_option
+from gateway.terminal.answers import print_json
+from gateway.terminal.text import grid, show, tell
+from policy.errors import BadInput, Refused
+
+if TYPE_CHECKING:
+    from federated.leader import Leader
+
+app = typer.Typer(name="round")
+RoundArgument = Annotated[
+    str, typer.Argument(metavar="ROUND", help="The start of its id, or a rollup's name for its latest round.")
+]
+
+_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86_400}
+_LISTED = (
+    "round",
+    "rollup",
+    "period",
+    "state",
+    "stage",
+    "noise",
+    "epsilon",
+    "accepted",
+    "rejected",
+    "deadline",
+)
+_WATCH_SECONDS = 0.5
+
+
+class Noise(StrEnum):
+    distributed = "distributed"
+    local = "local"
+    none = "none"
+
+
+@app.callback()
+def rounds() -> None:
+    """Collect a rollup from devices, by secure aggregation.
+
+    \b
+    Example:
+      hushql round open fleet battery --period 2024-06-01 --epsilon 1
+    """
+
+
+@app.command()
+def pair(
+    home: HomeArgument,
+    url: Annotated[str, typer.Argument(metavar="URL", help="The partner's. Plain HTTP only on loopback.")],
+    partner_key: Annotated[str, typer.Option(metavar="KEY", help="The partner's public key.")],
+    ca_file: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Trust these PEM certificates.")
+    ] = None,
+) -> None:
+    """Name the partner aggregator. Its token is read from HUSHQL_PARTNER_TOKEN.
+
+    \b
+    Example:
+      hushql round pair fleet http://127.0.0.1:8001 --partner-key KEY
+    """
+    from federated.pairing import Pairing
+
+    token, key = os.environ.get("HUSHQL_PARTNER_TOKEN", "").strip(), partner_key.strip().lower()
+    if not token:
+        raise BadInput(
+            "HUSHQL_PARTNER_TOKEN is not set.", "The partner's operator has it, in the file leader-token."
+        )
+    if not re.fullmatch("[0-9a-f]{64}", key):
+        raise BadInput("The partner's key has 64 hexadecimal digits.", "`hushql partner serve` prints it.")
+    with open_leader(home) as leader:
+        leader.pair(Pairing(url=url, token=token, public_key=key, ca_file=ca_file and str(ca_file.resolve())))
+    tell(f"Paired with {url}.")
+
+
+@app.command("open")
+def open_round(
+    home: HomeArgument,
+    rollup: Annotated[str, typer.Argument(metavar="ROLLUP", help="The policy's rollup that holds the SQL.")],
+    period: Annotated[
+        date | None, date_option("--period", "A day of the chunk, if the table has time.")
+    ] = None,
+    epsilon: Annotated[
+        Decimal | None, epsilon_option("--epsilon", "Default: the policy's seal.epsilon.")
+    ] = None,
+    noise: Annotated[
+        Noise, typer.Option(help="Who adds it: both aggregators, devices, or queries.")
+    ] = Noise.distributed,
+    min_batch: Annotated[
+        int, typer.Option(metavar="N", min=1, help="With fewer reports, nothing is opened.")
+    ] = 1000,
+    max_reports: Annotated[int, typer.Option(metavar="N", min=1, help="It closes at so many.")] = 1_000_000,
+    duration: Annotated[
+        str, typer.Option(metavar="TIME", help="Such as 90s, 30m, 12h or 7d; for each stage.")
+    ] = "1d",
+    bins: Annotated[int, typer.Option(metavar="N", min=1, help="Of the histogram behind a quantile.")] = 100,
+    length: Annotated[
+        int, typer.Option(metavar="N", min=1, max=64, help="The bytes kept of a frequent string.")
+    ] = 12,
+    add: Annotated[
+        bool, typer.Option("--add", help="Add to a chunk that has a round of this rollup.")
+    ] = False,
+) -> None:
+    """Open a round, charge its epsilon at both aggregators, and print its id.
+
+    `hushql serve` takes the reports, and closes the round at its deadline.
+
+    \b
+    Example:
+      hushql round open fleet battery --period 2024-06-01 --epsilon 1 --duration 7d
+    """
+    from federated.design import Wishes
+    from federated.leader import Leader
+    from gateway.dataset import Dataset
+    from gateway.rounds.accounts import RoundAccount
+
+    if not (lasting := re.fullmatch(r"([1-9][0-9]{0,4})([smhd])", duration)):
+        raise BadInput(f"{duration!r} is not a duration.", "Write it like 90s, 30m, 12h or 7d.")
+    seconds = int(lasting[1]) * _SECONDS[lasting[2]]
+    mode: Any = noise.value
+    wishes = Wishes(rollup, period, mode, epsilon, min_batch, max_reports, seconds, bins, length, add)
+    with Dataset.open(home) as dataset, Leader(dataset.home) as leader:
+        status = leader.status(leader.open_round(wishes, RoundAccount(dataset.ledger, "the dataset's")))
+    stages = f" This is stage {status['stage']} of a search for frequent strings." if status["stage"] else ""
+    tell(f"Open until {status['deadline']}. A report takes {status['report_bytes']:,} bytes.{stages}")
+    show(status["round"])
+
+
+@app.command("list")
+def list_rounds(home: HomeArgument, output: ListingOption = Listing.table) -> None:
+    """Show every round, with its exact counts of reports.
+
+    \b
+    Example:
+      hushql round list fleet
+    """
+    with open_leader(home) as leader:
+        _print([leader.status(each) for each in leader.register.latest()], output)
+
+
+@app.command()
+def watch(home: HomeArgument, name: RoundArgument, output: ListingOption = Listing.table) -> None:
+    """Follow a round until it ends. The exit status is 2 if it fails.
+
+    \b
+    Example:
+      hushql round watch fleet battery
+    """
+    with open_leader(home) as leader:
+        series, shown = leader.register.find(name).series, ""
+        while (status := leader.status(leader.register.find(series)))["state"] not in ("done", "failed"):
+            stage = f", stage {status['stage']}" if status["stage"] else ""
+            line = "{state}{0}: {reports} reports, {accepted} accepted, {rejected} rejected".format(
+                stage, **status
+            )
+            if line != shown:
+                tell(shown := line)
+            time.sleep(_WATCH_SECONDS)
+    _conclude(status, output)
+
+
+@app.command()
+def close(home: HomeArgument, name: RoundArgument, output: ListingOption = Listing.table) -> None:
+    """Close a round before its deadline, and store its chunk. A search goes on to its next stage.
+
+    \b
+    Example:
+      hushql round close fleet battery
+    """
+    with open_leader(home) as leader:
+        current = leader.register.find(name)
+        leader.close_round(current.id)
+        _conclude(leader.status(leader.register.find(current.series)), output)
+
+
+@app.command()
+def cancel(home: HomeArgument, name: RoundArgument) -> None:
+    """Give a round up, and delete its shares. Its epsilon stays spent.
+
+    \b
+    Example:
+      hushql round cancel fleet battery
+    """
+    with open_leader(home) as leader:
+        leader.cancel((current := leader.register.find(name)).id)
+    tell(f"Cancelled {current.series}.")
+
+
+@contextmanager
+def open_leader(home: Path) -> Iterator["Leader"]:
+    from chunks.home import Home
+    from federated.leader import Leader
+
+    with Leader(Home.open(home)) as leader:
+        yield leader
+
+
+def _conclude(status: dict[str, Any], output: Listing) -> None:
+    if output is Listing.json:
+        print_json(status)
+    else:
+        _print([status], output)
+    if status["state"] == "failed":
+        raise Refused(f"The round failed, and released nothing. {status['note']}")
+
+
+def _print(statuses: list[dict[str, Any]], output: Listing) -> None:
+    if output is Listing.json:
+        print_json(statuses)
+        return
+    short = [each | {"round": each["round"][:8]} for each in statuses]
+    show(
+        grid(_LISTED, [["" if each[name] is None else str(each[name]) for name in _LISTED] for each in short])
+    )

@@ -1,0 +1,158 @@
+"""A device: it decides which rounds it can afford, and answers each of them once."""
+
+import os
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import dataclass, replace
+from decimal import Decimal, InvalidOperation
+from typing import Literal, Self
+
+from pydantic import ValidationError
+
+from hushql.device.config import RoundConfig, describe_fault
+from hushql.device.encoding import encode, pick_stage
+from hushql.device.forms import Row
+from hushql.device.link import ROUNDS, Link
+from hushql.device.sharing import Layout
+from hushql.device.state import Entry, State
+from hushql.errors import InterfaceError, OperationalError, Refused
+
+
+@dataclass(frozen=True)
+class Outcome:
+    round: str
+    status: Literal["sent", "done", "waiting", "declined", "refused"]
+    """done: answered before. waiting: for another stage of a search. declined: by us. refused: by the leader."""
+    reason: str = ""
+
+
+class Device:
+    """The leader is not trusted. Whether a round is answered, and at what size, never depends on the rows.
+
+    - `partner_key`: the partner's public key, learned from the partner and not from the leader
+    - `state`: a file that remembers what was spent
+    - `epsilon`: the most that all rounds together may cost this device
+    - `tables`: the columns that rounds may read, by table
+    - `min_batch`: decline rounds that would be opened with fewer reports
+    - `allow_exact`: also answer rounds without noise, whose exact totals the leader learns
+    """
+
+    def __init__(
+        self,
+        url: str,
+        token: str,
+        *,
+        partner_key: str,
+        state: str | os.PathLike[str],
+        epsilon: float | Decimal,
+        tables: Mapping[str, Collection[str]],
+        min_batch: int = 1,
+        allow_exact: bool = False,
+        ca_file: str | None = None,
+        retries: int = 3,
+    ) -> None:
+        self._partner_key = partner_key.strip().lower()
+        if len(self._partner_key) != 64 or self._partner_key.strip("0123456789abcdef"):
+            raise InterfaceError(
+                "partner_key must be 64 hexadecimal digits.", "Ask the partner's operator for it."
+            )
+        self._limit = _as_limit(epsilon)
+        self._tables = {table.lower(): {name.lower() for name in names} for table, names in tables.items()}
+        self._min_batch, self._allow_exact = min_batch, allow_exact
+        self._link = Link(url, token, retries=retries, ca_file=ca_file)
+        self._state = State(state)
+
+    def close(self) -> None:
+        self._link.close()
+        self._state.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    @property
+    def spent(self) -> Decimal:
+        with self._state.transaction():
+            return self._state.spent()
+
+    def contribute(self, rows: Mapping[str, Iterable[Row]]) -> list[Outcome]:
+        """Answer every open round that this device accepts. A table that is left out has no rows.
+
+        Call it on a schedule that does not depend on the data, also when there are no rows. After an
+        `OperationalError`, the next call sends the same report again, and pays nothing more.
+        """
+        held = {table.lower(): list(some) for table, some in rows.items()}
+        if unknown := held.keys() - self._tables.keys():
+            raise InterfaceError(f"The table {min(unknown)} is not among this device's `tables`.")
+        offers = self._link.get(ROUNDS).get("rounds")
+        if not isinstance(offers, list):
+            raise OperationalError("The server's list of rounds is malformed.", "Check the URL.")
+        outcomes = []
+        for offer in offers:
+            try:
+                config = RoundConfig.model_validate(offer)
+            except ValidationError as error:
+                outcomes.append(Outcome("", "declined", f"Its config is not valid: {describe_fault(error)}."))
+            else:
+                outcomes.append(self._answer(config, held.get(config.table.lower(), [])))
+        return outcomes
+
+    def _objection(self, config: RoundConfig) -> str | None:
+        if config.partner_key != self._partner_key:
+            return "It names another partner than the pinned one."
+        offered = self._tables.get(config.table.lower())
+        if offered is None or not config.columns <= offered:
+            return "It reads a table or a column that this device does not offer."
+        if config.noise == "none" and not self._allow_exact:
+            return "It has no noise."
+        if config.min_batch < self._min_batch:
+            return f"Its minimum batch is under {self._min_batch}."
+        return None
+
+    def _answer(self, config: RoundConfig, rows: list[Row]) -> Outcome:
+        if objection := self._objection(config):
+            return Outcome(config.id, "declined", objection)
+        with self._state.transaction():  # The cost is on disk before the report leaves.
+            entry = self._prepare(config, rows)
+        if isinstance(entry, Outcome):
+            return entry
+        if entry.report is None or entry.digest != config.digest:
+            return Outcome(config.id, "done")
+        try:
+            self._link.upload(f"{ROUNDS}/{config.id}/reports", entry.report)
+            outcome = Outcome(config.id, "sent")
+        except Refused as refusal:  # No refund: the leader has the report, whatever it says.
+            outcome = Outcome(config.id, "refused", refusal.message)
+        with self._state.transaction():
+            self._state.put(replace(entry, report=None))
+        return outcome
+
+    def _prepare(self, config: RoundConfig, rows: list[Row]) -> Entry | Outcome:
+        search = config.search
+        entry_id = search.id if search else config.id
+        entry = self._state.get(entry_id) or Entry(entry_id, stage=pick_stage(search) if search else 0)
+        if entry.digest is not None:
+            return entry
+        if search and entry.stage != search.stage:
+            self._state.put(entry)
+            return Outcome(config.id, "waiting", f"This device reports in stage {entry.stage}.")
+        if config.epsilon > (left := self._limit - self._state.spent()) and config.epsilon:
+            return Outcome(config.id, "declined", f"It costs epsilon {config.epsilon}, and {left} is left.")
+        layout = Layout(config)
+        try:
+            report = layout.seal(layout.vector(encode(config, rows)))
+        except ValueError:
+            return Outcome(config.id, "declined", "The leader's key is not valid.")
+        entry = replace(entry, epsilon=str(config.epsilon), digest=config.digest, report=report)
+        self._state.put(entry)
+        return entry
+
+
+def _as_limit(epsilon: float | Decimal) -> Decimal:
+    try:
+        if (limit := Decimal(str(epsilon))).is_finite() and limit >= 0:
+            return limit
+    except InvalidOperation:
+        pass
+    raise InterfaceError(f"epsilon must be a number that is not negative, not {epsilon!r}.")
