@@ -67,6 +67,8 @@ class ModelRun:
     file: str
     noise_std: float | None = None
     """With `noise: seal`, that of each entry of each chunk's matrix."""
+    incomplete: frozenset[date] = frozenset()
+    """Those of its chunks that had an earlier batch sealed without this model."""
 
 
 @dataclass(frozen=True)
