@@ -1,4 +1,4 @@
-"""`hushql serve`: the HTTP door on uvicorn, and sealing on schedule."""
+"""`hushql serve`: the HTTP door on uvicorn, the Postgres door, and sealing on schedule."""
 
 import errno
 import ipaddress
@@ -8,7 +8,7 @@ import socket
 import sys
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from types import FrameType
 
@@ -18,6 +18,7 @@ from chunks.home import Home
 from chunks.seal import seal
 from gateway.dataset import Dataset
 from gateway.http import create_app
+from gateway.postgres.server import serving_postgres
 from gateway.web.replies import log, log_unexpected
 from policy.errors import BadInput, HushqlError
 
@@ -30,6 +31,7 @@ def serve(
     host: str = "127.0.0.1",
     port: int = 8000,
     *,
+    pg_port: int | None = None,
     tls_cert: Path | None = None,
     tls_key: Path | None = None,
 ) -> None:
@@ -61,8 +63,15 @@ def serve(
                 "Give a matching pair of PEM files.",
             ) from error
         server = _Server(config, stopping)
-        with _signals_stop(server), sealing_on_schedule(dataset.home):
-            _announce(listener, tls=tls_cert is not None)
+        with _signals_stop(server), ExitStack() as running:
+            pg_listener = None
+            if pg_port is not None:
+                pg_listener = running.enter_context(_listen(host, pg_port, "--pg-port"))
+                running.enter_context(
+                    serving_postgres(dataset, pg_listener, tls_cert, tls_key, stopping=stopping)
+                )
+            running.enter_context(sealing_on_schedule(dataset.home))
+            _announce(listener, pg_listener, tls=tls_cert is not None)
             server.run([listener])
 
 
@@ -120,9 +129,11 @@ def _signals_stop(server: _Server) -> Iterator[None]:
 
 
 @contextmanager
-def _listen(host: str, port: int) -> Iterator[socket.socket]:
+def _listen(host: str, port: int, flag: str = "--port") -> Iterator[socket.socket]:
     if not 0 <= port <= 65535:
-        raise BadInput(f"There is no port {port}.", "Choose a --port from 1 to 65535, or 0 for any free one.")
+        raise BadInput(
+            f"There is no port {port}.", f"Choose a {flag} from 1 to 65535, or 0 for any free one."
+        )
     try:
         family, kind, protocol, _, address = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)[0]
         # asyncio turns off Nagle's delay only on a socket that names its protocol.
@@ -138,16 +149,19 @@ def _listen(host: str, port: int) -> Iterator[socket.socket]:
             listener.listen(2048)
         except OSError as error:
             if error.errno == errno.EADDRINUSE:
-                hint = "Stop the program that uses it, or choose another --port."
+                hint = f"Stop the program that uses it, or choose another {flag}."
                 raise BadInput(f"Port {port} on {host} is already in use.", hint) from error
             message = f"Can't listen on {host}, port {port}: {error.strerror}."
-            raise BadInput(message, "Choose another --host or --port.") from error
+            raise BadInput(message, f"Choose another --host or {flag}.") from error
         yield listener
 
 
-def _announce(listener: socket.socket, tls: bool) -> None:
+def _announce(listener: socket.socket, pg_listener: socket.socket | None, tls: bool) -> None:
     host, port = listener.getsockname()[:2]
     url = f"{'https' if tls else 'http'}://{f'[{host}]' if ':' in host else host}:{port}"
     print(f"hushql is serving {url} (API reference at /docs)", file=sys.stderr, flush=True)
+    if pg_listener:
+        address = f"{f'[{host}]' if ':' in host else host}:{pg_listener.getsockname()[1]}"
+        print(f"hushql is serving postgresql://ANALYST@{address}/hushql", file=sys.stderr, flush=True)
     if not tls and not ipaddress.ip_address(host).is_loopback:
         log.warning("Without TLS, tokens and answers cross the network in the clear.")

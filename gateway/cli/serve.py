@@ -19,8 +19,14 @@ def serve(
     port: Annotated[
         int, typer.Option(metavar="P", envvar="HUSHQL_PORT", help="The port; 0 picks a free one.")
     ] = 8000,
+    pg_port: Annotated[
+        int | None,
+        typer.Option(
+            metavar="P", envvar="HUSHQL_PG_PORT", help="Also serve the PostgreSQL protocol, on this port."
+        ),
+    ] = None,
     tls_cert: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="A PEM certificate, for HTTPS.")
+        Path | None, typer.Option(metavar="FILE", help="A PEM certificate, for TLS on both ports.")
     ] = None,
     tls_key: Annotated[Path | None, typer.Option(metavar="FILE", help="Its PEM private key.")] = None,
 ) -> None:
@@ -31,8 +37,8 @@ def serve(
 
     \b
     Example:
-      hushql serve shop --port 8000
+      hushql serve shop --port 8000 --pg-port 5433
     """
     from gateway import server
 
-    server.serve(home, host, port, tls_cert=tls_cert, tls_key=tls_key)
+    server.serve(home, host, port, pg_port=pg_port, tls_cert=tls_cert, tls_key=tls_key)

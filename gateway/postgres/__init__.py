@@ -1,0 +1,1 @@
+"""The PostgreSQL door: `hushql serve --pg-port`. It starts in `server`."""
