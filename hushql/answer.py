@@ -4,10 +4,13 @@ from collections.abc import Callable, Iterator
 from datetime import date, datetime
 from typing import TYPE_CHECKING, Any
 
-from hushql.errors import InterfaceError
+from hushql import frames, notebook, plotting
 
 if TYPE_CHECKING:
     import pandas
+    import polars
+    import pyarrow
+    from matplotlib.axes import Axes
 
 _PARSERS: dict[str, Callable[[str], date]] = {"DATE": date.fromisoformat, "TIMESTAMP": datetime.fromisoformat}
 
@@ -24,6 +27,7 @@ class Answer:
         self.cached: bool = served["cached"]
         self.notes: list[str] = served["notes"]
         self.explain: list[str] | None = served.get("explain")
+        self.forecast: dict[str, Any] | None = served.get("forecast")
         types = [column["type"] for column in self.columns]
         self.rows: list[list[Any]] = [list(map(_decode, row, types)) for row in served["rows"]]
         self.intervals: list[list[Any]] = [list(map(_decode, row, types)) for row in served["intervals"]]
@@ -35,29 +39,38 @@ class Answer:
         names = [column["name"] for column in self.columns]
         return f"<hushql.Answer columns={names} rows={len(self.rows)} cost={self.cost}>"
 
+    def _repr_html_(self) -> str:
+        return notebook.html_of(self)
+
+    def __arrow_c_stream__(self, requested_schema: object = None) -> object:
+        """Lets DuckDB, Polars and others read an answer as they would an Arrow table."""
+        return self.to_arrow().__arrow_c_stream__(requested_schema)
+
     def to_json(self) -> dict[str, Any]:
         """The answer as the gateway served it."""
         return self._served
 
     def to_pandas(self, *, intervals: bool = False) -> "pandas.DataFrame":
         """With `intervals`, each noisy column x is followed by x_low and x_high."""
-        try:
-            import pandas
-        except ImportError:
-            raise InterfaceError("to_pandas() needs pandas.", "Run `pip install pandas`.") from None
-        series = []
-        for index, column in enumerate(self.columns):
-            parts = {column["name"]: [row[index] for row in self.rows]}
-            if intervals and column["noisy"]:
-                for end, suffix in enumerate(("_low", "_high")):
-                    parts[column["name"] + suffix] = [r[index] and r[index][end] for r in self.intervals]
-            series += [
-                pandas.Series(cells, name=name, dtype=_dtype(column["type"], cells))
-                for name, cells in parts.items()
-            ]
-        frame = pandas.concat(series, axis=1) if series else pandas.DataFrame()
-        frame.attrs.update(cost=self.cost, notes=self.notes)
-        return frame
+        return frames.to_pandas(self, intervals)
+
+    def to_polars(self, *, intervals: bool = False) -> "polars.DataFrame":
+        """With `intervals`, each noisy column x is followed by x_low and x_high."""
+        return frames.to_polars(self, intervals)
+
+    def to_arrow(self, *, intervals: bool = False) -> "pyarrow.Table":
+        """With `intervals`, each noisy column x is followed by x_low and x_high."""
+        return frames.to_arrow(self, intervals)
+
+    def plot(
+        self, x: str | None = None, y: str | None = None, *, by: str | None = None, ax: "Axes | None" = None
+    ) -> "Axes":
+        """Draw `y` against `x` with its 95% intervals, and one series for each value of `by`.
+
+        By default `y` is the first noisy column, `x` is a time or else the first key, and the other keys
+        make the series.
+        """
+        return plotting.plot(self, x, y, by, ax)
 
 
 def _decode(cell: Any, sql_type: str) -> Any:
@@ -69,13 +82,3 @@ def _decode(cell: Any, sql_type: str) -> Any:
         return _PARSERS[sql_type](cell)
     except ValueError:  # outside Python's years 1 to 9999; the answer is paid for, so keep its text
         return cell
-
-
-def _dtype(sql_type: str, cells: list[Any]) -> str | None:
-    """None leaves the choice to pandas."""
-    present = [cell for cell in cells if cell is not None]
-    if sql_type in _PARSERS and all(isinstance(cell, date) for cell in present):
-        return "datetime64[us]"
-    if sql_type == "BIGINT" and all(isinstance(cell, int) and abs(cell) < 2**63 for cell in present):
-        return "int64" if len(present) == len(cells) else "Int64"
-    return "float64" if sql_type == "DOUBLE" else None
