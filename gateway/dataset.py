@@ -10,6 +10,7 @@ from gateway.ledger import Ledger
 from gateway.modelling.schema import describe_models
 from gateway.release.json_values import json_value
 from gateway.release.preparation import Preparations
+from gateway.rollup_schema import describe_rollups
 from policy.model import Budget, Column, Reference
 from policy.types import SqlType
 from rewriter.facts import Facts, TableFacts
@@ -61,7 +62,7 @@ class Dataset:
             "query": {name: json_value(value) for name, value in policy.query},
             "tables": [_describe_table(name, facts) for name in policy.tables],
             "models": describe_models(facts),
-            "rollups": [{"name": name, "sql": rollup.sql.strip()} for name, rollup in policy.rollups.items()],
+            "rollups": describe_rollups(facts),
         }
 
 

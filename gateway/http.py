@@ -11,6 +11,7 @@ from fastapi.exceptions import RequestValidationError
 from starlette.exceptions import HTTPException
 
 from gateway.answer import answer
+from gateway.console import add_console
 from gateway.dataset import Dataset
 from gateway.request import QueryRequest
 from gateway.web import models
@@ -59,6 +60,7 @@ def create_app(dataset: Dataset, stopping: threading.Event | None = None) -> Fas
         title="hushql",
         summary="Differentially private answers to SQL.",
         version=version("hushql"),
+        docs_url=None,
         redoc_url=None,
         redirect_slashes=False,
         exception_handlers={HTTPException: _no_such_route, RequestValidationError: _bad_argument},
@@ -104,6 +106,7 @@ def create_app(dataset: Dataset, stopping: threading.Event | None = None) -> Fas
         return json_reply({"status": "ok"})
 
     add_model_routes(app, dataset, stopping, _described)
+    add_console(app)
     _declare_token(app)
     return app
 

@@ -18,6 +18,23 @@ class AnswerColumn(BaseModel):
     noisy: bool
 
 
+class ExpectedNoise(BaseModel):
+    measure: str = Field(examples=["COUNT(*)"])
+    epsilon: float = Field(description="Its share of the query's.")
+    bound: float | None = Field(description="The most that one person may add, if that is known yet.")
+    half_width: float | None = Field(
+        description="The noise on a group's total is within this 95% of the time."
+    )
+    half_width_per_bound: float | None = Field(description="Until the bound is known: about this times it.")
+    sketch: bool = Field(description="A sketch's own error comes on top.")
+
+
+class Forecast(BaseModel):
+    stored: bool = Field(description="An answer is stored, so asking is free.")
+    affordable: bool
+    noise: list[ExpectedNoise]
+
+
 class Answer(BaseModel):
     columns: list[AnswerColumn]
     rows: list[list[Cell]] = Field(description="Dates and timestamps are in ISO form.")
@@ -30,6 +47,7 @@ class Answer(BaseModel):
     cached: bool
     notes: list[str]
     explain: list[str] | None = Field(default=None, description="The plan. Dry runs only.")
+    forecast: Forecast | None = Field(default=None, description="Dry runs only.")
 
 
 class Budget(BaseModel):
@@ -59,6 +77,13 @@ class Table(BaseModel, extra="allow"):
 class Rollup(BaseModel, extra="allow"):
     name: str
     sql: str
+    noise: Literal["query", "seal"]
+    tables: list[str] = []
+    dimensions: list[str] = Field(default=[], description="What a query may group and filter by.")
+    measures: list[str] = Field(default=[], description="The aggregates that it answers.")
+    filtered: bool = Field(default=False, description="A query must repeat its filter.")
+    time: dict[str, str] | None = Field(default=None, description="The time column, and its finest grain.")
+    sealed_chunks: list[str] | None = Field(default=None, description="The first and last that it holds.")
 
 
 class Schema(BaseModel, extra="allow"):

@@ -1,0 +1,40 @@
+"""What each rollup can answer, for the schema. The policy and the periods of the seals are public."""
+
+from typing import Any
+
+from policy.errors import HushqlError
+from rewriter.facts import Facts
+from rewriter.rollup_shape import shape_of
+from rewriter.spelling import spell
+
+_ALSO_SERVES = {"SUM": "AVG", "AVG": "SUM"}
+
+
+def describe_rollups(facts: Facts) -> list[dict[str, Any]]:
+    return [
+        {"name": name, "sql": rollup.sql.strip(), "noise": rollup.noise, **_reach(name, facts)}
+        for name, rollup in facts.policy.rollups.items()
+    ]
+
+
+def _reach(name: str, facts: Facts) -> dict[str, Any]:
+    try:
+        shape = shape_of(name, facts)
+    except HushqlError:  # It reads a column that only a file, not yet ingested, will show.
+        return {}
+    measures = ["COUNT(*)"]
+    for _, aggregate in shape.aggregate.aggs:
+        measures.append(spell(aggregate))
+        function, _, rest = measures[-1].partition("(")
+        if function.upper() in _ALSO_SERVES:
+            measures.append(f"{_ALSO_SERVES[function.upper()]}({rest}")
+    time = facts.policy.time_of(shape.table)
+    chunks = sorted(chunk for run in facts.runs if run.keeps(name) for chunk in run.chunks)
+    return {
+        "tables": [scan.table for scan in shape.join.scans],
+        "dimensions": [spell(key) for _, key in shape.aggregate.keys],
+        "measures": list(dict.fromkeys(measures)),
+        "filtered": bool(shape.conditions),
+        "time": time and {"column": time.column, "chunk": time.chunk},
+        "sealed_chunks": [chunks[0].isoformat(), chunks[-1].isoformat()] if time and chunks else None,
+    }
