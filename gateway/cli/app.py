@@ -7,7 +7,21 @@ from typing import Annotated, cast
 import typer
 from typer.core import TyperGroup
 
-from gateway.cli import analyst, ask, demo, export, model, owner, serve, sketch, store
+from gateway.cli import (
+    analyst,
+    ask,
+    demo,
+    devices,
+    evaluate,
+    export,
+    model,
+    owner,
+    partner,
+    rounds,
+    serve,
+    sketch,
+    store,
+)
 from gateway.terminal.text import show
 from policy.errors import BadInput
 
@@ -22,6 +36,10 @@ GROUPS = (
     owner.policy_app,
     model.app,
     sketch.app,
+    rounds.app,
+    devices.app,
+    partner.app,
+    evaluate.app,
 )
 
 # SQL that opens with a comment would pass for an option.

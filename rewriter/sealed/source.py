@@ -116,12 +116,18 @@ def _covering(
             continue
         try:
             matched = match(aggregate, list(totals), shape_of(name, facts), chunks, facts)
-            if lacking := [run for run in runs if not run.keeps(name)]:
+            # A federated round holds one rollup. It is no gap in another that has a run for its chunk.
+            own = [run for run in runs if run.keeps(name) or not run.tag]
+            if missing := chunks & {c for run in runs for c in run.chunks} - {
+                c for run in own for c in run.chunks
+            }:
+                raise Mismatch(f"has had no round for the chunk of {max(missing)}", 5, "Leave that time out.")
+            if lacking := [run for run in own if not run.keeps(name)]:
                 last = max(chunk for run in lacking for chunk in run.chunks & chunks)
                 raise Mismatch(
                     f"was added after the chunk of {last} was sealed", 5, "Ask only for later time."
                 )
-            found.append(_candidate(matched, totals, runs, chunks, facts))
+            found.append(_candidate(matched, totals, own, chunks, facts))
         except Mismatch as mismatch:
             misses.append((name, mismatch))
     if not found:
