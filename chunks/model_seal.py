@@ -20,6 +20,7 @@ from chunks.workspace import Workspace
 from learning.bounded_gram import add_noise, below, empty_gram, sensitivity
 from learning.likelihood import Curvature
 from learning.summaries import summarise
+from learning.targets import lacking_range
 from mechanisms.cost import rho_for
 from mechanisms.noise import Gaussian, Laplace, Noise
 from policy.model import Policy
@@ -54,7 +55,11 @@ def _seal_model(
 ) -> bool:
     """`source` has the rows being sealed. Returns whether it used `delta`."""
     plan = plan_model(name, work.contents.facts(work.policy, work.today))
-    run = ModelRun(name, plan.fingerprint, chunks, "")
+    receipts = (
+        each for seal in work.contents.seals for each in seal.receipts if each.table == plan.spec.table
+    )
+    missed = chunks & {chunk for each in receipts if name not in each.models for chunk in each.chunks}
+    run = ModelRun(name, plan.fingerprint, chunks, "", incomplete=missed)
     written, used_delta = work.scratch / f"model{len(work.contents.model_runs)}.duckdb", False
     with chunk_rows(work.db, plan, source) as found:
         rows = _reported(work, plan, found)
@@ -126,6 +131,10 @@ def _reported(work: Workspace, plan: ModelPlan, chunks: Iterable[ChunkRows]) -> 
     line = f"Model {plan.name}: kept {kept} of {counted(sum(sizes), 'row')} in {counted(len(sizes), 'chunk')}"
     gaps = f"; {filled:,} had a NULL or an undeclared level filled in" if filled else ""
     work.report.events.append(f"{line}{gaps}.")
+    if lacking := lacking_range(plan.design):
+        work.report.warnings.append(
+            f"model {plan.name} has no range for {', '.join(lacking)}, which only exact fits can then use."
+        )
     least = SMALL_CHUNK_ROWS_PER_TERM * len(plan.design.terms)
     if not sizes:
         work.report.warnings.append(f"model {plan.name} found no row to learn from: check its target.")

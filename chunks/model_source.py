@@ -40,6 +40,7 @@ class Selection:
     open_chunks: frozenset[date]
     per_chunk: bool
     """Only a person's rows in one chunk are protected."""
+    notes: tuple[str, ...] = ()
 
     def most_chunks(self, *, weighted: bool) -> int:
         """k: in how many of the parts that have no noise yet one person can be.
@@ -76,20 +77,23 @@ def select_chunks(plan: ModelPlan, snapshot: Snapshot, first: date | None, last:
         cause = "in this range" if known.covered else "yet"
         raise Refused(f"No batch of {table} has been ingested {cause}.", "Choose time that a batch covers.")
     runs, lacking = [], {chunk for chunk in chosen if chunk < known.watermark}
-    stale: set[date] = set()
+    partly: set[date] = set()
     for run in snapshot.model_runs:
         if run.model == plan.name and run.fingerprint != plan.fingerprint:
-            stale |= run.chunks & chosen
+            partly |= run.chunks & chosen
         elif run.model == plan.name and run.chunks & chosen:
             runs.append((run, run.chunks & chosen))
             lacking -= run.chunks
-    if missing := lacking | stale:
+            partly |= run.incomplete & chosen
+    if lacking:
         raise Refused(
-            f"{table} sealed {describe_chunks(missing)} without the model {plan.name} as it is declared now.",
-            f"Fit from {next_chunk(max(missing), grain)} on." if clock else "Ingest it into a new dataset.",
+            f"{table} sealed {describe_chunks(lacking)} without the model {plan.name} as it is declared now.",
+            f"Fit from {next_chunk(max(lacking), grain)} on." if clock else "Ingest it into a new dataset.",
         )
     still_open = frozenset(chunk for chunk in chosen if chunk >= known.watermark)
-    return Selection(plan, tuple(runs), still_open, facts.policy.protect == "person_per_chunk")
+    note = f"Batches of {table} that were sealed before the model was declared as it is now are left out"
+    notes = (f"{note}, in {describe_chunks(partly)}.",) if partly else ()
+    return Selection(plan, tuple(runs), still_open, facts.policy.protect == "person_per_chunk", notes)
 
 
 def _check_range(plan: ModelPlan, facts: Facts, first: date | None, last: date | None) -> None:

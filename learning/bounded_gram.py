@@ -15,7 +15,7 @@ import numpy as np
 
 from hushql.models.encoding import Floats, Ints
 from hushql.models.format import Design
-from learning.targets import TARGET_BOUND, bounded
+from learning.targets import TARGET_BOUND, bounded, target_has_range
 from mechanisms.arrays import BigInts
 from mechanisms.noise import Noise, Norm, noisy_sums
 
@@ -34,7 +34,9 @@ def empty_gram(design: Design) -> BigInts:
 
 def bounded_gram(design: Design, x: Floats, y: Floats, weights: Ints) -> BigInts:
     """The upper triangle of the weighted sum of z zᵀ, in UNITs. No weight is above ROW_WEIGHT."""
-    z = np.rint(np.column_stack([x, bounded(design, y)]) * _STEPS).astype(np.int64)
+    target = bounded(design, y) if target_has_range(design) else np.zeros_like(y)
+    bounds = _bounds(design)
+    z = np.rint(np.clip(np.column_stack([x, target]), -bounds, bounds) * _STEPS).astype(np.int64)
     total, upper = empty_gram(design), np.triu_indices(z.shape[1])
     for start in range(0, len(z), _ROWS_AT_ONCE):
         rows = slice(start, start + _ROWS_AT_ONCE)
@@ -42,10 +44,16 @@ def bounded_gram(design: Design, x: Floats, y: Floats, weights: Ints) -> BigInts
     return total
 
 
+def _bounds(design: Design) -> Floats:
+    """A number without a range has the bound 0: nothing of it is kept, and private fits refuse it."""
+    features = [each for each in design.features for _ in each.terms]
+    bounds = [0.5 if each.kind != "number" else float(each.range is not None) for each in features]
+    return np.array([1.0, *bounds, *[TARGET_BOUND] * design.outputs])
+
+
 def sensitivity(design: Design, norm: Norm) -> Fraction:
     """The most that one row of full weight moves the upper triangle, rounded up."""
-    bounds = [1.0, *(1.0 if each.kind == "number" else 0.5 for each in design.features for _ in each.terms)]
-    bounds += [TARGET_BOUND] * design.outputs
+    bounds = _bounds(design)
     entries = np.outer(bounds, bounds)[np.triu_indices(len(bounds))]  # multiples of 1/4, so sums are exact
     if norm == 1:
         return Fraction(float(entries.sum()))

@@ -51,6 +51,9 @@ def bounded(design: Design, y: Floats) -> Floats:
 def lacking_range(design: Design) -> list[str]:
     """The numbers without a public range. One person could move a private fit of them without limit."""
     names = [each.name for each in design.features if each.kind == "number" and each.range is None]
+    return names if target_has_range(design) else [*names, design.target.name]
+
+
+def target_has_range(design: Design) -> bool:
     target = design.target
-    has_range = target.max is not None if design.has_log_link else target.range is not None
-    return names if design.classes or has_range else [*names, target.name]
+    return bool(design.classes) or (target.max if design.has_log_link else target.range) is not None

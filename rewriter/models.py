@@ -11,6 +11,7 @@ from sqlglot import exp
 
 from hushql.models.expressions import check_expressions
 from hushql.models.format import MAX_WIDTH, Design, Input, ModelError, Variable
+from learning.targets import lacking_range
 from policy import model as declared
 from policy.errors import BadInput, HushqlError, Refused, did_you_mean
 from policy.types import BOOLEAN, DOUBLE, Value, quote_name
@@ -115,6 +116,8 @@ def _design(spec: declared.Model, facts: Facts) -> Design:
     )
     if design.has_log_link and target.max is not None and target.max <= design.floor * (1 + 1e-9):
         raise Refused(f"The target's max must be above its floor, {design.floor:g}.", "Lower `floor`.")
+    if spec.noise == "seal" and (lacking := lacking_range(design)):
+        raise Refused(f"`noise: seal` needs a range for: {', '.join(lacking)}.", "Declare `min` and `max`.")
     check_expressions(design)
     return design
 

@@ -33,7 +33,8 @@ if TYPE_CHECKING:
 
 app = typer.Typer(
     name="model",
-    help="Train on sealed and open chunks, and predict.\n\n\b\nExample:\n  hushql model fit churn lost --out m.json",
+    help="Train on sealed and open chunks, and predict.\n\n"
+    "\b\nExample:\n  hushql model fit telco churn --out private.json",
 )
 
 
@@ -84,14 +85,18 @@ def fit(
 
     \b
     Examples:
-      hushql model fit churn lost --out private.json --epsilon 1
-      hushql model fit churn lost --out exact.json --exact --method vote
+      hushql model fit telco churn --out private.json --epsilon 1
+      hushql model fit telco churn --out exact.json --exact --method vote
     """
-    private = {"--epsilon": epsilon, "--delta": delta, "--mechanism": mechanism}
-    private |= {"--dry-run": dry_run or None, "--fresh": fresh or None}  # type: ignore[dict-item]
-    for flag, value in (
-        private if exact else {"--method": method, "--ridge": ridge, "--chunks": chunks}
-    ).items():
+    private_only = {
+        "--epsilon": epsilon,
+        "--delta": delta,
+        "--mechanism": mechanism,
+        "--fresh": fresh or None,
+        "--dry-run": dry_run or None,
+    }
+    exact_only = {"--method": method, "--ridge": ridge, "--chunks": chunks}
+    for flag, value in (private_only if exact else exact_only).items():
         if value is not None:
             raise BadInput(f"{flag} {'does not go with' if exact else 'needs'} --exact.", "Leave it out.")
     if not dry_run:
@@ -107,9 +112,11 @@ def fit(
         from gateway.modelling.owner import exact_summaries
         from learning.exact import fit_exact
 
-        plan, summaries = exact_summaries(Home.open(target), name, first, last, _slices(chunks))
-        how = (method or Method.pooled).value
-        model = Model(fit_exact(plan.name, plan.design, summaries, how, features=feature, ridge=ridge))
+        chosen, summaries = exact_summaries(Home.open(target), name, first, last, _slices(chunks))
+        plan = chosen.plan
+        _print_notes(chosen.notes)
+        how = method or Method.pooled
+        model = Model(fit_exact(plan.name, plan.design, summaries, how.value, features=feature, ridge=ridge))
         rows = sum(summary.rows for summary in summaries)
         _save(model, out)
         tell(
@@ -160,9 +167,13 @@ def _save(model: "Model", out: Path | None) -> None:
     tell(f"Wrote {out}.")
 
 
-def _print_bill(reply: Json) -> None:
-    for note in reply["notes"]:
+def _print_notes(notes: Iterable[str]) -> None:
+    for note in notes:
         tell(f"Note: {visible(note)}")
+
+
+def _print_bill(reply: Json) -> None:
+    _print_notes(reply["notes"])
     cost = f"Cost: {spend(reply['cost'])} ({reply['mechanism']})." if reply["cost"]["epsilon"] else "Free."
     if reply.get("explain") is not None:
         show("\n".join(reply["explain"]))
@@ -198,7 +209,7 @@ def predict(
 
     \b
     Example:
-      hushql model predict private.json customers.csv > predictions.csv
+      hushql model predict private.json customers.csv
     """
     from gateway.modelling.data_files import read_rows
     from gateway.modelling.errors import shared_errors
@@ -236,7 +247,7 @@ def vote(
 
     \b
     Example:
-      hushql model vote churn lost three-customers.csv --epsilon 3
+      hushql model vote telco churn three-customers.csv --epsilon 3
     """
     from gateway.modelling.data_files import read_rows
     from gateway.modelling.request import MAX_VOTE_ROWS
@@ -248,7 +259,9 @@ def vote(
             raise Refused(f"There is no model {name!r} to ask.", did_you_mean(name, models))
         inputs = {column: Input(**each) for column, each in models[name.lower()]["inputs"].items()}
         batches = read_rows(data_file, inputs)
-        rows = next((batch.slice(0, MAX_VOTE_ROWS + 1).to_pylist() for batch in batches), [])
+        rows: list[dict[str, object]] = next(
+            (batch.slice(0, MAX_VOTE_ROWS + 1).to_pylist() for batch in batches), []
+        )
         reply = source.vote(name, rows, epsilon=epsilon, first=first, last=last, dry_run=dry_run, fresh=fresh)
     if not dry_run:
         _print_csv([value] for value in ["prediction", *reply["predictions"]])
@@ -294,14 +307,16 @@ def curve(
 
     \b
     Example:
-      hushql model curve churn lost held-out.csv --method vote --plot curve.png
+      hushql model curve telco churn held-out.csv --method vote --plot curve.png
     """
     from chunks.home import Home
     from gateway.modelling.curve import error_curve, plot_curve
     from gateway.modelling.data_files import labelled_codes
     from gateway.modelling.owner import exact_summaries
 
-    plan, summaries = exact_summaries(Home.open(home), name, first, last)
+    chosen, summaries = exact_summaries(Home.open(home), name, first, last)
+    plan = chosen.plan
+    _print_notes(chosen.notes)
     metric, errors = error_curve(plan, summaries, method.value, *labelled_codes(data_file, plan.design))
     if plot:
         plot_curve(plot, f"{plan.name}, {method.value}", metric, errors)

@@ -16,7 +16,7 @@ _SCHEMA = pa.schema({"term": pa.string(), "outcome": pa.string(), "estimate": pa
 def query_coefficients(
     dataset: Dataset, snapshot: Snapshot, caller: str | None, request: QueryRequest, plan: Plan
 ) -> tuple[Result, Json]:
-    """The rows, and the fit's reply without its model. The fit is the same, and stored alike, at every door."""
+    """The rows, and the fit's reply without its model. A stored fit serves here too."""
     assert plan.model
     asked = request.model_dump(include={"epsilon", "delta", "mechanism", "fresh"})
     asked |= {"model": plan.model.name, "from": plan.model.first, "to": plan.model.last}

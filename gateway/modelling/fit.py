@@ -77,12 +77,13 @@ def fit_in(dataset: Dataset, snapshot: Snapshot, caller: str | None, request: Fi
             release = whole | {"gram": bounded_gram.select(np.array(whole["gram"]), places).tolist()}
     cached, std = release is not None, math.sqrt(offer.std**2 + chosen.sealed_variance)
     notes = [] if offer.noise else ["The seals paid for this noise, so the fit is free and always the same."]
+    notes += chosen.notes
     if request.dry_run:
         if cached:
             notes.append("This model is stored, and asking for it is free.")
         elif reason := shortfall(ledger, caller, offer.cost):
             notes.append(f"This fit would be refused. {reason}")
-        reply = {"model": None, "mechanism": offer.mechanism, "cached": False, "notes": notes}
+        reply: Json = {"model": None, "mechanism": offer.mechanism, "cached": False, "notes": notes}
         return reply | {"explain": _explain(design, chosen, std)} | bill(ledger, caller, offer.cost)
 
     if release is None:
@@ -132,7 +133,7 @@ def _require_ranges(name: str, design: Design) -> None:
     if lacking := lacking_range(design):
         raise Refused(
             f"A private fit of {name} needs a declared range for: {', '.join(lacking)}.",
-            "The owner can declare `min` and `max` in the policy before rows are sealed, or fit with --exact. "
+            "The owner can declare `min` and `max` before rows are sealed, or fit with --exact. "
             "Features without a range can be left out of the fit.",
         )
 

@@ -5,10 +5,10 @@ from collections.abc import Sequence
 from datetime import date
 
 from chunks.home import Home
-from chunks.model_source import open_source, select_chunks
+from chunks.model_source import Selection, open_source, select_chunks
 from learning.summaries import Summary
 from policy.errors import Refused
-from rewriter.models import ModelPlan, find_model, plan_model
+from rewriter.models import find_model, plan_model
 
 
 def exact_summaries(
@@ -17,7 +17,7 @@ def exact_summaries(
     first: date | None = None,
     last: date | None = None,
     slices: Sequence[int] | None = None,
-) -> tuple[ModelPlan, list[Summary]]:
+) -> tuple[Selection, list[Summary]]:
     """In the order of their chunks. `slices` counts from 1, and is for a table without time."""
     with home.reading() as snapshot:
         plan = plan_model(find_model(name, snapshot.facts.policy), snapshot.facts)
@@ -29,6 +29,6 @@ def exact_summaries(
         chosen.require_exact("an exact fit")
         with open_source(home, snapshot, chosen, math.inf) as source:
             chunks = source.exact_chunks()
-    return plan, [
+    return chosen, [
         each.summary for each in chunks if each.summary and (not slices or each.slice + 1 in slices)
     ]

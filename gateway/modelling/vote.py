@@ -44,6 +44,7 @@ def vote(dataset: Dataset, caller: str | None, request: VoteRequest) -> Json:
         ]
         if share * most_voters / (2 * reach) < _CLEAR_LEAD:
             notes.append("At that, even a unanimous vote is close to a coin toss. A private fit does better.")
+        notes += chosen.notes
         reply = {"predictions": [], "mechanism": "exponential", "cached": False, "notes": notes}
 
         key = storage_key(chosen, facts.version, "vote", Fraction(epsilon), x.tobytes())

@@ -1,0 +1,186 @@
+"""Models through the command line, HTTP and the client, and model files as input."""
+
+import copy
+import csv
+import json
+import subprocess
+import sys
+
+import httpx
+import numpy as np
+import pandas as pd
+import pytest
+from sklearn.linear_model import LogisticRegression
+from sklearn.metrics import roc_auc_score
+
+import hushql as client
+from gateway.http import create_app
+from hushql.models.model import Model
+from tests.support.cli import ROOT, hushql
+from tests.support.datasets import make_dataset
+from tests.support.models import customers, fit, policy
+from tests.support.serving import serving_app
+
+SHARED = ROOT.parent / "shared"
+needs_shared = pytest.mark.skipif(not SHARED.is_dir(), reason="needs the public data in ../shared")
+ROWS = customers(600)
+
+
+def done(*arguments):
+    result = hushql(*arguments)
+    assert result.status == 0, result.err
+    return result
+
+
+def predictions(model, file):
+    return list(csv.DictReader(done("model", "predict", model, file).out.splitlines()))
+
+
+@pytest.fixture(scope="module")
+def data(tmp_path_factory):
+    with make_dataset(tmp_path_factory.mktemp("doors"), policy("lost", "spend"), customers=ROWS) as data:
+        data.file = next(data.path.parent.glob("customers-*.csv"))
+        yield data
+
+
+@pytest.fixture(scope="module")
+def document(data):
+    return fit(data, "lost")["model"]
+
+
+def test_an_analyst_fits_and_votes_but_reaches_nothing_exact(data, tmp_path, monkeypatch):
+    token = data.ledger.add_analyst("ann", 10)
+    monkeypatch.setenv("HUSHQL_TOKEN", token)
+    with serving_app(create_app(data)) as url, client.connect(url) as db:
+        bought = db.fit_model("lost", epsilon=2, delta=0)
+        assert bought.cost == {"epsilon": 2, "delta": 0} and bought.model.predict(ROWS).shape == (600,)
+        done("model", "fit", url, "lost", "--out", tmp_path / "m.json", "--epsilon", 2, "--delta", 0)
+        assert client.load_model(tmp_path / "m.json").to_json() == bought.model.to_json()
+        assert set(db.vote("lost", ROWS[:4], epsilon=1).predictions) <= {0, 1}
+        assert len(done("model", "vote", url, "lost", data.file, "--epsilon", 1).out.split()) == 601
+        assert hushql("model", "fit", url, "lost", "--out", tmp_path / "x", "--exact").status == 2
+        assert hushql("model", "fit", url, "spend", "--out", tmp_path / "x", "--epsilon", 7).status == 3
+        bad = [("fit", {"exact": True}), ("fit", {"method": "vote"}), ("fit", {"epsilon": "nan"})]
+        bad += [
+            ("vote", {"rows": rows}) for rows in ([], [{"age": 3}], [ROWS[0] | {"age": "x"}], [{"age": [1]}])
+        ]
+        with httpx.Client(headers={"Authorization": f"Bearer {token}"}, trust_env=False) as http:
+            for route, fields in bad:
+                reply = http.post(f"{url}/v1/models/{route}", json={"model": "lost", **fields})
+                assert reply.status_code == 400, fields
+        assert httpx.post(f"{url}/v1/models/fit", json={"model": "lost"}, trust_env=False).status_code == 401
+        assert db.budget()["spent"]["epsilon"] == 4 and not (tmp_path / "x").exists()
+
+
+def test_the_owner_fits_predicts_evaluates_and_plots(data, tmp_path):
+    file = tmp_path / "m.json"
+    done("model", "fit", data.path, "lost", "--out", file, "--exact", "--method", "vote")
+    assert file.stat().st_mode & 0o777 == 0o600
+    printed, model = predictions(file, data.file), client.load_model(file)
+    assert [int(row["prediction"]) for row in printed] == model.predict(ROWS).tolist()
+    assert [float(row["probability"]) for row in printed] == model.predict_proba(ROWS)[:, 1].tolist()
+    figures, labels = (
+        done("model", "evaluate", file, data.file, "--format", "json").json,
+        [r["lost"] for r in ROWS],
+    )
+    assert figures["auc"] == pytest.approx(roc_auc_score(labels, model.predict_proba(ROWS)[:, 1]))
+    curve = done(
+        "model", "curve", data.path, "lost", data.file, "--method", "vote", "--plot", tmp_path / "c.svg"
+    )
+    assert curve.out.split()[-1] == f"5,{figures['error']}" and (tmp_path / "c.svg").stat().st_size
+
+
+def test_rows_come_in_many_shapes(document):
+    model, frame = Model.from_json(document), pd.DataFrame(ROWS[:20])
+    wanted = model.predict_proba(ROWS[:20])
+    for rows in (frame, frame.astype(str), frame.to_dict("list"), frame[model.feature_names_in_].to_numpy()):
+        np.testing.assert_array_equal(model.predict_proba(rows), wanted)
+    gaps = model.predict_proba([{"age": None, "plan": "unheard of", "city": None}])
+    np.testing.assert_array_equal(gaps, model.predict_proba([{"age": 54, "plan": "basic", "city": "Bergen"}]))
+    for rows in (frame.drop(columns="age"), [[1, 2]], 7, [ROWS[0] | {"age": "old"}]):
+        with pytest.raises(client.Error):
+            model.predict(rows)
+
+
+@pytest.mark.parametrize(
+    "sql",
+    [
+        "(SELECT count(*) FROM read_csv('rows.csv'))",
+        "length(repeat('x', 1000000000))",
+        "1; CREATE TABLE t (x INT)",
+        "1) AS DOUBLE) FROM range(10) --",
+        "1 FROM range(10)",
+        "1 --",
+        "sum(age) OVER ()",
+        "COLUMNS(*)",
+        "current_setting('threads')",
+    ],
+)
+def test_a_file_may_hold_only_plain_expressions(document, sql):
+    changed = copy.deepcopy(document)
+    changed["design"]["features"][0]["sql"] = sql
+    with pytest.raises(client.Error, match="The expression of 'age'"):
+        Model.from_json(changed)
+
+
+def test_damaged_files_are_refused(data, document, tmp_path):
+    changes = [{"version": 2}, {"weights": [[[1]]]}, {"weights": [[[float("nan")] * 5]]}, {"design": 3}]
+    for text in ["", "[" * 100_000, json.dumps(document)[:-9], *(json.dumps(document | c) for c in changes)]:
+        (tmp_path / "m.json").write_text(text)
+        result = hushql("model", "predict", tmp_path / "m.json", data.file)
+        assert (result.status, result.out) == (2, "") and "m.json" in result.err
+
+
+def test_a_file_predicts_without_the_server_packages(document, tmp_path):
+    Model.from_json(document).save(tmp_path / "m.json")
+    code = (
+        "import sys, hushql; hushql.load_model(sys.argv[1]).predict([[40, 'plus', 'Oslo']]);"
+        "assert not {'gateway', 'chunks', 'rewriter', 'learning', 'policy'} & set(sys.modules)"
+    )
+    subprocess.run([sys.executable, "-c", code, tmp_path / "m.json"], cwd=ROOT, check=True)
+
+
+@needs_shared
+def test_churn_is_learned_with_no_row_kept(tmp_path):
+    frame = pd.read_csv(SHARED / "data/Telco-Customer-Churn.csv", dtype=str, keep_default_na=False)
+    frame = frame.iloc[np.random.RandomState(0).permutation(len(frame))]
+    home, model, train, test = (tmp_path / name for name in ("home", "m.json", "train.csv", "test.csv"))
+    frame[:5634].to_csv(train, index=False)
+    frame[5634:].to_csv(test, index=False)
+    done("init", home, "--policy", SHARED / "examples/churn.yaml")
+    done("ingest", home, f"customers={train}")
+    assert not list((home / "open").rglob("*.*"))
+
+    numbers = frame[["tenure", "MonthlyCharges", "TotalCharges"]].replace(" ", 0).astype(float)
+    flags = pd.get_dummies(frame.drop(columns=[*numbers, "customerID", "Churn"]))
+    x, y = np.column_stack([numbers / numbers.max(), flags]), (frame["Churn"] == "Yes").to_numpy()
+    on_rows = 1 - LogisticRegression(max_iter=1000).fit(x[:5634], y[:5634]).score(x[5634:], y[5634:])
+    for method in ("pooled", "vote"):
+        done("model", "fit", home, "churn", "--out", model, "--exact", "--method", method)
+        guesses = [int(row["prediction"]) for row in predictions(model, test)]
+        assert abs(np.mean(guesses != y[5634:]) - on_rows) <= 0.01
+    aucs = []
+    for _ in range(5):
+        done("model", "fit", home, "churn", "--out", model, "--epsilon", 1, "--fresh")
+        aucs.append(done("model", "evaluate", model, test, "--format", "json").json["auc"])
+    assert np.median(aucs) >= 0.82
+
+
+@needs_shared
+def test_pums_in_ten_chunks_equals_the_fit_on_its_rows(tmp_path):
+    frame = pd.read_csv(SHARED / "data/PUMS.csv")
+    text = """
+    tables:
+      people: {unit: id, chunks: 10, columns: {age: integer, educ: integer, sex: integer, income: double}}
+    models:
+      income: {table: people, target: income, features: [age, educ, sex]}
+    """
+    with make_dataset(tmp_path, text, people=frame.reset_index(names="id").to_dict("records")) as data:
+        done("model", "fit", data.path, "income", "--out", tmp_path / "m.json", "--exact")
+    x = np.column_stack([np.ones(len(frame)), frame[["age", "educ", "sex"]]])
+    theta, (squares,), *_ = np.linalg.lstsq(x, frame["income"])
+    errors = np.sqrt(np.diag(np.linalg.inv(x.T @ x)) * squares / (len(x) - 4))
+    found = [
+        (each.estimate, each.std_error) for each in client.load_model(tmp_path / "m.json").file.coefficients
+    ]
+    np.testing.assert_allclose(found, np.column_stack([theta, errors]), rtol=1e-9)
