@@ -1,0 +1,105 @@
+"""Listening sockets, and uvicorn on them, for the gateway and for the partner aggregator."""
+
+import errno
+import signal
+import socket
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from types import FrameType
+
+import uvicorn
+from starlette.types import ASGIApp
+
+from policy.errors import BadInput
+
+_SHUTDOWN_SECONDS = 120
+
+
+def http_server(
+    app: ASGIApp, stopping: threading.Event, tls_cert: Path | None, tls_key: Path | None
+) -> uvicorn.Server:
+    """`stopping` is set when a signal asks it to end."""
+    if tls_key and not tls_cert:
+        raise BadInput("A TLS key needs its certificate.", "Give both.")
+    config = uvicorn.Config(
+        app,
+        log_config=None,
+        access_log=False,
+        server_header=False,
+        proxy_headers=False,
+        ws="none",
+        lifespan="off",
+        timeout_keep_alive=75,
+        timeout_graceful_shutdown=_SHUTDOWN_SECONDS,
+        ssl_certfile=tls_cert,
+        ssl_keyfile=tls_key,
+    )
+    try:
+        config.load()
+    except OSError as error:
+        raise BadInput(
+            f"Can't load the TLS certificate and key: {error.strerror}.",
+            "Give a matching pair of PEM files.",
+        ) from error
+    return _Server(config, stopping)
+
+
+class _Server(uvicorn.Server):
+    def __init__(self, config: uvicorn.Config, stopping: threading.Event) -> None:
+        super().__init__(config)
+        self._stopping = stopping
+
+    def handle_exit(self, sig: int, frame: FrameType | None) -> None:
+        self._stopping.set()
+        super().handle_exit(sig, frame)
+
+
+@contextmanager
+def signals_stop(server: uvicorn.Server) -> Iterator[None]:
+    """uvicorn raises its signal again when it is done, which would kill us before we have closed up."""
+
+    def stop(*_: object) -> None:
+        server.should_exit = True
+
+    on_main_thread = threading.current_thread() is threading.main_thread()
+    before = {sig: signal.signal(sig, stop) for sig in (signal.SIGINT, signal.SIGTERM) if on_main_thread}
+    try:
+        yield
+    finally:
+        for sig, handler in before.items():
+            signal.signal(sig, handler)
+
+
+@contextmanager
+def listen(host: str, port: int, flag: str = "--port") -> Iterator[socket.socket]:
+    if not 0 <= port <= 65535:
+        raise BadInput(
+            f"There is no port {port}.", f"Choose a {flag} from 1 to 65535, or 0 for any free one."
+        )
+    try:
+        family, kind, protocol, _, address = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)[0]
+        # asyncio turns off Nagle's delay only on a socket that names its protocol.
+        listener = socket.socket(family, kind, protocol)
+    except (OSError, UnicodeError) as error:
+        raise BadInput(
+            f"Can't listen on the host {host!r}.", "Give --host an address of this machine."
+        ) from error
+    with listener:
+        try:
+            listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+            listener.bind(address)
+            listener.listen(2048)
+        except OSError as error:
+            if error.errno == errno.EADDRINUSE:
+                hint = f"Stop the program that uses it, or choose another {flag}."
+                raise BadInput(f"Port {port} on {host} is already in use.", hint) from error
+            message = f"Can't listen on {host}, port {port}: {error.strerror}."
+            raise BadInput(message, f"Choose another --host or {flag}.") from error
+        yield listener
+
+
+def url_of(listener: socket.socket, tls: bool) -> str:
+    host, port = listener.getsockname()[:2]
+    return f"{'https' if tls else 'http'}://{f'[{host}]' if ':' in host else host}:{port}"
