@@ -1,7 +1,8 @@
 """The one function that every door calls: plan, charge, add noise to clipped totals, finish, record."""
 
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from decimal import Decimal
 from fractions import Fraction
 from typing import Any
@@ -13,11 +14,13 @@ from gateway.modelling.coefficients import query_coefficients
 from gateway.release.allocation import FREE, Allocation, allocate
 from gateway.release.explain import explain
 from gateway.release.finish import Result, finish
+from gateway.release.forecast import forecast
 from gateway.release.preparation import PreparedRelease, too_many_keys
 from gateway.release.run import planned_notes, run_release
 from gateway.release.sketches import check_sketches, epsilon_beside_sketches
 from gateway.request import QueryRequest
 from mechanisms.cost import Cost
+from policy.errors import Refused
 from policy.types import TEXT
 from rewriter.facts import Facts
 from rewriter.plan import OutputColumn, Plan
@@ -35,7 +38,8 @@ def answer(dataset: Dataset, caller: str | None, request: QueryRequest) -> Json:
         ledger = dataset.ledger_under(facts.policy.budget)
         epsilon, delta = request.privacy_limits(facts.policy.query)
         weighed = _epsilon_to_weigh(facts, epsilon, ledger, caller)
-        plan = plan_query(request.sql, request.params or (), facts, request.dialect, weighed)
+        with _logged_for_advice(ledger, caller, request):
+            plan = plan_query(request.sql, request.params or (), facts, request.dialect, weighed)
         dry_run = request.dry_run or plan.explain
 
         if plan.model:
@@ -61,11 +65,14 @@ def answer(dataset: Dataset, caller: str | None, request: QueryRequest) -> Json:
         check_sketches(prepared, allocation)
         notes = [*plan.notes, *(note for release in prepared for note in planned_notes(release))]
         if dry_run:
+            reason = None if stored is not None or free else shortfall(ledger, caller, allocation.cost)
             if stored is not None:
                 notes.append("An answer to this query is stored, and asking for it is free.")
-            elif not free and (reason := shortfall(ledger, caller, allocation.cost)):
+            elif reason:
                 notes.append(f"This query would be refused. {reason}")
-            return _dry_run(plan, prepared, allocation, notes) | bill(ledger, caller, allocation.cost)
+            body = _dry_run(plan, prepared, allocation, notes) | bill(ledger, caller, allocation.cost)
+            expected = forecast(prepared, allocation, stored=stored is not None, affordable=not reason)
+            return body | {"forecast": expected}
 
         # No private row has been read up to here, and nothing after this line earns a refund.
         entry = None if free else ledger.charge(caller, allocation.cost, sql=request.sql)
@@ -84,6 +91,19 @@ def _epsilon_to_weigh(facts: Facts, epsilon: Decimal, ledger: Ledger, caller: st
     if not any(run.noisy for run in facts.runs):
         return 1
     return 0 if shortfall(ledger, caller, Cost(epsilon, Decimal(0), epsilon**2 / 2)) else float(epsilon)
+
+
+@contextmanager
+def _logged_for_advice(ledger: Ledger, caller: str | None, request: QueryRequest) -> Iterator[None]:
+    """A charge records only the SQL, and a refusal makes no charge."""
+    fields = request.model_dump(mode="json", include={"sql", "params", "dialect"}, exclude_defaults=True)
+    try:
+        yield
+    except Refused:
+        ledger.log_query(caller, fields)
+        raise
+    if request.params or "dialect" in fields:
+        ledger.log_query(caller, fields)
 
 
 def _storage_key(plan: Plan, epsilon: Decimal, delta: Decimal, mechanism: str, version: int) -> str:

@@ -42,6 +42,10 @@ class _Number(types.Numeric[Any]):
 
 
 class _Preparer(compiler.IdentifierPreparer):
+    def schema_for_object(self, item: Any) -> Any:  # type: ignore[override]
+        """There is one schema, and a column's name can't start with it."""
+        return None if item.schema == _SCHEMA else item.schema
+
     def quote(self, ident: str, force: object = None) -> str:
         """Quoting every name spares a list of reserved words, and hushql ignores case either way."""
         return ident if getattr(ident, "quote", None) is False else self.quote_identifier(ident)

@@ -2,9 +2,9 @@
 
 from collections.abc import Sequence
 
-from gateway.release.allocation import Allocation, Draw, ReleaseBudget, quantiles_of
+from gateway.release.allocation import Allocation, ReleaseBudget
+from gateway.release.forecast import ExpectedNoise, expected_noise
 from gateway.release.preparation import PreparedRelease
-from gateway.release.sensitivity import known_bound, sensitivity_of
 from rewriter.plan import Plan
 
 
@@ -34,31 +34,21 @@ def _describe_release(prepared: PreparedRelease, budget: ReleaseBudget) -> list[
         statements.append(f"Open rows SQL: {release.rows_sql}")
     lines = [f"Source: {' and '.join(sources) or 'no rows'}"]
 
-    groups = None if release.keys else 1
     if budget.keys is not None:
         lines.append(f"Keys: selected privately, epsilon {float(budget.keys.share):.4g}")
     elif release.domain is not None and prepared.domain is not None:
-        groups = prepared.domain.num_rows + (not release.domain.complete)
         lines.append(f"Keys: public, up to {prepared.domain.num_rows:,} groups, free")
     elif release.domain is not None:
         lines.append("Keys: taken from an earlier release, free")
-    return lines + [_describe_draw(prepared, draw, groups) for draw in budget.draws] + statements
+    return lines + [_describe_draw(expected_noise(prepared, draw)) for draw in budget.draws] + statements
 
 
-def _describe_draw(prepared: PreparedRelease, draw: Draw, groups: int | None) -> str:
-    measure = draw.measure
-    label = measure.label or measure.name
-    if measure.kind == "histogram":
-        label = ", ".join(statistic.label or label for statistic in quantiles_of(prepared.release, measure))
-    line = f"{label}: epsilon {float(draw.share):.4g}"
-    bound = known_bound(prepared, draw, groups)
-    if bound is None:
+def _describe_draw(noise: ExpectedNoise) -> str:
+    line = f"{noise.measure}: epsilon {noise.epsilon:.4g}"
+    if noise.bound is None:
         return f"{line}, part of it to choose a bound, on which the noise depends"
-    sensitivity = float(sensitivity_of(prepared, measure, bound, groups))
-    line += f", bound {sensitivity:,.6g}"
-    if measure.kind == "histogram" or measure.flip or (measure.kind == "distinct" and prepared.release.noisy):
+    line += f", bound {noise.bound:,.6g}"
+    if noise.half_width is None:
         return line
-    line += f", expected noise within +/-{draw.noise(0).half_width(sensitivity):,.4g} (95%)"
-    if measure.kind == "distinct" and prepared.release.sealed is not None:
-        return f"{line} on the bits of its sketch, plus sketch error"
-    return line
+    line += f", expected noise within +/-{noise.half_width:,.4g} (95%)"
+    return f"{line} on the bits of its sketch, plus sketch error" if noise.sketch else line

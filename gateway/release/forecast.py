@@ -42,8 +42,10 @@ def expected_noise(prepared: PreparedRelease, draw: Draw) -> ExpectedNoise:
     label = measure.label or measure.name
     if measure.kind == "histogram":
         label = ", ".join(statistic.label or label for statistic in quantiles_of(release, measure))
-    additive = not (measure.kind == "histogram" or (measure.kind == "distinct" and release.noisy))
-    sketch = measure.kind == "distinct" and bool(release.sealed or release.noisy)
+    additive = not (
+        measure.kind == "histogram" or measure.flip or (measure.kind == "distinct" and release.noisy)
+    )
+    sketch = measure.kind == "distinct" and bool(release.sealed or release.noisy or measure.flip)
 
     groups = _groups(prepared)
     bound = known_bound(prepared, draw, groups)
