@@ -30,10 +30,12 @@ MAX_CELLS = 200_000
 class Grid:
     """The cells that there are whatever the rows."""
 
+    periods: pa.Table
     cells: pa.Table
     """CHUNK and the public dimensions."""
     private: tuple[str, ...]
-    declared: bool
+    pools: bool
+    """Each chunk has a further cell, for rows that fit no other."""
 
 
 def public_grid(
@@ -43,7 +45,7 @@ def public_grid(
     assert keys
     periods = pa.table({CHUNK: pa.array(sorted(chunks), pa.date32())})
     if keys.domain_sql is None:
-        return Grid(periods, keys.private, False)
+        return Grid(periods, periods, keys.private, False)
     public = [key for key in plan.dimensions if key.name not in keys.private]
     listed = f"(SELECT unnest([{', '.join(map(quote_value, chunks))}]) AS {CHUNK})"
     join = f"JOIN ({keys.domain_sql}) USING ({CHUNK})" if keys.by_chunk else f", ({keys.domain_sql})"
@@ -51,13 +53,15 @@ def public_grid(
     cells = db.sql(f"SELECT {columns} FROM {listed} {join} LIMIT {MAX_CELLS + 1}").to_arrow_table()
     if len(cells) <= MAX_CELLS:
         schema = pa.schema([(CHUNK, pa.date32()), *((key.name, arrow_type(key.type)) for key in public)])
-        return Grid(find_keys([cells.cast(schema)])[0], keys.private, keys.declared)
+        return Grid(
+            periods, find_keys([cells.cast(schema)])[0], keys.private, keys.declared or not len(cells)
+        )
     if not delta:
         raise Refused(
             f"Cannot seal: the rollup {plan.name} has over {MAX_CELLS:,} public cells, each needing noise.",
             "Give it fewer dimensions, or set seal.delta so that only the large groups are kept.",
         )
-    return Grid(periods, tuple(key.name for key in plan.dimensions), False)
+    return Grid(periods, periods, tuple(key.name for key in plan.dimensions), False)
 
 
 def select_keys(
@@ -81,7 +85,7 @@ def lay_out(
     exact: pa.Table, names: Sequence[str], grid: Grid, selected: pa.Table | None
 ) -> tuple[pa.Table, Ints]:
     """The stored cells' keys, and for each exact cell its place among them, or -1."""
-    periods = find_keys([grid.cells.select([CHUNK])])[0]
+    periods = grid.periods
     layers = [(grid.cells, 1 if grid.private else FULL_DETAIL)]
     if selected is not None:
         rows = np.arange(len(periods) * len(selected))
@@ -89,7 +93,7 @@ def lay_out(
         full = full.add_column(0, CHUNK, periods[CHUNK].take(rows // max(len(selected), 1)))
         [in_grid] = match_domain(grid.cells, [full.select(grid.cells.column_names)], -1)
         layers.insert(0, (full.filter(in_grid >= 0), FULL_DETAIL))
-    if grid.declared:
+    if grid.pools:
         layers.append((periods, 0))
 
     place, parts = np.full(len(exact), -1), [exact.select([CHUNK, *names]).schema.empty_table()]

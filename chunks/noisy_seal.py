@@ -15,6 +15,7 @@ from fractions import Fraction
 import duckdb
 import numpy as np
 import pyarrow as pa
+from numpy.typing import NDArray
 
 from chunks import noisy_layout
 from chunks.cell_format import unpack_histogram
@@ -30,6 +31,7 @@ from rewriter.facts import NoisyMeasure, NoisyRollup, SealedBound
 from rewriter.plan import CHUNK, Measure, RollupPlan
 from sketches.bitmap import STORED, unpack_bits
 from sketches.folding import FLIP_NOISE, fold
+from sketches.likelihood import estimate_levels
 from sketches.sketch import DEFAULT_SHAPE
 
 _KEY_SHARE = 0.25
@@ -205,7 +207,14 @@ class _ExactCells:
             for parts in ones
         ]
         variance = 1.5 * DEFAULT_SHAPE.buckets * q * (1 - q) / (1 - 2 * q) ** 2
-        return NoisyColumn(np.array(bitmaps), replace(described, variance=variance, flip_epsilon=per_bit))
+        mean_count = float(np.mean([_count_in(bitmap, q) for bitmap in bitmaps]))
+        described = replace(described, variance=variance, flip_epsilon=per_bit, mean_count=mean_count)
+        return NoisyColumn(np.array(bitmaps), described)
 
     def _packed(self, measure: Measure) -> list[bytes | None]:
         return list(self._table[measure.name].to_pylist())
+
+
+def _count_in(flipped: NDArray[np.uint8], q: float) -> int:
+    ones = np.bitwise_count(flipped).reshape(DEFAULT_SHAPE.precision, -1).sum(axis=1)
+    return estimate_levels(ones.astype(np.float64), DEFAULT_SHAPE, 1 - q, q).estimate

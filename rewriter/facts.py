@@ -48,6 +48,8 @@ class NoisyMeasure:
     """Of a histogram's bins."""
     flip_epsilon: float = 0
     """For each bit of a sketch."""
+    mean_count: float = 0
+    """Of a sketch's cells, estimated from their flipped bits."""
 
     @property
     def cell_variance(self) -> float:

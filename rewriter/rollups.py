@@ -93,7 +93,9 @@ def shared_bounds(rollups: Iterable[str], facts: Facts) -> Shared:
             theirs = {total: stored for stored, total in shape_of(lender, facts).totals.items()}
             for measure, _ in shape.measures:
                 stored = theirs.get(shape.totals[measure.name])
-                if stored and measure.bound is None and measure.scaled_like is None:
+                # A noisy rollup may drop a sketch before it has a bound to lend.
+                sure = measure.kind != "distinct" or facts.policy.rollups[lender].noise != "seal"
+                if stored and sure and measure.bound is None and measure.scaled_like is None:
                     shared[name, measure.name] = lender, stored
     return shared
 

@@ -33,11 +33,13 @@ class Fit:
         return Estimate.around(self.count, math.sqrt(variance))
 
 
-def predicted_error(shape: Shape, qs: Sequence[float], variant: Variant = "symmetric") -> float:
-    """The relative standard error of a large union of sketches with these q. It needs no data."""
+def predicted_error(
+    shape: Shape, qs: Sequence[float], variant: Variant = "symmetric", at_most: float = math.inf
+) -> float:
+    """The relative standard error of a union of sketches with these q: large, or of `at_most` values."""
     if max(qs) >= 0.5:
         return math.inf
-    count = shape.buckets * min(25, 2.0 ** (shape.precision - 2))
+    count = min(shape.buckets * min(25, 2.0 ** (shape.precision - 2)), max(at_most, 1))
     _, _, information = _weights(shape, qs, variant, count)
     return 1 / (math.sqrt(shape.buckets * information) * count) if information > 0 else math.inf
 

@@ -116,8 +116,12 @@ def _periods(keys: Sequence[Expr], chunks: frozenset[date]) -> int:
 def check_sketches(source: NoisySource, cells: dict[int, float]) -> None:
     for stored in {term.stored for terms in source.terms.values() for term in terms}:
         counts: dict[float, float] = defaultdict(float)
+        values = 0.0
         for run, rollup in source.runs.items():
             if epsilon := rollup.measures[stored].flip_epsilon:
                 counts[epsilon] += cells[run]
-        if reason := sketch_noise.too_noisy({epsilon: max(round(n), 1) for epsilon, n in counts.items()}):
+                values += cells[run] * rollup.measures[stored].mean_count
+        if reason := sketch_noise.too_noisy(
+            {epsilon: max(round(n), 1) for epsilon, n in counts.items()}, values
+        ):
             raise Mismatch(reason, 6, sketch_noise.HINT)

@@ -1,5 +1,6 @@
-"""Whether a union of flipped sketches can be more than noise. It is told from their epsilons alone."""
+"""Whether a union of flipped sketches can be more than noise. It is told from what the seal released."""
 
+import math
 from collections.abc import Mapping
 
 from mechanisms.flipping import flip_chance
@@ -12,10 +13,10 @@ HINT = (
 )
 
 
-def too_noisy(counts: Mapping[float, int]) -> str | None:
-    """The reason to refuse, given how many sketches of each epsilon one group unites."""
+def too_noisy(counts: Mapping[float, int], values: float = math.inf) -> str | None:
+    """The reason to refuse, given how many sketches of each epsilon a group unites, and their values."""
     chances = [flip_chance(epsilon) for epsilon, count in counts.items() for _ in range(count)]
-    error = predicted_error(DEFAULT_SHAPE, chances) if chances else 0
+    error = predicted_error(DEFAULT_SHAPE, chances, at_most=values) if chances else 0
     if error <= MAX_RELATIVE_ERROR:
         return None
     return (

@@ -214,7 +214,7 @@ def test_a_union_that_would_be_noise_is_refused_or_falls_to_another_rollup(tmp_p
     more = ', bounds: {"COUNT(*)": 2, "COUNT(DISTINCT pid)": 2}'
     rollups = {"r": rollup("shop", "COUNT(DISTINCT pid)", more=more)}
     sql = "SELECT COUNT(DISTINCT pid) FROM visits"
-    with make_dataset(tmp_path / "a", policy(rollups, "{epsilon: 3}"), visits=visits()) as data:
+    with make_dataset(tmp_path / "a", policy(rollups, "{epsilon: 3}"), visits=visits(24_000)) as data:
         assert data.ask(f"{sql} WHERE shop = 'a' AND day < DATE '2024-02-01'")["cost"] == FREE
         for filtered in (sql, f"{sql} WHERE shop IS DISTINCT FROM 'x'"):
             with pytest.raises(Refused, match=r"noisy sketches.*mostly noise"):
