@@ -14,7 +14,7 @@ from rewriter.owners import owner_of
 from rewriter.people.tracked import UNIT, Tracked
 from rewriter.plan import OWNER, Domain, Key, Measure, Release, Statistic
 from rewriter.render import PRIVATE, PUBLIC
-from rewriter.scalars import logic
+from rewriter.scalars import logic, numbers
 from rewriter.scalars.coercion import literal
 from rewriter.sealed.source import choose_sources
 from rewriter.spelling import spell
@@ -75,7 +75,8 @@ class Releases:
             asked = [side for side in sides if (read := tree.free_columns(side)) and read <= outer]
             own = [side for side in sides if not tree.free_columns(side) & outer]
             if asked and own:
-                matches.append((self.names.column(own[0].type), own[0], asked[0]))
+                key, value = numbers.canonical(own[0]), numbers.canonical(asked[0])
+                matches.append((self.names.column(key.type), key, value))
             else:
                 rest.append(condition)
         keys = aggregate.keys + tuple((column, own) for column, own, _ in matches)

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from policy.errors import Refused
-from policy.types import quote_name, quote_value
+from policy.types import INTEGER, quote_name, quote_value
 from rewriter import tree
 from rewriter.plan import CHUNK, PERSON, rows_table
 from rewriter.tree import Agg, Call, Col, Expr, Lit, Order, Relation, Subquery, Window
@@ -13,6 +13,11 @@ _QUANTILES = ("quantile_cont", "quantile_disc")
 _ROUNDING_SUMS = ("sum", "avg", "var_pop", "var_samp", "stddev_pop", "stddev_samp")
 _ROUNDING_PAIRS = ("covar_pop", "covar_samp", "corr", "regr_slope", "regr_intercept", "regr_r2")
 _BY_POSITION = ("row_number", "ntile", "lag", "lead", "first_value", "last_value", "nth_value")
+_COPY = Col(INTEGER, "row_copy")
+
+
+def _by_position(window: Window) -> bool:
+    return window.func in _BY_POSITION or window.frame.startswith("ROWS")
 
 
 @dataclass(frozen=True)
@@ -73,9 +78,7 @@ class Renderer:
                 on = self._all(relation.conditions)
                 return f"SELECT * FROM ({left}) {relation.kind} JOIN ({right}) ON {on}"
             case tree.Extend():
-                ties = tree.columns_of(relation.input) if self.steady else ()
-                items = "".join(f", {self.expr(expr, ties)} AS {c.id}" for c, expr in relation.outputs)
-                return self._select_unsorted("*" + items, relation.input)
+                return self._extend(relation)
             case tree.Aggregate():
                 items = ", ".join(f"{self.expr(e)} AS {c.id}" for c, e in relation.keys + relation.aggs)
                 places = ", ".join(str(place + 1) for place in range(len(relation.keys)))
@@ -89,9 +92,21 @@ class Renderer:
                 )
             case tree.Cap():
                 row = self._list(tree.columns_of(relation.input))
-                rank = f"row_number() OVER (PARTITION BY {relation.person.id} ORDER BY hash({row}))"
+                # The row itself breaks ties, as a query can compute values whose hashes collide.
+                over = f"PARTITION BY {self._list(relation.owner)} ORDER BY hash({row}), {row}"
+                rank = f"row_number() OVER ({over})"
                 return f"{self._select_unsorted('*', relation.input)} QUALIFY {rank} <= {relation.rows}"
         raise TypeError(f"cannot render {type(relation).__name__}")
+
+    def _extend(self, extend: tree.Extend) -> str:
+        rows, kept = extend.input, "*"
+        ties = tree.columns_of(rows) if self.steady else ()
+        if ties and sum(isinstance(expr, Window) and _by_position(expr) for _, expr in extend.outputs) > 1:
+            # Two windows could each put equal rows in another order, so those get numbers first.
+            rows = tree.Extend(rows, ((_COPY, Window(_COPY.type, "row_number", (), ties, ())),))
+            ties, kept = (*ties, _COPY), f"* EXCLUDE ({_COPY.id})"
+        items = "".join(f", {self.expr(expr, ties)} AS {c.id}" for c, expr in extend.outputs)
+        return self._select_unsorted(kept + items, rows)
 
     def expr(self, expr: Expr, ties: tuple[Col, ...] = ()) -> str:
         match expr:
@@ -139,9 +154,12 @@ class Renderer:
         return self._function(agg, f" ORDER BY {self._list(agg.args)}" if self._rounds(agg) else "")
 
     def _window(self, window: Window, ties: tuple[Col, ...]) -> str:
-        by_position = window.func in _BY_POSITION or window.frame.startswith("ROWS")
         partition = f"PARTITION BY {self._list(window.partition)}" if window.partition else ""
-        order = self._order(window.order, ties if by_position else ())
+        order = self._order(window.order, ties if _by_position(window) else ())
+        if ties and window.func in ("first_value", "last_value") and not window.frame.startswith("ROWS"):
+            # This frame takes in a row's peers, so ties are broken inside it and not in its own order.
+            over = f"OVER ({partition}{self._order(window.order, ())} {window.frame})"
+            return f"{self._function(window, order)} {over}"
         over = f"OVER ({partition}{order} {window.frame})"
         if not self._rounds(window):
             return f"{self._function(window)} {over}"

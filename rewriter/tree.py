@@ -201,10 +201,10 @@ class Sort(Relation):
 
 @dataclass(frozen=True)
 class Cap(Relation):
-    """At most `rows` rows of each person."""
+    """At most `rows` rows of each owner: a person, or a person in one chunk."""
 
     input: Relation
-    person: Col
+    owner: tuple[Col, ...]
     rows: int
 
 

@@ -71,7 +71,8 @@ def inner_join(
             provided = set(tree.columns_of(part.relation))
             local = tuple(condition for condition in rest if tree.free_columns(condition) <= provided)
             rest = tuple(condition for condition in rest if condition not in local)
-            relations.append(Cap(tree.join(part.relation, where=local), part.person, caps[part.person]))
+            owner = (part.person, *_protected_chunk(part.relation, policy))
+            relations.append(Cap(tree.join(part.relation, where=local), owner, caps[part.person]))
         else:
             relations.append(part.relation)
     if caps:
@@ -80,6 +81,13 @@ def inner_join(
     repeats = len(parts) > 1
     own = {c: replace(link, person=person, unique=link.unique and not repeats) for c, link in own.items()}
     return Tracked(tree.join(*relations, where=rest + same_person), person, own, bool(anchors))
+
+
+def _protected_chunk(relation: Relation, policy: Policy) -> tuple[Col, ...]:
+    """Where chunks are clipped apart, the rows of one must not push those of another over the cap."""
+    if policy.protect == "person" or not isinstance(relation, tree.Scan) or not relation.chunk:
+        return ()
+    return (relation.chunk,)
 
 
 def _cap_note(rows: int) -> str:
@@ -127,7 +135,7 @@ def outer_join(
             raise _not_within_a_person([left, right])
         node = replace(node, conditions=(*node.conditions, logic.equal(left.person, right.person)))
         if not any(side.unique for sides in pairs for side in sides):
-            node = replace(node, left=Cap(left.relation, left.person, _CAPS[0]))
+            node = replace(node, left=Cap(left.relation, (left.person,), _CAPS[0]))
             notes.append(_cap_note(_CAPS[0]))
     relation: Relation = node
     if node.kind == "FULL" and right.person:

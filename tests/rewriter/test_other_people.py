@@ -1,6 +1,54 @@
 """What one owner contributes, and whether a query succeeds, must not depend on anybody else's rows."""
 
+import random
+from datetime import date
+
+import pyarrow as pa
+
+from rewriter.planner import plan_query
+from tests.support.datasets import make_dataset
 from tests.support.queries import SHARP
+
+PER_CHUNK = """
+protect: person_per_chunk
+tables:
+  orders: {unit: pid, keep_rows: forever, time: {column: day, chunk: month, from: 2023-01-01, to: 2023-12-31}}
+  items: {unit: {via: oid, references: orders.oid}, keep_rows: forever}
+"""
+
+
+def owners_changed(data, sql, neighbour):
+    totals = []
+    with data.home.reading() as snapshot, data.engine.session(snapshot, 60) as session:
+        for text in (sql, neighbour):
+            [release] = plan_query(text, (), snapshot.facts).releases
+            rows = session._fetch(f"SELECT _owner, SUM(m0::INT) FROM ({release.rows_sql}) GROUP BY 1")
+            totals.append(dict(zip(*rows.to_pydict().values(), strict=True)))
+    one, other = totals
+    return sum(one.get(owner) != other.get(owner) for owner in {*one, *other})
+
+
+def test_two_windows_agree_on_the_order_of_equal_rows(tmp_path):
+    rng = random.Random(1)
+    rows = pa.Table.from_pylist([{"pid": n // 12, "q": rng.randrange(3)} for n in range(36_000)])
+    sql = (
+        "SELECT SUM(up * down) FROM (SELECT ROW_NUMBER() OVER (PARTITION BY pid ORDER BY q) up, "
+        "ROW_NUMBER() OVER (PARTITION BY pid ORDER BY q DESC) down FROM t WHERE pid <> {})"
+    )
+    with make_dataset(tmp_path, "tables: {t: {unit: pid, keep_rows: forever}}", t=rows) as data:
+        assert owners_changed(data, sql.format(-1), sql.format(7)) == 1
+
+
+def test_a_joins_cap_does_not_tie_a_persons_chunks_together(tmp_path):
+    orders = pa.Table.from_pylist(
+        [{"pid": 1, "oid": n, "day": date(2023, 1 + n // 20, 1)} for n in range(240)]
+    )
+    sql = (
+        "WITH i AS (FROM items WHERE oid >= {}) "
+        "SELECT COUNT(*) FROM i a JOIN i b USING (oid) JOIN i c USING (oid) JOIN i d USING (oid)"
+    )
+    with make_dataset(tmp_path, PER_CHUNK, orders=orders, items=orders.select(["oid"])) as data:
+        assert owners_changed(data, sql.format(0), sql.format(20)) == 1
 
 
 def test_a_quoted_divisor_cannot_overflow_on_one_persons_row(open_shop):
