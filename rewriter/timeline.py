@@ -1,6 +1,6 @@
 """Which chunks a query can touch, found by evaluating its conditions on the public calendar."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from datetime import date, datetime, time
 
 from policy.calendar import TIMELESS, chunks_between
@@ -25,8 +25,8 @@ def days_of(column: Col, clock: Time, facts: Facts) -> tree.Days:
     return tree.Days(column, clock.first, clock.last or facts.today)
 
 
-def by_day(expr: Node, column: Col) -> bool:
-    """Whether the expression has one value a day, so that midnight can stand for the whole day."""
+def by_day(expr: Node, column: Col, matters: Callable[[date], bool] = lambda _: True) -> bool:
+    """Whether the expression has one value on each day that matters, so that midnight can stand for it."""
     if column.type == DATE:
         return True
     if isinstance(expr, Call) and column in expr.args:
@@ -34,8 +34,9 @@ def by_day(expr: Node, column: Col) -> bool:
             return True
         other = next((arg for arg in expr.args if arg != column), None)
         if expr.op in ("lt", "ge") and isinstance(other, Lit) and isinstance(other.value, datetime):
-            return other.value.time() == (time.min if expr.args[0] == column else time.max)
-    return expr != column and all(by_day(child, column) for child in expr.children)
+            between_days = other.value.time() == (time.min if expr.args[0] == column else time.max)
+            return between_days or not matters(other.value.date())
+    return expr != column and all(by_day(child, column, matters) for child in expr.children)
 
 
 def only_of(expr: Expr, column: Col) -> bool:
@@ -109,6 +110,9 @@ def _for_some_hour(test: Expr, column: Col) -> Expr:
     """A test of the day that holds whenever `test` holds at some moment of that day."""
     if by_day(test, column):
         return test
+    if isinstance(test, Call) and test.op in ("and", "or"):
+        connect = logic.all_of if test.op == "and" else logic.any_of
+        return connect(_for_some_hour(part, column) for part in test.args)
     if isinstance(test, Call) and test.op in ("lt", "ge") and column in test.args:
         end_of_day = Call(column.type, "end_of_day", "{0} + INTERVAL 86399999999 MICROSECOND", (column,))
         if any(isinstance(arg, Lit) for arg in test.args):

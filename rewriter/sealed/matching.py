@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from datetime import date, timedelta
 from fractions import Fraction
 
-from policy.calendar import next_chunk
+from policy.calendar import chunk_of, next_chunk
 from policy.types import BOOLEAN, DATE
 from rewriter import timeline, tree
 from rewriter.facts import Facts
@@ -125,7 +125,7 @@ class _Matcher:
         clock = self._clock
         assert clock
         split = self._chunks
-        if timeline.by_day(expr, time):
+        if timeline.by_day(expr, time, lambda day: chunk_of(day, clock.chunk) in self._chunks):
             split = timeline.split_chunks(expr, time, clock, self._facts) & self._chunks
         if split:
             reason = f"keeps time by the {clock.chunk}, and {spell(expr)} is finer than that"
