@@ -36,7 +36,6 @@ class DraftRollup:
     dimensions: tuple[str, ...]
     measures: tuple[str, ...]
     source: str
-    own_bounds: bool = False
 
     @property
     def clauses(self) -> list[str]:
@@ -97,13 +96,6 @@ def draft_rollups(
         blocks.sort(key=lambda block: -_spread(db, export, block))
     table = sql_name(export.name)
     rollups = [DraftRollup(tuple(each.sql for each in block), measures, table) for block in blocks]
-    if (
-        export.time
-        and blocks != [[]]
-        and export.people >= _PEOPLE_PER_BOUND * len(exports) * (len(measures) + 2)
-    ):
-        # A person is in far fewer of these cells, so counts of people over time need far less noise.
-        rollups.append(DraftRollup((), measures[:2], table, own_bounds=True))
     for other, condition in _partners(export, exports):
         theirs = dimensions_of(other, profiles[other.name], f"{sql_name(other.name)}.")
         qualified = tuple(measures_of(export, columns, len(exports), f"{table}."))

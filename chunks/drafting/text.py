@@ -68,7 +68,7 @@ def policy_text(
         signed = any(column.is_amount and column.low < -abs(column.high) / 2 for column in profiles[table])
         for name, rollup in zip(names, its_rollups, strict=True):
             lines += [f"  {name}:", "    sql: >", *(f"      {clause}" for clause in rollup.clauses)]
-            if name != names[0] and not signed and not rollup.own_bounds:
+            if name != names[0] and not signed:
                 lines.append(f"    bounds_from: {names[0]}")
     return "\n".join(lines) + "\n"
 

@@ -22,7 +22,6 @@ from rewriter.tree import Expr
 
 MOST_CELLS = 1000
 """In one chunk of a merged rollup. A single query that needs more still gets them."""
-_MOST_RELEASES = 12
 
 CountValues = Callable[[Expr], int]
 """About how many values a dimension takes."""
@@ -105,18 +104,27 @@ def _sealed_with(suggestions: Sequence[Suggestion], facts: Facts) -> Facts:
 def _needs(query: Asked, bare: Facts) -> list[Suggestion]:
     """A refusal names one missing rollup, so a query with several aggregations takes several rounds."""
     needs: list[Suggestion] = []
-    facts = bare
-    while True:
-        try:
-            plan_query(query.sql, query.params, facts, query.dialect)
-            return needs
-        except NotCovered as refusal:
-            untried = [each for each in _qualified(refusal.suggestion, bare) if each not in needs]
-            if not untried or len(needs) == _MOST_RELEASES:
-                raise
-            needs.append(untried[0])
-            facts = _sealed_with(needs, bare)
+    refusal = _refusal(query, bare)
+    while refusal:
+        for candidate in dict.fromkeys(_qualified(refusal.suggestion, bare)):
+            facts = _sealed_with([*needs, candidate], bare)
             check_rollups(facts.policy)
+            remaining = _refusal(query, facts)
+            if remaining is None or remaining.suggestion != refusal.suggestion:
+                break
+        else:
+            raise refusal
+        needs.append(candidate)
+        refusal = remaining
+    return needs
+
+
+def _refusal(query: Asked, facts: Facts) -> NotCovered | None:
+    try:
+        plan_query(query.sql, query.params, facts, query.dialect)
+    except NotCovered as refusal:
+        return refusal
+    return None
 
 
 def _qualified(suggestion: Suggestion, facts: Facts) -> list[Suggestion]:

@@ -1,0 +1,74 @@
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import yaml
+
+from gateway.ledger import ledger as ledger_module
+from policy.errors import Refused
+from tests.support.cli import ROOT, hushql
+from tests.support.datasets import make_dataset
+from tests.support.owner import half_sealed
+
+EXAMPLES = ROOT.parent / "shared" / "examples"
+POLICY = """
+tables:
+  people: {unit: pid, keep_rows: forever, columns: {kind: text}}
+  visits: {unit: pid, keep_rows: forever, columns: {kind: text, site: text, shop: text, cost: integer}}
+"""
+
+
+def advised(home, *arguments, stdin=""):
+    result = hushql("advise", home, *arguments, stdin=stdin)
+    assert result.status == 0, result.err
+    return [rollup["sql"] for rollup in yaml.safe_load(result.out)["rollups"].values()], result.err
+
+
+def test_merges_while_cells_stay_coarse_and_names_what_no_rollup_answers(tmp_path):
+    workload = """
+        SELECT COUNT(*) FROM visits; SELECT kind, SUM(cost) FROM visits GROUP BY 1;
+        SELECT COUNT(*) FROM visits WHERE site = 'a;b'; SELECT shop, COUNT(*) FROM visits GROUP BY 1;
+        SELECT v.kind, COUNT(*) FROM visits v JOIN people USING (pid) GROUP BY 1;
+        SELECT AVG(n) FROM (SELECT COUNT(*) AS n FROM visits GROUP BY pid) -- no end
+    """
+    with make_dataset(tmp_path, POLICY) as data:
+        rollups, said = advised(data.path, "-", stdin=workload)
+    assert len(rollups) == 3 and sum("SELECT visits.kind" in sql for sql in rollups) == 1
+    assert said.count("no rollup can answer") == 1 and "AVG(n)" in said
+
+
+def test_reads_the_log_which_is_bounded(tmp_path, monkeypatch):
+    with half_sealed(tmp_path) as data:
+        data.ask("SELECT SUM(cost) FROM visits")
+        with pytest.raises(Refused):
+            data.ask("SELECT COUNT(*) FROM visits WHERE site = ?", params=["x"])
+        ((both,), _), ((missing,), _) = advised(data.path), advised(data.path, "--missing")
+        assert "site" in both and "SUM(cost)" in both
+        assert missing == "SELECT site, COUNT(*) FROM visits GROUP BY ALL"
+        monkeypatch.setattr(ledger_module, "QUERY_LOG_BYTES", 3000)
+        for n in range(50):
+            data.ledger.log_query("noisy", {"sql": f"SELECT {n}"})
+        kept = data.ledger.recent_queries(100)
+        assert len(kept) < 15 and any("params" in fields for fields in kept)
+
+
+@pytest.mark.skipif(not EXAMPLES.is_dir(), reason="needs the example workload")
+def test_advised_rollups_answer_the_tpch_workload_after_a_full_seal(tmp_path):
+    home, files = tmp_path / "home", tmp_path / "tpch"
+    generator = Path(sys.executable).with_name("tpchgen-cli")
+    subprocess.run(
+        [generator, "parquet", "-s", "0.002", f"--output-dir={files}"], check=True, capture_output=True
+    )
+    policy = (EXAMPLES / "tpch.yaml").read_text().partition("\nrollups:")[0] + "\n"
+    queries = [
+        each["sql"] for each in yaml.safe_load((EXAMPLES / "workload.yaml").read_text())["tpch"].values()
+    ]
+    assert hushql("init", home, "--policy", "-", stdin=policy).status == 0
+    assert hushql("ingest", home, files).status == 0
+    rollups = hushql("advise", home, "-", stdin=";".join(queries)).out
+    assert len(yaml.safe_load(rollups)["rollups"]) == 5
+    assert hushql("policy", "apply", home, "-", stdin=policy + rollups).status == 0
+    assert hushql("seal", home, "--before", "1999-01-01").status == 0
+    assert not list(home.glob("open/orders/*")) and not list(home.glob("open/lineitem/*"))
+    assert [hushql("query", home, sql).status for sql in queries] == [0] * 8

@@ -1,0 +1,75 @@
+import pytest
+
+from policy.errors import BudgetExhausted
+from tests.support.cli import hushql
+from tests.support.datasets import make_dataset
+from tests.support.owner import POLICY, half_sealed
+
+COUNT = "SELECT COUNT(*) FROM visits"
+
+
+@pytest.fixture(scope="module")
+def fixed(tmp_path_factory):
+    with half_sealed(tmp_path_factory.mktemp("fixed")) as data:
+        yield data
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "cause"),
+    [
+        ("tables:", "protect: person_per_chunk\ntables:", "`protect` is fixed"),
+        ("delta: 0.9", "delta: 0.9, renew: day", "two rules"),
+        ("chunk: month", "chunk: year", "`chunk` are fixed"),
+        ("unit: pid", "unit: site", "`unit` is fixed"),
+        ("cost: integer", "cost: double", "stored as integer"),
+        ("site: text", "site: text, more: text", "no column spelled more"),
+        ("SELECT kind,", "SELECT site,", "its SQL is fixed"),
+        ("  kinds:", "  other:", "can't be removed"),
+        ("from: 2020-01-01", "from: 2020-04-01", "2020-03-01 to 2020-04-30"),
+        ("to: 2020-12-31", "to: 2020-04-20", "2020-03-01 to 2020-04-30"),
+        ("rollups:", "rollups:\n  more: {sql: SELECT SUM(nope) FROM visits}", "nope"),
+        ("rollups:", "rollups:\n  more: {sql: SELECT COUNT(*) FROM visits, bounds_from: kinds}", "earlier"),
+    ],
+)
+def test_refuses_what_would_break_the_promise_or_the_data(fixed, old, new, cause):
+    result = hushql("policy", "apply", fixed.path, "-", stdin=POLICY.replace(old, new))
+    assert result.status == 2 and cause in result.err
+    assert hushql("policy", "show", fixed.path).out == POLICY
+
+
+def test_a_dry_run_explains_and_changes_nothing(fixed):
+    changed = (
+        POLICY.replace("forever", "30d").replace("2020-01-01", "2020-03-01").replace("SELECT", "select ")
+    )
+    changed += "  sites:\n    sql: SELECT site, COUNT(*) FROM visits GROUP BY ALL\n"
+    result = hushql("policy", "apply", fixed.path, "-", "--dry-run", stdin=changed)
+    assert result.status == 0, result.err
+    for effect in ("keep_rows: forever -> 30d", "erases them for good", "sites covers only later seals"):
+        assert effect in result.out
+    assert fixed.home.policy.tables["visits"].keep_days is None
+
+
+def test_an_edit_counts_only_once_applied_and_then_in_an_open_dataset(tmp_path):
+    with half_sealed(tmp_path) as data:
+        (data.path / "policy.yaml").write_text(POLICY.replace("1000000000000", "100001"))
+        assert data.rows(COUNT) == [[120]]
+        assert "policy apply" in hushql("status", data.path).err
+        assert "not applied" in hushql("seal", data.path, "--before", "2021-01-01").err
+        assert "stays spent" in hushql("policy", "apply", data.path).out
+        with pytest.raises(BudgetExhausted):
+            data.rows(COUNT)
+
+
+def test_anything_may_change_before_the_first_batch(tmp_path):
+    with make_dataset(tmp_path, POLICY) as data:
+        changed = POLICY.replace("month", "year").replace("tables:", "protect: person_per_chunk\ntables:")
+        assert hushql("policy", "apply", data.path, "-", stdin=changed).status == 0
+        assert data.schema()["protect"] == "person_per_chunk"
+        assert (data.path / "policy.yaml").read_text() == changed
+
+
+def test_init_refuses_a_parent_that_expires_before_its_child(tmp_path):
+    text = """budget: {epsilon: 1}
+tables: {a: {unit: p}, b: {unit: {via: k, references: a.k}, keep_rows: forever}}"""
+    result = hushql("init", tmp_path / "home", "--policy", "-", stdin=text)
+    assert result.status == 2 and "expire before" in result.err
