@@ -3,7 +3,7 @@
 import re
 
 from policy.errors import Refused
-from policy.types import BOOLEAN, TEXT, SqlType
+from policy.types import BOOLEAN, DOUBLE, TEXT, SqlType
 from rewriter.scalars.coercion import (
     as_text,
     as_whole,
@@ -23,6 +23,10 @@ LONGEST = 4096
 _LENGTH = exact_type(12)
 _PLACES = 1_000_000
 _MOST_WILDCARDS = 6
+
+# No expression may tell apart doubles that are equal, as 0.0 and -0.0 are. The engine runs a correlated
+# subquery once for equal values, so one person's spelling would decide its result for everybody.
+_DOUBLE_AS_TEXT = "CASE WHEN {0} = 0 THEN '0.0' WHEN isnan({0}) THEN 'nan' ELSE CAST({0} AS VARCHAR) END"
 
 
 def _cut(template: str) -> str:
@@ -55,7 +59,7 @@ def cut(name: str, value: Expr, *places: Expr) -> Expr:
 def to_text(value: Expr) -> Expr:
     if value.type.kind in ("text", "null"):
         return widen(value, TEXT)
-    return call("to_text", "CAST({0} AS VARCHAR)", TEXT, value)
+    return call("to_text", _DOUBLE_AS_TEXT if value.type == DOUBLE else "CAST({0} AS VARCHAR)", TEXT, value)
 
 
 def concatenate(*parts: Expr) -> Expr:

@@ -4,6 +4,7 @@ import random
 from datetime import date
 
 import pyarrow as pa
+import pytest
 
 from rewriter.planner import plan_query
 from tests.support.datasets import make_dataset
@@ -54,3 +55,13 @@ def test_a_joins_cap_does_not_tie_a_persons_chunks_together(tmp_path):
 def test_a_quoted_divisor_cannot_overflow_on_one_persons_row(open_shop):
     lowest = "CAST(CASE WHEN pid = 7 THEN '-9223372036854775808' ELSE '0' END AS BIGINT)"
     assert open_shop.rows(f"SELECT COUNT(*) FROM people WHERE {lowest} // '-1' > 0", epsilon=SHARP) == [[1]]
+
+
+@pytest.mark.parametrize("number", ["pid * 0e0", "CAST(pid AS DOUBLE) * 1e308 * 1e308 * 0"])
+@pytest.mark.parametrize("shown", ["CAST(x AS VARCHAR) || name", "CONCAT(x, name)"])
+def test_one_persons_spelling_of_a_double_does_not_reach_others(open_shop, number, shown):
+    sql = (
+        f"SELECT COUNT(*) FROM (SELECT pid, -1 * {number} AS x FROM people WHERE pid = {{}} "
+        f"UNION ALL SELECT pid, {number} FROM people) WHERE EXISTS (FROM products WHERE {shown} LIKE '-%')"
+    )
+    assert all(owners_changed(open_shop, sql.format(pid), sql.format(700)) <= 1 for pid in (1, 7, 59))
