@@ -233,7 +233,7 @@ def test_a_seal_without_rows_still_has_noisy_cells(tmp_path):
 
 
 @pytest.mark.skipif(not (SHARED / "data" / "CDNOW_master.txt").exists(), reason="needs the CDNOW purchases")
-@pytest.mark.parametrize("epsilon", [1, 300])
+@pytest.mark.parametrize("epsilon", [1, 1000])
 def test_the_cdnow_purchases(tmp_path, epsilon):
     text = (SHARED / "examples" / "cdnow.yaml").read_text()
     text = text.replace("seal: {epsilon: 1}", f"seal: {{epsilon: {epsilon}}}") + "    noise: seal\n"
