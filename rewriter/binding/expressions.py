@@ -61,7 +61,7 @@ def bind_expr(node: exp.Expr, scope: Scope) -> Expr:
 
 
 def _column(node: exp.Column, scope: Scope) -> Expr:
-    only(node, ("this", "table"))
+    only(node, ("this", "table", "db") if node.db.lower() in ("main", "public") else ("this", "table"))
     if not isinstance(node.this, exp.Identifier):
         raise unsupported(node)
     return scope.resolve(node.table, node.name).expr
