@@ -1,8 +1,8 @@
 """The validity check, after Poplar1: does every block hold a single 1, or nothing?
 
 With r secret from devices, the aggregators open z1 = <r, x> + a, z2 = <r*r, x> + b and z3 = <r, y> + c, and
-then s = z1**2 - z2 - z3 + A*z1 + B. For an honest device s = <r, x>**2 - <r*r, x> = 0. The terms of degree 2 in
-r vanish only if x is one-hot or zero, so any other block passes with probability about 2 / p.
+then s = z1**2 - z2 - z3 + A*z1 + B. For an honest device s = <r, x>**2 - <r*r, x> = 0. The terms of degree 2
+in r vanish only if x is one-hot or zero, so any other block passes with probability about 2 / p.
 
 Privacy: a, b and c are uniform and mask all that is opened, and k keeps an aggregator from shifting its share
 to test a guess. But two shares of s for different z1 give away a share of A and B, and with them the report.

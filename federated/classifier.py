@@ -1,4 +1,4 @@
-"""A classifier's quality, from noisy counts of its examples by label and score bin (Cormode and Markov, 2023).
+"""A classifier's quality, from noisy counts by label and score bin (Cormode and Markov, 2023).
 
 This is post-processing. Negative cells are kept as they are, since cutting them at 0 would bias every sum.
 """

@@ -160,7 +160,7 @@ def _rows(shape: RollupShape) -> int:
     rows = bounds.pop(COUNT, 1)
     if bounds or rows % 1 or rows > MAX_ROWS:
         raise Refused(
-            f"In a round, `bounds` may hold only COUNT(*): the rows that a device sends, from 1 to {MAX_ROWS}.",
+            f"In a round, `bounds` may hold only COUNT(*): the rows that a device sends, up to {MAX_ROWS}.",
             "A sum is bounded by the `min` and `max` of its columns.",
         )
     return int(rows)

@@ -1,7 +1,7 @@
 """The leading aggregator: it opens rounds, takes reports, and moves each round on to its chunk.
 
-The server and the owner's commands work on the same files. One lock lets a single step run at a time, and each
-step ends in one transaction, so anyone can carry on from wherever a killed process stopped.
+The server and the owner's commands work on the same files. One lock lets a single step run at a time, and
+each step ends in one transaction, so anyone can carry on from wherever a killed process stopped.
 """
 
 import fcntl

@@ -10,6 +10,7 @@ from hushql.device.config import Id, RoundConfig
 PREFIX = "/partner/v1"
 MAX_BYTES = 16 * 2**20
 MAX_BATCH = 2000
+_BATCH_BYTES = 4 * 2**20
 
 Binary = Annotated[
     bytes,
@@ -18,6 +19,11 @@ Binary = Annotated[
     ),
     PlainSerializer(lambda value: base64.b64encode(value).decode(), return_type=str),
 ]
+
+
+def batch_size(report_bytes: int) -> int:
+    """The most reports in one call. Both sides hold all their shares in memory at once."""
+    return min(MAX_BATCH, _BATCH_BYTES // report_bytes)
 
 
 class Message(BaseModel):

@@ -65,5 +65,5 @@ def _translated() -> Iterator[None]:
     except hushql.Error as error:
         raise Unavailable(
             f"The partner can't be used. {error.message}",
-            "Check that `hushql partner serve` is running, and the URL and token given to `hushql round pair`.",
+            "Check that `hushql partner serve` runs, and the URL and token given to `hushql round pair`.",
         ) from None

@@ -97,7 +97,7 @@ class Partner:
 
     def check(self, call: messages.Check) -> messages.Answers:
         with self._mutex:
-            layout, check_key, store = self._open(call.round)
+            layout, check_key, store = self._open(call.round, len(call.reports))
             answers: dict[bytes, bytes] = {}
             fresh: dict[bytes, tuple[bytes, bytes]] = {}
             with store.writing() as db:
@@ -125,7 +125,7 @@ class Partner:
 
     def decide(self, call: messages.Decide) -> None:
         with self._mutex:
-            layout, _, store = self._open(call.round)
+            layout, _, store = self._open(call.round, len(call.reports))
             pending = "SELECT seed, answer FROM reports WHERE id = ? AND accepted IS NULL"
             with store.writing() as db:
                 proofs = dict(call.reports)
@@ -159,8 +159,8 @@ class Partner:
     def forget(self, call: messages.About) -> None:
         """The id stays in the register for good."""
         with self._mutex:
-            erase = "UPDATE rounds SET release = NULL, check_key = NULL, state = iif(state = 'open', 'failed', state)"
-            self._register.write(f"{erase} WHERE id = ?", call.round)
+            erase = "release = NULL, check_key = NULL, state = iif(state = 'open', 'failed', state)"
+            self._register.write(f"UPDATE rounds SET {erase} WHERE id = ?", call.round)
             self._register.scrub()
             self._layouts.pop(call.round, None)
             self._folder.delete_shares(call.round)
@@ -195,7 +195,7 @@ class Partner:
             raise Refused("A search's stages must come in order, once each, and at one epsilon.")
         return bool(stages)
 
-    def _open(self, round_id: str) -> tuple[Layout, bytes, Shares]:
+    def _open(self, round_id: str, reports: int = 0) -> tuple[Layout, bytes, Shares]:
         found = self._register.rows(
             "SELECT config, check_key FROM rounds WHERE id = ? AND state = 'open'", round_id
         )
@@ -203,6 +203,8 @@ class Partner:
             raise RoundClosed
         if round_id not in self._layouts:
             self._layouts[round_id] = Layout(RoundConfig.model_validate_json(found[0][0]))
+        if reports > messages.batch_size(self._layouts[round_id].report_bytes):
+            raise Refused("The call holds too many reports.")
         return self._layouts[round_id], found[0][1], self._folder.shares(round_id)
 
     def _end(self, round_id: str, state: str, release: bytes | None = None, count: int | None = None) -> None:

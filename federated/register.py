@@ -14,9 +14,10 @@ State = Literal["opening", "open", "released", "done", "failed"]
 """opening: the partner has yet to agree. released: the totals are stored, but not yet the chunk."""
 
 TABLES = (
-    """CREATE TABLE rounds (id TEXT PRIMARY KEY, series TEXT NOT NULL, state TEXT NOT NULL, config TEXT NOT NULL,
-        recipe TEXT NOT NULL, check_key BLOB, opened BLOB, reports INTEGER DEFAULT 0, accepted INTEGER DEFAULT 0,
-        rejected INTEGER DEFAULT 0, note TEXT DEFAULT '', settled INTEGER DEFAULT 0)""",
+    """CREATE TABLE rounds (id TEXT PRIMARY KEY, series TEXT NOT NULL, state TEXT NOT NULL,
+        config TEXT NOT NULL, recipe TEXT NOT NULL, check_key BLOB, opened BLOB, reports INTEGER DEFAULT 0,
+        accepted INTEGER DEFAULT 0, rejected INTEGER DEFAULT 0, note TEXT DEFAULT '',
+        settled INTEGER DEFAULT 0)""",
     "CREATE INDEX unsettled_rounds ON rounds (settled, state)",
 )
 

@@ -1,7 +1,7 @@
 """The leader's reports in one round: taking them in, and checking them with the partner.
 
-A report is on disk before it is acknowledged. It then moves on by one transaction at a time: unchecked (it has
-a share), checked (it has a proof, and its share is in the total), settled (the partner has had the proof).
+A report is on disk before it is acknowledged. It then moves on one transaction at a time: unchecked (it has
+a share), unsettled (it has a proof, and its share is in the total), settled (the partner has the proof).
 The partner repeats its answers, so after a crash of either side the same steps simply run again.
 """
 
@@ -22,7 +22,6 @@ TABLES = (
     "CREATE TABLE unchecked (id BLOB NOT NULL, share BLOB NOT NULL, sealed BLOB NOT NULL)",
     "CREATE TABLE unsettled (id BLOB NOT NULL, proof BLOB NOT NULL)",
 )
-_BATCH_BYTES = 4 * 2**20
 
 Upload = tuple[int | None, bytes]
 """A device's number, or None if it is not enrolled, and its report."""
@@ -71,9 +70,9 @@ def _own_share(layout: Layout, key: X25519PrivateKey, report: bytes) -> bytes | 
 
 
 def check_batch(layout: Layout, store: Shares, check_key: bytes, partner: PartnerLine) -> bool:
-    """Returns whether the batch was full, so that more may wait. Only one thread of one process may be in here."""
+    """Returns whether more may wait. Only one thread of one process may be in here."""
     _settle(layout, store, partner)
-    size = min(messages.MAX_BATCH, _BATCH_BYTES // layout.report_bytes)
+    size = messages.batch_size(layout.report_bytes)
     waiting = store.rows("SELECT rowid, id, share, sealed FROM unchecked ORDER BY rowid LIMIT ?", size)
     if not waiting:
         return False

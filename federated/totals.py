@@ -1,8 +1,8 @@
 """From the sum of the accepted reports to each statistic's noisy cells.
 
 Privacy: a valid report adds at most `sensitivity` to a statistic's cells together, once the digits are
-weighted. In distributed mode each aggregator adds Laplace noise that gives epsilon-DP by itself, so the opened
-total is private as long as one of the two is honest. Every cell gets noise, the empty ones too.
+weighted. In distributed mode each aggregator adds Laplace noise that gives epsilon-DP by itself, so the
+opened total is private as long as one of the two is honest. Every cell gets noise, the empty ones too.
 """
 
 import math

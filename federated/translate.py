@@ -95,7 +95,7 @@ def is_whole(expr: Expr) -> bool:
 
 
 def range_of(expr: Expr, policy: Policy) -> Range:
-    """Where the value lies if the columns keep to their `min` and `max` or `values`. An end may be infinite."""
+    """Where the value lies if the columns keep to what is declared. An end may be infinite."""
     expr = bare(expr)
     if expr.type == BOOLEAN:
         return 0, 1

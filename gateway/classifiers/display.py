@@ -31,7 +31,8 @@ def describe(found: Evaluation) -> str:
         for each, shown in zip(found.thresholds, found.calibration, strict=False)
     ]
     table = grid(("score from", "precision", "recall", "accuracy", "positive share in bin"), rows)
-    return f"{head}\nAbout {found.positives:,.0f} positive and {found.negatives:,.0f} negative examples.\n\n{table}"
+    sizes = f"About {found.positives:,.0f} positive and {found.negatives:,.0f} negative examples."
+    return f"{head}\n{sizes}\n\n{table}"
 
 
 def plotter(path: Path) -> Callable[[Evaluation], None]:

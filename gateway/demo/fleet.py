@@ -105,7 +105,7 @@ def request(round_id: str, token: str, body: bytes, route: str = "reports") -> b
 
 
 def send_all(port: int, requests: Sequence[bytes], connections: int = _CONNECTIONS) -> list[int]:
-    """Each request's HTTP status, or 0 if it got no reply. Bare sockets leave the processor to the servers."""
+    """Each request's HTTP status, or 0 if it got no reply. Bare sockets cost the least time."""
     statuses, waiting = [0] * len(requests), iter(enumerate(requests))
 
     async def connection() -> None:

@@ -1,6 +1,6 @@
 """The device's side of a federated round. docs/federated.md describes it.
 
-with Device(url, token, partner_key=KEY, state="hushql.sqlite", epsilon=5, tables={"usage": ["os"]}) as device:
+with Device(url, token, partner_key=KEY, state="state.db", epsilon=5, tables={"usage": ["os"]}) as device:
     device.contribute({"usage": [{"os": "linux"}]})
 
 The aggregators import the field, the round's config and the layout of a report from here too.

@@ -21,7 +21,8 @@ from hushql.errors import InterfaceError, OperationalError, Refused
 class Outcome:
     round: str
     status: Literal["sent", "done", "waiting", "declined", "refused"]
-    """done: answered before. waiting: for another stage of a search. declined: by us. refused: by the leader."""
+    """done: answered before. waiting: for another stage of a search. declined: by us.
+    refused: by the leader."""
     reason: str = ""
 
 

@@ -39,7 +39,7 @@ def _group(config: RoundConfig, row: Row) -> int | None:
 
 def _blocks(statistic: Statistic, group: int | None, row: Row) -> Blocks:
     value = evaluate(statistic.value, row)
-    is_number = isinstance(value, bool | float | Fraction)
+    is_number = isinstance(value, int | float | Fraction)
     if group is None or value is None or not (is_number or statistic.kind == "count"):
         return [None] * len(statistic.weights)
     if statistic.kind == "count":

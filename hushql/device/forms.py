@@ -18,6 +18,7 @@ Row = Mapping[str, object]
 MAX_NODES = 5000
 _MAX_DEPTH = 60
 _MAX_TEXT = 4096
+_MAX_BITS = 512
 _MAX_NUMBER_TEXT = 60
 TRUE: Form = ["literal", "boolean", "true"]
 
@@ -146,6 +147,8 @@ def evaluate(form: Form, row: Row) -> Any:
             )
     except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError):
         return None
+    if isinstance(result, Fraction) and max(abs(result.numerator), result.denominator) >> _MAX_BITS:
+        return None  # Else the leader could make some values slow to compute with, and time the device.
     return None if isinstance(result, float) and not math.isfinite(result) else result
 
 

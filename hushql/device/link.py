@@ -1,6 +1,5 @@
 """HTTP from a device to the leader, or from the leader to the partner. Every call is safe to repeat."""
 
-import ipaddress
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -11,10 +10,7 @@ ROUNDS = "/federated/v1/rounds"
 
 
 def is_loopback(host: str) -> bool:
-    try:
-        return host == "localhost" or ipaddress.ip_address(host).is_loopback
-    except ValueError:
-        return False
+    return host in ("localhost", "127.0.0.1", "::1")
 
 
 class Link(Transport):

@@ -1,0 +1,61 @@
+import numpy as np
+import pytest
+from sklearn import metrics
+
+from federated.classifier import evaluate
+from federated.totals import Estimate
+from gateway.demo.federated import exact_auc, sample
+from tests.support.cli import hushql
+from tests.support.datasets import make_dataset
+
+EDGES = np.arange(21) / 20
+SCORES, LABELS = sample(4000, np.random.default_rng(1))
+COUNTS = np.array([np.histogram(SCORES[label == LABELS], EDGES)[0] for label in (True, False)], dtype=float)
+
+
+def evaluated(counts, variance):
+    return evaluate(*(Estimate(row, np.full(20, variance)) for row in counts), EDGES)
+
+
+def test_without_noise_the_figures_are_those_of_the_binned_scores():
+    found = evaluated(COUNTS, 0.0)
+    assert found.auc.value == pytest.approx(metrics.roc_auc_score(LABELS, np.floor(SCORES * 20)))
+    assert exact_auc(SCORES, LABELS) == pytest.approx(metrics.roc_auc_score(LABELS, SCORES))
+    assert abs(found.auc.value - exact_auc(SCORES, LABELS)) <= found.binning_bound
+    for name in ("precision", "recall", "accuracy"):
+        expected = getattr(metrics, f"{name}_score")(LABELS, SCORES >= 0.5)
+        assert getattr(found.thresholds[10], name).value == pytest.approx(expected)
+    assert (found.roc[0], found.roc[-1]) == ((0, 0), (1, 1))
+
+
+def test_intervals_cover_95_percent():
+    dice, truth = np.random.default_rng(2), evaluated(COUNTS, 0.0)
+    draws = [evaluated(COUNTS + dice.normal(0, 5, COUNTS.shape), 25.0) for _ in range(200)]
+    for pick in (
+        lambda e: e.auc,
+        lambda e: e.thresholds[10].precision,
+        lambda e: e.calibration[10].positive_share,
+    ):
+        covered = [pick(each).interval[0] <= pick(truth).value <= pick(each).interval[1] for each in draws]
+        assert 0.9 <= np.mean(covered) <= 0.99
+
+
+def test_what_is_lost_in_the_noise_is_null():
+    found = evaluated(COUNTS, 1e6)
+    assert found.auc.value is None and found.roc == [] and found.calibration[0].positive_share.value is None
+
+
+@pytest.mark.parametrize("sealed", [False, True])
+def test_a_table_on_the_server_is_evaluated_with_one_query(tmp_path, sealed):
+    policy = "tables:\n  t:\n    unit: id\n    columns: {id: integer, p: double, y: integer}\n"
+    options = ["t", "--score", "p", "--label", "y", *["--edges", "0.25,0.5,0.75"] * sealed]
+    rollup = hushql("evaluate", "unused", *options, "--rollup").out
+    policy += f"rollups:\n  quality:\n    sql: >\n      {rollup}" if sealed else "    keep_rows: forever\n"
+    rows = [{"id": n, "p": p, "y": int(y)} for n, (p, y) in enumerate(zip(SCORES, LABELS, strict=True))]
+    with make_dataset(tmp_path, policy, t=[*rows, {"id": -1, "p": None, "y": 1}]) as data:
+        plot = ["--plot", tmp_path / "curves.svg"] * sealed
+        found = hushql("evaluate", data.path, *options, *plot, "--format", "json").json
+        assert len(data.ledger.history(None)) == 1 and found["cost"]["delta"] == 0
+    binned = np.floor(SCORES * (4 if sealed else 20))
+    assert found["auc"]["value"] == pytest.approx(metrics.roc_auc_score(LABELS, binned), abs=1e-4)
+    assert not sealed or "Calibration" in (tmp_path / "curves.svg").read_text()
