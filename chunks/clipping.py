@@ -5,6 +5,7 @@ removing an owner moves the totals by that owner's clipped entries and nothing e
 """
 
 import math
+from collections.abc import Callable
 from fractions import Fraction
 
 import numpy as np
@@ -78,35 +79,33 @@ def clip(owner: Ints, values: Ints | Floats, powers: Floats, bound: float, norm:
     return units
 
 
-def first_of_each(owner: Ints, order: list[pa.Array | Ints], limit: int) -> Mask:
-    """Marks each owner's first `limit` entries. `order` must leave no ties that matter."""
-    kept: Mask = np.bincount(owner)[owner] <= limit
+def first_of_each(owner: Ints, order: Callable[[Ints], list[pa.Array | Ints]], limit: int) -> Mask:
+    """Marks each owner's first `limit` entries. `order` gives sort keys, without ties that matter."""
+    sizes = np.bincount(owner)
+    if sizes.max(initial=0) <= limit:
+        return np.ones(len(owner), np.bool_)
+    kept: Mask = (sizes <= limit)[owner]
     crowded = np.flatnonzero(~kept)
-    if len(crowded):
-        table = pa.table({str(place): column for place, column in enumerate([owner, *order])}).take(crowded)
-        by = [(name, "ascending") for name in table.column_names]
-        ranked = crowded[pc.sort_indices(table, by).to_numpy()]
-        place = np.arange(len(ranked)) - _run_starts(owner[ranked])
-        kept[ranked[place < limit]] = True
+    table = pa.table({str(place): column for place, column in enumerate([owner[crowded], *order(crowded)])})
+    ranked = crowded[pc.sort_indices(table, [(name, "ascending") for name in table.column_names]).to_numpy()]
+    place = np.arange(len(ranked)) - _run_starts(owner[ranked])
+    kept[ranked[place < limit]] = True
     return kept
 
 
-def histogram_weights(owner: Ints, group: Ints, bins: Ints, rows: Ints, bound: float) -> Ints:
+def histogram_weights(owner: Ints, group: Ints, bins: Ints, bound: float) -> Ints:
     """ROW_WEIGHT for each row, scaled so that no owner weighs more than `bound` rows.
 
-    Rounding the running total, and not each entry, keeps the whole allowance of an owner with many rows.
+    Rounding the running total, and not each row, keeps the whole allowance of an owner with many rows.
     """
     limit = float(math.floor(bound * ROW_WEIGHT))
-    weights = rows * ROW_WEIGHT
-    totals = np.bincount(owner, weights)[owner]
-    over = np.flatnonzero(totals > limit)
+    weights = np.full(len(owner), ROW_WEIGHT)
+    rows = np.bincount(owner)
+    over = np.flatnonzero((rows * ROW_WEIGHT > limit)[owner])
     if len(over):
         over = over[np.lexsort((bins[over], group[over], owner[over]))]
-        own = weights[over]
-        running = np.cumsum(own)
-        running -= (running - own)[_run_starts(owner[over])]
-        total = totals[over]
-        weights[over] = np.floor(running / total * limit) - np.floor((running - own) / total * limit)
+        before, total = np.arange(len(over)) - _run_starts(owner[over]), rows[owner[over]]
+        weights[over] = np.floor((before + 1) / total * limit) - np.floor(before / total * limit)
     return weights
 
 

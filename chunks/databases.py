@@ -2,6 +2,7 @@
 
 import glob
 import threading
+from collections.abc import Mapping
 from contextlib import ExitStack, closing, suppress
 from functools import partial
 from pathlib import Path
@@ -12,10 +13,10 @@ import pyarrow as pa
 
 from chunks import sketch_functions
 from chunks.cell_format import read_cells
-from chunks.duck import connect, parquet_scan
+from chunks.duck import connect, one_row, parquet_scan
 from chunks.sealed_part import UnpackedCells
-from policy.types import DATE, INTEGER, quote_name, quote_value
-from rewriter.plan import CELL, CHUNK, PERSON, RUN, cells_table, noisy_table, rows_table
+from policy.types import DATE, INTEGER, TEXT, quote_name, quote_value
+from rewriter.plan import CELL, CHUNK, CODED, PERSON, RUN, cells_table, noisy_table, rows_table
 
 if TYPE_CHECKING:
     from chunks.home import Home, Snapshot
@@ -25,6 +26,7 @@ _MEMORY_SHARE = {"public": 0.2, "private": 0.6}
 """Of DuckDB's own limit, which follows the machine or container. The rest is for clipping, in numpy."""
 _HOT_SHARE = 0.5
 """Of a database's limit: how much the tables kept in memory may take."""
+_MOST_CODES = 10_000
 _BYTES = {"bytes": 1, "KiB": 2**10, "MiB": 2**20, "GiB": 2**30, "TiB": 2**40, "PiB": 2**50}
 
 
@@ -109,16 +111,23 @@ class Database:
         )
         source = parquet_scan(files)
         rows = f"SELECT {listed} FROM {source}" if files else f"SELECT {listed} LIMIT 0"
+        texts = [] if facts.policy.tables[table].public else [n for n, c in columns.items() if c == TEXT]
         if files and self._hot_room:
             [(count,)] = db.execute(f"SELECT COUNT(*) FROM {source}").fetchall()
             # 16 bytes a value, and text beyond that at a typical rate of compression.
             size = 16 * count * len(columns) + 2 * sum(path.stat().st_size for path in files)
             if size <= self._hot_room:
                 with suppress(duckdb.OutOfMemoryException):
-                    db.execute(f"CREATE TABLE {rows_table(table)} AS {rows}")
+                    twins = _few_valued(table, texts, rows, db)
+                    # A person's rows side by side keep the per-person GROUP BY within the processor's cache.
+                    order = f" ORDER BY {PERSON}" if PERSON in columns else ""
+                    hot = _with_twins(rows, twins)
+                    db.execute(f"CREATE TABLE {quote_name(f'hot_{table}')} AS {hot}{order}")
                     self._hot_room -= size
-                    return
-        db.execute(f"CREATE VIEW {rows_table(table)} AS {rows}")
+                    rows = f"FROM {quote_name(f'hot_{table}')}"
+                    texts = [name for name in texts if name not in twins]
+        plain = _with_twins(rows, {name: quote_name(name) for name in texts})
+        db.execute(f"CREATE VIEW {rows_table(table)} AS {plain}")
 
     def _add_sketch_functions(self, _: duckdb.DuckDBPyConnection) -> None:
         """On the first connection, because a function goes when the connection that made it does."""
@@ -141,6 +150,26 @@ class Database:
             cells = cells.append_column(CELL, pa.array(range(len(cells)), pa.int64()))
         db.register("all_runs", cells)
         db.execute(f"CREATE TABLE {(cells_table if self._private else noisy_table)(rollup)} AS FROM all_runs")
+
+
+def _with_twins(rows: str, twins: Mapping[str, str]) -> str:
+    added = "".join(f", {value} AS {quote_name(CODED + name)}" for name, value in twins.items())
+    return f"SELECT *{added} FROM ({rows})"
+
+
+def _few_valued(table: str, texts: list[str], rows: str, db: duckdb.DuckDBPyConnection) -> dict[str, str]:
+    """Makes an ENUM for each text column that has few values, and returns its cast."""
+    if not texts:
+        return {}
+    counts = ", ".join(f"approx_count_distinct({quote_name(name)})" for name in texts)
+    casts = {}
+    for name, count in zip(texts, one_row(db, f"SELECT {counts} FROM ({rows})"), strict=True):
+        if 0 < count <= _MOST_CODES:
+            column, enum = quote_name(name), quote_name(f"codes_{table}.{name}")
+            values = f"SELECT DISTINCT {column} FROM ({rows}) WHERE {column} IS NOT NULL"
+            db.execute(f"CREATE OR REPLACE TYPE {enum} AS ENUM ({values})")
+            casts[name] = f"CAST({column} AS {enum})"
+    return casts
 
 
 def _path_list(paths: list[Path]) -> str:

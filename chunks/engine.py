@@ -4,15 +4,16 @@ import logging
 import sqlite3
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sized
 from contextlib import closing, contextmanager, suppress
 from functools import cache
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import duckdb
 import pyarrow as pa
 
 from chunks.databases import Database, Databases
+from chunks.duck import Connection
 from chunks.gathered import Gathered
 from chunks.sketch_functions import refusal_in
 from chunks.watchdog import Watchdog
@@ -24,6 +25,8 @@ if TYPE_CHECKING:
 
 
 _log = logging.getLogger(__name__)
+
+Rows = TypeVar("Rows", bound=Sized)
 
 _STALE_CHECK_SECONDS = 2.0
 _FAILURES = (duckdb.Error, pa.ArrowException, MemoryError, OSError)
@@ -107,10 +110,22 @@ class Session:
 
     def public_rows(self, sql: str, max_rows: int) -> pa.Table:
         """Runs where there are only public tables and published releases, so its errors may be shown."""
+
+        def fetch(cursor: Connection) -> pa.Table:
+            relation = cursor.sql(sql)
+            return relation.limit(max_rows + 1).to_arrow_table().rename_columns(relation.columns)
+
+        return self._public(sql, max_rows, fetch)
+
+    def public_values(self, sql: str, max_rows: int) -> list[tuple[Any, ...]]:
+        """`public_rows` as Python's values, which is quicker for a small result."""
+        limited = f"FROM ({sql}) LIMIT {max_rows + 1}"
+        return self._public(sql, max_rows, lambda cursor: cursor.execute(limited).fetchall())
+
+    def _public(self, sql: str, max_rows: int, fetch: Callable[[Connection], Rows]) -> Rows:
+        """`fetch` limits the rows in DuckDB too, so that it never builds a result only to have it refused."""
         try:
-            # Limited in DuckDB too, so that it never builds a result only to have it refused.
-            relation = self._cursor(self._databases.public, sql).sql(sql)
-            rows = relation.limit(max_rows + 1).to_arrow_table().rename_columns(relation.columns)
+            rows = fetch(self._cursor(self._databases.public, sql))
         except _EXHAUSTED:
             raise _too_large() from None
         except _FAILURES as error:

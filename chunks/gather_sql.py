@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from chunks import measure_sql
-from policy.types import quote_name
+from policy.types import TEXT, quote_name
 from rewriter.plan import OWNER, RUN, WEIGHT, Measure, Release, SealedSource
 
 
@@ -12,18 +12,19 @@ def has_own_scan(measure: Measure) -> bool:
     return measure.kind == "histogram" or (measure.kind == "distinct" and not measure.once_per_group)
 
 
-def _rows(release: Release, measures: Sequence[Measure]) -> str:
+def _rows(release: Release, measures: Sequence[Measure], *, coded: bool) -> str:
+    """With `coded`, text keys may come as ENUMs, which group faster but must never be hashed."""
     values = [f"{measure_sql.value_of(measure)} AS v{index}" for index, measure in enumerate(measures)]
-    columns = [*measure_sql.key_columns(release.keys), f"{OWNER} AS owner", *values]
-    return f"(SELECT {', '.join(columns)} FROM ({release.rows_sql}))"
+    keys, rows = measure_sql.key_columns(release.keys), release.rows_sql
+    if coded and release.coded_rows_sql:
+        rows = release.coded_rows_sql
+        for place, key in enumerate(release.keys):
+            keys[place] = f"{quote_name(key.name)} AS k{place}" if key.type == TEXT else keys[place]
+    return f"(SELECT {', '.join([*keys, f'{OWNER} AS owner', *values])} FROM ({rows}))"
 
 
-def _ranked(sql: str, pick_key: bytes, columns: Sequence[str]) -> str:
-    return f"SELECT *, {measure_sql.pick_rank(pick_key, columns)} AS rank FROM ({sql})"
-
-
-def open_totals(release: Release, measures: Sequence[Measure], pick_key: bytes) -> str:
-    """A row per owner and key: `owner`, `a<i>` for each measure, and `rank` if anything is picked."""
+def open_totals(release: Release, measures: Sequence[Measure]) -> str:
+    """A row per owner and key: `owner`, and `a<i>` for each measure."""
     grouped = [*measure_sql.key_names(release.keys), "owner"]
     amounts = []
     for index, measure in enumerate(measures):
@@ -34,23 +35,19 @@ def open_totals(release: Release, measures: Sequence[Measure], pick_key: bytes) 
         amounts.append(
             f"CAST({amount} AS DOUBLE) AS a{index}" if measure.kind == "sum" else f"{amount} AS a{index}"
         )
-    sql = (
-        f"SELECT {', '.join(grouped + amounts)} FROM {_rows(release, measures)} GROUP BY {', '.join(grouped)}"
-    )
-    picks = (release.keys and release.domain is None) or any(each.kind == "distinct" for each in measures)
-    return _ranked(sql, pick_key, ["owner", *grouped[:-1]]) if picks else sql
+    rows = _rows(release, measures, coded=True)
+    return f"SELECT {', '.join(grouped + amounts)} FROM {rows} GROUP BY {', '.join(grouped)}"
 
 
 def open_entries(release: Release, measure: Measure, pick_key: bytes) -> str:
-    """A row per owner, key and `value`: a bin with its `rows`, or a distinct value with its `rank`."""
+    """The keys, `owner` and `value`: each row for a histogram, else each different one with its `rank`."""
     keys = measure_sql.key_names(release.keys)
-    grouped = ", ".join([*keys, "owner"])
-    rows = f"FROM {_rows(release, [measure])} WHERE v0 IS NOT NULL GROUP BY ALL"
+    rows = _rows(release, [measure], coded=measure.kind == "histogram")
+    entries = f"{', '.join([*keys, 'owner'])}, v0 AS value FROM {rows} WHERE v0 IS NOT NULL"
     if measure.kind == "histogram":
-        return (
-            f'SELECT {grouped}, {measure_sql.bin_of("v0", measure.bits)} AS value, COUNT(*) AS "rows" {rows}'
-        )
-    return _ranked(f"SELECT {grouped}, v0 AS value {rows}", pick_key, ["owner", *keys, "value"])
+        return f"SELECT {entries}"
+    rank = measure_sql.pick_rank(pick_key, ["owner", *keys, "value"])
+    return f"SELECT *, {rank} AS rank FROM (SELECT DISTINCT {entries})"
 
 
 def term_column(place: int, term: int) -> str:

@@ -14,6 +14,7 @@ from chunks.cell_format import unpack_histogram
 from chunks.clipping import Floats, Ints, Mask, add_by
 from chunks.grouping import arrow_type, encode, find_keys, match_domain
 from chunks.open_part import Entries, OpenPart
+from chunks.picking import Picker
 from chunks.sealed_part import SealedPart, UnpackedCells
 from rewriter.plan import Measure, Release
 from sketches.bitmap import STORED, bit_positions, unpack_bits
@@ -47,7 +48,7 @@ class Gathered:
         queries: dict[str | Measure, str] = {}
         if release.rows_sql is not None:
             if shared or (release.keys and domain is None):
-                queries["totals"] = gather_sql.open_totals(release, shared, secret("pick"))
+                queries["totals"] = gather_sql.open_totals(release, shared)
             for measure in filter(gather_sql.has_own_scan, release.measures):
                 queries[measure] = gather_sql.open_entries(release, measure, secret("pick"))
         if release.sealed is not None and release.sealed.grids:
@@ -60,7 +61,12 @@ class Gathered:
             scans = {each.name: entries for each, entries in found.items() if isinstance(each, Measure)}
             pool = self.groups - 1 if release.keys and self.groups > len(self.keys) else None
             self._open = OpenPart(
-                found.get("totals"), [each.name for each in shared], scans, self.groups, pool
+                found.get("totals"),
+                [each.name for each in shared],
+                scans,
+                self.groups,
+                pool,
+                Picker(self.keys, secret("pick")),
             )
         if release.sealed is not None and release.sealed.grids:
             self._sealed = SealedPart(release.sealed, release.measures, found["cells"], self.groups, unpacked)
@@ -73,9 +79,9 @@ class Gathered:
             return [Entries(table, np.zeros(len(table), np.int64)) for table in tables]
         schema = pa.schema([(key.name, arrow_type(key.type)) for key in release.keys])
         width = len(schema)
-        keyed = [pa.table(table.columns[:width], schema=schema) for table in tables]
+        keyed = [pa.table(table.columns[:width], schema.names) for table in tables]
         if domain is None:
-            self.keys, numbers = find_keys(keyed or [schema.empty_table()])
+            self.keys, (_, *numbers) = find_keys([schema.empty_table(), *keyed])
             self.groups = len(self.keys)
         else:
             named = set(schema.names) <= set(domain.column_names)
@@ -165,6 +171,7 @@ class Gathered:
         parts = self._sealed.cells(measure, unpack_histogram) if self._sealed else {}
         if self._open:
             group, bins, weights = self._open.weighted_bins(measure, _needed(bound))
+            group, bins, weights = _by_group_and_bin(group, bins, weights)
             for each, rows in _rows_by_group(group):
                 parts.setdefault(each, []).append(np.stack((bins[rows], weights[rows])))
         return [_merge_histograms(parts.get(each, [])) for each in range(self.groups)]
@@ -185,6 +192,18 @@ def _rows_by_group(group: Ints) -> Iterator[tuple[int, Ints]]:
     ends = np.cumsum(sizes)
     for each in np.flatnonzero(sizes).tolist():
         yield each, order[ends[each] - sizes[each] : ends[each]]
+
+
+def _by_group_and_bin(group: Ints, bins: Ints, weights: Ints) -> tuple[Ints, Ints, Ints]:
+    """Adds up equal entries in one pass, where there are few enough places for them."""
+    lowest = int(bins.min()) if len(bins) else 0
+    span = int(bins.max(initial=lowest)) - lowest + 1
+    places = (int(group.max(initial=0)) + 1) * span
+    if places > len(bins):
+        return group, bins, weights
+    totals = add_by(group * span + (bins - lowest), weights, places)
+    used = np.flatnonzero(totals)
+    return used // span, used % span + lowest, totals[used]
 
 
 def _count_ones(parts: list[NDArray[Any]]) -> int:

@@ -1,6 +1,6 @@
 """Turns key columns into group numbers. NULL equals NULL, as in GROUP BY."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence, Sized
 
 import numpy as np
 import pyarrow as pa
@@ -35,18 +35,45 @@ def encode(values: pa.Array | pa.ChunkedArray) -> tuple[Ints, pa.Array]:
     return np.concatenate([part.indices.to_numpy() for part in parts], dtype=np.int64), parts[-1].dictionary
 
 
-def _row_codes(tables: Sequence[pa.Table]) -> tuple[pa.Table, Ints, int]:
-    """The tables' rows in one, a number for each that equal rows share, and how many numbers there are."""
-    rows = pa.concat_tables(tables)
-    codes, seen = encode(rows.column(0))
-    for column in rows.columns[1:]:
-        more, values = encode(column)
-        codes, seen = encode(pa.array(codes * len(values) + more))
-    return rows, codes, len(seen)
+def encode_runs(values: Ints) -> Ints:
+    """Like `encode`, and much quicker where equal values stand together, as one person's rows do."""
+    starts = np.flatnonzero(np.concatenate(([True], values[1:] != values[:-1])))[: len(values)]
+    return np.repeat(encode(pa.array(values[starts]))[0], np.diff(starts, append=len(values)))
 
 
-def _split(numbers: Ints, tables: Sequence[pa.Table]) -> list[Ints]:
-    return np.split(numbers, np.cumsum([len(table) for table in tables]))[:-1]
+def _own_codes(column: pa.ChunkedArray, type: pa.DataType) -> Iterator[tuple[Ints, pa.Array]]:
+    """Parts of the column as numbers, each with the values that they stand for. Some may be unused."""
+    if not pa.types.is_dictionary(column.type):
+        yield encode(column.cast(type))
+        return
+    for part in column.chunks:
+        values = pa.concat_arrays([part.dictionary.cast(type), pa.nulls(1, type)])
+        yield part.indices.cast(pa.int64()).fill_null(len(part.dictionary)).to_numpy(), values
+
+
+def _column_codes(columns: Sequence[pa.ChunkedArray]) -> tuple[Ints, pa.Array]:
+    type = columns[0].type.value_type if pa.types.is_dictionary(columns[0].type) else columns[0].type
+    parts = [part for column in columns for part in _own_codes(column, type)]
+    merged, values = encode(pa.chunked_array([values for _, values in parts], type))
+    places = _split(merged, [values for _, values in parts])
+    codes = [place[own] for place, (own, _) in zip(places, parts, strict=True)]
+    return np.concatenate([np.zeros(0, np.int64), *codes]), values
+
+
+def _row_codes(tables: Sequence[pa.Table]) -> tuple[list[tuple[Ints, pa.Array]], Ints, int]:
+    """Over the tables' rows: each column's codes, a number that equal rows share, and a limit on it."""
+    columns = [_column_codes([table.column(n) for table in tables]) for n in range(tables[0].num_columns)]
+    codes, count = columns[0][0], len(columns[0][1])
+    for more, values in columns[1:]:
+        codes, count = codes * len(values) + more, count * len(values)
+        if count > len(codes):
+            codes, seen = encode(pa.array(codes))
+            count = len(seen)
+    return columns, codes, count
+
+
+def _split(numbers: Ints, parts: Sequence[Sized]) -> list[Ints]:
+    return np.split(numbers, np.cumsum([len(part) for part in parts], dtype=np.int64))[:-1]
 
 
 def match_domain(domain: pa.Table, tables: Sequence[pa.Table], missing: int) -> list[Ints]:
@@ -62,11 +89,12 @@ def find_keys(tables: Sequence[pa.Table]) -> tuple[pa.Table, list[Ints]]:
 
     They are sorted by value, so the order of any two keys says nothing about the rows or the other keys.
     """
-    rows, codes, count = _row_codes(tables)
-    example = np.zeros(count, np.int64)
+    columns, codes, count = _row_codes(tables)
+    example = np.full(count, -1, np.int64)
     example[codes] = np.arange(len(codes))
-    found = rows.take(example)
+    used = np.flatnonzero(example >= 0)
+    found = pa.table([values.take(own[example[used]]) for own, values in columns], tables[0].column_names)
     order = pc.sort_indices(found, [(name, "ascending") for name in found.column_names]).to_numpy()
     place = np.zeros(count, np.int64)
-    place[order] = np.arange(count)
+    place[used[order]] = np.arange(len(used))
     return found.take(order), _split(place[codes], tables)

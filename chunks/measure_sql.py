@@ -37,7 +37,8 @@ def key_columns(keys: Sequence[Key]) -> list[str]:
 
 
 def sums_exactly(sql_type: SqlType) -> bool:
-    return sql_type.is_exact and sql_type.digits <= MAX_EXACT_DIGITS
+    """Wider types are clamped to MAX_EXACT_DIGITS, if that leaves room enough before the point."""
+    return sql_type.is_exact and (sql_type.digits <= MAX_EXACT_DIGITS or sql_type.scale <= 8)
 
 
 def clamped(double: str) -> str:
@@ -54,7 +55,12 @@ def value_of(measure: Measure) -> str:
         return typed(measure.name, measure.type)
     if measure.kind == "sum" and not sums_exactly(measure.type):
         return clamped(typed(measure.name, DOUBLE))
-    return quote_name(measure.name)
+    value = quote_name(measure.name)
+    if measure.kind == "sum" and measure.type.digits > MAX_EXACT_DIGITS:
+        most = 10 ** (MAX_EXACT_DIGITS - measure.type.scale)
+        low, high = (f"CAST('{end}' AS {measure.type.sql})" for end in (-most, most))
+        return f"CASE WHEN {value} < {low} THEN {low} WHEN {value} > {high} THEN {high} ELSE {value} END"
+    return value
 
 
 def limb_sum(double: str) -> str:

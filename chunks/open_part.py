@@ -13,7 +13,9 @@ from numpy.typing import NDArray
 
 from chunks import clipping
 from chunks.clipping import Floats, Ints, Mask
-from chunks.grouping import encode
+from chunks.grouping import encode_runs
+from chunks.picking import Picker
+from mechanisms.bins import bin_of
 from mechanisms.keys import WEIGHT_UNIT
 from rewriter.plan import Measure
 
@@ -34,13 +36,15 @@ class Entries:
 
     def regroup(self, place: Ints) -> "Entries":
         """Renumbers the groups, and drops those whose new number is negative."""
+        if np.array_equal(place, np.arange(len(place))):
+            return self
         group = place[self.group]
         return Entries(self.table, group).where(group >= 0)
 
     @cached_property
     def owner(self) -> Ints:
         """Dense numbers. They shift with other people, so they only ever serve as labels."""
-        return encode(self.table["owner"])[0]
+        return encode_runs(self.numbers("owner"))
 
     @cached_property
     def owners(self) -> int:
@@ -57,6 +61,7 @@ class OpenPart:
     groups: int
     pool: int | None
     """The group in which one owner may have several totals, one for each undeclared key."""
+    picker: Picker
     _amounts: dict[str, tuple[Ints, Ints, Ints | Floats]] = field(default_factory=dict)
     _powers: dict[tuple[str, int], Floats] = field(default_factory=dict)
     _pairs: dict[str, Entries] = field(default_factory=dict)
@@ -64,23 +69,31 @@ class OpenPart:
     def regroup(self, place: Ints, groups: int) -> "OpenPart":
         scans = {name: entries.regroup(place) for name, entries in self.scans.items()}
         pool = None if self.pool is None else int(place[self.pool])
-        return OpenPart(self.totals and self.totals.regroup(place), self.shared, scans, groups, pool)
+        totals = self.totals and self.totals.regroup(place)
+        return OpenPart(totals, self.shared, scans, groups, pool, self.picker.keeping(place >= 0))
 
     def key_weights(self, max_weight: int, max_groups: int) -> Ints:
         entries = self.totals
         assert entries is not None
-        # Groups are numbered in the order of their values, so this tie-break reads nothing of other people.
-        kept = clipping.first_of_each(entries.owner, [entries.table["rank"], entries.group], max_groups)
-        owner = entries.owner[kept]
-        weights = np.minimum(WEIGHT_UNIT // np.bincount(owner)[owner], max_weight)
-        return clipping.add_by(entries.group[kept], weights, self.groups)
+        entries = self._first_of_each(entries, max_groups)
+        weights = np.minimum(WEIGHT_UNIT // np.bincount(entries.owner), max_weight)
+        return clipping.add_by(entries.group, weights[entries.owner], self.groups)
+
+    def _first_of_each(self, entries: Entries, limit: int) -> Entries:
+        def order(rows: Ints) -> list[pa.Array | Ints]:
+            table, group = entries.table.take(rows), entries.group[rows]
+            own = dict(zip(table.column_names, table.columns, strict=True))
+            rank = own["rank"] if "rank" in own else self.picker.ranks(own["owner"].to_numpy(), group)
+            # Groups are numbered in the order of their values, so the tie-break reads nothing of others.
+            return [rank, group, *([own["value"]] if "value" in own else [])]
+
+        return entries.where(clipping.first_of_each(entries.owner, order, limit))
 
     def norms(self, measure: Measure, norm: int) -> Floats:
         if measure.kind == "distinct":
             return np.bincount(self._pairs_of(measure).owner).astype(np.float64)
         if measure.kind == "histogram":
-            entries = self.scans[measure.name]
-            return np.bincount(entries.owner, entries.numbers("rows")).astype(np.float64)
+            return np.bincount(self.scans[measure.name].owner).astype(np.float64)
         powers = self._powers_of(measure, norm)
         return powers if norm == 1 else np.sqrt(powers)
 
@@ -94,20 +107,14 @@ class OpenPart:
 
     def kept_values(self, measure: Measure, bound: int) -> tuple[Ints, pa.ChunkedArray]:
         """The groups and values of each owner's first `bound` pairs."""
-        pairs = self._pairs_of(measure)
-        order = [pairs.table["rank"], pairs.group, pairs.table["value"]]
-        kept = pairs.where(clipping.first_of_each(pairs.owner, order, bound))
+        kept = self._first_of_each(self._pairs_of(measure), bound)
         return kept.group, kept.table["value"]
 
     def weighted_bins(self, measure: Measure, bound: float) -> tuple[Ints, Ints, Ints]:
         """Groups, bins and clipped weights."""
         entries = self.scans[measure.name]
-        bins, rows = entries.numbers("value"), entries.numbers("rows")
-        return (
-            entries.group,
-            bins,
-            clipping.histogram_weights(entries.owner, entries.group, bins, rows, bound),
-        )
+        bins = bin_of(entries.numbers("value"), measure.bits)
+        return entries.group, bins, clipping.histogram_weights(entries.owner, entries.group, bins, bound)
 
     def _column(self, measure: Measure) -> str:
         return f"a{self.shared.index(measure.name)}"
@@ -117,8 +124,8 @@ class OpenPart:
             return self.scans[measure.name]
         if measure.name not in self._pairs:
             assert self.totals is not None
-            table = self.totals.table.select(["owner", "rank", self._column(measure)])
-            pairs = Entries(table.rename_columns(["owner", "rank", "value"]), self.totals.group)
+            table = self.totals.table.select(["owner", self._column(measure)])
+            pairs = Entries(table.rename_columns(["owner", "value"]), self.totals.group)
             self._pairs[measure.name] = pairs.where(pc.is_valid(pairs.table["value"]).to_numpy())
         return self._pairs[measure.name]
 

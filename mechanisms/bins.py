@@ -18,12 +18,13 @@ def last_bin(bits: int) -> int:
 
 def bin_of(values: Floats, bits: int) -> Ints:
     """Each value's bin. A larger value never has a smaller bin. NaN falls in bin 0."""
-    values = np.nan_to_num(np.asarray(values, dtype=np.float64))
-    sizes = np.minimum(np.abs(values), np.nextafter(2.0**MAX_EXPONENT, 0))
-    halves, exponents = np.frexp(sizes)
-    octaves = exponents.astype(np.int64) - 1 - MIN_EXPONENT
-    bins = 1 + (octaves << bits) + np.floor(np.ldexp(2 * halves - 1, bits)).astype(np.int64)
-    return np.where(sizes < 2.0**MIN_EXPONENT, 0, np.where(values < 0, -bins, bins))
+    values = np.asarray(values, dtype=np.float64)
+    # A double's exponent and leading bits, read as one integer, count these bins already.
+    bins = np.abs(values).view(np.int64) >> (52 - bits)
+    bins -= ((1023 + MIN_EXPONENT) << bits) - 1
+    np.clip(bins, 0, last_bin(bits), out=bins)
+    bins[np.isnan(values)] = 0
+    return np.negative(bins, out=bins, where=values < 0)
 
 
 def edges(bins: Ints, bits: int) -> tuple[Floats, Floats]:

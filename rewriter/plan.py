@@ -26,6 +26,8 @@ CHUNK = "_chunk"
 OWNER = "_owner"
 """BIGINT: whose contribution is clipped. The person, or the person in one chunk."""
 RUN = "_run"
+CODED = "_coded "
+"""Before a private table's text column, names its twin: the same values, perhaps as an ENUM."""
 WEIGHT = "_weight"
 CELL = "_cell"
 DETAIL = "_detail"
@@ -199,6 +201,8 @@ class Release:
     stability: int = 1
     """2 where a neighbour can replace an owner's contribution, and not just add or remove it."""
     noisy: NoisySource | None = None
+    coded_rows_sql: str | None = None
+    """The same rows as `rows_sql`, with plain text keys read from their `CODED` twins."""
 
     @property
     def is_free(self) -> bool:

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, replace
 
 from policy.errors import Refused, TooLarge
-from policy.types import DOUBLE, quote_name
+from policy.types import DOUBLE, TEXT, quote_name
 from rewriter import tree
 from rewriter.binding.functions import INTERVAL_ENDS
 from rewriter.binding.sketches import SET, check_not_per_person
@@ -12,7 +12,7 @@ from rewriter.facts import Facts
 from rewriter.measures import ROWS, Total, as_result, describe, statistic_of
 from rewriter.owners import owner_of
 from rewriter.people.tracked import UNIT, Tracked
-from rewriter.plan import OWNER, Domain, Key, Measure, Release, Statistic
+from rewriter.plan import CODED, OWNER, Domain, Key, Measure, Release, Statistic
 from rewriter.render import PRIVATE, PUBLIC
 from rewriter.scalars import logic, numbers
 from rewriter.scalars.coercion import literal
@@ -159,6 +159,11 @@ class Releases:
                 measure = replace(measure, bound=1)
             measures.append(measure)
             outputs.append((name, value))
+        if draft.lookup and draft.domain:  # The keys are distinct, so this join only spares work.
+            wanted = tuple(logic.equal(column, key) for column, key in aggregate.keys)
+            aggregate = replace(
+                aggregate, input=tree.join(aggregate.input, draft.domain.relation, where=wanted)
+            )
         if any(isinstance(node, tree.Stored) for node in tree.walk(aggregate)):
             self.notes.append(
                 "An inner aggregate was released first. The intervals take its noisy value as exact."
@@ -174,6 +179,7 @@ class Releases:
             disjoint=owner != rows.person,
             stability=stability,
             noisy=noisy,
+            coded_rows_sql=_with_coded_keys(aggregate, outputs, self.facts) if has_open_rows else None,
         )
 
     def _domain(self, draft: _Draft) -> Domain | None:
@@ -186,6 +192,27 @@ class Releases:
             complete=draft.lookup or not draft.domain.declared,
             hide_empty=not draft.aggregate.aggs,
         )
+
+
+def _with_coded_keys(aggregate: Aggregate, outputs: list[tuple[str, Expr]], facts: Facts) -> str | None:
+    """A twin goes straight from its scan to the output, so no expression, sort or hash meets its codes."""
+    block, keys = tree.as_block(aggregate.input), {key for _, key in aggregate.keys}
+    twins: dict[Expr, Col] = {}
+    leaves = []
+    for leaf in block.leaves:
+        if isinstance(leaf, tree.Scan) and leaf.person:
+            own = {
+                column: Col(TEXT, f"{column.id}_coded", (leaf.table, CODED + column.origin[1]))
+                for column in leaf.columns
+                if column in keys and column.type == TEXT and column.origin
+                if CODED + column.origin[1] not in facts.tables[leaf.table].columns
+            }
+            twins |= own.items()
+            leaf = replace(leaf, columns=(*leaf.columns, *own.values()))
+        leaves.append(leaf)
+    count = 1 + len(aggregate.keys)
+    coded = [(name, twins.get(value, value)) for name, value in outputs[:count]] + outputs[count:]
+    return PRIVATE.select(replace(block, leaves=tuple(leaves)), coded) if twins else None
 
 
 def _statistics(draft: _Draft) -> tuple[dict[Total, str], tuple[Statistic, ...]]:

@@ -15,9 +15,10 @@ Privacy argument. A query runs one key selection per release with private keys, 
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from decimal import ROUND_UP, Context, Decimal
 from fractions import Fraction
+from functools import lru_cache
 
 import numpy as np
 
@@ -98,7 +99,24 @@ def needs_epsilon(release: Release) -> bool:
     return selects_keys(release) or not (release.is_free or only_sketches)
 
 
+@dataclass(frozen=True)
+class _Cacheable:
+    """Releases hold mappings, so their text stands for them as a key."""
+
+    text: str
+    releases: Sequence[Release] = field(compare=False)
+
+
 def allocate(releases: Sequence[Release], epsilon: Decimal, delta: Decimal, mechanism: str) -> Allocation:
+    return _cached_allocation(_Cacheable(repr(releases), releases), epsilon, delta, mechanism)
+
+
+@lru_cache(maxsize=256)
+def _cached_allocation(key: _Cacheable, epsilon: Decimal, delta: Decimal, mechanism: str) -> Allocation:
+    return _allocate(key.releases, epsilon, delta, mechanism)
+
+
+def _allocate(releases: Sequence[Release], epsilon: Decimal, delta: Decimal, mechanism: str) -> Allocation:
     """Each flipped sketch is pure DP at its own epsilon, which is added to the cost of the rest."""
     sharing = [
         replace(release, measures=tuple(measure for measure in release.measures if not measure.flip))

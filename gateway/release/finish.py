@@ -1,8 +1,8 @@
 """The rest of the query, run over the noisy tables, and its rows and intervals as JSON values."""
 
+import math
 from dataclasses import dataclass
-
-import pyarrow as pa
+from typing import Any
 
 from chunks.engine import Session
 from gateway.release.json_values import JsonValue, json_value
@@ -21,8 +21,10 @@ class Result:
 
 
 def finish(session: Session, plan: Plan) -> Result:
-    table = session.public_rows(plan.finish_sql, MAX_CELLS // len(plan.columns))
-    cells = [_json_column(column) for column in table.columns]
+    rows = session.public_values(plan.finish_sql, MAX_CELLS // len(plan.columns))
+    if not rows:
+        return Result([], [], [])
+    cells = [_json_column(column) for column in zip(*rows, strict=True)]
     values = cells[: len(plan.columns)]
     intervals = [_intervals(column, own, cells) for column, own in zip(plan.columns, values, strict=True)]
     lacking = [
@@ -48,9 +50,11 @@ def _intervals(column: OutputColumn, values: list[JsonValue], cells: list[list[J
     ]
 
 
-def _json_column(column: pa.ChunkedArray) -> list[JsonValue]:
-    try:
-        values = column.to_pylist()
-    except OverflowError:  # A date outside the years that Python can hold.
-        values = column.cast(pa.string()).to_pylist()
+def _json_column(values: tuple[Any, ...]) -> list[JsonValue]:
+    """Most columns hold one plain type, and need no look at each value."""
+    types = set(map(type, values))
+    if types <= {str, int, bool, type(None)}:
+        return list(values)
+    if types == {float} and math.isfinite(sum(values)):
+        return [value + 0.0 for value in values]
     return [json_value(value) for value in values]

@@ -47,8 +47,9 @@ def test_doubles_add_up_the_same_in_any_order(db):
         (DOUBLE, [1.7e308, 1.7e308, -1e300], 2.0**82),
         (DOUBLE, ["nan", "inf", "-inf", 0.5], 0.5),
         (DOUBLE, [], 0),
-        (SqlType("integer", 38), [10**38 - 1] * 3, 3 * 2.0**82),
-        (SqlType("decimal", 38, 2), ["9" * 36, "9" * 36], 2.0**83),
+        (SqlType("integer", 38), [10**38 - 1] * 3, 3 * 10**27),
+        (SqlType("decimal", 38, 2), ["9" * 36, "9" * 36], 2 * 10**25),
+        (SqlType("decimal", 38, 9), ["9" * 29, "9" * 29], 2.0**83),
         (SqlType("decimal", 27, 0), ["9" * 27, "-" + "9" * 26 + "8"], 1),
     ],
 )
