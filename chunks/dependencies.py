@@ -3,7 +3,6 @@
 from collections.abc import Mapping
 from datetime import date
 
-from chunks.duck import one_row
 from chunks.report import counted
 from chunks.retention import due_watermark
 from chunks.workspace import Workspace
@@ -74,9 +73,7 @@ def check_joined_rows(work: Workspace, plan: RollupPlan) -> None:
         cause = f"Rollup {plan.name} joins {plan.table} to {other}, whose sealed rows are erased"
         if other not in work.new and other not in work.support:
             raise Refused(f"{cause}.", hint)
-        (unmatched,) = one_row(
-            work.db,
-            f"SELECT count(*) FROM {rows_table(plan.table)} ANTI JOIN {rows_table(other)} USING ({PERSON})",
-        )
+        strays = f"{rows_table(plan.table)} ANTI JOIN {rows_table(other)} USING ({PERSON})"
+        unmatched = work.engine.fetch(f"SELECT count(*) FROM {strays}")[0][0].as_py()
         if unmatched:
             raise Refused(f"{cause}, and the files sent leave {counted(unmatched, 'row')} unmatched.", hint)

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import date
+from typing import Protocol
 
 import numpy as np
 
@@ -11,6 +12,8 @@ from chunks.duck import Connection
 from hushql.models.encoding import Floats, Ints
 from hushql.models.expressions import as_floats
 from learning.bounded_gram import ROW_WEIGHT, bounded_gram, empty_gram
+from learning.likelihood import Curvature
+from learning.summaries import Summary, summarise
 from learning.targets import split
 from mechanisms.arrays import BigInts
 from rewriter.models import ModelPlan
@@ -18,6 +21,21 @@ from rewriter.plan import CHUNK, PERSON
 
 BATCH_CELLS = 4_000_000
 _TABLE = "model_rows"
+
+
+class ModelChunk(Protocol):
+    """What a seal needs of one chunk, wherever its rows are."""
+
+    @property
+    def chunk(self) -> date: ...
+    @property
+    def slice(self) -> int: ...
+    @property
+    def count(self) -> int: ...
+    @property
+    def filled(self) -> int: ...
+    def bounded_gram(self) -> BigInts: ...
+    def summary(self, earlier: Curvature | None) -> Summary: ...
 
 
 @dataclass(frozen=True)
@@ -35,6 +53,9 @@ class ChunkRows:
 
     def batches(self) -> Iterator[tuple[Floats, Floats]]:
         return ((x, y) for x, y, _ in self.read())
+
+    def summary(self, earlier: Curvature | None) -> Summary:
+        return summarise(self.plan.design, self.batches, earlier)
 
     def bounded_gram(self) -> BigInts:
         design = self.plan.design

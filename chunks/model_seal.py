@@ -14,12 +14,11 @@ from fractions import Fraction
 
 from chunks.catalog import ModelRun
 from chunks.model_format import StoredChunk, read_chunks, write_chunks
-from chunks.model_rows import ChunkRows, chunk_rows
+from chunks.model_rows import ModelChunk
 from chunks.report import counted
 from chunks.workspace import Workspace
 from learning.bounded_gram import add_noise, below, empty_gram, sensitivity
 from learning.likelihood import Curvature
-from learning.summaries import summarise
 from learning.targets import lacking_range
 from mechanisms.cost import rho_for
 from mechanisms.noise import Gaussian, Laplace, Noise
@@ -61,7 +60,7 @@ def _seal_model(
     missed = chunks & {chunk for each in receipts if name not in each.models for chunk in each.chunks}
     run = ModelRun(name, plan.fingerprint, chunks, "", incomplete=missed)
     written, used_delta = work.scratch / f"model{len(work.contents.model_runs)}.duckdb", False
-    with chunk_rows(work.db, plan, source) as found:
+    with work.engine.model_chunks(plan, source) as found:
         rows = _reported(work, plan, found)
         if plan.spec.noise == "seal":
             noise, most_moved = _least_noise(plan, work.policy, len(chunks), epsilon, delta)
@@ -76,10 +75,10 @@ def _seal_model(
 
 
 def summarised(
-    plan: ModelPlan, chunks: Iterable[ChunkRows], earlier: Curvature | None
+    plan: ModelPlan, chunks: Iterable[ModelChunk], earlier: Curvature | None
 ) -> Iterator[StoredChunk]:
     for rows in chunks:
-        summary = summarise(plan.design, rows.batches, earlier if plan.spec.anchor == "renewable" else None)
+        summary = rows.summary(earlier if plan.spec.anchor == "renewable" else None)
         earlier = renewed(earlier, summary.curvature)
         yield StoredChunk(rows.chunk, rows.slice, summary, rows.bounded_gram())
 
@@ -111,7 +110,7 @@ def _least_noise(
 
 
 def _noisy(
-    plan: ModelPlan, rows: Iterable[ChunkRows], chunks: frozenset[date], noise: Noise, most_moved: Fraction
+    plan: ModelPlan, rows: Iterable[ModelChunk], chunks: frozenset[date], noise: Noise, most_moved: Fraction
 ) -> Iterator[StoredChunk]:
     totals = {chunk: empty_gram(plan.design) for chunk in sorted(chunks)}
     for part in rows:
@@ -121,7 +120,7 @@ def _noisy(
         yield StoredChunk(chunk, noisy_gram=gram)
 
 
-def _reported(work: Workspace, plan: ModelPlan, chunks: Iterable[ChunkRows]) -> Iterator[ChunkRows]:
+def _reported(work: Workspace, plan: ModelPlan, chunks: Iterable[ModelChunk]) -> Iterator[ModelChunk]:
     sizes, filled = [], 0
     for rows in chunks:
         sizes.append(rows.count)

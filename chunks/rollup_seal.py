@@ -1,11 +1,11 @@
 """Seals rollups: chooses bounds, clips each owner, and writes the cells to one file.
 
-The work on rows is SQL (`rollup_sql`), so it can spill. Python sees rung counts, cells, and the values to
-hash, a batch at a time.
+The work on rows is SQL (`rollup_sql`), so it can spill. A `RowEngine` runs it, and hands back only
+rung counts and cells.
 """
 
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 from datetime import date
@@ -13,27 +13,21 @@ from functools import partial
 from pathlib import Path
 
 import duckdb
-import numpy as np
 import pyarrow as pa
 
 from chunks import rollup_sql
 from chunks.cell_format import new_run_file, pack_histogram, write_cells
-from chunks.clipping import Ints
 from chunks.measure_sql import key_names
 from chunks.noisy_seal import NoisySeal, parts_of_epsilon
 from chunks.rollup_bounds import is_whole, settle_bound
 from chunks.rollup_sql import CELLS, RollupSql
-from mechanisms.bounds import ladder
+from chunks.row_engine import DuckRows, RowEngine, spans
 from policy.types import quote_name
 from rewriter.facts import NoisyRollup, Run, SealedBound
 from rewriter.plan import CHUNK, WEIGHT, RollupPlan
 from rewriter.rollups import Shared
-from sketches.bitmap import STORED, bit_positions, pack_bits
-from sketches.hashing import hash_values
 
 SMALL_CELL = 5
-_BATCH_ROWS = 500_000
-_POSITION_BITS = 24
 
 
 @dataclass(frozen=True)
@@ -70,10 +64,11 @@ def seal_rollups(
     out: Path,
     delta: float = 0,
     shared: Shared | None = None,
+    engine: RowEngine | None = None,
 ) -> dict[str, SealedRollup]:
     """Writes the new file `out`, and spends at most `epsilon`, in equal parts on each bound.
 
-    Each noisy rollup may spend `delta`.
+    Each noisy rollup may spend `delta`. Without `engine`, the rows are in `db`.
     """
     each = math.nextafter(epsilon / max(sum(selections(plan, shared) for plan in plans), 1), 0)
     sealed: dict[str, SealedRollup] = {}
@@ -87,9 +82,8 @@ def seal_rollups(
                 if rollup == plan.name
             }
             with ExitStack() as cleanup:
-                sealed[plan.name] = _Sealer(db, noisy.plan if noisy else plan, keys, cleanup).seal(
-                    len(chunks), each, history, noisy, lent
-                )
+                sealer = _Sealer(db, engine or DuckRows(db), noisy.plan if noisy else plan, keys, cleanup)
+                sealed[plan.name] = sealer.seal(len(chunks), each, history, noisy, lent)
     return sealed
 
 
@@ -106,11 +100,13 @@ class _Sealer:
     def __init__(
         self,
         db: duckdb.DuckDBPyConnection,
+        engine: RowEngine,
         plan: RollupPlan,
         keys: Callable[[str], bytes],
         cleanup: ExitStack,
     ) -> None:
         self._db = db
+        self._engine = engine
         self._plan = plan
         self._keys = keys
         self._cleanup = cleanup
@@ -127,11 +123,13 @@ class _Sealer:
         self._make(rollup_sql.TOTALS, self._sql.totals())
         self._make(rollup_sql.CHUNK_NORMS, self._sql.chunk_norms())
         self._make(rollup_sql.RUN_NORMS, self._sql.run_norms())
+        own = {i: each for i, each in enumerate(self._plan.measures) if each.scaled_like is None}
+        rung_counts = self._engine.rung_counter(
+            {f"{norm}{i}": is_whole(each) for i, each in own.items() for norm in ("n", "top")}
+        )
         bounds, lost, costs = {}, {}, []
-        for index, measure in enumerate(self._plan.measures):
-            if measure.scaled_like is not None:
-                continue
-            run_counts = partial(self._rung_counts, f"n{index}", is_whole(measure))
+        for index, measure in own.items():
+            run_counts = partial(rung_counts, f"n{index}")
             earlier = [each[measure.name] for each in history if measure.name in each]
             if noisy:
                 bound, cost = noisy.settle(measure, run_counts, earlier)
@@ -141,7 +139,7 @@ class _Sealer:
                 bound, cost = settle_bound(
                     measure,
                     run_counts=run_counts,
-                    chunk_counts=partial(self._rung_counts, f"top{index}", is_whole(measure)),
+                    chunk_counts=partial(rung_counts, f"top{index}"),
                     chunks=max(chunks, 1) if self._plan.owner_spans_chunks else 1,
                     epsilon=epsilon,
                     earlier=earlier,
@@ -149,12 +147,13 @@ class _Sealer:
             bounds[measure.name] = bound
             costs.append(cost)
             self._make(rollup_sql.scales(index), self._sql.scales(index, bound))
-            [(share,)] = self._db.execute(self._sql.lost_share(index, bound)).fetchall()
+            share = self._engine.fetch(self._sql.lost_share(index, bound))[0][0].as_py()
             lost[measure.label or measure.name] = share
         bounds = {
             measure.name: bounds[measure.scaled_like or measure.name] for measure in self._plan.measures
         }
         self._make(CELLS, self._sql.cells(bounds))
+        self._cleanup.enter_context(self._engine.shared_with(self._db, CELLS))
         exact, released = self._exact_cells(bounds), None
         if noisy:
             released = noisy.write(self._db.sql(exact).to_arrow_table(), bounds)
@@ -167,14 +166,7 @@ class _Sealer:
         return SealedRollup(bounds, math.fsum(costs), cells, small, fewest, lost, released)
 
     def _make(self, table: str, sql: str) -> None:
-        self._db.execute(f"CREATE TEMP TABLE {table} AS {sql}")
-        self._cleanup.callback(self._db.execute, f"DROP TABLE {table}")
-
-    def _rung_counts(self, column: str, whole: bool) -> Ints:
-        counts = np.zeros(len(ladder(whole)), np.int64)
-        for rung, people in self._db.execute(rollup_sql.rung_counts(column, whole)).fetchall():
-            counts[rung] = people
-        return counts
+        self._cleanup.enter_context(self._engine.table(table, sql))
 
     def _exact_cells(self, bounds: Mapping[str, SealedBound]) -> str:
         dimensions = zip(key_names(self._plan.dimensions), self._plan.dimensions, strict=True)
@@ -197,34 +189,10 @@ class _Sealer:
         return f"SELECT {', '.join(columns)} FROM {source} ORDER BY {CELLS}.cell"
 
     def _sketches(self, index: int, bound: SealedBound) -> dict[int, bytes]:
-        key = self._keys("sketch")
-        packed: dict[int, bytes] = {}
-        # Each set bit is one number: its cell, then its position. Cells come in order, so that only the
-        # last one's bits wait in memory.
-        waiting = np.zeros(0, np.int64)
-        values = self._db.sql(f"{self._sql.kept_values(index, bound)} ORDER BY 1")
-        with values.to_arrow_reader(_BATCH_ROWS) as batches:
-            for batch in batches:
-                positions = bit_positions(hash_values(batch["value"], key), STORED)
-                bits = _union([waiting, batch["cell"].to_numpy() << _POSITION_BITS | positions])
-                for cell, span in _spans(bits >> _POSITION_BITS):
-                    waiting = bits[span]
-                    packed[cell] = pack_bits(waiting & (1 << _POSITION_BITS) - 1)
-        return packed
+        return self._engine.bitmaps(self._sql.kept_values(index, bound), self._keys("sketch"))
 
     def _histograms(self, index: int, bound: SealedBound) -> dict[int, bytes]:
-        table = self._db.sql(self._sql.histograms(index, bound)).to_arrow_table()
+        table = self._engine.fetch(self._sql.histograms(index, bound))
+        table = table.sort_by([("cell", "ascending"), ("bin", "ascending")])
         cells, bins, weights = (column.to_numpy() for column in table.columns)
-        return {cell: pack_histogram(bins[span], weights[span]) for cell, span in _spans(cells)}
-
-
-def _union(parts: Sequence[Ints]) -> Ints:
-    numbers = np.sort(np.concatenate(parts))
-    return np.extract(np.diff(numbers, prepend=-1), numbers)
-
-
-def _spans(cells: Ints) -> Iterator[tuple[int, slice]]:
-    """Where each cell stands in a sorted array of cell numbers."""
-    starts = np.flatnonzero(np.diff(cells, prepend=-1)).tolist()
-    for start, end in zip(starts, [*starts[1:], len(cells)], strict=False):
-        yield int(cells[start]), slice(start, end)
+        return {cell: pack_histogram(bins[span], weights[span]) for cell, span in spans(cells)}

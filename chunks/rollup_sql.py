@@ -10,6 +10,7 @@ nothing else. So an owner adds integers that no other owner can influence, and w
 chunk bound in each chunk and within the run bound over all. The cells are exact sums of those integers.
 """
 
+import hashlib
 from collections.abc import Iterable
 
 from chunks import measure_sql
@@ -17,8 +18,10 @@ from chunks.clipping import on_grid
 from chunks.measure_sql import number
 from mechanisms.bounds import ladder
 from mechanisms.keys import SEALED_MAX_CELLS, WEIGHT_UNIT
+from policy.types import DATE, INTEGER, SqlType
 from rewriter.facts import SealedBound
 from rewriter.plan import CHUNK, OWNER, Measure, RollupPlan
+from rewriter.portable import portable_rank
 
 TOTALS = "seal_totals"
 CHUNK_NORMS = "seal_chunk_norms"
@@ -61,7 +64,7 @@ def _share(amount: str, total: str, allowance: str, window: str) -> str:
 class RollupSql:
     def __init__(self, plan: RollupPlan, pick_key: bytes) -> None:
         self._plan = plan
-        self._pick_key = pick_key
+        self._salt = hashlib.sha256(pick_key).hexdigest()[:16]
         self._cell = ["chunk", *measure_sql.key_names(plan.dimensions)]
         self._own = {i: measure for i, measure in enumerate(plan.measures) if measure.scaled_like is None}
         self._place = {measure.name: index for index, measure in enumerate(plan.measures)}
@@ -73,10 +76,14 @@ class RollupSql:
         )
         return f"(SELECT {columns} FROM ({self._plan.rows_sql}))"
 
-    def _order(self, *more: str) -> str:
-        """An owner's cells or pairs in the order to keep them. The columns themselves break ties."""
-        columns = [*self._cell, *more]
-        return f"ORDER BY {_list(measure_sql.pick_rank(self._pick_key, ['owner', *columns]), columns)}"
+    def _order(self, **more: SqlType) -> str:
+        """An owner's cells or pairs in the order to keep them. The columns themselves break ties.
+
+        It reads nothing of other people. The key keeps it unrelated to the values and to the sketches' hash.
+        """
+        types = [DATE, *(key.type for key in self._plan.dimensions)]
+        columns = dict(zip(self._cell, types, strict=True)) | more
+        return f"ORDER BY {_list(portable_rank(self._salt, [('owner', INTEGER), *columns.items()]), columns)}"
 
     def _with_cell_number(self, relation: str, *columns: str) -> str:
         same = " AND ".join(f"c.{name} IS NOT DISTINCT FROM r.{name}" for name in self._cell)
@@ -175,7 +182,7 @@ class RollupSql:
             pairs = (
                 f"SELECT DISTINCT {owned}, v{index} AS value FROM {self._rows()} WHERE v{index} IS NOT NULL"
             )
-        order = self._order("value")
+        order = self._order(value=self._plan.measures[index].type)
         in_chunk, in_run = (min(int(limit), 2**62) for limit in (bound.chunk, bound.run))
         kept = f"""
             WITH pairs AS ({pairs})
@@ -188,7 +195,7 @@ class RollupSql:
         return self._with_cell_number(kept, "value")
 
     def histograms(self, index: int, bound: SealedBound) -> str:
-        """Rows of (cell, bin, weight), sorted."""
+        """Rows of (cell, bin, weight)."""
         bin_of = measure_sql.bin_of(f"v{index}", self._plan.measures[index].bits)
         cell = _list(self._cell)
         share = _share("units", "norm", "kept", f"PARTITION BY owner, chunk ORDER BY {cell}, bin")
@@ -204,4 +211,4 @@ class RollupSql:
                 SELECT {cell}, bin, CAST({share} AS BIGINT)
                 FROM binned JOIN {scales(index)} USING (owner, chunk)
             ) WHERE units > 0 GROUP BY ALL"""
-        return f"{self._with_cell_number(weights, 'bin', 'units')} ORDER BY ALL"
+        return self._with_cell_number(weights, "bin", "units")

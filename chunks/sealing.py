@@ -6,7 +6,7 @@ the clock. A run is made for its period whether or not it holds a row. The table
 """
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from datetime import date
 from decimal import ROUND_CEILING, ROUND_FLOOR, Context, Decimal
@@ -39,7 +39,13 @@ class _Share:
     shared: Shared
 
 
-def seal_and_commit(work: Workspace, *, before: date | None = None, by_hand: bool = True) -> None:
+def seal_and_commit(
+    work: Workspace,
+    *,
+    before: date | None = None,
+    by_hand: bool = True,
+    store: Callable[[Workspace, str, date], None] = store_new_rows,
+) -> None:
     """Seal what is due, late or `before`, store the rest of the batch, and commit all of it at once."""
     targets = _targets(work, before)
     if not work.new and all(target == work.watermark(table) for table, target in targets.items()):
@@ -47,7 +53,7 @@ def seal_and_commit(work: Workspace, *, before: date | None = None, by_hand: boo
     shares = [share for table, target in targets.items() if (share := _share_of(work, table, target))]
     _make_runs(work, shares, targets, by_hand)
     for table in work.new:
-        store_new_rows(work, table, targets.get(table, date.min))
+        store(work, table, targets.get(table, date.min))
     for table, target in targets.items():
         stored = work.contents.tables[table]
         if stored.facts.watermark < target < date.max:
@@ -169,6 +175,7 @@ def _make_run(
         earlier=[run for run in runs if run.table == share.table],
         keys=work.home.key,
         out=written,
+        engine=work.engine,
         shared=share.shared,
         delta=delta,
     )
@@ -183,7 +190,7 @@ def _make_run(
 
 
 def _show_rows(work: Workspace, table: str, source: str) -> None:
-    work.db.execute(f"CREATE OR REPLACE VIEW {rows_table(table)} AS SELECT * FROM {source}")
+    work.engine.view(rows_table(table), f"SELECT * FROM {source}")
 
 
 def _check_min_people(work: Workspace, name: str, sealed: SealedRollup, by_hand: bool) -> None:

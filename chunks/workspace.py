@@ -11,6 +11,7 @@ from chunks.duck import BATCH_MEMORY, Connection, connect, parquet_scan
 from chunks.home import Home
 from chunks.report import Report
 from chunks.retention import watermark_of
+from chunks.row_engine import DuckRows, RowEngine
 from policy.model import Policy
 from policy.types import quote_name
 from rewriter.plan import CHUNK, PERSON
@@ -37,7 +38,11 @@ class Workspace:
     unsent: dict[str, list[SeenFile]] = field(default_factory=dict)
     """By table, the earlier files that may have had rows erased and that this command did not bring."""
 
+    engine: RowEngine = field(init=False)
+    """Runs the SQL that reads `rows`."""
+
     def __post_init__(self) -> None:
+        self.engine = DuckRows(self.db)
         for name, table in self.contents.tables.items():
             watermark = table.facts.watermark
             self.unsent[name] = [

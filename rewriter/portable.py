@@ -1,0 +1,18 @@
+"""An order of rows that looks random, and is the same on DuckDB and on Spark, whose own hashes differ."""
+
+from collections.abc import Iterable
+
+from policy.types import SqlType
+
+
+def portable_rank(salt: str, columns: Iterable[tuple[str, SqlType]]) -> str:
+    """Different rows may tie, so order by the columns after it. `salt` is letters and digits."""
+    texts = (f"coalesce(CAST({_spelled_alike(sql, type)} AS VARCHAR), '')" for sql, type in columns)
+    return "md5(" + " || '|' || ".join([f"'{salt}'", *texts]) + ")"
+
+
+def _spelled_alike(sql: str, type: SqlType) -> str:
+    """The engines write fractions and times differently, and whole numbers alike."""
+    if type.kind in ("decimal", "double"):
+        return f"TRY_CAST(trunc(CAST({sql} AS DOUBLE) * 1048576) AS BIGINT)"
+    return f"CAST(epoch_us({sql}) AS BIGINT)" if type.is_time else sql
