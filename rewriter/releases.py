@@ -91,8 +91,10 @@ class Releases:
             )
         asked_keys = tuple((column, asked) for column, _, asked in matches)
         domain = None if aggregate.keys else find_domain(enclosing, asked_keys, self.facts, self.names)
-        lookup = domain is not None
-        domain = domain or find_domain(grouped.input, keys, self.facts, self.names)
+        # Declared values may miss some that are asked for, and then the answer must say so.
+        lookup = domain is not None and not domain.declared
+        if not lookup:
+            domain = find_domain(grouped.input, keys, self.facts, self.names) or domain
         draft = self._draft(grouped, replace(rows, relation=grouped.input), domain, lookup=lookup, inner=True)
         found = tree.join(
             self._read(draft, grouped), where=tuple(logic.equal(c, asked) for c, asked in asked_keys)
