@@ -9,7 +9,9 @@ from gateway.postgres.portals import Portal, binary_flags
 from gateway.postgres.session import Session
 from gateway.postgres.values import Field
 from gateway.postgres.wire import Channel, Payload, string
+from gateway.request import MAX_SQL_LENGTH
 from gateway.shell.statements import split
+from policy.errors import TooLarge
 
 
 class Connection:
@@ -166,6 +168,8 @@ class Connection:
         raise PgError("0A000", "Fast-path function calls are not supported.", "Send a SELECT.")
 
     async def _statements_in(self, text: str) -> list[str]:
+        if len(text) > MAX_SQL_LENGTH:
+            raise TooLarge(f"The SQL is longer than {MAX_SQL_LENGTH:,} characters.", "Split or shorten it.")
         finished, rest = split(text) if len(text) < 2000 else await self._session.work(lambda: split(text))
         return [*finished, rest.strip()] if rest.strip() else finished
 

@@ -89,10 +89,37 @@ def stand_in_fields(sql: str, types: Sequence[PgType], facts: Facts, dialect: st
     for text in _TEXT_STAND_INS:
         params = [_STAND_INS.get(type, text) for type in types]
         try:
-            outputs = bind(parse(sql, dialect).query, facts, params, dialect, Names()).outputs
-            return [Field.of(name, value.type.sql) for name, value in outputs]
+            return bound_fields(sql, params, facts, dialect)
         except Refused as refusal:
             refusals.append(refusal)
             if text not in params:
                 break
     raise refusals[0]
+
+
+def bound_fields(sql: str, params: Sequence[Value], facts: Facts, dialect: str) -> list[Field]:
+    outputs = bind(parse(sql, dialect).query, facts, params, dialect, Names()).outputs
+    return [Field.of(name, value.type.sql) for name, value in outputs]
+
+
+def is_probe(statement: Statement) -> bool:
+    """Whether its text alone shows that it has no rows. BI tools learn a table's columns in this way."""
+    query = statement.query
+    if statement.explain or not isinstance(query, exp.Select):
+        return False
+    limit, where = query.args.get("limit"), query.args.get("where")
+    if isinstance(limit, exp.Limit) and limit.expression == exp.Literal.number(0):
+        return True
+    # An aggregate has a row even over nothing, so only plain columns count.
+    plain = all(isinstance(item.unalias(), exp.Star | exp.Column | exp.Literal) for item in query.expressions)
+    grouped = any(query.args.get(clause) for clause in ("group", "having", "order", "qualify"))
+    return bool(where and plain and not grouped and _is_false(where.this))
+
+
+def _is_false(condition: exp.Expr) -> bool:
+    condition = condition.unnest()
+    if isinstance(condition, exp.And):
+        return any(map(_is_false, condition.flatten()))
+    if isinstance(condition, exp.EQ):
+        return {condition.left, condition.right} == {exp.Literal.number(0), exp.Literal.number(1)}
+    return condition == exp.false()

@@ -39,6 +39,8 @@ class Query:
     """A client may declare more parameters than the text has."""
     on_catalog: bool
     explain: bool
+    probe: bool
+    """It can have no rows, whatever the data, and so is never run."""
 
 
 @dataclass(frozen=True)
@@ -61,6 +63,8 @@ class Queries:
         self._dataset = dataset
         self._sandbox = sandbox
         self._login = login
+        # Describing a catalog query runs it, so the result is kept for the same portal's execution.
+        self._described: tuple[object, Result] = None, Result((), ())
 
     def prepare(self, sql: str, oids: Sequence[int], options: Options) -> Query:
         dialect, facts = QueryRequest(sql=sql, **options.request).dialect, self.facts()
@@ -77,23 +81,34 @@ class Queries:
                 inference.stand_in_fields(sql, types, facts, dialect)
             except Refused:
                 way = Route.CATALOG
-        return Query(sql, types, declared, statement.parameters, way == Route.CATALOG, statement.explain)
+        on_catalog, probe = way == Route.CATALOG, inference.is_probe(statement)
+        return Query(sql, types, declared, statement.parameters, on_catalog, statement.explain, probe)
 
     def describe(self, query: Query, params: Sequence[Any] | None, options: Options) -> Sequence[Field]:
         """Without `params`, stand-ins take their place."""
         if query.on_catalog:
-            return self._ask_catalog(query, [None] * query.used if params is None else params, options).fields
+            params = [None] * query.used if params is None else params
+            result = self._ask_catalog(query, params, options)
+            self._described = params, result
+            return result.fields
         request = _request(query, params or [], options)
         if query.explain:
             return [Field("explain", TEXT)]
         if params is None and query.used:
             return _few(inference.stand_in_fields(query.sql, query.types, self.facts(), request.dialect))
+        if query.probe:
+            return _few(
+                inference.bound_fields(query.sql, request.params or (), self.facts(), request.dialect)
+            )
         plan = plan_query(query.sql, request.params or (), self.facts(), request.dialect)
         return _few([Field.of(column.name, column.type.sql) for column in plan.columns])
 
     def run(self, query: Query, params: Sequence[Any], options: Options) -> Result:
         if query.on_catalog:
-            return self._ask_catalog(query, params, options)
+            asked, result = self._described
+            return result if asked is params else self._ask_catalog(query, params, options)
+        if query.probe:
+            return Result(self.describe(query, params, options), [])
         request = _request(query, params, options)
         reply = answer(self._dataset, self._login.user, request)
         fields = [Field.of(column["name"], column["type"]) for column in reply["columns"]]

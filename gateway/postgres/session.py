@@ -47,6 +47,7 @@ class Session:
         return None
 
     async def bind(self, statement: Statement, params: Sequence[Any], formats: Sequence[int] = ()) -> Portal:
+        params = list(params)  # Its own list, by which `Queries` knows this portal.
         return Portal(statement, params, self._options(), await self.describe(statement, params), formats)
 
     async def execute(self, portal: Portal, most: int = 0) -> None:

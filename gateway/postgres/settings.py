@@ -176,7 +176,7 @@ def _seconds(duration: str) -> float:
 def _startup_settings(options: dict[str, str]) -> list[tuple[str, str]]:
     """The packet's own pairs, and those of `options='-c name=value'`."""
     text = options.get("options", "")
-    flag = re.compile(r"\s*(?:-c\s*|--)([^\s=]+)=((?:\\.|\S)*)\s*")
+    flag = re.compile(r"(?<!\S)(?:-c\s*+|--)([^\s=]++)=((?:\\.|\S)*+)")
     if flag.sub("", text).strip():
         raise PgError("42601", "The connection's options can't be read.", "Write -c hushql.epsilon=0.5.")
     pairs = [(name.replace("-", "_"), re.sub(r"\\(.)", r"\1", value)) for name, value in flag.findall(text)]

@@ -1,6 +1,8 @@
 """Postgres's system functions and object-identifier types, for catalog queries."""
 
 import re
+from collections.abc import Mapping
+from typing import Any
 
 from sqlglot import exp
 
@@ -43,6 +45,7 @@ _BODIES = {
     "getdatabaseencoding": "'UTF8'",
     "pg_is_in_recovery": "FALSE",
     "pg_relation_is_publishable": "FALSE",
+    "now": "CAST(now() AS TIMESTAMP)",
     "pg_backend_pid": "0",
     "pg_my_temp_schema": "0",
     "pg_has_role": "FALSE",
@@ -54,9 +57,11 @@ _BODIES = {
     "format_type": f"""CASE _a::BIGINT {_SPELLINGS} END || CASE WHEN _a = {pg.NUMERIC.oid} AND _b >= 4
         THEN '(' || ((_b - 4) >> 16) || ',' || ((_b - 4) & 65535) || ')' ELSE '' END""",
 }
+TABLE_FUNCTIONS = {"pg_get_keywords": "SELECT keyword_name AS word FROM duckdb_keywords()"}
 _MACRO_PREFIX = "hushql_"
 _NAMES = {
     exp.CurrentVersion: "version",
+    exp.CurrentTimestamp: "now",
     exp.CurrentUser: "current_user",
     exp.CurrentCatalog: "current_catalog",
 }
@@ -87,6 +92,26 @@ def macros_for(sql: str) -> list[str]:
     ]
 
 
+def _format(template: str, args: list[exp.Expr]) -> exp.Expr:
+    text: exp.Expr = exp.Literal.string("")
+    for part in re.split("(%.)", template):
+        piece: exp.Expr = exp.Literal.string(part.replace("%%", "%"))
+        if part == "%I":
+            piece = call(f"{_MACRO_PREFIX}quote_ident", args.pop(0), exp.null(), exp.null())
+        elif part == "%s":
+            piece = call("concat", args.pop(0))
+        elif part.startswith("%") and part != "%%":
+            raise PgError("0A000", "In a catalog query, format takes only %s and %I.")
+        text = exp.DPipe(this=text, expression=piece)
+    return exp.paren(text)
+
+
+def _lookup(key: exp.Expr, table: Mapping[Any, Any]) -> exp.Expr:
+    return exp.Case(
+        this=key, ifs=[exp.If(this=exp.convert(k), true=exp.convert(v)) for k, v in table.items()]
+    )
+
+
 class Functions:
     def __init__(self, viewer: Viewer) -> None:
         self._settings = viewer.settings
@@ -112,6 +137,10 @@ class Functions:
         args = list(node.iter_expressions()) if name else []
         if name in self._constants:
             return exp.Literal.string(self._constants[name])
+        if isinstance(node, exp.Column) and node.sql() == "user":
+            return exp.Literal.string(self._constants["current_user"])
+        if name == "format" and args[0].is_string:
+            return _format(args[0].name, args[1:])
         if name == "current_schemas":
             implicit = ["pg_catalog"] if args[0] == exp.true() else []
             return exp.Array(expressions=[exp.Literal.string(each) for each in [*implicit, "public"]])
@@ -150,15 +179,14 @@ class Functions:
                     "42P01" if kind == "regclass" else "42704", f"{value.name[:63]} does not exist."
                 )
             value = exp.Literal.number(oid)
+        elif value.find(exp.DPipe) or function_name(value) == f"{_MACRO_PREFIX}quote_ident":
+            unquoted = call("regexp_replace", value, *map(exp.Literal.string, (r'"|^"?public"?\.', "", "g")))
+            value = _lookup(unquoted, self._oids[kind])
         parent = node.parent
         printed = parent.to.is_type(*exp.DataType.TEXT_TYPES) if isinstance(parent, exp.Cast) else False
         if not (printed or isinstance(parent, exp.Alias)):
             return value
-        names = {oid: name for name, oid in reversed(self._oids[kind].items())}
-        branches = [
-            exp.If(this=exp.Literal.number(oid), true=exp.Literal.string(names[oid])) for oid in names
-        ]
-        return exp.Case(this=value, ifs=branches)
+        return _lookup(value, {oid: name for name, oid in reversed(self._oids[kind].items())})
 
     def _oid(self, kind: str, written: str) -> int | None:
         if written.isdecimal():

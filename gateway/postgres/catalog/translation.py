@@ -9,7 +9,7 @@ from sqlglot.errors import SqlglotError
 from sqlglot.optimizer.normalize_identifiers import normalize_identifiers
 
 from gateway.postgres.catalog.contents import Viewer, entries
-from gateway.postgres.catalog.functions import Functions, call, function_name, macros_for
+from gateway.postgres.catalog.functions import TABLE_FUNCTIONS, Functions, call, function_name, macros_for
 from gateway.postgres.catalog.relations import RELATIONS
 from gateway.postgres.catalog.routing import named_tables
 from gateway.postgres.errors import PgError
@@ -47,11 +47,11 @@ def translate(sql: str, params: Sequence[Any], viewer: Viewer) -> tuple[str, ...
 
 
 def _check_shape(query: exp.Expr) -> None:
-    """Table functions are how DuckDB reaches files and its own settings, so only two are let through."""
+    """Table functions are how DuckDB reaches files and its own settings, so only a few are let through."""
     if writes := query.find(exp.Into, exp.DML, exp.DDL, exp.Command):
         raise unsupported(writes)
     for source in query.find_all(exp.Table, exp.Lateral):
-        if not isinstance(source.this, _ROW_SOURCES):
+        if not isinstance(source.this, _ROW_SOURCES) and function_name(source.this) not in TABLE_FUNCTIONS:
             raise unsupported(source.this or source)
 
 
@@ -112,6 +112,8 @@ def _syntax(node: exp.Expr) -> exp.Expr | None:
         case exp.Any() | exp.All() if node.this.unnest().is_string:
             items = node.this.unnest().name.strip("{}").split(",")
             node.set("this", exp.paren(_literal([item.strip(' "') for item in items if item])))
+        case exp.Table() if body := TABLE_FUNCTIONS.get(function_name(node.this)):
+            return exp.Subquery(this=parse_one(body, read="duckdb"), alias=node.args.get("alias"))
         case exp.Table() | exp.Unnest() if isinstance(node, exp.Unnest) or isinstance(node.this, exp.Func):
             # A function's alias names its one column too.
             alias = node.args.get("alias")
