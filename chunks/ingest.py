@@ -1,6 +1,6 @@
 """`hushql ingest`: one atomic batch of files."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from datetime import date
 from pathlib import Path
@@ -17,6 +17,7 @@ from chunks.stamping import check_cells, stamp
 from chunks.workspace import Workspace, open_workspace
 from policy.errors import BadInput, did_you_mean
 from policy.model import Policy
+from policy.types import SqlType
 from rewriter.facts import TableFacts
 from rewriter.models import check_models
 from rewriter.rollups import plan_rollup, rollup_tables
@@ -33,18 +34,16 @@ def ingest(
     progress: Progress | None = None,
 ) -> Report:
     """Take in (table, file or glob or folder) pairs, and seal what is due. `replace` is for public tables."""
-    paths = _paths_by_table(home.policy, sources)
-    if first and last and first > last:
-        raise BadInput(f"--from {first} is after --to {last}.", "Swap them.")
-    if replace and not any(home.policy.tables[table].public for table in paths):
-        raise BadInput("Only a public table can be replaced.", "A private table's batches always add up.")
+    patterns = by_table(home.policy, sources)
+    paths = {table: [path for each in its for path in expand(each)] for table, its in patterns.items()}
+    check_options(home.policy, paths, first, last, replace)
     with open_workspace(home) as work:
         batch = []
         for table, its_paths in paths.items():
-            files = _digest_files(work, table, its_paths)
+            files = digest_files(work, table, its_paths)
             if replace and work.policy.tables[table].public:
-                _forget_unless_same(work, table, files)
-            new, support = _sort_out(work, table, files, first, last)
+                forget_unless_same(work, table, files)
+            new, support = sort_out(work, table, files, first, last)
             for its_files, is_support in ((support, True), (new, False)):
                 if its_files:
                     staged = Staged(
@@ -56,7 +55,7 @@ def ingest(
                         skip_bad_rows=skip_bad_rows,
                     )
                     batch.append(staged)
-        if all(staged.support for staged in batch) and not _anything_due(work):
+        if all(staged.support for staged in batch) and not anything_due(work):
             return work.report
         _load(work, batch, progress)
         if progress:
@@ -65,37 +64,46 @@ def ingest(
         return work.report
 
 
-def _paths_by_table(policy: Policy, sources: Sequence[tuple[str, str]]) -> dict[str, list[Path]]:
+def check_options(
+    policy: Policy, tables: Iterable[str], first: date | None, last: date | None, replace: bool
+) -> None:
+    if first and last and first > last:
+        raise BadInput(f"--from {first} is after --to {last}.", "Swap them.")
+    if replace and not any(policy.tables[table].public for table in tables):
+        raise BadInput("Only a public table can be replaced.", "A private table's batches always add up.")
+
+
+def by_table(policy: Policy, sources: Sequence[tuple[str, str]]) -> dict[str, list[str]]:
     """Parents come before their children."""
     if not sources:
         raise BadInput("There is nothing to ingest.", "Name the files as TABLE=FILE.")
     spellings = {name.lower(): name for name in policy.tables}
-    paths: dict[str, list[Path]] = {}
+    paths: dict[str, list[str]] = {}
     for table, pattern in sources:
         if table.lower() not in spellings:
             raise BadInput(f"The policy has no table {table!r}.", did_you_mean(table, policy.tables))
-        paths.setdefault(spellings[table.lower()], []).extend(expand(str(pattern)))
+        paths.setdefault(spellings[table.lower()], []).append(str(pattern))
     return dict(sorted(paths.items(), key=lambda item: len(policy.lineage(item[0]))))
 
 
-def _digest_files(work: Workspace, table: str, paths: Sequence[Path]) -> list[SourceFile]:
+def digest_files(work: Workspace, table: str, paths: Sequence[Path]) -> list[SourceFile]:
     files: dict[str, SourceFile] = {}
     for path in paths:
         stat = stat_of(path)
         file = SourceFile(path, digest(path), None, stat)
         if files.setdefault(file.digest, file) is not file:
-            _skip(work, table, path, f"it is the same as {files[file.digest].path}")
+            skip(work, table, path, f"it is the same as {files[file.digest].path}")
     return list(files.values())
 
 
-def _forget_unless_same(work: Workspace, table: str, files: Sequence[SourceFile]) -> None:
+def forget_unless_same(work: Workspace, table: str, files: Sequence[SourceFile]) -> None:
     stored = work.contents.tables.get(table)
     if stored and {seen.digest for seen in stored.seen} != {file.digest for file in files}:
         del work.contents.tables[table]
         work.report.events.append(f"{table}: replaced its earlier rows.")
 
 
-def _sort_out(
+def sort_out(
     work: Workspace, table: str, files: Sequence[SourceFile], first: date | None, last: date | None
 ) -> tuple[list[SourceFile], list[SourceFile]]:
     """The files to count, and those seen before that bring back erased rows which other tables need."""
@@ -104,7 +112,7 @@ def _sort_out(
     new, support = [file for file in files if file.digest not in seen], []
     for file in files:
         if file.digest in seen:
-            _skip(work, table, file.path, "it was ingested before, and is not counted again")
+            skip(work, table, file.path, "it was ingested before, and is not counted again")
             if seen[file.digest] in work.unsent[table] and dependencies.is_needed(work.policy, table):
                 work.unsent[table].remove(seen[file.digest])
                 support.append(replace(file, period=seen[file.digest].period))
@@ -118,12 +126,12 @@ def _sort_out(
     return new, support
 
 
-def _skip(work: Workspace, table: str, path: Path, reason: str) -> None:
+def skip(work: Workspace, table: str, path: Path, reason: str) -> None:
     work.report.files_skipped.append(str(path))
     work.report.events.append(f"{table}: skipped {path}: {reason}.")
 
 
-def _anything_due(work: Workspace) -> bool:
+def anything_due(work: Workspace) -> bool:
     return any(
         retention.due_watermark(work.policy, table, work.today) > stored.facts.watermark
         for table, stored in work.contents.tables.items()
@@ -135,30 +143,29 @@ def _load(work: Workspace, batch: Sequence[Staged], progress: Progress | None) -
         stored = work.contents.tables.get(staged.table)
         staged.read(work.policy, stored.facts.columns if stored else None, work.scratch, progress)
         if not staged.support:
-            _register(work, staged)
+            register(work, staged.table, staged.files, staged.columns)
         if unit := unit_column(work.policy, staged.table):
             check_cells(work, staged, unit)
-    _check_rollups_fit(work)
+    check_rollups_fit(work)
     _check_ids(work, batch)
     for staged in batch:
         stamp(work, staged)
 
 
-def _register(work: Workspace, staged: Staged) -> None:
-    table = staged.table
-    first_facts = TableFacts(staged.columns, watermark=work.watermark(table))
+def register(
+    work: Workspace, table: str, files: Sequence[SourceFile], columns: Mapping[str, SqlType]
+) -> None:
+    first_facts = TableFacts(columns, watermark=work.watermark(table))
     stored = work.contents.tables.setdefault(table, StoredTable(first_facts))
     named = dependencies.is_needed(work.policy, table)
-    stored.seen += [
-        SeenFile(each.digest, each.path.name if named else "", each.period) for each in staged.files
-    ]
-    chunks = retention.chunks_of(work.policy, table, staged.files[0].period)
+    stored.seen += [SeenFile(each.digest, each.path.name if named else "", each.period) for each in files]
+    chunks = retention.chunks_of(work.policy, table, files[0].period)
     stored.facts = replace(stored.facts, covered=stored.facts.covered | chunks)
     if not work.policy.tables[table].public:
         work.batch_chunks[table] = chunks
 
 
-def _check_rollups_fit(work: Workspace) -> None:
+def check_rollups_fit(work: Workspace) -> None:
     """A rollup that doesn't fit the files' columns must fail now, not on the day that the rows are due."""
     facts = work.contents.facts(work.policy, work.today)
     check_models(facts)

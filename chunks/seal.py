@@ -5,14 +5,18 @@ from datetime import date
 from chunks.home import Home
 from chunks.report import Report
 from chunks.sealing import seal_and_commit
-from chunks.workspace import open_workspace
+from chunks.workspace import Workspace, open_workspace
 
 
 def seal(home: Home, *, before: date | None = None, by_hand: bool = True) -> Report:
     """Seal what is due, and every chunk that ends before `before`. Only a seal by hand heeds `min_people`."""
     with open_workspace(home) as work:
-        seal_and_commit(work, before=before, by_hand=by_hand)
-        if not work.report.changed:
-            asked = f"no open chunk ends before {before}" if before else "no chunk is due"
-            work.report.events.append(f"Nothing to seal: {asked}.")
-        return work.report
+        return seal_in(work, before=before, by_hand=by_hand)
+
+
+def seal_in(work: Workspace, *, before: date | None, by_hand: bool) -> Report:
+    seal_and_commit(work, before=before, by_hand=by_hand)
+    if not work.report.changed:
+        asked = f"no open chunk ends before {before}" if before else "no chunk is due"
+        work.report.events.append(f"Nothing to seal: {asked}.")
+    return work.report

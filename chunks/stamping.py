@@ -98,7 +98,7 @@ def _through_parent(work: Workspace, staged: Staged, unit: Reference) -> str:
     orphan = f"NOT EXISTS (FROM {parents} p WHERE p.id = {via})"
     problem = f"without a parent in {unit.references}"
     # The parent may be among the erased rows. Then the child is no bad row, and skipping it would lose it.
-    if not staged.support and (hint := _ask_for_ancestors(work, unit.parent, staged.files[0].period)):
+    if not staged.support and (hint := ask_for_ancestors(work, unit.parent, staged.files[0].period)):
         staged.reject(orphan, unit.via, f"{problem}, whose sealed rows are erased", hint, may_skip=False)
     staged.reject(orphan, unit.via, problem, f"Ingest the missing rows of {unit.parent} with them.")
     for period, of_its_files in _periods(staged):
@@ -114,7 +114,7 @@ def _through_parent(work: Workspace, staged: Staged, unit: Reference) -> str:
     return f"(SELECT s.*, p.{PERSON}, p.{CHUNK} FROM {staged.name} s JOIN {parents} p ON {via} = p.id) s"
 
 
-def _ask_for_ancestors(work: Workspace, parent: str, period: Period | None) -> str | None:
+def ask_for_ancestors(work: Workspace, parent: str, period: Period | None) -> str | None:
     time = work.policy.time_of(parent)
     if period and time:
         last_day = next_chunk(chunk_of(period.last, time.chunk), time.chunk) - timedelta(days=1)

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from gateway.cli.engines import EngineName, EngineOption, MasterOption, spark_for
 from gateway.cli.options import HomeArgument, date_option
 from gateway.terminal.text import read_text, show_report, tell
 from policy.errors import BadInput, Refused
@@ -92,6 +93,8 @@ def ingest(
         bool, typer.Option("--replace", help="Put the files of public tables in place of their earlier rows.")
     ] = False,
     dry_run: DryRun = False,
+    engine: EngineOption = EngineName.duckdb,
+    master: MasterOption = None,
 ) -> None:
     """Load files as one batch, and seal what is due.
 
@@ -105,15 +108,16 @@ def ingest(
     """
     from chunks import ingest as batches
     from chunks.home import Home
+    from chunks.spark import commands as on_spark
     from chunks.table_names import match_sources
     from gateway.terminal.progress import progress_line
 
     dataset = Home.open(home)
     _check_applied(dataset, home)
     pairs = match_sources(sources, dataset.policy.tables)
-    with progress_line("Reading") as progress:
+    with spark_for(dataset, engine, master) as spark, progress_line("Reading") as progress:
         command = partial(
-            batches.ingest,
+            partial(on_spark.ingest, spark=spark) if spark else batches.ingest,
             sources=pairs,
             first=first,
             last=last,
@@ -150,6 +154,8 @@ def seal(
         date | None, date_option("--before", "Seal all chunks that end before this day, due or not.")
     ] = None,
     dry_run: DryRun = False,
+    engine: EngineOption = EngineName.duckdb,
+    master: MasterOption = None,
 ) -> None:
     """Reduce chunks to their rollups, and delete their rows.
 
@@ -161,13 +167,15 @@ def seal(
     """
     from chunks import seal as sealing
     from chunks.home import Home
+    from chunks.spark import commands as on_spark
     from gateway.terminal.progress import progress_line
 
     dataset = Home.open(home)
     if before or dry_run:  # What is due never waits.
         _check_applied(dataset, home)
-    with progress_line("Sealing"):
-        lines = _run(dataset, partial(sealing.seal, before=before), dry_run)
+    with spark_for(dataset, engine, master) as spark, progress_line("Sealing"):
+        command = partial(on_spark.seal, spark=spark) if spark else sealing.seal
+        lines = _run(dataset, partial(command, before=before), dry_run)
     show_report(lines)
 
 

@@ -1,0 +1,170 @@
+"""Starts or reaches Spark, with the settings that privacy and equal results rest on."""
+
+import importlib.util
+import logging
+import os
+import re
+import shutil
+import subprocess
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+from policy.errors import BadInput, Refused
+
+Spark = Any
+"""A `SparkSession`, classic or Connect. pyspark is optional, so its types are not named."""
+Frame = Any
+
+OLDEST_JAVA = 17
+_SQL_SETTINGS = {
+    # Each of these would collect rows, or values of rows, on the driver.
+    "autoBroadcastJoinThreshold": "-1",
+    "adaptive.autoBroadcastJoinThreshold": "-1",
+    "optimizer.runtime.bloomFilter.enabled": "false",
+    "optimizer.dynamicPartitionPruning.enabled": "false",
+    # No value may raise, be rounded, or be read as anything but itself.
+    "ansi.enabled": "false",
+    "decimalOperations.allowPrecisionLoss": "false",
+    "variable.substitute": "false",
+    "parser.escapedStringLiterals": "false",
+    "session.timeZone": "UTC",
+    "caseSensitive": "false",
+    "files.ignoreCorruptFiles": "false",
+    "files.ignoreMissingFiles": "false",
+    "csv.parser.columnPruning.enabled": "false",
+    # Rows that are spread by owner once need no further shuffle.
+    "requireAllClusterKeysForCoPartition": "false",
+    "execution.arrow.maxRecordsPerBatch": "100000",
+}
+
+
+@contextmanager
+def start(master: str, scratch: Path) -> Iterator[Spark]:
+    """`master` is a Spark master's URL, or sc://HOST:PORT for Spark Connect."""
+    _check_installed(needs_java=not master.startswith("sc://"))
+    from pyspark.sql import SparkSession
+
+    for logger in ("DataFrameQueryContextLogger", "SQLQueryContextLogger"):  # They print failures in full.
+        from pyspark.logger import PySparkLogger
+
+        PySparkLogger.getLogger(logger).setLevel(logging.CRITICAL)
+    try:
+        if master.startswith("sc://"):
+            spark = _connect(master)
+        else:
+            with _output_to(scratch / "spark.log"):
+                spark = SparkSession.builder.config(map=_settings(master, scratch)).getOrCreate()
+        for name, value in _SQL_SETTINGS.items():
+            spark.conf.set(f"spark.sql.{name}", value)
+    except Exception as error:
+        lines = [line.strip(" :\t") for line in str(error).splitlines() if line.strip()] or [""]
+        cause = lines[1 if "error occurred while calling" in lines[0] and len(lines) > 1 else 0]
+        raise BadInput(
+            f"Cannot start Spark at {master.partition(';')[0]}: {cause[:200].rstrip('.')}.",
+            "Give --master as local[N], spark://HOST:PORT, yarn, k8s://URL or sc://HOST:PORT.",
+        ) from None
+    try:
+        yield spark
+    finally:
+        with suppress(Exception):
+            spark.stop()
+
+
+def _connect(url: str) -> Spark:
+    from pyspark.sql.connect.client.retries import DefaultPolicy
+    from pyspark.sql.connect.session import SparkSession
+
+    spark = SparkSession(url)
+    spark.client.set_retry_policies([DefaultPolicy(max_retries=4)])  # The default waits for ten minutes.
+    return spark
+
+
+def _check_installed(*, needs_java: bool) -> None:
+    if importlib.util.find_spec("pyspark") is None:
+        raise BadInput(
+            "--engine spark needs pyspark, which is not installed.",
+            "Install hushql with its extra: pip install 'hushql[spark]'",
+        )
+    if not needs_java:
+        return
+    home = os.environ.get("JAVA_HOME")
+    java = shutil.which(str(Path(home, "bin", "java")) if home else "java")
+    said = subprocess.run([java, "-version"], capture_output=True, text=True).stderr if java else ""
+    version = re.search(r'version "(\d+)', said)
+    if not version or int(version[1]) < OLDEST_JAVA:
+        raise BadInput(
+            f"--engine spark needs Java {OLDEST_JAVA} or later, and found {'an older one' if version else 'none'}.",
+            "Install it (Debian: apt install openjdk-17-jre-headless), or point JAVA_HOME at it.",
+        )
+
+
+def _settings(master: str, scratch: Path) -> dict[str, Any]:
+    settings = {
+        "spark.master": master,
+        "spark.app.name": "hushql",
+        # Plans hold literals of queries, and a task's failure may quote a row.
+        "spark.ui.enabled": "false",
+        "spark.ui.showConsoleProgress": "false",
+        "spark.eventLog.enabled": "false",
+        "spark.log.level": "OFF",
+        "spark.io.encryption.enabled": "true",
+    }
+    if not master.startswith("local"):
+        return settings
+    import pyspark
+
+    os.environ["PYSPARK_PYTHON"] = sys.executable
+    os.environ.setdefault("SPARK_HOME", str(Path(pyspark.__file__).parent))
+    os.environ.setdefault("SPARK_SCALA_VERSION", "2.13")
+    os.environ["SPARK_LOCAL_IP"] = os.environ["SPARK_LOCAL_HOSTNAME"] = "127.0.0.1"
+    os.environ["SPARK_LOCAL_DIRS"] = str(scratch)
+    cores = [int(count) for count in re.findall(r"\d+", master)[: 2 if "cluster" in master else 1]]
+    tasks = cores[0] * cores[-1] ** (len(cores) - 1) if cores else os.cpu_count() or 1
+    return settings | {
+        "spark.driver.host": "127.0.0.1",
+        "spark.driver.bindAddress": "127.0.0.1",
+        "spark.sql.warehouse.dir": str(scratch / "warehouse"),
+        "spark.sql.shuffle.partitions": str(tasks),
+    }
+
+
+@contextmanager
+def _output_to(log: Path) -> Iterator[None]:
+    """The JVM inherits the process's streams when it starts, and its chatter is not for the terminal."""
+    saved = {stream: os.dup(stream) for stream in (1, 2)}
+    try:
+        with log.open("wb") as file:
+            for stream in saved:
+                os.dup2(file.fileno(), stream)
+            yield
+    finally:
+        for stream, copy in saved.items():
+            os.dup2(copy, stream)
+            os.close(copy)
+
+
+def is_spark_failure(error: BaseException) -> bool:
+    return type(error).__module__.partition(".")[0] in ("pyspark", "py4j", "grpc")
+
+
+@contextmanager
+def plain_failures() -> Iterator[None]:
+    """Names a failure by its class alone: Spark's own text may quote a row."""
+    try:
+        yield
+    except Exception as error:
+        if not (is_spark_failure(error) or isinstance(error, ConnectionError)):
+            raise
+        text = str(error)
+        if re.search(r"No module named '(chunks|duckdb|pyarrow|numpy|pandas)", text):
+            raise Refused(
+                "Spark's executors can't import hushql.", "Install this version of hushql[spark] on each."
+            ) from error
+        named = re.search(r"\[([A-Z_]{5,}(?:\.[A-Z_]+)?)\]|\b(OutOfMemoryError|\w+Exception)\b", text)
+        raise Refused(
+            f"Spark failed: {(named[1] or named[2]) if named else type(error).__name__}. Nothing was changed.",
+            "Check the sources and the cluster's health and memory, then run the command again.",
+        ) from error

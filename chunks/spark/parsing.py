@@ -1,0 +1,79 @@
+"""Executors turn cells into values with the SQL of `chunks.reading`, in a DuckDB of their own.
+
+So both engines read every id, number and date alike. An id that they spelled differently would split a person.
+"""
+
+from collections.abc import Iterator, Sequence
+from contextlib import closing
+from dataclasses import dataclass
+
+import duckdb
+import pyarrow as pa
+
+from chunks.people import person_sql
+from chunks.reading.cells import Field, select_values, stands_for_null
+from chunks.reading.styles import survey
+from chunks.spark.sources import MALFORMED, PLACE
+from chunks.spark.tasks import Batches
+from chunks.staging import FILE
+from policy.types import quote_name
+from rewriter.plan import PERSON
+
+UNREAD = "_line_unread"
+"""The number of a row's first field that can't be read, -1 for a malformed row, and else NULL."""
+_CELLS = "cells"
+
+
+def _connect() -> duckdb.DuckDBPyConnection:
+    db = duckdb.connect(config={"threads": 1, "temp_directory": "", "enable_external_access": False})
+    return db.execute("SET TimeZone = 'UTC'")
+
+
+def find_styles(fields: list[Field], separator: str, batches: Batches) -> Iterator[pa.RecordBatch]:
+    """Each field's decimal mark or order of dates, as some first rows show it."""
+    if rows := list(batches):
+        with closing(_connect()) as db:
+            db.register(_CELLS, pa.Table.from_batches(rows))
+            styles = [found.style for found in survey(db, f"FROM {_CELLS}", fields, separator)]
+        yield pa.record_batch({"style": pa.array(styles, pa.string())})
+
+
+@dataclass(frozen=True)
+class Parser:
+    fields: Sequence[Field]
+    files: dict[str, int]
+    """The number of each place."""
+    is_text: bool
+    unit: Field | None
+    person_key: bytes
+    """It travels with the task, and so stays out of Spark's plans."""
+
+    def parse(self, batches: Batches) -> Iterator[pa.RecordBatch]:
+        """The fields by name, FILE, UNREAD, and with a unit PERSON."""
+        with closing(_connect()) as db:
+            places = {"place": list(self.files), "number": list(self.files.values())}
+            db.register("files", pa.table(places))
+            for batch in batches:
+                db.register(_CELLS, pa.table(batch))
+                yield from db.sql(self._sql()).to_arrow_table().to_batches()
+
+    def _sql(self) -> str:
+        filled = " OR ".join(f"trim(c{field.index}) <> ''" for field in self.fields)
+        cells = (
+            f"SELECT *, number AS line, {MALFORMED} AS blank FROM {_CELLS} "
+            f"LEFT JOIN files ON place = {PLACE} WHERE {f'{MALFORMED} OR {filled}' if self.is_text else 'true'}"
+        )
+        bad = " ".join(
+            f"WHEN NOT {stands_for_null(field, f'_line_odd[{place + 1}]')} THEN {place}"
+            for place, field in enumerate(self.fields)
+        )
+        columns = [f"{field.stored} AS {quote_name(field.name)}" for field in self.fields]
+        columns.append(f"CAST(coalesce(_line, error('unknown file')) AS INTEGER) AS {FILE}")
+        columns.append(
+            f"CASE WHEN _line_blank THEN -1 WHEN _line_odd IS NULL THEN NULL {bad} END AS {UNREAD}"
+        )
+        if self.unit:
+            columns.append(
+                f"{person_sql(self.person_key, f'CAST({self.unit.stored} AS VARCHAR)')} AS {PERSON}"
+            )
+        return f"SELECT {', '.join(columns)} FROM ({select_values(cells, list(self.fields))})"

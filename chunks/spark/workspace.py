@@ -1,0 +1,128 @@
+"""A workspace whose private rows are in Spark, and how open rows get to and from HOME without the driver."""
+
+import secrets
+import shutil
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import closing, contextmanager
+from datetime import date
+from pathlib import Path
+
+import pyarrow as pa
+
+from chunks.duck import BATCH_MEMORY, connect, parquet_scan
+from chunks.home import Home
+from chunks.spark.cluster import Frame, Spark, plain_failures
+from chunks.spark.dialect import spark_name
+from chunks.spark.reading import type_in_spark
+from chunks.spark.rows import SparkRows
+from chunks.spark.sources import file_uri
+from chunks.spark.tasks import Batches
+from chunks.workspace import Workspace
+from policy.errors import Refused
+from policy.types import DATE, INTEGER, SqlType, quote_name
+from rewriter.plan import CHUNK, PERSON
+
+_FOLDER = "_line_chunk"
+
+
+def stamped(columns: Mapping[str, SqlType]) -> dict[str, SqlType]:
+    return {**columns, PERSON: INTEGER, CHUNK: DATE}
+
+
+def stored_rows(spark: Spark, columns: Mapping[str, SqlType], files: Sequence[Path]) -> Frame:
+    schema = ", ".join(f"{spark_name(name)} {type_in_spark(type)}" for name, type in columns.items())
+    if not files:
+        return spark.createDataFrame([], schema).limit(0)
+    return spark.read.schema(schema).parquet(*map(file_uri, files))
+
+
+def public_rows(spark: Spark, rows: pa.Table) -> Frame:
+    """Public rows may pass through the driver, so they need no shared folder."""
+    from pyspark.sql.pandas.types import from_arrow_schema
+
+    return spark.createDataFrame(rows, from_arrow_schema(rows.schema, prefer_timestamp_ntz=True))
+
+
+def check_shared(spark: Spark, scratch: Path) -> None:
+    """Executors that can't see HOME would write open rows to disks of their own, where they'd be lost."""
+    mark = scratch / secrets.token_hex(8)
+    mark.touch()
+
+    def look(batches: Batches) -> Iterator[pa.RecordBatch]:
+        yield from (batch for batch in batches if not mark.exists())
+
+    if spark.range(1).mapInArrow(look, "id long").collect():
+        raise Refused(
+            "Spark's executors can't see HOME, where open rows are kept.",
+            "Mount HOME at the same path on every executor, or seal at ingest with `keep_rows: 0d`.",
+        )
+
+
+class SparkWorkspace(Workspace):
+    """`new` and `support` name views in Spark for private tables, and in `db` for public ones."""
+
+    engine: SparkRows
+    shares_home = False
+
+    def rows(self, table: str, *, support: bool = False) -> str:
+        name = quote_name(f"all_{table}")
+        if self.policy.tables[table].public:
+            rows = self.db.sql(f"FROM {super().rows(table)}").to_arrow_table()
+            self.engine.name(name, public_rows(self.engine.spark, rows))
+        else:
+            self.engine.name(name, self.frame(table, support=support))
+        return name
+
+    def stored(self, table: str, chunks: Collection[date] | None = None) -> str:
+        assert self.policy.tables[table].public, "Private rows are never read on the driver."
+        return super().stored(table, chunks)
+
+    def frame(self, table: str, *, support: bool = False) -> Frame:
+        """A private table's stored and new rows."""
+        stored = self.contents.tables[table]
+        if stored.files:
+            self._need_home()
+        files = [self.home.path / name for name in stored.files]
+        frame = stored_rows(self.engine.spark, stamped(stored.facts.columns), files)
+        for view in filter(None, [self.new.get(table), self.support.get(table) if support else None]):
+            frame = frame.unionByName(self.engine.frame(f"SELECT * FROM {view}"))
+        return frame
+
+    def store_open_rows(self, table: str, watermark: date) -> None:
+        """Executors write each chunk's new files into scratch, and the driver only renames them."""
+        if all(chunk < watermark for chunk in self.batch_chunks[table]):
+            return
+        self._need_home()
+        folder = self.scratch / secrets.token_hex(8)
+        rows = self.engine.frame(f"SELECT * FROM {self.new[table]}").where(f"{CHUNK} >= DATE '{watermark}'")
+        expected = rows.count()
+        rows = rows.selectExpr("*", f"{CHUNK} AS {_FOLDER}").hint("rebalance", _FOLDER)
+        rows.sortWithinPartitions(_FOLDER, PERSON).write.partitionBy(_FOLDER).parquet(file_uri(folder))
+        files = sorted(folder.glob(f"{_FOLDER}=*/*.parquet"))
+        # This count reads only the files' footers.
+        found = self.db.execute(f"SELECT count(*) FROM {parquet_scan(files)}").fetchall() if files else [(0,)]
+        if found != [(expected,)]:
+            raise Refused("Some rows that Spark wrote are not in HOME.", "Mount HOME on every executor.")
+        for file in files:
+            chunk = date.fromisoformat(file.parent.name.partition("=")[2])
+            self.contents.tables[table].files[self.home.adopt(file, f"open/{table}")] = chunk
+        shutil.rmtree(folder)
+
+    def _need_home(self) -> None:
+        if not self.shares_home:
+            check_shared(self.engine.spark, self.scratch)
+            self.shares_home = True
+
+
+@contextmanager
+def open_workspace(home: Home, spark: Spark) -> Iterator[SparkWorkspace]:
+    with (
+        home.writing() as contents,
+        home.scratch() as scratch,
+        connect(scratch, BATCH_MEMORY) as db,
+        plain_failures(),
+        closing(SparkRows(spark)) as engine,
+    ):
+        work = SparkWorkspace(home, home.policy, contents, db, scratch, home.today())
+        work.engine = engine
+        yield work
