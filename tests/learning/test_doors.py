@@ -18,7 +18,7 @@ from gateway.http import create_app
 from hushql.models.model import Model
 from tests.support.cli import ROOT, hushql
 from tests.support.datasets import make_dataset
-from tests.support.models import customers, fit, policy
+from tests.support.models import customers, fit, fix_slices, policy
 from tests.support.serving import serving_app
 
 SHARED = ROOT.parent / "shared"
@@ -148,6 +148,7 @@ def test_churn_is_learned_with_no_row_kept(tmp_path):
     frame[:5634].to_csv(train, index=False)
     frame[5634:].to_csv(test, index=False)
     done("init", home, "--policy", SHARED / "examples/churn.yaml")
+    fix_slices(home)
     done("ingest", home, f"customers={train}")
     assert not list((home / "open").rglob("*.*"))
 

@@ -9,7 +9,7 @@ from sklearn.linear_model import GammaRegressor, LogisticRegression, PoissonRegr
 from chunks import model_rows
 from policy.errors import BadInput, Refused
 from tests.support.datasets import make_dataset
-from tests.support.models import MODELS, MONTHS, customers, exact, plain_features, policy
+from tests.support.models import MODELS, MONTHS, customers, exact, fix_slices, plain_features, policy
 
 ROWS = customers(1500)
 X = plain_features(ROWS)
@@ -31,7 +31,9 @@ def estimates(model):
 
 @pytest.fixture(scope="module")
 def sealed(tmp_path_factory):
-    with make_dataset(tmp_path_factory.mktemp("sealed"), policy(*MODELS), customers=ROWS) as data:
+    with make_dataset(tmp_path_factory.mktemp("sealed"), policy(*MODELS)) as data:
+        fix_slices(data.path)
+        data.ingest(customers=ROWS)
         assert not list((data.path / "open").rglob("*.*"))
         yield data
 

@@ -89,3 +89,8 @@ def before_noise(data, name: str):
         with open_source(data.home, snapshot, chosen, 60) as source:
             voters = source.voters() if chosen.plan.design.classes else None
             return chosen, *source.grams(), voters
+
+
+def fix_slices(home) -> None:
+    """A HOME's secret key decides who is in which slice. With a known one, exact fits repeat."""
+    (home / "keys" / "person").write_bytes(bytes(16))
