@@ -3,7 +3,7 @@
     python benchmarks/drafted_accuracy.py FOLDER [--seals 5] [--repeats 3]
 
 FOLDER holds CDNOW_master.txt, Telco-Customer-Churn.csv and PUMS_dup.csv. Each seal is a fresh dataset, and
-every epsilon is the draft's. Exits with 1 if a median error is above 15%, or a fifth of the groups is missing.
+every epsilon is the draft's. Exits with 1 if a median error is above 15%, or many groups are missing.
 """
 
 import argparse

@@ -1,6 +1,6 @@
-"""Peak memory of drafting a policy for a large CSV, and of ingesting and sealing it.
+"""Peak memory of ingesting and sealing a large CSV, under a one-rollup policy or a drafted one.
 
-    python benchmarks/large_file.py [--gigabytes 2] [--folder DIR]
+    python benchmarks/large_file.py [--gigabytes 2] [--draft] [--folder DIR]
 
 Each step is the real command, in a process of its own. Exits with 1 if one takes more than 2 GB of memory, or
 if the sealed count is more than 2% off. It needs about three times the file's size in free disk.
@@ -18,6 +18,20 @@ from pathlib import Path
 MOST_BYTES = 2 * 10**9
 BYTES_PER_ROW = 70
 ROWS_PER_PERSON = 15
+
+POLICY = """
+budget: {epsilon: 100}
+tables:
+  sales:
+    unit: customer_id
+    time: {column: day, chunk: month, from: 1970-01-01}
+    columns: {items: integer, amount: "decimal(18,2)"}
+rollups:
+  by_kind:
+    sql: >
+      SELECT region, channel, department, COUNT(*), COUNT(DISTINCT customer_id), SUM(amount), SUM(items)
+      FROM sales GROUP BY ALL
+"""
 
 # In a process of its own, since a child's peak starts at its parent's size.
 WRITE = """
@@ -55,6 +69,7 @@ def hushql(*arguments: object) -> tuple[str, int]:
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--gigabytes", type=float, default=2)
+    parser.add_argument("--draft", action="store_true", help="let `hushql init` draft the policy")
     parser.add_argument("--folder", type=Path, help="where to put the file and the dataset")
     options = parser.parse_args()
     rows = int(options.gigabytes * 1e9 / BYTES_PER_ROW)
@@ -63,7 +78,10 @@ def main() -> int:
         people = rows // ROWS_PER_PERSON
         subprocess.run([sys.executable, "-c", WRITE, file, str(rows), str(people)], check=True)
         print(f"{file.stat().st_size / 1e9:.2f} GB, {rows:,} rows, {people:,} people", flush=True)
-        _, drafting = hushql("init", home, file, "--unit", "customer_id", "--time", "day")
+        policy = Path(folder, "policy.yaml")
+        policy.write_text(POLICY)
+        how = [file, "--unit", "customer_id", "--time", "day"] if options.draft else ["--policy", policy]
+        _, drafting = hushql("init", home, *how)
         _, ingesting = hushql("ingest", home, file)
         answer, _ = hushql("query", home, "SELECT COUNT(*) FROM sales", "--format", "json")
     error = abs(json.loads(answer)["rows"][0][0] / rows - 1)

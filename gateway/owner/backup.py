@@ -53,7 +53,8 @@ def restore(source: Path, target: Path, old: Path | None, progress: Progress | N
         target.chmod(0o700)
         undo.pop_all()
     for entry in sorted(stage.iterdir(), key=lambda entry: entry.name == CATALOG):
-        entry.rename(target / entry.name)
+        with suppress(FileNotFoundError):  # SQLite removes its side files as it closes.
+            entry.rename(target / entry.name)
     stage.rmdir()
     sync(target)
     return lines
