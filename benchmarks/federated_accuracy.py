@@ -2,8 +2,8 @@
 
     python benchmarks/federated_accuracy.py
 
-The accuracy rows add up the devices' blocks directly, without encryption, and then take the real noise and the
-real estimators. Errors are mean absolute errors. Exits with 1 if one is over 1.5 times the prototype's.
+The accuracy rows add up the devices' blocks directly, without encryption, and then take the real noise and
+the real estimators. Errors are mean absolute errors. Exits with 1 if one is over 1.5 times the prototype's.
 """
 
 import os

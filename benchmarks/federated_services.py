@@ -2,8 +2,8 @@
 
     python benchmarks/federated_services.py [--reports 20000] [--kills 12]
 
-A rate runs from the first upload to the last verdict, over HTTP and with every report on disk. Bare decryption
-opens both ciphertexts of a report. Both count processor seconds, so other work on the machine matters little.
+A rate runs from the first upload to the last verdict, over HTTP and with every report on disk. Bare
+decryption opens both ciphertexts of a report. Both count processor seconds, so other work matters little.
 Exits with 1 if a rate is under a fifth of bare decryption's, or a check fails.
 """
 
@@ -127,10 +127,9 @@ def kills(fleet: Fleet, folder: Path, count: int, times: int) -> bool:
     close()
     rows = Embedded(fleet.dataset).query(SCORES.query_sql())["rows"]
     exact = sorted(row[2] for row in rows) == sorted(np.bincount(np.arange(count) % 40).tolist())
+    counted = sum(row[2] for row in rows)
     left, runs = list(folder.glob("**/shares/*")), len(fleet.dataset.home.contents().runs)
-    print(
-        f"{times + 2} kills: {sum(row[2] for row in rows):,.0f} of {count:,} reports counted, every cell exact: {exact}"
-    )
+    print(f"{times + 2} kills: {counted:,.0f} of {count:,} reports counted, every cell exact: {exact}")
     print(f"  chunks stored: {runs}; files of shares left: {len(left)}")
     return exact and not waiting and not left and runs == 1
 

@@ -201,9 +201,11 @@ class Leader:
                 return True
 
     def _step(self, current: Round) -> bool:
-        if current.state == "open":
+        if current.state == "open" and self._folder.has_shares(current.id):
             return self._collect(current)
-        if current.state == "opening":
+        if current.state == "open":
+            self._end(current, "failed", note="Its shares are gone, as they are after a restore.")
+        elif current.state == "opening":
             self._partner().tell("open", messages.Open(config=current.config, check_key=current.check_key))
             self._folder.create_shares(current.layout, reports.TABLES)
             self.register.update(current.id, state="open")

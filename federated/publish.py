@@ -38,7 +38,7 @@ def publish(home: Home, recipe: Recipe, config: RoundConfig, opened: Ints) -> No
         totals = [part.astype(object) for part in split(config, opened)]
         measures = {
             name: ExactValues(
-                sum(totals[i] * factor for i, factor in each.terms.items()),
+                np.sum([totals[i] * factor for i, factor in each.terms.items()], axis=0),
                 each.grid,
                 each.bound * config.rows,
             )

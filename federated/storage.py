@@ -163,6 +163,9 @@ class Folder:
                 self._open[round_id] = Shares(self._shares_path(round_id))
             return self._open[round_id]
 
+    def has_shares(self, round_id: str) -> bool:
+        return self._shares_path(round_id).exists()
+
     def rounds_with_shares(self) -> set[str]:
         """Also those that another process has deleted while we hold them open."""
         with self._mutex:

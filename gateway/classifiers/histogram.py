@@ -1,6 +1,7 @@
 """The query behind an evaluation, and its answer as counts with variances."""
 
 import itertools
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -74,7 +75,7 @@ class Scores:
         return f"{spell_name(self.table)} WHERE {score} IS NOT NULL AND {label} IS NOT NULL"
 
 
-def evaluate_answer(scores: Scores, answer: dict[str, Any]) -> Evaluation:
+def evaluate_answer(scores: Scores, answer: Mapping[str, Any]) -> Evaluation:
     """The wider side of a cell's interval stands for its noise, so that clipping is allowed for too."""
     value, variance = np.zeros((2, 2, len(scores.edges) - 1))
     for (positive, place, examples), intervals in zip(answer["rows"], answer["intervals"], strict=True):

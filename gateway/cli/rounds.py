@@ -54,7 +54,7 @@ def rounds() -> None:
 
     \b
     Example:
-      hushql round open fleet battery --period 2024-06-01 --epsilon 1
+      hushql round open fleet screen_time --period 2024-06-01 --epsilon 1
     """
 
 
@@ -83,7 +83,9 @@ def pair(
     if not re.fullmatch("[0-9a-f]{64}", key):
         raise BadInput("The partner's key has 64 hexadecimal digits.", "`hushql partner serve` prints it.")
     with open_leader(home) as leader:
-        leader.pair(Pairing(url=url, token=token, public_key=key, ca_file=ca_file and str(ca_file.resolve())))
+        leader.pair(
+            Pairing(url=url, token=token, public_key=key, ca_file=str(ca_file.resolve()) if ca_file else None)
+        )
     tell(f"Paired with {url}.")
 
 
@@ -121,7 +123,7 @@ def open_round(
 
     \b
     Example:
-      hushql round open fleet battery --period 2024-06-01 --epsilon 1 --duration 7d
+      hushql round open fleet screen_time --period 2024-06-01 --epsilon 1 --duration 7d
     """
     from federated.design import Wishes
     from federated.leader import Leader
@@ -158,7 +160,7 @@ def watch(home: HomeArgument, name: RoundArgument, output: ListingOption = Listi
 
     \b
     Example:
-      hushql round watch fleet battery
+      hushql round watch fleet screen_time
     """
     with open_leader(home) as leader:
         series, shown = leader.register.find(name).series, ""
@@ -179,7 +181,7 @@ def close(home: HomeArgument, name: RoundArgument, output: ListingOption = Listi
 
     \b
     Example:
-      hushql round close fleet battery
+      hushql round close fleet screen_time
     """
     with open_leader(home) as leader:
         current = leader.register.find(name)
@@ -193,7 +195,7 @@ def cancel(home: HomeArgument, name: RoundArgument) -> None:
 
     \b
     Example:
-      hushql round cancel fleet battery
+      hushql round cancel fleet screen_time
     """
     with open_leader(home) as leader:
         leader.cancel((current := leader.register.find(name)).id)

@@ -30,7 +30,8 @@ if TYPE_CHECKING:
 MAX_RELAYED_BYTES = 8 * 2**20
 _ROUNDS = "/federated/v1/rounds"
 _MOST_WAITING_BYTES = 256 * 2**20
-_IDLE_SECONDS = 0.25
+_IDLE_SECONDS = 1.0
+_GATHER_SECONDS = 0.002
 _RETRY_SECONDS = 1.0
 
 Outcomes = list[HushqlError | None]
@@ -136,12 +137,13 @@ class DeviceDoor:
             self._writer = asyncio.create_task(self._write(leader))
         self._waiting_bytes += size
         try:
-            return await asyncio.shield(stored)
+            return await stored
         finally:
             self._waiting_bytes -= size
 
     async def _write(self, leader: "Leader") -> None:
         while self._waiting:
+            await asyncio.sleep(_GATHER_SECONDS)  # A commit costs as much as several reports.
             round_id = next(iter(self._waiting))
             requests = self._waiting.pop(round_id)
             try:
@@ -149,7 +151,10 @@ class DeviceDoor:
                 outcomes = iter(await asyncio.to_thread(leader.admit, round_id, together))
             except Exception as error:
                 for _, stored in requests:
-                    stored.set_exception(error)
+                    if not stored.cancelled():
+                        stored.set_exception(error)
             else:
                 for uploads, stored in requests:
-                    stored.set_result([next(outcomes) for _ in uploads])
+                    own = [next(outcomes) for _ in uploads]
+                    if not stored.cancelled():
+                        stored.set_result(own)

@@ -18,7 +18,7 @@ _LOW_30 = 2**30 - 1
 def _reduce(words: Elements) -> Elements:
     folded = (words & PRIME) + (words >> 61)
     # Below the prime, the subtraction wraps around to something larger.
-    return np.minimum(folded, folded - PRIME)
+    return np.asarray(np.minimum(folded, folded - PRIME))
 
 
 def add(left: Elements, right: Elements) -> Elements:
@@ -73,7 +73,7 @@ def is_valid(data: bytes, count: int) -> bool:
 
 
 def _from_stream(stream: bytes) -> Elements:
-    return _reduce(from_bytes(stream) & PRIME)
+    return _reduce(from_bytes(stream) & np.uint64(PRIME))
 
 
 def random(count: int) -> Elements:

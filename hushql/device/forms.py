@@ -116,14 +116,18 @@ def _case(*args: Any) -> Any:
     return next((result for test, result in zip(args[:-1:2], args[1::2], strict=True) if test), args[-1])
 
 
+def _is_null(value: Any) -> bool:
+    return value is None
+
+
 LENIENT: dict[str, Callable[..., Any]] = {
     "and": lambda *tests: False if False in tests else None if None in tests else True,
     "or": lambda *tests: True if True in tests else None if None in tests else False,
     "in": lambda value, *among: (
         None if value is None else value in among or (None if None in among else False)
     ),
-    "is_null": lambda value: value is None,
-    "same": operator.eq,
+    "is_null": _is_null,
+    "same": lambda left, right: left == right,
     "case": _case,
     "coalesce": lambda *values: next(iter(_present(values)), None),
     "least": lambda *values: min(_present(values), default=None),

@@ -7,10 +7,13 @@ from decimal import Decimal
 import numpy as np
 import pytest
 
+from chunks.home import Home
 from federated import messages, totals
 from federated.cheats import CHEATS
+from federated.leader import Leader
 from federated.partner import GRACE_SECONDS
 from federated.storage import Unavailable
+from gateway.owner.backup import back_up, restore
 from hushql.device import field
 from hushql.device.sharing import Layout
 from policy.errors import BudgetExhausted, Refused
@@ -53,9 +56,9 @@ def test_replays_and_malformed_reports_are_refused(both):
     layout, first = current.layout, report_of(current, TAP)
     cheaper = Layout(config_of(**current.config.model_dump() | {"min_batch": 2}))
     uploads = [
-        (1, first), (1, first), (2, first), (1, report_of(current, TAP)), (2, first[:-1]), (2, bytes(len(first))),
-        (2, cheaper.seal(layout.vector([0]))), (None, report_of(current, TAP)), (2, report_of(current, TAP)),
-        (3, report_of(current, TAP)),
+        (1, first), (1, first), (2, first), (1, report_of(current, TAP)), (2, first[:-1]),
+        (2, bytes(len(first))), (2, cheaper.seal(layout.vector([0]))), (None, report_of(current, TAP)),
+        (2, report_of(current, TAP)), (3, report_of(current, TAP)),
     ]  # fmt: skip
     taken = [refusal is None for refusal in both.leader.admit(current.id, uploads)]
     assert taken == [True, True, False, False, False, False, False, False, True, False]
@@ -160,3 +163,14 @@ def test_each_aggregator_adds_noise_for_the_whole_sensitivity():
     noise = np.concatenate([field.to_signed(totals.noisy_share(config, empty)) for _ in range(3)])
     assert np.abs(noise).mean() == pytest.approx(2 * 5 / 0.5, rel=0.07)
     assert noise.var() == pytest.approx(totals.noise_variance(config, config.statistics[0]) / 2, rel=0.16)
+
+
+def test_a_backup_holds_no_share_and_its_open_round_fails(both, tmp_path):
+    current = both.open("buttons")
+    both.report(current, [TAP])
+    back_up(both.data.home, tmp_path / "backup.tar")
+    restore(tmp_path / "backup.tar", tmp_path / "restored", both.data.path)
+    assert share_files(tmp_path / "restored") == []
+    with Leader(Home.open(tmp_path / "restored"), lambda _: both.line) as leader:
+        leader.finish(current.id)
+        assert leader.register.find("buttons").state == "failed"
