@@ -1,4 +1,4 @@
-"""A HOME as one tar file. All but scratch and locks is carried, so new kinds of file need no change here."""
+"""A HOME as one tar file. All but scratch, locks and shares is carried, so new files need no change here."""
 
 import hashlib
 import io
@@ -20,6 +20,7 @@ from policy.errors import BadInput
 FORMAT = 1
 MANIFEST = "hushql-backup.json"
 _LEFT_OUT = ("tmp", "locks", "lost+found")
+_SHARES = "federated/shares"
 _SQLITE_SIDE_FILES = (".sqlite-wal", ".sqlite-shm", ".sqlite-journal")
 
 
@@ -66,6 +67,8 @@ def _entries(home: Path) -> Iterator[Path]:
     for folder, subfolders, names in os.walk(home, followlinks=True):
         if Path(folder) == home:
             subfolders[:] = [name for name in subfolders if name not in _LEFT_OUT]
+        if Path(folder) == home / _SHARES:  # They must not outlive their round, or be opened a second time.
+            continue
         yield from (
             Path(folder, name) for name in (*subfolders, *names) if not name.endswith(_SQLITE_SIDE_FILES)
         )
