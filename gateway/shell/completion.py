@@ -19,6 +19,13 @@ _KEYWORDS = (
     "JOIN, LEFT JOIN, LIKE, LIMIT, MAX, MEDIAN, MIN, NOT, NULL, ON, OR, ORDER BY, OVER, PARTITION BY, "
     "QUANTILE_CONT, ROLLUP, ROUND, SELECT, STDDEV, SUM, THEN, UNION ALL, USING, VARIANCE, WHEN, WHERE, WITH"
 )
+_SWITCH = ["on", "off"]
+_CHOICES: Tables = {
+    "\\format": list(Format),
+    "\\intervals": _SWITCH,
+    "\\timing": _SWITCH,
+    "\\x": [*_SWITCH, "auto"],
+}
 _WORD = re.compile(r"(?:(\w+)\.)?(\w*)\Z")
 # A table comes after FROM, but not after the FROM of EXTRACT(year FROM ...).
 _BEFORE_TABLE = re.compile(r"(\(\s*\w+\s+)?\b(?:FROM|JOIN)\s+(?:\w+(?:\s+\w+){0,2}\s*,\s*)*\Z", re.IGNORECASE)
@@ -34,7 +41,7 @@ class SqlCompleter(Completer):
             return PathCompleter(expanduser=True).get_completions(Document(line[3:].lstrip()), complete_event)
         if line.startswith("\\"):
             command, space, argument = line.partition(" ")
-            arguments: Tables = {"\\d": list(tables), "\\format": list(Format), "\\intervals": ["on", "off"]}
+            arguments: Tables = {"\\d": list(tables), **_CHOICES}
             return (
                 _matching(argument.lstrip(), arguments.get(command, []))
                 if space

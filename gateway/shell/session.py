@@ -1,5 +1,6 @@
 """A shell's state, and what it does with each statement. It needs no terminal."""
 
+import time
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from decimal import Decimal
@@ -26,6 +27,8 @@ class Settings:
     output: Format = Format.table
     intervals: bool = False
     stop_on_error: bool = False
+    expanded: str = "auto"
+    timing: bool = False
 
 
 class Session:
@@ -67,10 +70,12 @@ class Session:
         command.run(self, "".join(argument))
 
     def _ask(self, sql: str) -> None:
-        chosen = self.settings
+        chosen, started = self.settings, time.perf_counter()
         answer = self.target.query(sql, epsilon=chosen.epsilon, delta=chosen.delta, dialect=chosen.dialect)
         self.remaining = answer["remaining"]
-        print_answer(answer, chosen.output, chosen.intervals)
+        print_answer(answer, chosen.output, chosen.intervals, chosen.expanded)
+        if chosen.timing:
+            tell(f"Time: {time.perf_counter() - started:.3f} s")
 
     def describe(self, table: str) -> None:
         self.schema = self.target.schema()
@@ -101,10 +106,17 @@ class Session:
         tell(f"The format is {self.settings.output}.")
 
     def set_intervals(self, text: str) -> None:
-        self.settings.intervals = (
-            _one_of(text, ["on", "off"]) == "on" if text else not self.settings.intervals
-        )
+        self.settings.intervals = _switched(text, self.settings.intervals)
         tell(f"The ends of intervals are {'on' if self.settings.intervals else 'off'}.")
+
+    def set_expanded(self, text: str) -> None:
+        toggled = "off" if self.settings.expanded == "on" else "on"
+        self.settings.expanded = _one_of(text or toggled, ["on", "off", "auto"])
+        tell(f"Expanded rows are {self.settings.expanded}.")
+
+    def set_timing(self, text: str) -> None:
+        self.settings.timing = _switched(text, self.settings.timing)
+        tell(f"Timing is {'on' if self.settings.timing else 'off'}.")
 
     def include(self, name: str) -> None:
         if not name:
@@ -127,6 +139,10 @@ class Session:
         self.done = True
 
 
+def _switched(text: str, now: bool) -> bool:
+    return _one_of(text, ["on", "off"]) == "on" if text else not now
+
+
 def _one_of(text: str, choices: list[str]) -> str:
     if text.lower() not in choices:
         raise BadInput(f"{text!r} is not one of {', '.join(choices)}.", did_you_mean(text, choices))
@@ -146,6 +162,8 @@ COMMANDS = {
     "\\delta": Command("[D|default]", "Show or set each query's delta.", Session.set_delta),
     "\\format": Command("[table|csv|json]", "Show or set how answers are printed.", Session.set_format),
     "\\intervals": Command("[on|off]", "Print both ends of each interval.", Session.set_intervals),
+    "\\x": Command("[on|off|auto]", "Print a line for each cell of a row.", Session.set_expanded),
+    "\\timing": Command("[on|off]", "Print how long each query takes.", Session.set_timing),
     "\\i": Command("FILE", "Run a script.", Session.include),
     "\\?": Command("", "Show this help.", Session.show_help),
     "\\q": Command("", "Leave. So does Ctrl-D.", Session.quit),

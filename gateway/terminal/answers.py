@@ -4,18 +4,23 @@ import csv
 import json
 import math
 import re
+import shutil
 import sys
 from collections.abc import Mapping
 from enum import StrEnum
 from typing import Any
 
+from rich.cells import cell_len
+
 from gateway.terminal.numbers import Interval, amount, noisy_column, read_interval
-from gateway.terminal.text import grid, show, tell, visible
+from gateway.terminal.text import grid, pad, show, tell, visible
 
 Json = Mapping[str, Any]
 
 # Spreadsheets skip leading blanks, and some take the full-width signs too.
 _FORMULA = re.compile(r"[\t\r\n]|\s*[-=+@\uff0d\uff1d\uff0b\uff20]")
+# Where the list separator is a semicolon or a tab, a spreadsheet starts a new cell after one.
+_FORMULA_AFTER_SEPARATOR = re.compile(r'([;\t\n])(?=[ "]*[-=+@\uff0d\uff1d\uff0b\uff20])')
 _NUMBER = re.compile(r"-[0-9]+(\.[0-9]+)?([eE][-+]?[0-9]+)?")
 
 
@@ -25,7 +30,8 @@ class Format(StrEnum):
     json = "json"
 
 
-def print_answer(answer: Json, output: Format, intervals: bool = False) -> None:
+def print_answer(answer: Json, output: Format, intervals: bool = False, expanded: str = "off") -> None:
+    """`expanded` is on, off or auto: a line for each cell always, never, or if the terminal is too narrow."""
     if output is Format.json:
         print_json(answer)
         return
@@ -33,7 +39,10 @@ def print_answer(answer: Json, output: Format, intervals: bool = False) -> None:
     if output is Format.csv:
         _print_csv(answer, intervals)
     elif explain is None:
-        show(table(answer, intervals))
+        text = table(answer, intervals)
+        too_wide = sys.stdout.isatty() and len(text.split("\n")[1]) > shutil.get_terminal_size().columns
+        expand = expanded == "on" or (expanded == "auto" and too_wide)
+        show(_records(answer, intervals) if expand and answer["rows"] else text)
     if explain is not None:
         (tell if output is Format.csv else show)("\n".join(explain))
     for note in answer["notes"]:
@@ -46,6 +55,20 @@ def print_json(value: object) -> None:
 
 
 def table(answer: Json, ends: bool = False) -> str:
+    return grid([column["name"] for column in answer["columns"]], *_cells(answer, ends))
+
+
+def _records(answer: Json, ends: bool) -> str:
+    names = [visible(column["name"]) for column in answer["columns"]]
+    width, lines = max(map(cell_len, names)), []
+    for number, row in enumerate(_cells(answer, ends)[0], 1):
+        lines.append(f"-- row {number}")
+        lines += [f"{pad(n, width)}  {visible(cell)}".rstrip() for n, cell in zip(names, row, strict=True)]
+    return "\n".join(lines)
+
+
+def _cells(answer: Json, ends: bool) -> tuple[list[tuple[str, ...]], set[int]]:
+    """The rows as text, and which columns hold numbers."""
     columns, right = [], set()
     for index, column in enumerate(answer["columns"]):
         values = [row[index] for row in answer["rows"]]
@@ -56,7 +79,7 @@ def table(answer: Json, ends: bool = False) -> str:
             columns.append(noisy_column(values, _intervals(answer, index), ends))
         else:
             columns.append([_spell(value, null="NULL") for value in values])
-    return grid([column["name"] for column in answer["columns"]], list(zip(*columns, strict=True)), right)
+    return list(zip(*columns, strict=True)), right
 
 
 def cost_line(answer: Json) -> str:
@@ -104,4 +127,4 @@ def csv_cell(value: object) -> str:
     text = _spell(value, null="")
     if _FORMULA.match(text) and not _NUMBER.fullmatch(text):
         text = "'" + text
-    return visible(text, keep="\t\n")
+    return _FORMULA_AFTER_SEPARATOR.sub(r"\1'", visible(text, keep="\t\n"))

@@ -58,6 +58,8 @@ def test_a_person_at_the_prompt(home):
         ("\\epsilon 0.5\r", "epsilon is 0.5", 50),
         ("SELECT COUNT(*) AS n -- not yet;\rFROM orders\r;\r", r"\d ± \d", 49.5),
         ("SELECT 'never finished;\r" + CTRL_C, None, 49.5),
+        ("\\timing\r", "Timing is on", 49.5),
+        ("SELECT 1 AS a, '" + "w" * 170 + "' AS wide;\r", r"-- row 1\s+a +1\s+wide +w+[\s\S]*?Time: ", 49.5),
         ("\\budget\r", r"remaining +49\.5", 49.5),
     ]:
         terminal.type(keys, shown)

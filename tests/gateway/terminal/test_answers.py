@@ -93,7 +93,8 @@ def test_csv_defuses_formulas_and_leaves_numbers(capsys):
     print_answer(answer, Format.csv)
     header, *rows = csv.reader(io.StringIO(capsys.readouterr().out))
     assert header == ["'=k", "n"]
-    assert [key for key, _ in rows] == ["'" + key for key in formulas] + harmless
+    defused = ["'" + key.replace("\t=", "\t'=") for key in formulas]  # A tab can start a cell too.
+    assert [key for key, _ in rows] == defused + harmless
     assert {float(number) for _, number in rows} == {-1.5e-7}
 
 
