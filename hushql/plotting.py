@@ -31,9 +31,12 @@ def plot(answer: "Answer", x: str | None, y: str | None, by: str | None, ax: "Ax
         series.setdefault(tuple(column.values[row] for column in splitters), []).append(row)
     if across and _is_continuous(across):
         places, marks = across.values, _draw_lines(axes, across, value, list(series.values()))
+        # Lines share their places, so only colour tells whose error bar is whose.
+        inks = {row: m.get_color() for m, rows in zip(marks, series.values(), strict=True) for row in rows}
     else:
         places, marks = _draw_bars(axes, across, value, list(series.values()))
-    _draw_intervals(axes, places, value)
+        inks = dict.fromkeys(range(len(places)), pyplot.rcParams["text.color"])
+    _draw_intervals(axes, places, value, inks)
 
     axes.set_xlabel(_plain(across.name) if across else "")
     axes.set_ylabel(_plain(value.name) + (" (with 95% intervals)" if value.noisy else ""))
@@ -124,21 +127,23 @@ def _draw_bars(
     return places, marks
 
 
-def _draw_intervals(axes: "Axes", places: Sequence[Any], value: Column) -> None:
+def _draw_intervals(axes: "Axes", places: Sequence[Any], value: Column, inks: dict[int, Any]) -> None:
     """An unbounded end runs, dotted, to the edge of the plot."""
-    spans = [(place, *span) for place, span in zip(places, value.spans(), strict=True) if span]
-    caps = [(place, float(end)) for place, *ends in spans for end in ends if math.isfinite(end)]
-    ink = optional_module("matplotlib", "plot()").rcParams["text.color"]
+    spans = {row: (float(span[0]), float(span[1])) for row, span in enumerate(value.spans()) if span}
+    if not spans:
+        return
+    caps = [(row, end) for row, span in spans.items() for end in span if math.isfinite(end)]
     if caps:
-        axes.plot(*zip(*caps, strict=True), "_", color=ink, markersize=6)
+        rows, ends = zip(*caps, strict=True)
+        axes.scatter([places[r] for r in rows], ends, marker="_", color=[inks[r] for r in rows], linewidths=1)
     bottom, top = axes.get_ylim()
-    if spans:
-        axes.vlines(
-            [place for place, _, _ in spans],
-            [float(max(low, bottom)) for _, low, _ in spans],
-            [float(min(high, top)) for _, _, high in spans],
-            colors=ink,
-            linewidths=1,
-            linestyles=["solid" if math.isfinite(high - low) else "dotted" for _, low, high in spans],  # type: ignore[arg-type]
-        )
+    styles: Any = ["solid" if math.isfinite(high - low) else "dotted" for low, high in spans.values()]
+    axes.vlines(
+        [places[row] for row in spans],
+        [max(low, bottom) for low, _ in spans.values()],
+        [min(high, top) for _, high in spans.values()],
+        colors=[inks[row] for row in spans],
+        linewidths=1,
+        linestyles=styles,
+    )
     axes.set_ylim(bottom, top)

@@ -93,8 +93,8 @@ function lines(points, series, width) {
   const half = (letters * CHAR_WIDTH) / 2;
   let free = 0;
   for (const time of times) {
-    const x = xOf(time);
-    if (x - half < free || x + half > width + 4) continue;
+    const x = Math.min(xOf(time), width - half);
+    if (x - half < free) continue;
     axes.push(text(x, bottom + 17, "middle", time.slice(0, letters).replace("T", " ")));
     free = x + half + 14;
   }

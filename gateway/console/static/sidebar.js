@@ -17,7 +17,11 @@ export function showHistory({ history }) {
   const entries = history.map(({ sql, time, cost }) => {
     const when = new Date(time).toLocaleString(undefined, { dateStyle: "medium", timeStyle: "short" });
     const lines = [el("code", {}, sql), el("small", {}, `${spend(cost)} · ${when}`)];
-    return el("li", {}, pick("Put this query in the editor", () => setSql(sql), lines));
+    const recall = () => {
+      byId("epsilon").value = cost.epsilon; // An answer is stored for its epsilon, and free only at that one.
+      setSql(sql);
+    };
+    return el("li", {}, pick("Put this query in the editor", recall, lines));
   });
   fill(byId("history"), entries.length ? el("ol", {}, entries) : el("small", {}, "Queries that you pay for appear here."));
 }
