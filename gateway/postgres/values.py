@@ -115,6 +115,8 @@ def _text(value: Any, type: PgType) -> str:
         return "t" if value else "f"
     if isinstance(value, Decimal):
         return format(value, "f")
+    if type == FLOAT8:
+        return str(value).removesuffix(".0")
     if type == TIMESTAMP:
         return str(value).replace("T", " ")
     return str(value).replace("\0", "\ufffd")  # C clients would cut the text short.

@@ -16,8 +16,9 @@ from rewriter.binding.parse import SEE_DOCS, only, parameter_number, shown, unsu
 from rewriter.binding.scope import Query, Scope
 from rewriter.scalars import casts, logic, numbers, text
 from rewriter.scalars.coercion import TRUE, literal, unify
-from rewriter.tree import Agg, Aggregate, Block, Expr, Extend, Relation, Sort, Subquery
+from rewriter.tree import Agg, Aggregate, Block, Call, Expr, Extend, Relation, Sort, Subquery
 
+_BIGINT_SUM_DIGITS = 30
 _TYPES = {
     **dict.fromkeys(("TINYINT", "SMALLINT", "INT", "BIGINT"), types.INTEGER),
     **dict.fromkeys(("FLOAT", "DOUBLE"), types.DOUBLE),
@@ -99,7 +100,9 @@ def _special_form(node: exp.Expr, scope: Scope) -> Expr | None:
             return connect(bind(part) for part in node.flatten(unnest=False))
         case exp.Div():
             left, right = bind(node.this), bind(node.expression)
-            return (numbers.whole_divide if node.args.get("typed") else numbers.divide)(left, right)
+            numeric = scope.binder.dialect == "postgres" and any(map(_holds_bigint_sum, (left, right)))
+            whole = node.args.get("typed") and not numeric
+            return (numbers.whole_divide if whole else numbers.divide)(left, right)
         case exp.Is():
             only(node, ("this", "expression", "negate"))
             value, target = bind(node.this), node.expression
@@ -144,6 +147,13 @@ def _special_form(node: exp.Expr, scope: Scope) -> Expr | None:
             backslash = scope.binder.dialect == "postgres" and "\\" in node.expression.name
             return _like(node, literal("\\") if backslash else None, scope)
     return None
+
+
+def _holds_bigint_sum(value: Expr) -> bool:
+    """In Postgres the SUM of a bigint is a numeric, and divides with a fraction. Its width tells."""
+    if value.type.digits < _BIGINT_SUM_DIGITS:
+        return False
+    return any(map(_holds_bigint_sum, value.args)) if isinstance(value, Call) else value.type.digits < 38
 
 
 def _negated(condition: Expr, node: exp.Expr) -> Expr:

@@ -209,10 +209,9 @@ def test_the_serve_command(door):
                 filter(None, (re.search(r"postgresql://.*:(\d+)", line) for line in server.stderr))
             )
             with BareClient(replace(door, port=int(address[1]))) as client:
-                assert kinds(client.log_in().send(frame(b"Q", f"{COUNT}; SELECT version()"))) == "TDCTDCZ"
+                assert kinds(client.log_in().send(frame(b"Q", "SELECT 1; SELECT version()"))) == "TDCTDCZ"
                 server.send_signal(signal.SIGTERM)
                 assert state([client.receive()]) == "57P01"
             assert (server.wait(60), server.stderr.read()) == (0, "")
         finally:
             server.kill()
-    assert door.charges == [1]

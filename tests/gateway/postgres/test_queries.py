@@ -75,6 +75,16 @@ def test_the_dialect_is_postgres_until_it_is_set(db):
     assert one(db, "SHOW hushql.dialect") == "postgres"
 
 
+def test_a_sum_of_bigints_divides_with_a_fraction_as_in_postgres(db):
+    rows = "(VALUES (1), (2), (-9000000000000000000), (9000000000000000000)) v(y)"
+    rows = f"(SELECT y::bigint AS x FROM {rows}) t"
+    sql = "SELECT SUM(x) / COUNT(*), (SUM(x) + 2) / 2, SUM(x)::bigint / 2, SUM(1) / 3, COUNT(*) / 3"
+    assert db.execute(f"{sql} FROM {rows}").fetchone() == (0.75, 2.5, 1, 1, 1)
+    assert one(db, f"SELECT total / 2 FROM (SELECT SUM(x) AS total FROM {rows}) u") == 1.5
+    probe = db.execute("SELECT SUM(minutes) / COUNT(*), MAX((minutes + 1) / 2) FROM visits LIMIT 0")
+    assert [column.type_display for column in probe.description] == ["float8", "numeric"]
+
+
 def test_settings(door):
     with door.connect(options="-c hushql.epsilon=0.5") as db:
         db.execute("/* less */ set HUSHQL.EPSILON to '0.1'; SET hushql.delta = 1e-9")
