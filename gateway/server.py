@@ -82,7 +82,7 @@ def sealing_on_schedule(home: Home, every: float = SEAL_EVERY_SECONDS) -> Iterat
 
 def _announce(listener: socket.socket, pg_listener: socket.socket | None, tls: bool) -> None:
     host, url = listener.getsockname()[0], url_of(listener, tls)
-    print(f"hushql is serving {url} (API reference at /docs)", file=sys.stderr, flush=True)
+    print(f"hushql is serving {url} (console at /, API reference at /docs)", file=sys.stderr, flush=True)
     if pg_listener:
         address = f"{f'[{host}]' if ':' in host else host}:{pg_listener.getsockname()[1]}"
         print(f"hushql is serving postgresql://ANALYST@{address}/hushql", file=sys.stderr, flush=True)
