@@ -85,15 +85,20 @@ def key_of(row: Any) -> tuple[str, ...]:
     return tuple(str(json_value(value)).removesuffix("T00:00:00") for value in row[:-1])
 
 
-def exact_answers(data: Path) -> dict[str, Score]:
+def plain_purchases(data: Path) -> duckdb.DuckDBPyConnection:
     lines = [line.split() for line in data.read_text().splitlines()[1:] if line.strip()]
-    with duckdb.connect() as db:
-        db.execute(
-            "CREATE TABLE purchases AS SELECT unnest(?) AS customer_id, "
-            "strptime(unnest(?), '%Y%m%d')::DATE AS date, unnest(?)::BIGINT AS number_of_cds, "
-            "unnest(?)::DECIMAL(10, 2) AS dollar_value",
-            [list(column) for column in zip(*lines, strict=True)],
-        )
+    db = duckdb.connect()
+    db.execute(
+        "CREATE TABLE purchases AS SELECT unnest(?) AS customer_id, "
+        "strptime(unnest(?), '%Y%m%d')::DATE AS date, unnest(?)::BIGINT AS number_of_cds, "
+        "unnest(?)::DECIMAL(10, 2) AS dollar_value",
+        [list(column) for column in zip(*lines, strict=True)],
+    )
+    return db
+
+
+def exact_answers(data: Path) -> dict[str, Score]:
+    with plain_purchases(data) as db:
         return {
             name: Score({key_of(row): float(row[-1]) for row in db.execute(sql).fetchall()})
             for name, (_, sql) in QUERIES.items()

@@ -113,7 +113,7 @@ class OpenPart:
     def weighted_bins(self, measure: Measure, bound: float) -> tuple[Ints, Ints, Ints]:
         """Groups, bins and clipped weights."""
         entries = self.scans[measure.name]
-        bins = bin_of(entries.numbers("value"), measure.bits)
+        bins = bin_of(entries.table["value"].to_numpy(), measure.bits)
         return entries.group, bins, clipping.histogram_weights(entries.owner, entries.group, bins, bound)
 
     def _column(self, measure: Measure) -> str:

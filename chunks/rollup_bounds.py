@@ -11,6 +11,9 @@ from rewriter.facts import SealedBound
 from rewriter.plan import Measure
 
 _CHUNK_SHARE = 0.3
+_FEW_PEOPLE = 15
+_MOST_HEADROOM = 1.49
+"""Under one and a half, so that a bound of one row stays one row."""
 
 
 def is_whole(measure: Measure) -> bool:
@@ -62,8 +65,22 @@ def settle_bound(
             bound = replace(
                 bound, chunk=chunk.bound, clipped_people=run.clipped_people + chunk.clipped_people
             )
+    if not (run.starved or groups or at_most):
+        bound = _with_headroom(bound, run.clipped_people, whole)
     # Whether the second selection runs depends on the first, so it is paid for either way.
     return _with_grid(measure, bound), spent + chunk_epsilon
+
+
+def _with_headroom(bound: SealedBound, left_above: float, whole: bool) -> SealedBound:
+    """A small share of epsilon can't see the last few people, and what a seal clips is lost for good.
+
+    So the bound is raised to where a steep tail would leave few above it. That reads released values only.
+    """
+    factor = min(max(left_above / _FEW_PEOPLE, 1) ** 0.25, _MOST_HEADROOM)
+    run, chunk = (
+        float(round(each * factor)) if whole else each * factor for each in (bound.run, bound.chunk)
+    )
+    return replace(bound, run=run, chunk=chunk, clipped_people=bound.clipped_people * (bound.run / run) ** 2)
 
 
 def _row_limit(measure: Measure) -> float | None:

@@ -20,6 +20,9 @@ def check_cells(work: Workspace, staged: Staged, unit: str) -> None:
     staged.reject(
         f"s.{quote_name(unit)} IS NULL", unit, "without an id", "Every row must belong to a person."
     )
+    for key in referenced_keys(work.policy, staged.table):
+        hint = f"Other tables refer to {staged.table}.{key}, so every row needs one."
+        staged.reject(f"s.{quote_name(key)} IS NULL", key, "without a key", hint)
     time = work.policy.tables[staged.table].time
     whole = policy_range(work.policy, staged.table, work.today)
     if time is None or whole is None:

@@ -66,8 +66,8 @@ def choose_sources(
     best = choose(_covering(aggregate, totals, table, sealed[scan], facts), epsilon, bool(open_chunks), notes)
     if best.matched.assumes_same_nulls:
         notes.append(
-            "A sum was put together from separately stored sums. Unlike SQL, it includes rows where "
-            "only some of its columns are NULL."
+            "A total over several columns was put together from totals stored for each. Unlike SQL, it "
+            "includes rows where only some of those columns are NULL."
         )
     return best.sealed, best.noisy, bool(open_chunks)
 

@@ -142,6 +142,11 @@ def test_parent_keys_must_be_unique(orders):
     assert sorted(row["oid"] for row in orders.rows("orders")) == [1, 2, 3]
 
 
+def test_a_parent_row_needs_its_key(orders):
+    with pytest.raises(BadInput, match="1 row of orders without a key"):
+        orders.ingest(orders=[*TWO_ORDERS, ("", "cy", "2024-03-01")])
+
+
 def test_a_public_table_is_appended_to_or_replaced(orders):
     first = orders.write("regions", [("n", "North")])
     orders.ingest(regions=first)

@@ -18,7 +18,7 @@ LIST_PEOPLE = (3, 10, 18)
 
 def tpch_files(scale):
     """Each table's Parquet file, made once with tpchgen-cli."""
-    folder = CACHE / f"tpch-{scale}"
+    folder = CACHE / f"tpch-{scale:g}"
     if not folder.exists():
         CACHE.mkdir(parents=True, exist_ok=True)
         made = tempfile.mkdtemp(dir=CACHE)

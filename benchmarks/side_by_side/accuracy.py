@@ -1,0 +1,91 @@
+"""Median relative error and interval coverage at epsilon 1, over runs and result cells."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from statistics import fmean, geometric_mean, median
+from typing import Any
+
+from benchmarks import cdnow_accuracy
+from benchmarks.side_by_side.workload import CDNOW, DISTINCT_COUNTS, TPCH, ingested, plain_duckdb, tpch_policy
+from chunks.home import Home
+from chunks.seal import seal
+from gateway.answer import answer
+from gateway.dataset import Dataset
+from gateway.request import QueryRequest
+from policy.calendar import chunks_between, next_chunk
+from tests.support.queries import key_of
+
+Exact = dict[str, dict[tuple[Any, ...], list[float]]]
+
+
+@dataclass
+class Score:
+    """A withheld group counts as an error of 100%."""
+
+    errors: list[float] = field(default_factory=list)
+    covered: list[bool] = field(default_factory=list)
+
+    @property
+    def error(self) -> float:
+        return median(self.errors)
+
+    def __str__(self) -> str:
+        return f"{self.error:9.4%} (covered {fmean(self.covered or [0]):4.0%})"
+
+
+def tpch_exact(db: Any) -> Exact:
+    return {
+        name: {key_of(row, keys): list(map(float, row[keys:])) for row in db.execute(sql).fetchall()}
+        for name, (keys, sql) in TPCH.items()
+    }
+
+
+def cdnow_exact(file: Path) -> Exact:
+    with cdnow_accuracy.plain_purchases(file) as db:
+        return {
+            name: {key_of(row, keys): [float(row[-1])] for row in db.execute(sql).fetchall()}
+            for name, (keys, sql) in CDNOW.items()
+        }
+
+
+def score(home: Home, exact: Exact, runs: int, scores: dict[str, Score] | None = None) -> dict[str, Score]:
+    scores = scores or {name: Score() for name in exact}
+    with Dataset(home, keep_hot=True) as dataset:
+        for name, groups in exact.items():
+            keys, sql = (TPCH | CDNOW)[name]
+            for _ in range(runs):
+                found = answer(dataset, None, QueryRequest(sql=sql, fresh=True))
+                rows = zip(found["rows"], found["intervals"], strict=True)
+                cells = {key_of(row, keys): list(zip(row, ends, strict=True))[keys:] for row, ends in rows}
+                for key, values in groups.items():
+                    for want, (have, ends) in zip(
+                        values, cells.get(key, [(0, None)] * len(values)), strict=True
+                    ):
+                        scores[name].errors.append(abs(have - want) / abs(want))
+                        scores[name].covered += [ends[0] <= want <= ends[1]] if ends else []
+    return scores
+
+
+def error_ratio(scores: Mapping[str, Score], others: Mapping[str, Score]) -> float:
+    """Distinct counts aside, which sealed time answers by sketch."""
+    names = [name for name in scores if name not in DISTINCT_COUNTS]
+    return geometric_mean(scores[name].error / others[name].error for name in names)
+
+
+def month_by_month(files: Mapping[str, Path], runs: int) -> None:
+    """Eighty separate seals, as an owner would make them, against one."""
+    exact = tpch_exact(plain_duckdb(files))
+    with ingested(tpch_policy("0d"), files) as home:
+        once = score(home, exact, runs)
+    columns = {"sealed at once": once}
+    for protect in ("person", "person_per_chunk"):
+        with ingested(tpch_policy(protect=protect), files) as home:
+            time = home.policy.tables["orders"].time
+            for month in chunks_between(time.first, time.last, "month"):
+                seal(home, before=next_chunk(month, "month"))
+            columns[f"monthly, {protect}"] = score(home, exact, runs)
+    print("      " + "".join(f"{title:>28}" for title in columns))
+    for name in exact:
+        print(f"  {name:<4}" + "".join(f"{scores[name]!s:>28}" for scores in columns.values()))
+    print("      " + "".join(f"{error_ratio(scores, once):>22.1f} times" for scores in columns.values()))
