@@ -8,6 +8,7 @@ import sqlalchemy as sa
 
 import hushql
 from gateway.http import create_app
+from tests.support.datasets import HUGE, make_dataset
 from tests.support.serving import COUNT, make_visits, serving_app
 
 pytestmark = pytest.mark.filterwarnings("error::sqlalchemy.exc.SAWarning")
@@ -109,3 +110,20 @@ def test_urls():
     for url in ("hushql://", "hushql://127.0.0.1?epsilom=1", "hushql://127.0.0.1?epsilon=much"):
         with pytest.raises(sa.exc.ArgumentError):
             sa.create_engine(url)
+
+
+def test_a_reference_is_reflected_so_that_joins_need_no_condition(tmp_path):
+    policy = """
+    tables:
+      orders: {unit: pid, keep_rows: forever, columns: {pid: integer, id: integer}}
+      items: {unit: {via: order_id, references: orders.id}, keep_rows: forever, columns: {order_id: integer}}
+    """
+    rows = {"orders": [{"pid": n, "id": n} for n in range(50)], "items": [{"order_id": n} for n in range(40)]}
+    with make_dataset(tmp_path, policy, **rows) as data, serving_app(create_app(data)) as url:
+        engine = sa.create_engine(url.replace("http://", f"hushql://:{data.ledger.add_analyst('a', HUGE)}@"))
+        items = sa.Table("items", sa.MetaData(), autoload_with=engine)
+        joined = sa.select(sa.func.count().label("n")).select_from(
+            items.join(items.metadata.tables["orders"])
+        )
+        assert pd.read_sql(joined, engine)["n"].tolist() == [40]
+        engine.dispose()
