@@ -18,7 +18,8 @@ from chunks.gathered import Gathered
 from chunks.sketch_functions import refusal_in
 from chunks.watchdog import Watchdog
 from policy.errors import HushqlError, Refused, TooLarge
-from rewriter.plan import Release
+from rewriter.facts import Facts
+from rewriter.plan import Plan, Release
 
 if TYPE_CHECKING:
     from chunks.home import Home, Snapshot
@@ -33,7 +34,7 @@ _FAILURES = (duckdb.Error, pa.ArrowException, MemoryError, OSError)
 _EXHAUSTED = (duckdb.InterruptException, duckdb.OutOfMemoryException, MemoryError, TimeoutError)
 
 
-def _too_large() -> TooLarge:
+def too_large() -> TooLarge:
     """The one thing said about any failure on private data, whose own text could quote a row."""
     return TooLarge(
         "The query could not be finished within the limits on time and memory.",
@@ -43,6 +44,9 @@ def _too_large() -> TooLarge:
 
 class Engine:
     """Threads may share it. With `keep_hot`, tables that fit stay in memory after their first use."""
+
+    spark: Any = None
+    """The session that reads open rows, if it is not DuckDB that does."""
 
     def __init__(self, home: "Home", keep_hot: bool = False) -> None:
         self._home = home
@@ -65,7 +69,7 @@ class Engine:
             databases.sessions += 1
         try:
             with (
-                closing(Session(databases, self._secret, timeout)) as session,
+                closing(self._new_session(databases, snapshot, timeout)) as session,
                 self._watchdog.watching(session.interrupt_if_late),
             ):
                 yield session
@@ -75,9 +79,15 @@ class Engine:
                 if databases is not self._current and not databases.sessions:
                     databases.close()
 
+    def check(self, plan: Plan, facts: Facts) -> None:
+        """Refuses, before any charge, a plan that this engine can't run. DuckDB runs them all."""
+
     def close(self) -> None:
         with self._lock:
             self._retire()
+
+    def _new_session(self, databases: Databases, snapshot: "Snapshot", timeout: float) -> "Session":
+        return Session(databases, self._secret, timeout)
 
     def _retire(self) -> None:
         """Databases that are still in use are closed by their last session."""
@@ -127,7 +137,7 @@ class Session:
         try:
             rows = fetch(self._cursor(self._databases.public, sql))
         except _EXHAUSTED:
-            raise _too_large() from None
+            raise too_large() from None
         except _FAILURES as error:
             self._note(error)
             if isinstance(error, duckdb.IOException | OSError):
@@ -155,7 +165,7 @@ class Session:
             )
         except _FAILURES as error:
             self._note(error)
-            raise _too_large() from None
+            raise too_large() from None
 
     def interrupt_if_late(self) -> None:
         if time.monotonic() >= self._deadline:

@@ -16,6 +16,7 @@ from chunks.grouping import arrow_type, encode, find_keys, match_domain
 from chunks.open_part import Entries, OpenPart
 from chunks.picking import Picker
 from chunks.sealed_part import SealedPart, UnpackedCells
+from mechanisms.bounds import rung_counts
 from rewriter.plan import Measure, Release
 from sketches.bitmap import STORED, bit_positions, unpack_bits
 from sketches.hashing import hash_values
@@ -119,6 +120,9 @@ class Gathered:
     def norms(self, measure: Measure | str, norm: int) -> Floats:
         """Each owner's norm over open rows. Distinct counts have pairs, and histograms rows, in any norm."""
         return self._open.norms(self._find(measure), norm) if self._open else np.zeros(0)
+
+    def rung_counts(self, measure: Measure, norm: int, whole: bool) -> Ints:
+        return rung_counts(self.norms(measure, norm), whole)
 
     def sums(self, measure: Measure | str, bound: float | None, norm: int) -> list[tuple[Ints, Fraction]]:
         """Integer totals by group, each with its unit. The measure is the sum of their products."""

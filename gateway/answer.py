@@ -60,6 +60,7 @@ def answer(dataset: Dataset, caller: str | None, request: QueryRequest) -> Json:
         if stored is not None and not dry_run:
             return stored | bill(ledger, caller, FREE.cost) | {"cached": True}
 
+        dataset.engine.check(plan, facts)
         prepared = dataset.preparations.of(plan, snapshot, TIMEOUT_SECONDS)
         allocation = _allocate(prepared, epsilon, delta, request.mechanism, ledger, caller)
         check_sketches(prepared, allocation)

@@ -19,15 +19,16 @@ from rewriter.facts import Facts, TableFacts
 class Dataset:
     """Safe to share among threads. Close it, or use it in a `with` block."""
 
-    def __init__(self, home: Home, keep_hot: bool = False) -> None:
+    def __init__(self, home: Home, keep_hot: bool = False, spark: Any = None) -> None:
+        """With `spark`, a session or a master's URL, queries read open rows there."""
         self.home = home
         self._ledgers: dict[Budget, Ledger] = {}
-        self.engine = Engine(home, keep_hot=keep_hot)
+        self.engine = _spark_engine(home, spark) if spark else Engine(home, keep_hot=keep_hot)
         self.preparations = Preparations(self.engine)
 
     @classmethod
-    def open(cls, path: Path | str, keep_hot: bool = False) -> Self:
-        return cls(Home.open(Path(path)), keep_hot)
+    def open(cls, path: Path | str, keep_hot: bool = False, spark: Any = None) -> Self:
+        return cls(Home.open(Path(path)), keep_hot, spark)
 
     def __enter__(self) -> Self:
         return self
@@ -64,6 +65,12 @@ class Dataset:
             "models": describe_models(facts),
             "rollups": describe_rollups(facts),
         }
+
+
+def _spark_engine(home: Home, spark: Any) -> Engine:
+    from chunks.spark.queries import SparkEngine
+
+    return SparkEngine(home, spark)
 
 
 def _describe_table(name: str, facts: Facts) -> dict[str, Any]:

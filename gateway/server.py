@@ -11,6 +11,7 @@ from pathlib import Path
 
 from chunks.home import Home
 from chunks.seal import seal
+from chunks.spark import commands as on_spark
 from gateway.dataset import Dataset
 from gateway.http import create_app
 from gateway.listening import http_server, listen, signals_stop, url_of
@@ -30,13 +31,14 @@ def serve(
     pg_port: int | None = None,
     tls_cert: Path | None = None,
     tls_key: Path | None = None,
+    spark: str | None = None,
 ) -> None:
     """Serve until SIGTERM or SIGINT, then finish the queries that are running. Port 0 picks a free one."""
     logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
     log.setLevel(logging.INFO)
     stopping = threading.Event()
     with (
-        Dataset.open(Path(home_path), keep_hot=True) as dataset,
+        Dataset.open(Path(home_path), keep_hot=True, spark=spark) as dataset,
         listen(host, port) as listener,
         leading(dataset.home, create_app(dataset, stopping)) as app,
     ):
@@ -48,13 +50,15 @@ def serve(
                 running.enter_context(
                     serving_postgres(dataset, pg_listener, tls_cert, tls_key, stopping=stopping)
                 )
-            running.enter_context(sealing_on_schedule(dataset.home))
+            running.enter_context(sealing_on_schedule(dataset.home, spark=dataset.engine.spark))
             _announce(listener, pg_listener, tls=tls_cert is not None)
             server.run([listener])
 
 
 @contextmanager
-def sealing_on_schedule(home: Home, every: float = SEAL_EVERY_SECONDS) -> Iterator[None]:
+def sealing_on_schedule(
+    home: Home, every: float = SEAL_EVERY_SECONDS, spark: object = None
+) -> Iterator[None]:
     """Seal what is due, at once and then at intervals. Leaving waits for a seal that is under way."""
     done = threading.Event()
 
@@ -62,7 +66,8 @@ def sealing_on_schedule(home: Home, every: float = SEAL_EVERY_SECONDS) -> Iterat
         while True:
             try:
                 # The report holds exact figures, so it stays out of the log.
-                if seal(home, by_hand=False).changed:
+                report = on_spark.seal(home, spark, by_hand=False) if spark else seal(home, by_hand=False)
+                if report.changed:
                     log.info("Sealed the chunks that were due.")
             except HushqlError as error:
                 log.error("Sealing failed, and will be tried again: %s %s", error.message, error.hint)

@@ -7,6 +7,7 @@ from policy.errors import Refused
 from policy.types import INTEGER, quote_name, quote_value
 from rewriter import tree
 from rewriter.plan import CHUNK, PERSON, rows_table
+from rewriter.portable import portable_rank
 from rewriter.tree import Agg, Call, Col, Expr, Lit, Order, Relation, Subquery, Window
 
 _QUANTILES = ("quantile_cont", "quantile_disc")
@@ -29,6 +30,8 @@ class Renderer:
     """
 
     steady: bool
+    portable: bool = False
+    """A cap keeps the same rows on every engine, at some cost in time."""
 
     def select(self, relation: Relation, outputs: Iterable[tuple[str, Expr]]) -> str:
         items = ", ".join(f"{self.expr(expr)} AS {quote_name(name)}" for name, expr in outputs)
@@ -93,7 +96,9 @@ class Renderer:
             case tree.Cap():
                 row = self._list(tree.columns_of(relation.input))
                 # The row itself breaks ties, as a query can compute values whose hashes collide.
-                over = f"PARTITION BY {self._list(relation.owner)} ORDER BY hash({row}), {row}"
+                typed = ((column.id, column.type) for column in tree.columns_of(relation.input))
+                mixed = portable_rank("", typed) if self.portable else f"hash({row})"
+                over = f"PARTITION BY {self._list(relation.owner)} ORDER BY {mixed}, {row}"
                 rank = f"row_number() OVER ({over})"
                 return f"{self._select_unsorted('*', relation.input)} QUALIFY {rank} <= {relation.rows}"
         raise TypeError(f"cannot render {type(relation).__name__}")
@@ -188,4 +193,5 @@ class Renderer:
 
 
 PRIVATE = Renderer(steady=True)
+SEALING = Renderer(steady=True, portable=True)
 PUBLIC = Renderer(steady=False)

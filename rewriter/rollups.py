@@ -16,7 +16,7 @@ from rewriter.facts import Facts, TableFacts
 from rewriter.noisy_keys import noisy_keys
 from rewriter.owners import owner_of
 from rewriter.plan import CHUNK, OWNER, Key, NoisyKeys, RollupPlan
-from rewriter.render import PRIVATE
+from rewriter.render import SEALING
 from rewriter.rollup_shape import finest_table, parse_rollup, shape_of
 
 Shared = Mapping[tuple[str, str], tuple[str, str]]
@@ -135,7 +135,7 @@ def plan_rollup(name: str, facts: Facts) -> RollupPlan:
         tuple(scan.table for scan in shape.join.scans if scan.table != shape.table),
         tuple(Key(stored, key.type) for stored, key in dimensions),
         tuple(measure for measure, _ in shape.measures),
-        PRIVATE.select(shape.aggregate.input, outputs),
+        SEALING.select(shape.aggregate.input, outputs),
         owner_spans_chunks=owner == shape.rows.person and facts.policy.time_of(shape.table) is not None,
         noisy=noisy,
     )

@@ -1,4 +1,4 @@
-"""The checks of `chunks.stamping` and `chunks.people`, in Spark. The driver learns only how many rows fail."""
+"""The checks of `chunks.stamping` and `chunks.people`, in Spark. The driver learns only counts."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -105,11 +105,12 @@ def check_spellings(work: SparkWorkspace) -> None:
         WHEN id RLIKE '^[0-9A-Fa-f-]{32,}\\z' THEN lower(replace(id, '-'))
         WHEN contains(id, '@') THEN lower(id) ELSE id END"""
     digits = all_digits("id")
+    view = work.engine.name("ids", reduce(lambda a, b: a.union(b), ids).distinct())
     ((twice, shortest, padded),) = work.engine.spark.sql(
         f"""SELECT count_if(twice), min(shortest), max(padded) FROM (
             SELECT min(id) <> max(id) AS twice, min(length(id)) FILTER (WHERE {digits}) AS shortest,
                 max(length(id)) FILTER (WHERE {digits} AND id LIKE '0_%') AS padded
-            FROM {work.engine.name("ids", reduce(lambda a, b: a.union(b), ids).distinct())} GROUP BY {plain})"""
+            FROM {view} GROUP BY {plain})"""
     ).collect()
     if twice:
         columns = ", ".join(f"{name}.{unit}" for name, unit in units.items())

@@ -7,6 +7,7 @@ import re
 import shutil
 import subprocess
 import sys
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -45,11 +46,11 @@ _SQL_SETTINGS = {
 def start(master: str, scratch: Path) -> Iterator[Spark]:
     """`master` is a Spark master's URL, or sc://HOST:PORT for Spark Connect."""
     _check_installed(needs_java=not master.startswith("sc://"))
+    warnings.filterwarnings("ignore", module=r"pyspark\.")  # about pandas, which nothing here uses
+    from pyspark.logger import PySparkLogger
     from pyspark.sql import SparkSession
 
     for logger in ("DataFrameQueryContextLogger", "SQLQueryContextLogger"):  # They print failures in full.
-        from pyspark.logger import PySparkLogger
-
         PySparkLogger.getLogger(logger).setLevel(logging.CRITICAL)
     try:
         if master.startswith("sc://"):
@@ -96,7 +97,7 @@ def _check_installed(*, needs_java: bool) -> None:
     version = re.search(r'version "(\d+)', said)
     if not version or int(version[1]) < OLDEST_JAVA:
         raise BadInput(
-            f"--engine spark needs Java {OLDEST_JAVA} or later, and found {'an older one' if version else 'none'}.",
+            f"--engine spark needs Java {OLDEST_JAVA} or later, which was not found.",
             "Install it (Debian: apt install openjdk-17-jre-headless), or point JAVA_HOME at it.",
         )
 
@@ -164,7 +165,8 @@ def plain_failures() -> Iterator[None]:
                 "Spark's executors can't import hushql.", "Install this version of hushql[spark] on each."
             ) from error
         named = re.search(r"\[([A-Z_]{5,}(?:\.[A-Z_]+)?)\]|\b(OutOfMemoryError|\w+Exception)\b", text)
+        cause = (named[1] or named[2]) if named else type(error).__name__
         raise Refused(
-            f"Spark failed: {(named[1] or named[2]) if named else type(error).__name__}. Nothing was changed.",
+            f"Spark failed: {cause}. Nothing was changed.",
             "Check the sources and the cluster's health and memory, then run the command again.",
         ) from error

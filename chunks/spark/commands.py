@@ -24,9 +24,9 @@ from chunks.stamping import stamp
 from chunks.workspace import Workspace
 
 
-def seal(home: Home, spark: Spark, *, before: date | None = None) -> Report:
+def seal(home: Home, spark: Spark, *, before: date | None = None, by_hand: bool = True) -> Report:
     with open_workspace(home, spark) as work:
-        return seal_in(work, before=before, by_hand=True)
+        return seal_in(work, before=before, by_hand=by_hand)
 
 
 def ingest(

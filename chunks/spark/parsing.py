@@ -1,6 +1,6 @@
 """Executors turn cells into values with the SQL of `chunks.reading`, in a DuckDB of their own.
 
-So both engines read every id, number and date alike. An id that they spelled differently would split a person.
+So both engines read every id, number and date alike. An id spelled in two ways would split a person.
 """
 
 from collections.abc import Iterator, Sequence
@@ -24,15 +24,15 @@ UNREAD = "_line_unread"
 _CELLS = "cells"
 
 
-def _connect() -> duckdb.DuckDBPyConnection:
-    db = duckdb.connect(config={"threads": 1, "temp_directory": "", "enable_external_access": False})
+def connect_in_task() -> duckdb.DuckDBPyConnection:
+    db = duckdb.connect(config={"threads": 1, "temp_directory": ""})
     return db.execute("SET TimeZone = 'UTC'")
 
 
 def find_styles(fields: list[Field], separator: str, batches: Batches) -> Iterator[pa.RecordBatch]:
     """Each field's decimal mark or order of dates, as some first rows show it."""
     if rows := list(batches):
-        with closing(_connect()) as db:
+        with closing(connect_in_task()) as db:
             db.register(_CELLS, pa.Table.from_batches(rows))
             styles = [found.style for found in survey(db, f"FROM {_CELLS}", fields, separator)]
         yield pa.record_batch({"style": pa.array(styles, pa.string())})
@@ -50,7 +50,7 @@ class Parser:
 
     def parse(self, batches: Batches) -> Iterator[pa.RecordBatch]:
         """The fields by name, FILE, UNREAD, and with a unit PERSON."""
-        with closing(_connect()) as db:
+        with closing(connect_in_task()) as db:
             places = {"place": list(self.files), "number": list(self.files.values())}
             db.register("files", pa.table(places))
             for batch in batches:
@@ -58,10 +58,10 @@ class Parser:
                 yield from db.sql(self._sql()).to_arrow_table().to_batches()
 
     def _sql(self) -> str:
-        filled = " OR ".join(f"trim(c{field.index}) <> ''" for field in self.fields)
+        filled = " OR ".join([MALFORMED, *(f"trim(c{field.index}) <> ''" for field in self.fields)])
         cells = (
             f"SELECT *, number AS line, {MALFORMED} AS blank FROM {_CELLS} "
-            f"LEFT JOIN files ON place = {PLACE} WHERE {f'{MALFORMED} OR {filled}' if self.is_text else 'true'}"
+            f"LEFT JOIN files ON place = {PLACE} WHERE {filled if self.is_text else 'true'}"
         )
         bad = " ".join(
             f"WHEN NOT {stands_for_null(field, f'_line_odd[{place + 1}]')} THEN {place}"

@@ -32,7 +32,7 @@ _KINDS: dict[str, Kind] = {
     **dict.fromkeys(("timestamp", "timestamp_ntz"), "timestamp"),
     **{"decimal": "decimal", "double": "double", "string": "text", "boolean": "boolean", "date": "date"},
 }
-_THROUGH_THE_DRIVER = ("Broadcast", "rangepartitioning", "Subquery")
+_THROUGH_THE_DRIVER = ("BroadcastExchange", "Exchange rangepartitioning")
 
 
 class SparkRows:
@@ -65,13 +65,19 @@ class SparkRows:
         self._kept.append(frame.persist(StorageLevel.DISK_ONLY))
         return self._kept[-1]
 
-    def by_owner(self, sql: str) -> Frame:
+    def by_owner(self, sql: str, owner: str = "owner") -> Frame:
         """The rows of a plan's SQL, with each owner's in one partition."""
+        from pyspark.errors import AnalysisException
+
         translated = to_spark(sql, self._columns, self._views)
-        (plan,) = self.spark.sql(f"EXPLAIN {translated}").first()
-        if any(step in plan for step in _THROUGH_THE_DRIVER):
-            raise NotOnSpark("A join or subquery that sends rows through the driver")
-        return self.spark.sql(translated).repartition("owner")
+        try:
+            frame = self.spark.sql(translated)
+            (plan,) = self.spark.sql(f"EXPLAIN {translated}").first()
+        except AnalysisException as error:
+            raise NotOnSpark(f"This form of query ({error.getCondition()})") from error
+        if not plan.startswith("== Physical Plan") or any(step in plan for step in _THROUGH_THE_DRIVER):
+            raise NotOnSpark("NOT IN, or an outer join or a subquery without an equality,")
+        return frame.repartition(owner)
 
     def close(self) -> None:
         with suppress(Exception):  # The session may be what failed.

@@ -5,6 +5,7 @@ from typing import Annotated
 
 import typer
 
+from gateway.cli.engines import EngineName, EngineOption, MasterOption, spark_master
 from gateway.cli.options import (
     DialectOption,
     FormatOption,
@@ -49,6 +50,8 @@ def query(
     intervals: IntervalsOption = False,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Show the plan and the cost, for free.")] = False,
     fresh: Annotated[bool, typer.Option("--fresh", help="Buy a new answer even if one is stored.")] = False,
+    engine: EngineOption = EngineName.duckdb,
+    master: MasterOption = None,
 ) -> None:
     """Answer one SQL query privately.
 
@@ -62,7 +65,7 @@ def query(
       hushql query http://127.0.0.1:8000 - --format csv < report.sql
     """
     text = read_text("-") if sql == "-" else sql
-    with open_target(target) as source:
+    with open_target(target, spark=spark_master(engine, master)) as source:
         answer = source.query(
             text,
             params=[parse_param(value) for value in param or ()],

@@ -5,6 +5,7 @@ from typing import Annotated
 
 import typer
 
+from gateway.cli.engines import EngineName, EngineOption, MasterOption, spark_master
 from gateway.cli.options import HomeArgument
 
 app = typer.Typer()
@@ -29,6 +30,8 @@ def serve(
         Path | None, typer.Option(metavar="FILE", help="A PEM certificate, for TLS on both ports.")
     ] = None,
     tls_key: Annotated[Path | None, typer.Option(metavar="FILE", help="Its PEM private key.")] = None,
+    engine: EngineOption = EngineName.duckdb,
+    master: MasterOption = None,
 ) -> None:
     """Answer analysts over HTTP, and seal chunks as they fall due.
 
@@ -41,4 +44,12 @@ def serve(
     """
     from gateway import server
 
-    server.serve(home, host, port, pg_port=pg_port, tls_cert=tls_cert, tls_key=tls_key)
+    server.serve(
+        home,
+        host,
+        port,
+        pg_port=pg_port,
+        tls_cert=tls_cert,
+        tls_key=tls_key,
+        spark=spark_master(engine, master),
+    )

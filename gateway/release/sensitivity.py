@@ -13,7 +13,7 @@ from typing import Literal
 from chunks.gathered import Gathered
 from gateway.release.allocation import Draw, counts_owners
 from gateway.release.preparation import PreparedRelease
-from mechanisms.bounds import choose_bound, rung_counts
+from mechanisms.bounds import choose_bound
 from rewriter.plan import Measure, Release, SealedMeasure
 from sketches.folding import FLIP_NOISE
 
@@ -61,7 +61,7 @@ def find_bound(prepared: PreparedRelease, draw: Draw, gathered: Gathered, groups
     counting = measure.kind != "sum"
     whole = counting or measure.type.kind == "integer"
     choice = choose_bound(
-        rung_counts(gathered.norms(measure, norm_of(draw)), whole),
+        gathered.rung_counts(measure, norm_of(draw), whole),
         whole=whole,
         counting=counting,
         epsilon=draw.epsilon,

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any, Protocol
 
 from gateway.terminal.answers import Json
+from policy.errors import BadInput
 
 
 class Target(Protocol):
@@ -27,7 +28,9 @@ def is_url(target: str) -> bool:
 
 
 @contextmanager
-def open_target(target: str, keep_hot: bool = False) -> Iterator[Target]:
+def open_target(target: str, keep_hot: bool = False, spark: str | None = None) -> Iterator[Target]:
+    if spark and is_url(target):
+        raise BadInput("A server chooses its own engine.", "Leave out --engine, or give a HOME.")
     # Each side imports only its own libraries.
     if is_url(target):
         from gateway.terminal.remote import open_remote
@@ -38,5 +41,5 @@ def open_target(target: str, keep_hot: bool = False) -> Iterator[Target]:
         from gateway.dataset import Dataset
         from gateway.terminal.embedded import Embedded
 
-        with Dataset.open(Path(target), keep_hot=keep_hot) as dataset:
+        with Dataset.open(Path(target), keep_hot=keep_hot, spark=spark) as dataset:
             yield Embedded(dataset)

@@ -1,0 +1,188 @@
+"""A release's open rows, clipped where they are.
+
+Spark runs the plan's SQL and puts each owner's rows together. Every task then hands whole owners, a slice at
+a time, to the `Gathered` that DuckDB's queries use.
+
+Privacy: what `Gathered` takes from an owner follows from that owner's rows alone, so the slices' totals add
+up to exactly those of all rows. The driver gets the candidate keys, rung counts, and totals by group.
+"""
+
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import closing
+from dataclasses import dataclass, replace
+from fractions import Fraction
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from chunks.clipping import Floats, Ints, Mask, add_by, grid_of
+from chunks.gathered import Gathered
+from chunks.grouping import arrow_type, find_keys
+from chunks.row_engine import spans
+from chunks.sealed_part import UnpackedCells
+from chunks.spark.cluster import Frame
+from chunks.spark.dialect import spark_name
+from chunks.spark.parsing import connect_in_task
+from chunks.spark.tasks import Batches
+from mechanisms.bounds import ladder
+from policy.types import INTEGER
+from rewriter.plan import OWNER, Measure, Release
+
+Collect = Callable[[Callable[[], Frame]], pa.Table]
+Triples = Iterator[tuple[Any, Any, Any]]
+"""Arrays, or single numbers, of group, item and amount."""
+_ANY_ROW = Measure(OWNER, "count", INTEGER)
+
+
+class _Slice(Gathered):
+    def kept_values(self, measure: Measure, bound: int) -> pa.Table:
+        assert self._open
+        group, values = self._open.kept_values(measure, bound)
+        return pa.table({"group": group, "value": values.cast(pa.string())})
+
+
+@dataclass(frozen=True)
+class _Task:
+    release: Release
+    domain: pa.Table | None
+    masks: tuple[Mask, ...]
+    secrets: Mapping[str, bytes]
+    step: Callable[[_Slice], Iterator[pa.Table]]
+
+    def run(self, batches: Batches) -> Iterator[pa.RecordBatch]:
+        with closing(connect_in_task()) as db:
+            for rows in whole_owners(batches):
+                db.register("slice", rows)
+                part = _Slice(
+                    self.release,
+                    self.domain,
+                    fetch=lambda sql: db.sql(sql).to_arrow_table(),
+                    secret=self.secrets.__getitem__,
+                    unpacked=UnpackedCells(),
+                )
+                for mask in self.masks:
+                    part.keep(mask)
+                for result in self.step(part):
+                    yield from result.to_batches()
+
+
+def whole_owners(batches: Batches) -> Iterator[pa.Table]:
+    """Recuts batches that are sorted by owner, so that no owner is in two."""
+    waiting: list[pa.RecordBatch] = []
+    for batch in filter(len, batches):
+        owners = batch[OWNER].to_numpy()
+        if cut := int(np.searchsorted(owners, owners[-1])):
+            yield pa.Table.from_batches([*waiting, batch[:cut]])
+            waiting = []
+        waiting.append(batch[cut:])
+    if waiting:
+        yield pa.Table.from_batches(waiting)
+
+
+class SparkGathered(Gathered):
+    """Its base class holds the sealed part. `rows` is sorted by owner within each partition."""
+
+    def __init__(
+        self, release: Release, domain: pa.Table | None, rows: Frame, collect: Collect, **sealed: Any
+    ) -> None:
+        self._rows, self._collect = rows, collect
+        self._whole = replace(release, rows_sql="FROM slice", coded_rows_sql=None, sealed=None, noisy=None)
+        self._masks: tuple[Mask, ...] = ()
+        closed = replace(release, rows_sql=None, coded_rows_sql=None)
+        if release.keys and domain is None:
+            schema = pa.schema([(key.name, arrow_type(key.type)) for key in release.keys])
+            seen = collect(lambda: rows.select(*map(spark_name, schema.names)).distinct()).cast(schema)
+            domain = find_keys([Gathered(closed, None, **sealed).keys, seen])[0]
+        super().__init__(closed, domain, **sealed)
+        self._domain = domain
+
+    def key_weights(self, max_weight: int, max_groups: int) -> Ints:
+        weights = self._by_group(_ANY_ROW, lambda part: part.key_weights(max_weight, max_groups))
+        return weights + super().key_weights(max_weight, max_groups)
+
+    def keep(self, mask: Mask) -> None:
+        super().keep(mask)
+        self._masks += (mask,)
+
+    def norms(self, measure: Measure | str, norm: int) -> Floats:
+        raise NotImplementedError("People's norms stay in Spark: ask for rung_counts.")
+
+    def rung_counts(self, measure: Measure, norm: int, whole: bool) -> Ints:
+        return self._by_group(
+            measure, lambda part: part.rung_counts(measure, norm, whole), len(ladder(whole))
+        )
+
+    def sums(self, measure: Measure | str, bound: float | None, norm: int) -> list[tuple[Ints, Fraction]]:
+        own = self._find(measure)
+        unit = Fraction(2) ** grid_of(bound, counting=own.kind != "sum") if bound else Fraction(1)
+
+        def clipped(part: _Slice) -> Ints:
+            ((totals, its_unit),) = part.sums(own, bound, norm)
+            assert its_unit == unit
+            return totals
+
+        return [(self._by_group(own, clipped), unit), *super().sums(own, bound, norm)]
+
+    def distinct(self, measure: Measure | str, bound: int | None) -> Ints:
+        if self._release.sealed is not None:
+            return super().distinct(measure, bound)
+        own = self._find(measure)
+        assert bound is not None
+        pairs = self._map(
+            own, lambda part: iter([part.kept_values(own, int(bound))]), "group long, value string"
+        )
+        found = self._collect(lambda: pairs.distinct().groupBy("group").count())
+        return add_by(found["group"].to_numpy(), found["count"].to_numpy(), self.groups)
+
+    def _positions(
+        self, measure: Measure, bound: int | None, place: Callable[[pa.Array], Ints]
+    ) -> dict[int, list[NDArray[Any]]]:
+        other = None if place == self._stored_bits else place  # A method would take the driver's state along.
+
+        def bits(part: _Slice) -> Triples:
+            of_group = part.sketch_bits(measure, bound, other)
+            return ((group, of_group(group), 1) for group in range(part.groups))
+
+        positions = super()._positions(measure, bound, place)
+        groups, found, _ = self._totals(measure, bits)
+        for group, span in spans(groups):
+            positions.setdefault(group, []).append(found[span])
+        return positions
+
+    def histograms(self, measure: Measure | str, bound: float | None) -> list[tuple[Ints, Ints]]:
+        own = self._find(measure)
+        groups, bins, weights = self._totals(
+            own, lambda part: ((group, *each) for group, each in enumerate(part.histograms(own, bound)))
+        )
+        merged = super().histograms(own, bound)
+        for group, span in spans(groups):
+            seen, index = np.unique(np.concatenate((merged[group][0], bins[span])), return_inverse=True)
+            merged[group] = seen, add_by(index, np.concatenate((merged[group][1], weights[span])), len(seen))
+        return merged
+
+    def _by_group(self, measure: Measure, totals: Callable[[_Slice], Ints], size: int | None = None) -> Ints:
+        def entries(part: _Slice) -> Triples:
+            amounts = totals(part)
+            yield np.flatnonzero(amounts), 0, amounts[amounts != 0]
+
+        groups, _, amounts = self._totals(measure, entries)
+        return add_by(groups, amounts, self.groups if size is None else size)
+
+    def _totals(self, measure: Measure, entries: Callable[[_Slice], Triples]) -> list[Ints]:
+        """The slices' amounts added up, as sorted arrays of group, item and amount."""
+
+        def tables(part: _Slice) -> Iterator[pa.Table]:
+            found = [np.stack(np.broadcast_arrays(*each)).astype(np.int64) for each in entries(part)]
+            yield pa.table(list(np.hstack([np.zeros((3, 0), np.int64), *found])), ["group", "item", "amount"])
+
+        parts = self._map(measure, tables, "group long, item long, amount long")
+        found = self._collect(lambda: parts.groupBy("group", "item").sum("amount"))
+        return [each.to_numpy() for each in found.sort_by([("group", "ascending"), ("item", "ascending")])]
+
+    def _map(self, measure: Measure, step: Callable[[_Slice], Iterator[pa.Table]], schema: str) -> Frame:
+        secrets = {name: self._secret(name) for name in ("pick", "sketch")}
+        task = _Task(replace(self._whole, measures=(measure,)), self._domain, self._masks, secrets, step)
+        names = dict.fromkeys([OWNER, *(key.name for key in self._whole.keys), measure.name])
+        return self._rows.select(*map(spark_name, names)).mapInArrow(task.run, schema)

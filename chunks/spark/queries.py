@@ -1,0 +1,125 @@
+"""The query engine with `--engine spark`: open rows are read by Spark, and all else by DuckDB as ever."""
+
+import secrets
+import time
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, closing, contextmanager, suppress
+from pathlib import Path
+
+import pyarrow as pa
+
+from chunks.databases import Databases
+from chunks.engine import Engine, Session, too_large
+from chunks.gathered import Gathered
+from chunks.home import Home, Snapshot
+from chunks.spark.cluster import Frame, Spark, plain_failures, start
+from chunks.spark.gathered import SparkGathered
+from chunks.spark.rows import SparkRows
+from chunks.spark.workspace import check_shared, public_rows, stamped, stored_rows
+from policy.types import DOUBLE, SqlType
+from rewriter.facts import Facts
+from rewriter.plan import OWNER, Plan, Release, rows_table
+
+LEAST_TIMEOUT_SECONDS = 600.0
+
+
+class SparkEngine(Engine):
+    def __init__(self, home: Home, spark: Spark | str) -> None:
+        """With a master's URL for `spark`, it starts a session that lasts until `close`."""
+        super().__init__(home)
+        with ExitStack() as held:
+            scratch = held.enter_context(home.scratch())
+            self.spark = held.enter_context(start(spark, scratch)) if isinstance(spark, str) else spark
+            self._no_files = scratch / "empty"
+            self._no_files.mkdir()
+            with plain_failures():
+                check_shared(self.spark, scratch)
+            self._held = held.pop_all()
+
+    def check(self, plan: Plan, facts: Facts) -> None:
+        """Spark plans the SQL over an empty folder, so that no refusal can depend on the rows."""
+        relations = _tables(facts) | {release.name: _columns(release) for release in plan.releases}
+        with plain_failures(), closing(SparkRows(self.spark)) as rows:
+            for sql in filter(None, (release.rows_sql for release in plan.releases)):
+                for name in (name for name in relations if name in sql):
+                    rows.name(name, stored_rows(self.spark, relations[name], [self._no_files]))
+                rows.by_owner(sql, OWNER)
+
+    def close(self) -> None:
+        with self._held:
+            super().close()
+
+    def _new_session(self, databases: Databases, snapshot: Snapshot, timeout: float) -> Session:
+        timeout = max(timeout, LEAST_TIMEOUT_SECONDS)
+        return _SparkSession(
+            databases, self._secret, timeout, SparkRows(self.spark), snapshot, self._no_files
+        )
+
+
+class _SparkSession(Session):
+    def __init__(
+        self,
+        databases: Databases,
+        secret: Callable[[str], bytes],
+        timeout: float,
+        rows: SparkRows,
+        snapshot: Snapshot,
+        no_files: Path,
+    ) -> None:
+        super().__init__(databases, secret, timeout)
+        self._rows, self._snapshot, self._no_files = rows, snapshot, no_files
+        self._tag = secrets.token_hex(8)
+
+    def gather(self, release: Release, domain: pa.Table | None) -> Gathered:
+        if (sql := release.rows_sql) is None:
+            return super().gather(release, domain)
+        with self._quietly():
+            spark, tables = self._rows.spark, _tables(self._snapshot.facts)
+            for table, files in self._snapshot.row_files.items():
+                if (name := rows_table(table)) in sql:
+                    self._rows.name(name, stored_rows(spark, tables[name], files or [self._no_files]))
+            for name, released in self._published.items():
+                if name in sql:
+                    self._rows.name(name, public_rows(spark, released))
+            rows = self._rows.keep(self._rows.by_owner(sql, OWNER).sortWithinPartitions(OWNER))
+            sealed = {"fetch": self._fetch, "secret": self._secret, "unpacked": self._databases.unpacked}
+            return SparkGathered(release, domain, rows, self._collect, **sealed)
+
+    def interrupt_if_late(self) -> None:
+        super().interrupt_if_late()
+        if time.monotonic() >= self._deadline:
+            with suppress(Exception):
+                self._rows.spark.interruptTag(self._tag)
+
+    def close(self) -> None:
+        with closing(self._rows):
+            super().close()
+
+    def _collect(self, frame: Callable[[], Frame]) -> pa.Table:
+        with self._quietly():
+            self._rows.spark.addTag(self._tag)
+            try:
+                return frame().toArrow()
+            finally:
+                self._rows.spark.removeTag(self._tag)
+
+    @contextmanager
+    def _quietly(self) -> Iterator[None]:
+        """After the charge, every failure looks the same."""
+        try:
+            yield
+        except Exception as error:
+            self._note(error)
+            raise too_large() from None
+
+
+def _tables(facts: Facts) -> dict[str, Mapping[str, SqlType]]:
+    return {
+        rows_table(name): table.columns if facts.policy.tables[name].public else stamped(table.columns)
+        for name, table in facts.tables.items()
+    }
+
+
+def _columns(release: Release) -> Mapping[str, SqlType]:
+    values = (each.name + end for each in release.statistics for end in ("", "_low", "_high"))
+    return {key.name: key.type for key in release.keys} | dict.fromkeys(values, DOUBLE)
