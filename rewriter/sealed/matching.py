@@ -78,6 +78,8 @@ class _Matcher:
         self._dimensions: dict[Expr, Expr] = {}
         for column, expr in shape.dimensions:
             self._dimensions[expr] = column
+            if isinstance(expr, Call) and expr.op == "finite":  # A key has this guard, and a filter lacks it.
+                self._dimensions.setdefault(expr.args[0], column)
             if expr.type == BOOLEAN:
                 self._dimensions.setdefault(logic.negate(expr), logic.negate(column))
         self._clock = facts.policy.time_of(shape.table)

@@ -1,12 +1,15 @@
+from decimal import Decimal
+
 import numpy as np
 import pytest
 from sklearn import metrics
 
 from federated.classifier import evaluate
 from federated.totals import Estimate
-from gateway.demo.federated import exact_auc, sample
+from gateway.demo.federated import POLICY, exact_auc, sample
 from tests.support.cli import hushql
 from tests.support.datasets import make_dataset
+from tests.support.rounds import aggregators
 
 EDGES = np.arange(21) / 20
 SCORES, LABELS = sample(4000, np.random.default_rng(1))
@@ -59,3 +62,14 @@ def test_a_table_on_the_server_is_evaluated_with_one_query(tmp_path, sealed):
     binned = np.floor(SCORES * (4 if sealed else 20))
     assert found["auc"]["value"] == pytest.approx(metrics.roc_auc_score(LABELS, binned), abs=1e-4)
     assert not sealed or "Calibration" in (tmp_path / "curves.svg").read_text()
+
+
+def test_a_round_is_evaluated_for_nothing(tmp_path):
+    scores, labels = [*SCORES[:200], 1.0], [*LABELS[:200], True]
+    with aggregators(tmp_path, POLICY.replace("epsilon: 10,", "epsilon: 1000,")) as both:
+        devices = [[{"score": score, "label": label}] for score, label in zip(scores, labels, strict=True)]
+        both.collect("quality", devices, epsilon=Decimal(1000))
+        found = hushql("evaluate", both.data.path, "predictions", "--format", "json").json
+    binned = np.minimum(np.floor(np.array(scores) * 20), 19)
+    assert found["auc"]["value"] == pytest.approx(metrics.roc_auc_score(labels, binned))
+    assert found["cost"]["epsilon"] == 0
