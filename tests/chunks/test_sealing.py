@@ -148,6 +148,13 @@ def test_a_joined_table_must_have_been_ingested(tmp_path):
 LONGER_LIVED_ITEMS = ORDERS.replace("oid}\n    keep_rows: KEEP", "oid}\n    keep_rows: 60d")
 
 
+@pytest.fixture
+def unchecked_retention(monkeypatch):
+    """`init` refuses such a policy. The seal must hold without that check too."""
+    monkeypatch.setattr("chunks.home.check_parents_outlast_children", lambda policy: None)
+
+
+@pytest.mark.usefixtures("unchecked_retention")
 def test_a_parent_that_is_due_waits_for_its_open_children(tmp_path):
     store = Store(tmp_path, LONGER_LIVED_ITEMS, keep="10d", customers_keep="forever")
     store.ingest(customers=CUSTOMERS, orders=TWO_ORDERS, items=[(1, 5), (2, 6)])
@@ -159,6 +166,7 @@ def test_a_parent_that_is_due_waits_for_its_open_children(tmp_path):
     assert (store.rows("orders"), store.rows("items"), store.sealed_count("revenue")) == ([], [], 2)
 
 
+@pytest.mark.usefixtures("unchecked_retention")
 def test_a_parent_is_not_sealed_at_once_under_open_children(tmp_path):
     store = Store(tmp_path, LONGER_LIVED_ITEMS)
     with pytest.raises(Refused, match="Cannot seal orders: items has open chunks"):

@@ -34,7 +34,7 @@ def test_merges_while_cells_stay_coarse_and_names_what_no_rollup_answers(tmp_pat
     """
     with make_dataset(tmp_path, POLICY) as data:
         rollups, said = advised(data.path, "-", stdin=workload)
-    assert len(rollups) == 3 and sum("SELECT visits.kind" in sql for sql in rollups) == 1
+    assert len(rollups) == 3 and sum("SELECT visits.kind, COUNT" in sql for sql in rollups) == 1
     assert said.count("no rollup can answer") == 1 and "AVG(n)" in said
 
 
