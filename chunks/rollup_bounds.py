@@ -11,6 +11,7 @@ from rewriter.facts import SealedBound
 from rewriter.plan import Measure
 
 _CHUNK_SHARE = 0.3
+_USUAL_GROUPS = 10
 _FEW_PEOPLE = 15
 _MOST_HEADROOM = 1.49
 """Under one and a half, so that a bound of one row stays one row."""
@@ -48,7 +49,7 @@ def settle_bound(
         epsilon=run_epsilon,
         spend_all=True,
         row_limit=_row_limit(measure),
-        groups=groups,
+        groups=groups or _usual_groups(chunks, run_epsilon),
         at_most=at_most,
     )
     bound = SealedBound(run.bound, run.bound, clipped_people=run.clipped_people, starved=run.starved)
@@ -65,10 +66,15 @@ def settle_bound(
             bound = replace(
                 bound, chunk=chunk.bound, clipped_people=run.clipped_people + chunk.clipped_people
             )
-    if not (run.starved or groups or at_most):
+    if chunks == 1 and not (run.starved or groups or at_most):
         bound = _with_headroom(bound, run.clipped_people, whole)
     # Whether the second selection runs depends on the first, so it is paid for either way.
     return _with_grid(measure, bound), spent + chunk_epsilon
+
+
+def _usual_groups(chunks: int, epsilon: float) -> int:
+    """Queries cut a long run into periods, which favours a lower bound. They run at about epsilon 1."""
+    return round(min(chunks // 2, _USUAL_GROUPS) * min(epsilon, 1))
 
 
 def _with_headroom(bound: SealedBound, left_above: float, whole: bool) -> SealedBound:
