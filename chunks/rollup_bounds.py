@@ -63,9 +63,9 @@ def settle_bound(
             chunk_counts(), whole=whole, epsilon=chunk_epsilon, run_bound=run.bound, chunks=chunks
         )
         if chunk.bound < run.bound:
-            bound = replace(
-                bound, chunk=chunk.bound, clipped_people=run.clipped_people + chunk.clipped_people
-            )
+            # Those above the chunk's bound lose in proportion to that, so each counts as part of a person.
+            above = run.clipped_people + chunk.clipped_people * chunk.bound / run.bound
+            bound = replace(bound, chunk=chunk.bound, clipped_people=above)
     if chunks == 1 and not (run.starved or groups or at_most):
         bound = _with_headroom(bound, run.clipped_people, whole)
     # Whether the second selection runs depends on the first, so it is paid for either way.
