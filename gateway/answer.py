@@ -19,6 +19,7 @@ from gateway.release.preparation import PreparedRelease, too_many_keys
 from gateway.release.run import planned_notes, run_release
 from gateway.release.sketches import check_sketches, epsilon_beside_sketches
 from gateway.request import QueryRequest
+from gateway.weights.answering import Reweighing
 from mechanisms.cost import Cost
 from policy.errors import Refused
 from policy.types import TEXT
@@ -38,8 +39,12 @@ def answer(dataset: Dataset, caller: str | None, request: QueryRequest) -> Json:
         ledger = dataset.ledger_under(facts.policy.budget)
         epsilon, delta = request.privacy_limits(facts.policy.query)
         weighed = _epsilon_to_weigh(facts, epsilon, ledger, caller)
+        weights = Reweighing(dataset.home, facts.policy, request) if request.weights else None
+        weighting, mechanism = (weights.fit.weighting, "laplace") if weights else (None, request.mechanism)
         with _logged_for_advice(ledger, caller, request):
-            plan = plan_query(request.sql, request.params or (), facts, request.dialect, weighed)
+            plan = plan_query(request.sql, request.params or (), facts, request.dialect, weighed, weighting)
+        if weights:
+            weights.check(plan)
         dry_run = request.dry_run or plan.explain
 
         if plan.model:
@@ -54,15 +59,18 @@ def answer(dataset: Dataset, caller: str | None, request: QueryRequest) -> Json:
             return _body(plan.columns, result, FREE, plan.notes) | bill(ledger, caller, FREE.cost)
 
         epsilon = epsilon_beside_sketches(plan, epsilon, request.epsilon is not None, facts.policy.query)
-        key = _storage_key(plan, epsilon, delta, request.mechanism, facts.version)
+        key = _storage_key(plan, epsilon, delta, mechanism, facts.version)
         free = all(release.is_free for release in plan.releases)
         stored = None if request.fresh or free else ledger.stored(caller, key)
         if stored is not None and not dry_run:
+            if weights:
+                with dataset.engine.session(snapshot, TIMEOUT_SECONDS) as session:
+                    stored = weights.with_ranges(session, plan, stored)
             return stored | bill(ledger, caller, FREE.cost) | {"cached": True}
 
         dataset.engine.check(plan, facts)
         prepared = dataset.preparations.of(plan, snapshot, TIMEOUT_SECONDS)
-        allocation = _allocate(prepared, epsilon, delta, request.mechanism, ledger, caller)
+        allocation = _allocate(prepared, epsilon, delta, mechanism, ledger, caller)
         check_sketches(prepared, allocation)
         notes = [*plan.notes, *(note for release in prepared for note in planned_notes(release))]
         if dry_run:
@@ -73,18 +81,19 @@ def answer(dataset: Dataset, caller: str | None, request: QueryRequest) -> Json:
                 notes.append(f"This query would be refused. {reason}")
             body = _dry_run(plan, prepared, allocation, notes) | bill(ledger, caller, allocation.cost)
             expected = forecast(prepared, allocation, stored=stored is not None, affordable=not reason)
-            return body | {"forecast": expected}
+            return (weights.named(body) if weights and plan.releases else body) | {"forecast": expected}
 
         # No private row has been read up to here, and nothing after this line earns a refund.
         entry = None if free else ledger.charge(caller, allocation.cost, sql=request.sql)
         with dataset.engine.session(snapshot, TIMEOUT_SECONDS) as session:
             for release, budget in zip(prepared, allocation.releases, strict=True):
-                notes += run_release(session, release, budget)
+                notes += (weights.run_release if weights else run_release)(session, release, budget)
             result = finish(session, plan)
-        body = _body(plan.columns, result, allocation, notes) | bill(ledger, caller, allocation.cost)
-        if entry is not None:
-            ledger.record(entry, key, body)
-        return body
+            body = _body(plan.columns, result, allocation, notes) | bill(ledger, caller, allocation.cost)
+            body |= weights.kept() if weights else {}
+            if entry is not None:
+                ledger.record(entry, key, body)
+            return weights.with_ranges(session, plan, body) if weights else body
 
 
 def _epsilon_to_weigh(facts: Facts, epsilon: Decimal, ledger: Ledger, caller: str | None) -> float:

@@ -11,6 +11,7 @@ from gateway.modelling.schema import describe_models
 from gateway.release.json_values import json_value
 from gateway.release.preparation import Preparations
 from gateway.rollup_schema import describe_rollups
+from gateway.weights.answering import describe_weights
 from policy.model import Budget, Column, Reference
 from policy.types import SqlType
 from rewriter.facts import Facts, TableFacts
@@ -63,6 +64,7 @@ class Dataset:
             "query": {name: json_value(value) for name, value in policy.query},
             "tables": [_describe_table(name, facts) for name in policy.tables],
             "models": describe_models(facts),
+            "weights": describe_weights(self.home, policy),
             "rollups": describe_rollups(facts),
         }
 

@@ -16,7 +16,7 @@ from pydantic import (
 )
 
 from policy.errors import Refused, TooLarge, did_you_mean
-from policy.model import QueryDefaults
+from policy.model import MAX_GAMMA, QueryDefaults
 
 MAX_SQL_LENGTH = 100_000
 MAX_PARAMS = 10_000
@@ -41,6 +41,12 @@ class QueryRequest(BaseModel):
     dry_run: bool = Field(default=False, description="Show the plan and its cost, and spend nothing.")
     fresh: bool = Field(default=False, description="Pay for new noise although an answer is stored.")
     dialect: str = Field(default="duckdb", max_length=40, description="The SQL dialect of the query.")
+    weights: str | None = Field(
+        default=None, min_length=1, max_length=80, description="Opt-in weights: NAME, or NAME@VERSION."
+    )
+    gamma: float | None = Field(
+        default=None, ge=1, le=MAX_GAMMA, description="With weights: how far hidden traits may move the odds."
+    )
 
     @model_validator(mode="wrap")
     @classmethod

@@ -28,6 +28,7 @@ class Answer:
         self.notes: list[str] = served["notes"]
         self.explain: list[str] | None = served.get("explain")
         self.forecast: dict[str, Any] | None = served.get("forecast")
+        self.weights: dict[str, Any] | None = served.get("weights")
         types = [column["type"] for column in self.columns]
         self.rows: list[list[Any]] = [list(map(_decode, row, types)) for row in served["rows"]]
         self.intervals: list[list[Any]] = [list(map(_decode, row, types)) for row in served["intervals"]]

@@ -56,6 +56,8 @@ class Connection:
         dry_run: bool = False,
         fresh: bool = False,
         dialect: str | None = None,
+        weights: str | None = None,
+        gamma: float | None = None,
     ) -> Answer:
         """Answer one SELECT statement. `params` holds a value for each ? in it."""
         fields = {
@@ -67,6 +69,8 @@ class Connection:
             "dry_run": dry_run,
             "fresh": fresh,
             "dialect": dialect,
+            "weights": weights,
+            "gamma": gamma,
         }
         served = self._open().post("/v1/query", {k: v for k, v in fields.items() if v is not None})
         try:

@@ -16,7 +16,7 @@ _URL_OPTIONS: dict[str, Callable[[str], object]] = {
     "retries": int,
     "ca_file": str,
 }
-_QUERY_OPTIONS = ("epsilon", "delta", "mechanism", "fresh", "dialect")
+_QUERY_OPTIONS = ("epsilon", "delta", "mechanism", "fresh", "dialect", "weights", "gamma")
 _TYPES: dict[str, Callable[..., types.TypeEngine[Any]]] = {
     "BOOLEAN": types.BOOLEAN,
     "BIGINT": types.BIGINT,

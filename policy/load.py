@@ -8,6 +8,7 @@ from policy.document import Node, parse_document
 from policy.model import Budget, Policy, QueryDefaults, Rollup, SealCost
 from policy.models import parse_models
 from policy.tables import GRAINS, named_entries, parse_tables
+from policy.weights import parse_weights
 
 Parsers = dict[str, Callable[[Node], Any]]
 
@@ -18,6 +19,8 @@ def parse_policy(text: str, source: str = "policy") -> Policy:
     if "models" in fields:
         private = [name for name, table in fields["tables"].items() if not table.public]
         fields["models"] = parse_models(fields["models"], private)
+    if "weights" in fields:
+        fields["weights"] = parse_weights(fields["weights"], fields["tables"])
     return Policy(**fields)
 
 
@@ -73,5 +76,6 @@ _SECTIONS: Parsers = {
     "protect": lambda node: node.choice(("person", "person_per_chunk")),
     "tables": parse_tables,
     "models": lambda node: node,  # parsed once the tables are known
+    "weights": lambda node: node,
     "rollups": lambda node: {name: _rollup(entry) for name, entry in named_entries(node).items()},
 }

@@ -118,6 +118,23 @@ class Model(Section):
     anchor: Literal["renewable", "independent"] = "renewable"
 
 
+PEOPLE = "people"
+MAX_GAMMA = 100
+
+
+class Weights(Section):
+    """For opt-in data. `population` is a public table with a column for each feature, and `PEOPLE`."""
+
+    table: str
+    features: tuple[Variable, ...]
+    population: str
+    interactions: tuple[tuple[str, ...], ...] = ()
+    cap: float = 10
+    """No weight exceeds this many times the mean."""
+    gamma: float = 1.5
+    """How far hidden traits are assumed to move the odds of opting in, unless a query says otherwise."""
+
+
 class Policy(Section):
     dataset: str = "dataset"
     budget: Budget
@@ -127,6 +144,7 @@ class Policy(Section):
     tables: Mapping[str, Table]
     rollups: Mapping[str, Rollup] = {}
     models: Mapping[str, Model] = {}
+    weights: Mapping[str, Weights] = {}
 
     def lineage(self, table: str) -> list[str]:
         """The table, its parent, and so on up to the one that names the person."""

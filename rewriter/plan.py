@@ -185,6 +185,38 @@ class Domain:
 
 
 @dataclass(frozen=True)
+class WeightedStatistic:
+    """Its sum and its count, each as a factor for every measure and side."""
+
+    func: str
+    top: tuple[float, ...]
+    bottom: tuple[float, ...]
+    low: float | None
+    high: float | None
+    """The declared range of one row's value."""
+    whole_cells: bool
+    """Each group is made of whole cells of the features."""
+
+
+@dataclass(frozen=True)
+class Reweighted:
+    """The release's rows and cells have one more key than it shows: `sides` * cell + side, or NULL."""
+
+    fit: str
+    largest: float
+    """Of the fit's weights."""
+    sides: int
+    """1, or 3 where rows are told apart by a value: its lower number, its higher, and NULL."""
+    statistics: tuple[WeightedStatistic, ...]
+    """One for each of the release's, whose own `measures` don't apply."""
+    cells_sql: str
+    """Public: the keys at the places `by_cell`, which follow from the features, and each `cell` selected."""
+    by_cell: tuple[int, ...]
+    noisy_rows: float
+    """The most rows of one person in the noisy cells."""
+
+
+@dataclass(frozen=True)
 class Release:
     """One noisy table. Without keys it has one row; with keys and no domain, they are selected privately."""
 
@@ -203,6 +235,7 @@ class Release:
     noisy: NoisySource | None = None
     coded_rows_sql: str | None = None
     """The same rows as `rows_sql`, with plain text keys read from their `CODED` twins."""
+    weighted: Reweighted | None = None
 
     @property
     def is_free(self) -> bool:

@@ -20,27 +20,42 @@ from rewriter.releases import Releases
 from rewriter.render import PUBLIC
 from rewriter.scalars import numbers
 from rewriter.tree import Expr, Names, TooComplex
+from rewriter.weighting import Weighting
 
 
 def plan_query(
-    sql: str, params: Sequence[Value], facts: Facts, dialect: str = "duckdb", epsilon: float = 1
+    sql: str,
+    params: Sequence[Value],
+    facts: Facts,
+    dialect: str = "duckdb",
+    epsilon: float = 1,
+    weighting: Weighting | None = None,
 ) -> Plan:
     """`epsilon` only weighs paid rollups against free ones. At 0, a free one always wins."""
     # 1, 1.0 and TRUE are equal as keys of a cache, but not as parameters.
-    return _cached_plan(sql, tuple((value, repr(value)) for value in params), facts, dialect, epsilon)
+    return _cached_plan(
+        sql, tuple((value, repr(value)) for value in params), facts, dialect, epsilon, weighting
+    )
 
 
 @lru_cache(maxsize=256)
 def _cached_plan(
-    sql: str, params: tuple[tuple[Value, str], ...], facts: Facts, dialect: str, epsilon: float
+    sql: str,
+    params: tuple[tuple[Value, str], ...],
+    facts: Facts,
+    dialect: str,
+    epsilon: float,
+    weighting: Weighting | None,
 ) -> Plan:
     try:
-        return _plan(sql, [value for value, _ in params], facts, dialect, epsilon)
+        return _plan(sql, [value for value, _ in params], facts, dialect, epsilon, weighting)
     except RecursionError:
         raise TooComplex from None
 
 
-def _plan(sql: str, params: list[Value], facts: Facts, dialect: str, epsilon: float) -> Plan:
+def _plan(
+    sql: str, params: list[Value], facts: Facts, dialect: str, epsilon: float, weighting: Weighting | None
+) -> Plan:
     statement = parse(sql, dialect)
     if statement.parameters != len(params):
         raise Refused(
@@ -53,7 +68,7 @@ def _plan(sql: str, params: list[Value], facts: Facts, dialect: str, epsilon: fl
     relation = prune(
         query.relation, {column for _, expr in query.outputs for column in tree.free_columns(expr)}
     )
-    releases = Releases(facts, names, epsilon)
+    releases = Releases(facts, names, epsilon, weighting)
     lowered = Lowering(releases).relation(relation, Place())
     if lowered.person:
         raise lists_people()

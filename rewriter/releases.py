@@ -19,6 +19,7 @@ from rewriter.scalars.coercion import literal
 from rewriter.sealed.source import choose_sources
 from rewriter.spelling import spell
 from rewriter.tree import Agg, Aggregate, Call, Col, Expr, Names, Relation
+from rewriter.weighting import Sources, Weighting, weigh
 
 MOST_RELEASES = 40
 
@@ -35,8 +36,11 @@ class _Draft:
 
 
 class Releases:
-    def __init__(self, facts: Facts, names: Names, epsilon: float) -> None:
+    def __init__(
+        self, facts: Facts, names: Names, epsilon: float, weighting: Weighting | None = None
+    ) -> None:
         self.facts, self.names, self._epsilon = facts, names, epsilon
+        self._weighting = weighting
         self.notes: list[str] = []
         self.intervals: dict[Col, tuple[Expr, Expr]] = {}
         """For each released double, the columns that hold the ends of its interval."""
@@ -144,9 +148,15 @@ class Releases:
     def _release(self, draft: _Draft) -> Release:
         aggregate, rows = draft.aggregate, draft.rows
         totals, statistics = _statistics(draft)
-        sealed, noisy, has_open_rows = choose_sources(
-            aggregate, rows, totals, self.facts, self.notes, self._epsilon
-        )
+
+        def choose(grouped: Aggregate, wanted: dict[Total, str], notes: list[str]) -> Sources:
+            return choose_sources(grouped, rows, wanted, self.facts, notes, self._epsilon)
+
+        weighed = None
+        if self._weighting and aggregate.aggs:
+            weighed = weigh(aggregate, rows, self._weighting, self.facts, self.names, choose, self.notes)
+            aggregate, totals = weighed.aggregate, weighed.totals
+        sealed, noisy, has_open_rows = weighed.sources if weighed else choose(aggregate, totals, self.notes)
         owner, stability = owner_of(aggregate, rows, self.facts)
         measures: list[Measure] = []
         outputs = [(OWNER, owner), *((f"k{place}", key) for place, (_, key) in enumerate(aggregate.keys))]
@@ -162,7 +172,7 @@ class Releases:
             measures.append(measure)
             outputs.append((name, value))
         if draft.lookup and draft.domain:  # The keys are distinct, so this join only spares work.
-            wanted = tuple(logic.equal(column, key) for column, key in aggregate.keys)
+            wanted = tuple(logic.equal(column, key) for column, key in draft.aggregate.keys)
             aggregate = replace(
                 aggregate, input=tree.join(aggregate.input, draft.domain.relation, where=wanted)
             )
@@ -172,7 +182,7 @@ class Releases:
             )
         return Release(
             draft.name,
-            tuple(Key(f"k{place}", column.type) for place, (column, _) in enumerate(aggregate.keys)),
+            tuple(Key(f"k{place}", column.type) for place, (column, _) in enumerate(draft.aggregate.keys)),
             self._domain(draft),
             tuple(measures),
             statistics,
@@ -182,6 +192,7 @@ class Releases:
             stability=stability,
             noisy=noisy,
             coded_rows_sql=_with_coded_keys(aggregate, outputs, self.facts) if has_open_rows else None,
+            weighted=weighed.reweighted if weighed else None,
         )
 
     def _domain(self, draft: _Draft) -> Domain | None:

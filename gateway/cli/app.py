@@ -21,6 +21,7 @@ from gateway.cli import (
     serve,
     sketch,
     store,
+    weights,
 )
 from gateway.terminal.text import show
 from policy.errors import BadInput
@@ -36,6 +37,7 @@ GROUPS = (
     owner.policy_app,
     model.app,
     sketch.app,
+    weights.app,
     rounds.app,
     devices.app,
     partner.app,

@@ -21,8 +21,20 @@ from gateway.terminal.arguments import parse_param
 from gateway.terminal.budgets import budget_table
 from gateway.terminal.target import open_target
 from gateway.terminal.text import read_text, show
+from policy.errors import BadInput
 
 app = typer.Typer()
+
+WeightsOption = Annotated[
+    str | None,
+    typer.Option("--weights", metavar="NAME", help="Answer about everyone, with these opt-in weights."),
+]
+GammaOption = Annotated[
+    float | None,
+    typer.Option(
+        "--gamma", metavar="G", help="With weights: how far hidden traits may move the odds of opting in."
+    ),
+]
 
 
 class Mechanism(StrEnum):
@@ -46,6 +58,8 @@ def query(
         ),
     ] = None,
     dialect: DialectOption = None,
+    weights: WeightsOption = None,
+    gamma: GammaOption = None,
     output: FormatOption = Format.table,
     intervals: IntervalsOption = False,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Show the plan and the cost, for free.")] = False,
@@ -64,6 +78,8 @@ def query(
       hushql query shop "SELECT COUNT(*) FROM orders WHERE channel = ?" --param web
       hushql query http://127.0.0.1:8000 - --format csv < report.sql
     """
+    if gamma is not None and weights is None:
+        raise BadInput("--gamma applies only to weighted answers.", "Add --weights NAME.")
     text = read_text("-") if sql == "-" else sql
     with open_target(target, spark=spark_master(engine, master)) as source:
         answer = source.query(
@@ -75,6 +91,8 @@ def query(
             dialect=dialect,
             dry_run=dry_run,
             fresh=fresh,
+            weights=weights,
+            gamma=gamma,
         )
     print_answer(answer, output, intervals)
 
@@ -88,6 +106,8 @@ def shell(
     epsilon: QueryEpsilon = None,
     delta: QueryDelta = None,
     dialect: DialectOption = None,
+    weights: WeightsOption = None,
+    gamma: GammaOption = None,
     output: FormatOption = Format.table,
     intervals: IntervalsOption = False,
     stop_on_error: Annotated[
@@ -106,7 +126,7 @@ def shell(
     """
     from gateway.shell import Settings, run_shell
 
-    settings = Settings(epsilon, delta, dialect, output, intervals, stop_on_error)
+    settings = Settings(epsilon, delta, dialect, output, intervals, stop_on_error, weights, gamma)
     raise typer.Exit(run_shell(target, settings, file))
 
 

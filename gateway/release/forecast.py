@@ -8,6 +8,7 @@ from typing import Any
 from gateway.release.allocation import FIXED_BOUND_SHARE, Allocation, Draw, quantiles_of
 from gateway.release.preparation import PreparedRelease
 from gateway.release.sensitivity import known_bound, sensitivity_of
+from learning.weighted import MAIN_SHARE
 
 _LARGE_BOUND = 2**30  # So that integer noise behaves as it does on the fine grid of real totals.
 
@@ -47,15 +48,17 @@ def expected_noise(prepared: PreparedRelease, draw: Draw) -> ExpectedNoise:
     )
     sketch = measure.kind == "distinct" and bool(release.sealed or release.noisy or measure.flip)
 
+    largest, widening = (release.weighted.largest, 1 / MAIN_SHARE) if release.weighted else (1, 1)
     groups = _groups(prepared)
     bound = known_bound(prepared, draw, groups)
     if bound is None:
         per_bound = None
         if additive:
             per_bound = draw.noise(draw.epsilon * FIXED_BOUND_SHARE).half_width(_LARGE_BOUND) / _LARGE_BOUND
+            per_bound *= largest * widening
         return ExpectedNoise(label, epsilon, half_width_per_bound=per_bound, sketch=sketch)
-    sensitivity = float(sensitivity_of(prepared, measure, bound, groups))
-    half_width = float(draw.noise(0).half_width(sensitivity)) if additive else None
+    sensitivity = float(sensitivity_of(prepared, measure, bound, groups)) * largest
+    half_width = float(draw.noise(0).half_width(sensitivity * widening)) if additive else None
     return ExpectedNoise(label, epsilon, sensitivity, half_width, sketch=sketch)
 
 

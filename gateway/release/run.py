@@ -25,9 +25,10 @@ UNDECLARED_KEYS = "Rows whose key is not among the declared values were left out
 def run_release(session: Session, prepared: PreparedRelease, budget: ReleaseBudget) -> list[str]:
     """Publishes the release in the session. Returns notes, which rest on noisy values alone."""
     release = prepared.release
-    domain = _domain(session, prepared)
+    assert release.weighted is None
+    domain = domain_of(session, prepared)
     gathered = session.gather(release, domain)
-    keys = gathered.keys if budget.keys is None else _select_keys(prepared, budget.keys, gathered)
+    keys = gathered.keys if budget.keys is None else chosen_keys(prepared, budget.keys, gathered)
     cells = NoisyCells(session, release) if release.noisy else None
     if cells and release.keys and domain is None:
         # The seal released its keys, so they are public by now, and other rows count in them too.
@@ -52,7 +53,7 @@ def run_release(session: Session, prepared: PreparedRelease, budget: ReleaseBudg
             found = noisy_quantiles(prepared, measure, draw, gathered, cells)
             quantiles |= {q.statistic.name: q for q in found}
         elif cells:
-            totals[measure.name] = _total_with_noisy(prepared, measure, draw, gathered, cells)
+            totals[measure.name] = total_with_noisy(prepared, measure, draw, gathered, cells)
         elif draw and measure.kind == "histogram":
             quantiles |= {q.statistic.name: q for q in draw_quantiles(prepared, draw, gathered, groups)}
         elif draw and measure.flip:
@@ -63,7 +64,7 @@ def run_release(session: Session, prepared: PreparedRelease, budget: ReleaseBudg
 
     signs_of_rows = [t.stands_out for t in totals.values()] + [q.stands_out for q in quantiles.values()]
     occupied = np.any([np.zeros(groups, bool), *signs_of_rows], axis=0)
-    shown = occupied[:listed] | _always_shown(release, keys, listed)
+    shown = occupied[:listed] | always_shown(release, keys, listed)
     drawn = sketches | {name: quantile.estimate for name, quantile in quantiles.items()}
     estimates = [drawn.get(s.name) or _from_totals(s, totals) for s in release.statistics]
     session.publish(release.name, release_table(release, keys, estimates, pa.array(shown)))
@@ -71,10 +72,10 @@ def run_release(session: Session, prepared: PreparedRelease, budget: ReleaseBudg
     notes = [UNDECLARED_KEYS] if occupied[listed:].any() or (cells and cells.leaves_rows_out()) else []
     thin = [t.total.measure.label for t in totals.values() if t.total.starved]
     thin += [q.statistic.label for q in quantiles.values() if q.too_few[:listed][shown].any()]
-    return notes + ([_too_few_note(thin)] if thin else [])
+    return notes + ([too_few_note(thin)] if thin else [])
 
 
-def _total_with_noisy(
+def total_with_noisy(
     prepared: PreparedRelease, measure: Measure, draw: Draw | None, gathered: Gathered, cells: NoisyCells
 ) -> DrawnTotal:
     if measure.kind == "distinct":
@@ -104,7 +105,7 @@ def planned_notes(prepared: PreparedRelease) -> list[str]:
     return notes
 
 
-def _domain(session: Session, prepared: PreparedRelease) -> pa.Table | None:
+def domain_of(session: Session, prepared: PreparedRelease) -> pa.Table | None:
     domain = prepared.release.domain
     if domain is None or not domain.after_release:
         return prepared.domain
@@ -114,7 +115,7 @@ def _domain(session: Session, prepared: PreparedRelease) -> pa.Table | None:
     return keys
 
 
-def _select_keys(prepared: PreparedRelease, selection: KeySelection, gathered: Gathered) -> pa.Table:
+def chosen_keys(prepared: PreparedRelease, selection: KeySelection, gathered: Gathered) -> pa.Table:
     """Privacy argument: an owner has one unit of weight in the open rows, and one in each of their runs.
 
     Merging sealed cells can put all of their sealed weight into one group, and a public join repeats it.
@@ -143,7 +144,7 @@ def _select_keys(prepared: PreparedRelease, selection: KeySelection, gathered: G
     return keys
 
 
-def _always_shown(release: Release, keys: pa.Table, listed: int) -> np.ndarray:
+def always_shown(release: Release, keys: pa.Table, listed: int) -> np.ndarray:
     if release.domain is None:
         return np.ones(listed, bool)
     shown = np.full(listed, not release.domain.hide_empty)
@@ -159,7 +160,7 @@ def _from_totals(statistic: Statistic, totals: dict[str, DrawnTotal]) -> Estimat
     return found.null_where(totals[statistic.null_without].total.value < 0.5)
 
 
-def _too_few_note(labels: list[str]) -> str:
+def too_few_note(labels: list[str]) -> str:
     named = ", ".join(dict.fromkeys(filter(None, labels))) or "some values"
     return (
         f"Too few people stand behind {named} at this epsilon, so the answer may be far off. "

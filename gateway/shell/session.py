@@ -1,5 +1,6 @@
 """A shell's state, and what it does with each statement. It needs no terminal."""
 
+import re
 import time
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
@@ -27,6 +28,8 @@ class Settings:
     output: Format = Format.table
     intervals: bool = False
     stop_on_error: bool = False
+    weights: str | None = None
+    gamma: float | None = None
     expanded: str = "auto"
     timing: bool = False
 
@@ -71,7 +74,14 @@ class Session:
 
     def _ask(self, sql: str) -> None:
         chosen, started = self.settings, time.perf_counter()
-        answer = self.target.query(sql, epsilon=chosen.epsilon, delta=chosen.delta, dialect=chosen.dialect)
+        answer = self.target.query(
+            sql,
+            epsilon=chosen.epsilon,
+            delta=chosen.delta,
+            dialect=chosen.dialect,
+            weights=chosen.weights,
+            gamma=chosen.gamma,
+        )
         self.remaining = answer["remaining"]
         print_answer(answer, chosen.output, chosen.intervals, chosen.expanded)
         if chosen.timing:
@@ -99,6 +109,28 @@ class Session:
     def _tell_cost(self, name: str, value: Decimal | None) -> None:
         shown = "the policy's default" if value is None else amount(value)
         tell(f"Each query's {name} is {shown}.")
+
+    def set_weights(self, text: str) -> None:
+        if text.lower() == "off":
+            self.settings.weights = None
+        elif text:
+            _one_of(
+                text.partition("@")[0],
+                [each["name"].lower() for each in self.target.schema()["weights"]] + ["off"],
+            )
+            self.settings.weights = text
+        tell(
+            f"Answers are weighted by {self.settings.weights}."
+            if self.settings.weights
+            else "Answers are not weighted."
+        )
+
+    def set_gamma(self, text: str) -> None:
+        if text:
+            if text != "default" and not re.fullmatch(r"100|[1-9][0-9]?(\.[0-9]+)?", text):
+                raise BadInput(f"{text!r} is not a factor from 1 to 100.", "For example: \\gamma 2")
+            self.settings.gamma = None if text == "default" else float(text)
+        tell(f"Gamma is {self.settings.gamma or 'the default of the weights'}.")
 
     def set_format(self, text: str) -> None:
         if text:
@@ -160,6 +192,8 @@ COMMANDS = {
     "\\budget": Command("", "Show what is spent and what remains.", Session.show_budget),
     "\\epsilon": Command("[E|default]", "Show or set what each query spends.", Session.set_epsilon),
     "\\delta": Command("[D|default]", "Show or set each query's delta.", Session.set_delta),
+    "\\weights": Command("[NAME|off]", "Show or set the opt-in weights.", Session.set_weights),
+    "\\gamma": Command("[G|default]", "Show or set the hidden bias that they allow for.", Session.set_gamma),
     "\\format": Command("[table|csv|json]", "Show or set how answers are printed.", Session.set_format),
     "\\intervals": Command("[on|off]", "Print both ends of each interval.", Session.set_intervals),
     "\\x": Command("[on|off|auto]", "Print a line for each cell of a row.", Session.set_expanded),

@@ -118,6 +118,15 @@ def _print_csv(answer: Json, intervals: bool) -> None:
             for side, suffix in enumerate(("_low", "_high")):
                 ends = [pair[side] if math.isfinite(pair[side]) else None for pair in pairs]
                 columns.append([column["name"] + suffix, *ends])
+        if intervals and column["noisy"] and "weights" in answer:
+            ranges = [
+                read_interval(row[index], column["type"]) or (math.inf,) * 2
+                for row in answer["weights"]["ranges"]
+            ]
+            for side, suffix in enumerate(("_hidden_low", "_hidden_high")):
+                columns.append(
+                    [column["name"] + suffix, *(r[side] if math.isfinite(r[side]) else None for r in ranges)]
+                )
     writer = csv.writer(sys.stdout, lineterminator="\n")
     writer.writerows(map(csv_cell, row) for row in zip(*columns, strict=True))
     sys.stdout.flush()

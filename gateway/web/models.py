@@ -35,6 +35,13 @@ class Forecast(BaseModel):
     noise: list[ExpectedNoise]
 
 
+class Weighting(BaseModel):
+    name: str
+    version: int = Field(description="Of the fit.")
+    gamma: float = Field(description="The factor by which hidden traits may move the odds of opting in.")
+    ranges: list[list[tuple[Cell, Cell] | None]] = Field(description="The intervals, widened for that.")
+
+
 class Answer(BaseModel):
     columns: list[AnswerColumn]
     rows: list[list[Cell]] = Field(description="Dates and timestamps are in ISO form.")
@@ -46,6 +53,7 @@ class Answer(BaseModel):
     mechanism: str | None = Field(examples=["laplace"])
     cached: bool
     notes: list[str]
+    weights: Weighting | None = Field(default=None, description="Weighted answers only.")
     explain: list[str] | None = Field(default=None, description="The plan. Dry runs only.")
     forecast: Forecast | None = Field(default=None, description="Dry runs only.")
 

@@ -1,0 +1,121 @@
+"""`hushql weights`: fit opt-in weights, and report on them."""
+
+from datetime import date
+from decimal import Decimal
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from gateway.cli.options import HomeArgument, Listing, ListingOption, date_option, epsilon_option
+from gateway.terminal.answers import print_json
+from gateway.terminal.text import grid, show, tell, visible
+from policy.errors import BadInput
+
+app = typer.Typer(name="weights", help="Reweight opt-in data to answer about everyone.", no_args_is_help=True)
+
+Name = Annotated[str, typer.Argument(metavar="NAME", help="One of the policy's `weights`.")]
+Epsilon = Annotated[Decimal | None, epsilon_option("--epsilon", "What the counts cost. Default: a query's.")]
+First = Annotated[date | None, date_option("--from", "The first day to count.")]
+Last = Annotated[date | None, date_option("--to", "The last day to count.")]
+_CELLS_LISTED = 10
+
+
+@app.command()
+def fit(
+    home: HomeArgument,
+    name: Name,
+    epsilon: Epsilon = None,
+    first: First = None,
+    last: Last = None,
+    output: ListingOption = Listing.table,
+) -> None:
+    """Fit a new version of the weights.
+
+    The noisy counts of those who opted in are charged like a query. Queries take the latest version,
+    or an earlier one as NAME@VERSION.
+
+    \b
+    Example:
+      hushql weights fit telco everyone --epsilon 1
+    """
+    from gateway.dataset import Dataset
+    from gateway.weights.fitting import Counting, fit_weights
+    from gateway.weights.report import report_of
+
+    with Dataset.open(home) as dataset:
+        fitted = fit_weights(dataset, name, Counting(epsilon, first, last))
+    _print(report_of(fitted, None), output)
+
+
+@app.command()
+def report(
+    home: HomeArgument,
+    name: Name,
+    plot: Annotated[Path | None, typer.Option(metavar="FILE", help="Draw balance and overlap.")] = None,
+    drift: Annotated[bool, typer.Option("--drift", help="Pay for new counts, and test the weights.")] = False,
+    epsilon: Epsilon = None,
+    first: First = None,
+    last: Last = None,
+    output: ListingOption = Listing.table,
+) -> None:
+    """Show effective sample size, overlap, balance and drift.
+
+    It is free without --drift. Once a drift check asks for a refit, weighted answers say so too.
+
+    \b
+    Examples:
+      hushql weights report telco everyone --plot weights.png
+      hushql weights report telco everyone --drift --epsilon 0.5
+    """
+    from gateway.dataset import Dataset
+    from gateway.weights.fitting import Counting, check_drift
+    from gateway.weights.report import plot_report, report_of
+    from gateway.weights.store import load_drift, load_fit
+
+    if not drift and (epsilon or first or last):
+        raise BadInput("--epsilon, --from and --to are for new counts.", "Add --drift, or leave them out.")
+    with Dataset.open(home) as dataset:
+        fitted = load_fit(dataset.home, dataset.home.policy, name)
+        if drift:
+            check_drift(dataset, fitted, Counting(epsilon, first, last))
+        found = report_of(fitted, load_drift(dataset.home, fitted))
+    _print(found, output)
+    if plot:
+        plot_report(plot, fitted, found)
+
+
+def _print(found: dict[str, Any], output: Listing) -> None:
+    if output is Listing.json:
+        print_json(found)
+        return
+    weights, thin, drift = found["weights"], found["thin_cells"], found["drift"]
+    lines = [
+        f"{found['name']}, version {found['version']}: {_counted(found)}.",
+        f"About {found['opted_in']:,.0f} of {found['population']:,.0f} people opted in; "
+        f"the effective sample size is {found['effective_size']:,.0f}.",
+        f"Weights run from {weights['least']:.3g} to {weights['most']:.4g}; "
+        f"trimming took {weights['trimmed']:.1%} of their total.",
+        f"Overlap: {len(thin):,} of {found['cells']:,} cells have too few to tell from noise.",
+        *(f"  {cell}" for cell in thin[:_CELLS_LISTED]),
+        "Imbalance: {before:.3f} before, {after:.3f} after.".format(**found["imbalance"]),
+    ]
+    if found["margins_only"]:
+        lines.append("A fit to margins balances them by construction, so that proves nothing.")
+    if drift:
+        verdict = "Refit" if drift["refit"] else "No need to refit"
+        lines.append(
+            f"Drift, {_counted(drift)}: imbalance {drift['imbalance']:.3f}, weighted size "
+            f"{drift['size_ratio']:.1%} of the population. {verdict}."
+        )
+    show("\n".join([*map(visible, lines), ""]))
+    columns = ["before", "after", *["latest"] * bool(drift)]
+    rows = [[row["feature"], row["level"], *(f"{row[c]:.3f}" for c in columns)] for row in found["balance"]]
+    show(grid(["feature", "level", *columns], rows, {2, 3, 4}))
+    for warning in found["warnings"]:
+        tell(warning)
+
+
+def _counted(census: dict[str, Any]) -> str:
+    period = "".join(f" {end} {census[end]}" for end in ("from", "to") if census[end])
+    return f"counted{period} on {census['counted'][:10]} for epsilon {census['epsilon']:g}"

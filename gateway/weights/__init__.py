@@ -1,0 +1,1 @@
+"""Opt-in weights: fitting them, keeping the fits, and answering with them."""
