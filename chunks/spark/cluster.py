@@ -30,7 +30,6 @@ _SQL_SETTINGS = {
     "ansi.enabled": "false",
     "decimalOperations.allowPrecisionLoss": "false",
     "variable.substitute": "false",
-    "parser.escapedStringLiterals": "false",
     "session.timeZone": "UTC",
     "caseSensitive": "false",
     "files.ignoreCorruptFiles": "false",
@@ -38,6 +37,7 @@ _SQL_SETTINGS = {
     "csv.parser.columnPruning.enabled": "false",
     # Rows that are spread by owner once need no further shuffle.
     "requireAllClusterKeysForCoPartition": "false",
+    "ui.explainMode": "simple",
     "execution.arrow.maxRecordsPerBatch": "100000",
 }
 
@@ -78,6 +78,7 @@ def _connect(url: str) -> Spark:
     from pyspark.sql.connect.client.retries import DefaultPolicy
     from pyspark.sql.connect.session import SparkSession
 
+    os.environ["SPARK_CONNECT_MODE_ENABLED"] = "1"  # pyspark.sql.functions goes by this.
     spark = SparkSession(url)
     spark.client.set_retry_policies([DefaultPolicy(max_retries=4)])  # The default waits for ten minutes.
     return spark
@@ -112,6 +113,7 @@ def _settings(master: str, scratch: Path) -> dict[str, Any]:
         "spark.eventLog.enabled": "false",
         "spark.log.level": "OFF",
         "spark.io.encryption.enabled": "true",
+        "spark.sql.artifact.isolation.enabled": "false",  # It slows every compilation, and nothing is shipped.
     }
     if not master.startswith("local"):
         return settings

@@ -189,6 +189,9 @@ class _Translator:
             text = self.text(value.this)  # Spark's cast truncates.
         elif goal == "integer" and not tried and isinstance(value, exp.Floor | exp.Ceil):
             text = f"{value.key}({self.text(value.this)})"
+        elif isinstance(value, exp.IntDiv) and target != "BIGINT":  # Spark's DIV gives only 64 bits.
+            left, right = (f"({self.text(side)})" for side in value.iter_expressions())
+            text = f"CAST({left} - {left} % {right} AS {target}) / CAST({right} AS {target})"
         elif tried and source == "decimal" and goal == "integer":
             text = f"round({self.text(value)})"
         elif tried and source == "double" and target == "BIGINT":

@@ -1,0 +1,111 @@
+"""What Spark reads, and what it refuses."""
+
+import gzip
+import importlib.util
+from datetime import date
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+from chunks.home import Home
+from chunks.ingest import ingest
+from chunks.spark import commands
+from policy.errors import BadInput
+from tests.support.cli import hushql
+from tests.support.datasets import AMPLE_BUDGET, SampleDataset
+
+POLICY = f"""{AMPLE_BUDGET}
+tables:
+  calls:
+    unit: id
+    time: {{column: day, chunk: month, from: 2024-01-01, to: 2024-02-29}}
+    keep_rows: forever
+    columns: {{id: text, day: date}}
+  towns: {{public: true}}
+"""
+HEADER = "id,day,town\n"
+
+
+@pytest.fixture
+def home(tmp_path):
+    return Home.create(tmp_path / "my home [1]", POLICY)
+
+
+def count(home):
+    with SampleDataset(home) as data:
+        return data.rows("SELECT COUNT(*) FROM calls")[0][0]
+
+
+def test_a_file_counts_once_whichever_engine_reads_it(home, spark, tmp_path):
+    file = tmp_path / "calls 100% [a].csv.gz"
+    file.write_bytes(gzip.compress(f'{HEADER}a,2024-01-05,"two\nlines"\n\nb,2024-02-05,x\n'.encode()))
+    assert commands.ingest(home, spark, [("calls", str(file))]).rows_read == {"calls": 2}
+    assert ingest(home, [("calls", str(file))]).files_skipped
+    assert count(home) == 2
+
+
+def test_catalog_tables(home, spark):
+    spark.sql("SELECT id, DATE '2024-01-09' AS day FROM range(30)").createOrReplaceTempView("all_calls")
+    spark.sql("SELECT 'Oslo' AS name").createOrReplaceTempView("all_towns")
+    sources = [("calls", "catalog:all_calls"), ("towns", "catalog:all_towns")]
+    commands.ingest(home, spark, sources)
+    assert len(commands.ingest(home, spark, sources).files_skipped) == 2
+    assert count(home) == 30
+
+
+@pytest.mark.parametrize(
+    ("content", "problem"),
+    [
+        (f"{HEADER}secret,2024-01-05,x,extra\n", "1 row of calls that don't fit the header"),
+        (f"{HEADER}secret,soon,x\n", "column day: 1 row of calls with a cell that can't be read as date"),
+        (f"{HEADER}secret\xe9,2024-01-05,x\n", "aren't UTF-8"),
+        (f"{HEADER}secret,2023-01-05,x\n", "outside the policy's time range"),
+        (f"{HEADER}17,2024-01-05,x\n017,2024-01-05,x\n", "1 id with a second spelling"),
+        ("secret,2024-01-05,x\n", "its first line is not a header"),
+    ],
+)
+def test_bad_rows_stop_the_batch_and_stay_unseen(home, spark, tmp_path, content, problem):
+    (tmp_path / "calls.csv").write_text(content, encoding="latin-1")
+    with pytest.raises(BadInput, match=problem) as caught:
+        commands.ingest(home, spark, [("calls", str(tmp_path / "calls.csv"))])
+    assert "secret" not in caught.value.message
+    assert home.contents().version == 0
+
+
+def test_bad_rows_can_be_skipped(home, spark, tmp_path):
+    (tmp_path / "calls.csv").write_text(f"{HEADER}a,2024-01-05,x\n,2024-01-05,x\n")
+    report = commands.ingest(home, spark, [("calls", f"file://{tmp_path}/*.csv")], skip_bad_rows=True)
+    assert (report.rows_left_out, count(home)) == (1, 1)
+
+
+def test_a_column_that_one_parquet_file_lacks_is_not_filled_in(home, spark, tmp_path):
+    row = {"id": ["a"], "day": [date(2024, 1, 5)]}
+    pq.write_table(pa.table(row | {"town": ["x"]}), tmp_path / "1.parquet")
+    pq.write_table(pa.table(row), tmp_path / "2.parquet")
+    with pytest.raises(BadInput, match=r"2\.parquet: lacks the column town"):
+        commands.ingest(home, spark, [("calls", f"{tmp_path}/*.parquet")])
+
+
+@pytest.mark.parametrize("source", ["catalog:absent", "absent/*.csv"])
+def test_a_missing_source(home, spark, source):
+    with pytest.raises(BadInput, match=r"has no table|matches no file"):
+        commands.ingest(home, spark, [("calls", source)])
+
+
+@pytest.mark.parametrize(("has_extra", "way_out"), [(False, "hushql[spark]"), (True, "Java 17")])
+def test_without_the_extra_or_java(home, tmp_path, monkeypatch, has_extra, way_out):
+    find_spec = importlib.util.find_spec
+    monkeypatch.setattr(
+        importlib.util,
+        "find_spec",
+        lambda name: (has_extra or None) if name == "pyspark" else find_spec(name),
+    )
+    monkeypatch.setenv("JAVA_HOME", str(tmp_path))
+    result = hushql("seal", home.path, "--engine", "spark")
+    assert result.status == 2
+    assert way_out in result.err
+
+
+def test_a_master_needs_the_engine(home):
+    assert "Add --engine spark" in hushql("seal", home.path, "--master", "local").err
