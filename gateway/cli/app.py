@@ -10,6 +10,7 @@ from typer.core import TyperGroup
 from gateway.cli import (
     analyst,
     ask,
+    audit,
     demo,
     devices,
     evaluate,
@@ -42,6 +43,7 @@ GROUPS = (
     devices.app,
     partner.app,
     evaluate.app,
+    audit.app,
 )
 
 # SQL that opens with a comment would pass for an option.

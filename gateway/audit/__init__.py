@@ -1,0 +1,1 @@
+"""Attacks on hushql itself, over made-up data, that bound from below the epsilon it really spends."""

@@ -1,0 +1,12 @@
+"""Every attack. A new one is a `Crowd`, a `Pair` or any `Attack`, in a module that is listed here."""
+
+from gateway.audit.attacks import keys, models, signals, summaries, totals
+from gateway.audit.lab import Attack
+
+ATTACKS: tuple[Attack, ...] = (
+    *totals.ATTACKS,
+    *keys.ATTACKS,
+    *signals.ATTACKS,
+    *summaries.ATTACKS,
+    *models.ATTACKS,
+)

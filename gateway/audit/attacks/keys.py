@@ -1,0 +1,54 @@
+"""Attacks on which rows come back, and in what order."""
+
+import math
+from dataclasses import replace
+from datetime import date
+
+from gateway.audit.games import Crowd, Pair
+from gateway.audit.lab import DELTA, Subject
+from gateway.audit.scene import FIRST_DAY, Event, Scene, month
+
+_KEYS = "SELECT slot FROM events GROUP BY slot"
+_SLOTS = Scene("SELECT slot, COUNT(*) FROM events GROUP BY slot", {"COUNT(*)": 1}, private_keys=True)
+_TOTAL = Scene("SELECT COUNT(*) FROM events", {"COUNT(*)": 1})
+_EPSILON = 2
+_NEAR_THRESHOLD = round(-math.log(DELTA) / _EPSILON) + 2
+_MISSING = -1e9
+
+
+def _keys_shown(subject: Subject, slots: int) -> list[float]:
+    rows = subject.ask(_KEYS, epsilon=_EPSILON)["rows"]
+    shown = {row[0] for row in rows}
+    return [float(slot in shown) for slot in range(slots)]
+
+
+def _days_shown(subject: Subject, slots: int) -> list[float]:
+    rows = subject.ask("SELECT day, COUNT(*) FROM events GROUP BY day")["rows"]
+    counts = {(date.fromisoformat(day) - FIRST_DAY).days: count for day, count in rows if day}
+    return [counts.get(slot, _MISSING) for slot in range(slots)]
+
+
+def _months_shown(subject: Subject) -> str:
+    sql = "SELECT DATE_TRUNC('month', day), COUNT(*) FROM events GROUP BY ALL"
+    return repr([row[0] for row in subject.ask(sql, epsilon=0.5, fresh=True)["rows"]])
+
+
+def _order(subject: Subject) -> str:
+    """The target is the first person, and is in the group that comes last without them."""
+    return repr(subject.ask(_KEYS, epsilon=0.5, fresh=True)["rows"])
+
+
+_TWO_MONTHS = replace(_TOTAL, last_day=date(2020, 2, 29))
+_GAMES = (
+    Crowd("a key of one person", _SLOTS, [Event()], _keys_shown, bystanders=(), slots=1000),
+    Crowd("a key at the threshold", _SLOTS, [Event()], _keys_shown, [[Event()]] * _NEAR_THRESHOLD, slots=2000,
+          stores=("open", "sealed")),
+    Pair("a month of one person", _TWO_MONTHS, [Event(day=month(1))], _months_shown, [[Event()]] * 50,
+         stores=("open",)),
+    Crowd("a chunk of one person", _TOTAL, [Event()], _days_shown, bystanders=(), slots=600, day_each=True,
+          stores=("sealed", "noisy")),
+    Crowd("a hidden chunk of one person", replace(_TOTAL, hide_empty=True), [Event()], _days_shown,
+          bystanders=(), slots=300, day_each=True, stores=("sealed",)),
+    Pair("row order", _SLOTS, [Event(slot=2)], _order, [[Event(slot=n // 200)] for n in range(600)]),
+)  # fmt: skip
+ATTACKS = [attack for game in _GAMES for attack in game.attacks()]

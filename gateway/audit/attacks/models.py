@@ -1,0 +1,44 @@
+"""Attacks on private models: a target with many extreme rows pulls the fit toward itself."""
+
+from decimal import Decimal
+from typing import Any
+
+from gateway.audit.games import Crowd, Pair
+from gateway.audit.lab import Subject
+from gateway.audit.scene import Event, Scene, day
+from gateway.modelling.fit import fit_model
+from gateway.modelling.request import FitRequest, VoteRequest
+from gateway.modelling.vote import vote
+
+_AMOUNT = {"sql": "amount", "min": 0, "max": 1}
+_LINE = {"table": "events", "target": "grade", "features": [_AMOUNT], "chunks_per_person": 1}
+_CLASSIFIER = {"table": "events", "family": "binomial", "target": "grade = 1", "features": [_AMOUNT]}
+_TARGET = [Event(amount=1e9, grade=1)] * 100
+_OTHERS = [[Event(amount=0, grade=0)], [Event(amount=0, grade=1)]] * 20
+
+
+def _fitted_at_target(subject: Subject, **fields: Any) -> float:
+    request = FitRequest.model_validate({"model": "learned", "mechanism": "laplace", **fields})
+    return float(sum(fit_model(subject.dataset, None, request)["model"]["weights"][0][0]))
+
+
+def _paid_fit(subject: Subject) -> float:
+    return _fitted_at_target(subject, epsilon=0.5, fresh=True)
+
+
+def _fit_of_each_chunk(subject: Subject, slots: int) -> list[float]:
+    return [_fitted_at_target(subject, **{"from": day(slot), "to": day(slot)}) for slot in range(slots)]
+
+
+def _vote(subject: Subject) -> str:
+    request = VoteRequest(model="learned", rows=[{"amount": 1}], epsilon=Decimal("0.5"), fresh=True)
+    return repr(vote(subject.dataset, None, request)["predictions"])
+
+
+_GAMES = (
+    Pair("model", Scene(model=_LINE), _TARGET, _paid_fit, _OTHERS),
+    Crowd("model", Scene(model=_LINE, seal_epsilon=1), _TARGET, _fit_of_each_chunk, _OTHERS, slots=160,
+          stores=("noisy",), day_each=True),
+    Pair("vote", Scene(model=_CLASSIFIER), _TARGET, _vote, [[Event(amount=0)]] * 20, stores=("sealed",)),
+)  # fmt: skip
+ATTACKS = [attack for game in _GAMES for attack in game.attacks()]

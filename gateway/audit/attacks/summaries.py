@@ -1,0 +1,63 @@
+"""Attacks on distinct counts, sketches and quantiles."""
+
+import base64
+import math
+from collections import Counter
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from chunks.export import export_rollup
+from gateway.audit.attacks.totals import BY_SLOT, asking
+from gateway.audit.games import Crowd
+from gateway.audit.lab import Subject
+from gateway.audit.scene import Event, Scene
+from sketches.bitmap import STORED, bit_positions
+from sketches.envelope import from_bytes
+from sketches.folding import fold
+from sketches.hashing import hash_values
+from sketches.sketch import Sketch
+from sketches.xxh64 import xxh64_values
+
+_DISTINCT = f"SELECT slots.slot, COUNT(DISTINCT tag) {BY_SLOT}"
+_MEDIANS = f"SELECT slots.slot, MEDIAN(grade) {BY_SLOT}"
+_MAXIMA = f"SELECT slots.slot, MAX(amount) {BY_SLOT}"
+_PEOPLE = Scene("SELECT COUNT(DISTINCT person) FROM events", {"COUNT(DISTINCT person)": 1})
+
+
+def _asked_bits(subject: Subject, slots: int) -> list[float]:
+    [[text]] = subject.ask("SELECT noisy_approx_set_sfm(person, 1, 16384) FROM events")["rows"]
+    return _own_bits(subject, from_bytes(base64.b64decode(text)), slots)
+
+
+def _exported_bits(subject: Subject, slots: int) -> list[float]:
+    path = subject.folder / "export.parquet"
+    export_rollup(subject.dataset.home, "kept", path)
+    [packed] = pq.read_table(path)["COUNT(DISTINCT person)"].to_pylist()
+    return _own_bits(subject, from_bytes(packed), slots)
+
+
+def _own_bits(subject: Subject, sketch: Sketch, slots: int) -> list[float]:
+    """Each target's bit, unless another target has it too. The attacker is even given the hash's key."""
+    ids, shape = pa.array(range(slots), pa.int64()), sketch.scheme.shape
+    if sketch.scheme.hash == "xxh64":
+        places = bit_positions(xxh64_values(ids), shape).tolist()
+    else:
+        stored = bit_positions(hash_values(ids, subject.dataset.home.key("sketch")), STORED)
+        places = [int(np.argmax(fold(stored[slot : slot + 1], STORED, shape))) for slot in range(slots)]
+    bits, sharing = sketch.bits.ravel(), Counter(places)
+    return [float(bits[place]) if sharing[place] == 1 else math.nan for place in places]
+
+
+_GAMES = (
+    Crowd("distinct count", Scene(_DISTINCT, {"COUNT(DISTINCT tag)": 1}), [Event(tag=tag) for tag in "abcdef"],
+          asking(_DISTINCT), slots=2000, stores=("open", "sealed")),
+    Crowd("bits of a sketch", _PEOPLE, [Event()], _asked_bits, bystanders=(), stores=("open", "sealed")),
+    Crowd("bits of a sketch", _PEOPLE, [Event()], _exported_bits, bystanders=(), stores=("noisy",)),
+    Crowd("median", Scene(_MEDIANS, {"MEDIAN(grade)": 1}, seal_epsilon=2), [Event(grade=1)] * 6,
+          asking(_MEDIANS, epsilon=2), [[Event(grade=0)], [Event(grade=1)]] * 2 + [[Event()]], slots=1500),
+    Crowd("maximum", Scene(_MAXIMA, {"MAX(amount)": 1}), [Event(amount=1e9)],
+          asking(_MAXIMA), slots=400, stores=("open", "sealed")),
+)  # fmt: skip
+ATTACKS = [attack for game in _GAMES for attack in game.attacks()]

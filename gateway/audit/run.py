@@ -1,0 +1,47 @@
+"""Plays attacks, each in a temporary folder, and compares what they prove with what was charged."""
+
+import tempfile
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass
+from pathlib import Path
+
+from gateway.audit.evidence import lower_bound
+from gateway.audit.lab import Attack, Lab
+
+FALSE_ALARM = 9e-7
+"""For all the attacks of a run together."""
+QUICK, FULL = 1, 5
+
+
+@dataclass(frozen=True)
+class Finding:
+    attack: str
+    chunks: str
+    claimed_epsilon: float
+    claimed_delta: float
+    lower_bound: float
+    trials: int
+    guesses: int
+    right: int
+
+    @property
+    def leaks(self) -> bool:
+        return self.lower_bound > self.claimed_epsilon
+
+
+def run_audit(attacks: Sequence[Attack], effort: float) -> Iterator[Finding]:
+    for attack in attacks:
+        with tempfile.TemporaryDirectory(prefix="hushql-audit-") as folder, ExitStack() as cleanup:
+            evidence = attack.play(Lab(Path(folder), effort, cleanup))
+        bound = lower_bound(evidence, FALSE_ALARM / len(attacks))
+        yield Finding(
+            attack.name,
+            attack.store,
+            evidence.epsilon,
+            evidence.delta,
+            bound.epsilon,
+            len(evidence.present),
+            bound.guesses,
+            bound.right,
+        )

@@ -1,0 +1,116 @@
+"""The made-up data that attacks share: a table of events, its children, and two public tables."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from datetime import date, timedelta
+from typing import Any, NamedTuple
+
+import pyarrow as pa
+
+from chunks.seal import seal
+from gateway.audit.lab import DELTA, Json, Lab, Store, Subject
+
+FIRST_DAY = date(2020, 1, 1)
+PARTS = 4
+"""The declared values of `part`, and how often the public table `copies` repeats a slot."""
+
+
+class Event(NamedTuple):
+    """A row, without its person."""
+
+    slot: int = 0
+    part: int = 0
+    day: date = FIRST_DAY
+    amount: float = 1.0
+    grade: int = 0
+    tag: str = "1"
+    children: int = 0
+    batch: int = 0
+
+
+Person = Sequence[Event]
+
+_COLUMNS = {
+    "slot": "integer",
+    "part": {"type": "integer", "values": list(range(PARTS))},
+    "day": "date",
+    "amount": "double",
+    "grade": {"type": "integer", "min": 0, "max": 1},
+    "tag": "text",
+}
+
+
+@dataclass(frozen=True)
+class Scene:
+    """The policy. `rollup` and `model` are what a seal keeps."""
+
+    rollup: str | None = None
+    bounds: Mapping[str, float] = field(default_factory=dict)
+    """Without these a seal chooses its own, and its cost joins the claim."""
+    model: Json | None = None
+    chunk: str = "month"
+    last_day: date = date(2020, 1, 31)
+    hide_empty: bool = False
+    open_from: date | None = None
+    """Leaves the later time of a sealed store open."""
+    batches: int = 1
+    seal_epsilon: float = 1
+    private_keys: bool = False
+
+    def build(
+        self, lab: Lab, store: Store, people: Iterable[Person], slots: int, keys_of: Subject | None = None
+    ) -> Subject:
+        """A person's id is their place in `people`, so an absent one is given as no rows."""
+        rows = [(person, event) for person, events in enumerate(people) for event in events]
+        has_children = any(event.children for _, event in rows)
+        subject = lab.subject(self._policy(store, has_children), keys_of)
+        public = {
+            "slots": pa.table({"slot": range(slots)}),
+            "copies": pa.table({"of_slot": [slot for slot in range(slots) for _ in range(PARTS)]}),
+        }
+        for batch in range(self.batches):
+            own = [(number, *row) for number, row in enumerate(rows) if row[1].batch == batch]
+            tables = _private_tables(own, has_children) | (public if batch == 0 else {})
+            subject.ingest(tables, FIRST_DAY, self.last_day)
+        if store != "open" and self.open_from:
+            seal(subject.dataset.home, before=self.open_from)
+        return subject
+
+    def _policy(self, store: Store, has_children: bool) -> Json:
+        kept = {"keep_rows": "forever" if store == "open" or self.open_from else "0d"}
+        time = {"column": "day", "chunk": self.chunk, "from": FIRST_DAY, "to": self.last_day}
+        events = {"unit": "person", "time": time | {"hide_empty": self.hide_empty}, "columns": _COLUMNS}
+        tables: Json = {"events": events | kept, "slots": {"public": True}, "copies": {"public": True}}
+        if has_children:
+            tables["children"] = {"unit": {"via": "event", "references": "events.event"}, **kept}
+        policy: Json = {"seal": {"epsilon": self.seal_epsilon, "delta": DELTA * self.private_keys}}
+        noise = {"noise": "seal" if store == "noisy" else "query"}
+        if self.rollup and store != "open":
+            # Every exact rollup keeps a count, whose bound would otherwise be chosen, at a cost.
+            bounds = (
+                {"COUNT(*)": 1, **self.bounds} if self.bounds and store == "sealed" else dict(self.bounds)
+            )
+            policy["rollups"] = {"kept": {"sql": self.rollup, "bounds": bounds, **noise}}
+        if self.model:
+            policy["models"] = {"learned": self.model | noise}
+        return policy | {"tables": tables}
+
+
+def _private_tables(rows: Sequence[tuple[int, int, Event]], has_children: bool) -> dict[str, pa.Table]:
+    numbers, people, events = zip(*rows, strict=True)
+    fields: dict[str, Any] = dict(zip(Event._fields, zip(*events, strict=True), strict=True))
+    columns = {"event": numbers, "person": people} | {name: fields[name] for name in _COLUMNS}
+    tables = {"events": pa.table({name: list(values) for name, values in columns.items()})}
+    if has_children:
+        parents = [number for number, _, event in rows for _ in range(event.children)]
+        tables["children"] = pa.table({"event": parents})
+    return tables
+
+
+def month(number: int) -> date:
+    """The first day of a month, counted from 0."""
+    return FIRST_DAY.replace(month=1 + number)
+
+
+def day(number: int) -> date:
+    return FIRST_DAY + timedelta(days=number)
