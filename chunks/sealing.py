@@ -45,6 +45,7 @@ def seal_and_commit(
     before: date | None = None,
     by_hand: bool = True,
     store: Callable[[Workspace, str, date], None] = store_new_rows,
+    last_check: Callable[[], None] = lambda: None,
 ) -> None:
     """Seal what is due, late or `before`, store the rest of the batch, and commit all of it at once."""
     targets = _targets(work, before)
@@ -60,6 +61,7 @@ def seal_and_commit(
             work.report.events.append(f"{table}: the time before {target} is sealed.")
         stored.facts = replace(stored.facts, watermark=target)
         stored.files = {name: chunk for name, chunk in stored.files.items() if chunk and chunk >= target}
+    last_check()
     work.home.commit(work.contents)
     work.report.changed = True
 

@@ -58,7 +58,7 @@ def ingest(
         checks.check_spellings(work)
         if progress:
             progress("Sealing and storing")
-        seal_and_commit(work, store=batch.store)
+        seal_and_commit(work, store=batch.store, last_check=batch.check_unchanged)
         return work.report
 
 
@@ -119,10 +119,10 @@ class _Batch:
         return sorted(folder.iterdir())
 
     def store(self, _: Workspace, table: str, watermark: date) -> None:
-        """Runs after the seal, and before the commit."""
         if self._work.policy.tables[table].public:
             store_new_rows(self._work, table, watermark)
         else:
             self._work.store_open_rows(table, watermark)
-        if table == list(self._work.new)[-1]:
-            sources.check_unchanged(self._spark, self._read)
+
+    def check_unchanged(self) -> None:
+        sources.check_unchanged(self._spark, self._read)
