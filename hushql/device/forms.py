@@ -120,14 +120,16 @@ def _is_null(value: Any) -> bool:
     return value is None
 
 
+def _in(value: Any, *among: Any) -> bool | None:
+    return None if value is None else value in among or (None if None in among else False)
+
+
 LENIENT: dict[str, Callable[..., Any]] = {
     "and": lambda *tests: False if False in tests else None if None in tests else True,
     "or": lambda *tests: True if True in tests else None if None in tests else False,
-    "in": lambda value, *among: (
-        None if value is None else value in among or (None if None in among else False)
-    ),
+    "in": _in,
     "is_null": _is_null,
-    "same": lambda left, right: left == right,
+    "same": operator.eq,
     "case": _case,
     "coalesce": lambda *values: next(iter(_present(values)), None),
     "least": lambda *values: min(_present(values), default=None),
