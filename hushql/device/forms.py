@@ -116,8 +116,8 @@ def _case(*args: Any) -> Any:
     return next((result for test, result in zip(args[:-1:2], args[1::2], strict=True) if test), args[-1])
 
 
-def _is_null(value: Any) -> bool:
-    return value is None
+def _is_null(*values: Any) -> bool:
+    return None in values
 
 
 def _in(value: Any, *among: Any) -> bool | None:
@@ -129,7 +129,7 @@ LENIENT: dict[str, Callable[..., Any]] = {
     "or": lambda *tests: True if True in tests else None if None in tests else False,
     "in": _in,
     "is_null": _is_null,
-    "same": operator.eq,
+    "same": lambda *pair: pair[0] == pair[1],
     "case": _case,
     "coalesce": lambda *values: next(iter(_present(values)), None),
     "least": lambda *values: min(_present(values), default=None),
