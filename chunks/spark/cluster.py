@@ -23,7 +23,7 @@ OLDEST_JAVA = 17
 _SQL_SETTINGS = {
     # Each of these would collect rows, or values of rows, on the driver.
     "autoBroadcastJoinThreshold": "-1",
-    "adaptive.autoBroadcastJoinThreshold": "-1",
+    "adaptive.enabled": "false",
     "optimizer.runtime.bloomFilter.enabled": "false",
     "optimizer.dynamicPartitionPruning.enabled": "false",
     # No value may raise, be rounded, or be read as anything but itself.
@@ -112,8 +112,9 @@ def _settings(master: str, scratch: Path) -> dict[str, Any]:
         "spark.ui.showConsoleProgress": "false",
         "spark.eventLog.enabled": "false",
         "spark.log.level": "OFF",
+        "spark.executor.syncLogLevel.enabled": "true",
         "spark.io.encryption.enabled": "true",
-        "spark.sql.artifact.isolation.enabled": "false",  # It slows every compilation, and nothing is shipped.
+        "spark.sql.artifact.isolation.enabled": "false",  # It only slows compilation here.
     }
     if not master.startswith("local"):
         return settings

@@ -107,7 +107,7 @@ class _Translator:
         self._views = views
 
     def text(self, node: exp.Expr) -> str:
-        return self._convert(node).sql("spark", copy=False)
+        return str(self._convert(node).sql("spark", copy=False))
 
     def _convert(self, node: Any) -> Any:
         """A new tree. The old one stays whole, since kinds are read from it."""

@@ -128,9 +128,9 @@ def _cells(
 
 
 def _delimited(spark: Spark, sources: Sequence[Found], expected: Collection[str]) -> Cells:
-    # The first line comes to the driver only if it names a column, so a row never does.
-    named = " OR ".join(f"contains(lower(value), {spark_text(key)})" for key in expected) or "true"
-    top = spark.read.text(_paths(sources[:1])).limit(1).where(named).collect()
+    # A line comes to the driver only if it names every column, so a row never does.
+    named = " AND ".join(f"contains(lower(value), {spark_text(key)})" for key in expected) or "true"
+    top = spark.read.text(_paths(sources[:1])).where(named).limit(1).collect()
     header = top[0][0].removeprefix("\ufeff") if top else ""
     splits = {mark: next(csv.reader([header], delimiter=mark), []) for mark in _SEPARATORS}
     splits[_BLANKS] = header.split()
@@ -138,7 +138,7 @@ def _delimited(spark: Spark, sources: Sequence[Found], expected: Collection[str]
     names = splits[separator]
     if not names:
         raise BadInput(
-            f"{sources[0].shown}: its first line is not a header with the policy's columns.",
+            f"{sources[0].shown}: its first line is not a header with {', '.join(expected)}.",
             "On Spark, a text file is UTF-8 and starts with its header. Parquet files end in .parquet.",
         )
     if separator == _BLANKS:

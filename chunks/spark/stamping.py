@@ -40,6 +40,9 @@ def stamp(work: SparkWorkspace, arrival: Arrival, typed: Typed, *, skip_bad_rows
     table, spec = arrival.table, work.policy.tables[arrival.table]
     unit = str(unit_column(work.policy, table))
     tests = [*checks.cell_checks(typed, unit), *checks.time_checks(work, table, arrival.files)]
+    for key in referenced_keys(work.policy, table):
+        hint = f"Other tables refer to {table}.{key}, so every row needs one."
+        tests.append(Check(f"{spark_name(key)} IS NULL", key, "without a key", hint))
     if isinstance(spec.unit, Reference):
         rows = _through_parent(work, arrival, typed, spec.unit)
         tests += _parent_checks(work, arrival, spec.unit)

@@ -11,6 +11,7 @@ import pyarrow as pa
 
 from chunks.duck import BATCH_MEMORY, connect, parquet_scan
 from chunks.home import Home
+from chunks.row_engine import DuckRows
 from chunks.spark.cluster import Frame, Spark, plain_failures
 from chunks.spark.dialect import spark_name
 from chunks.spark.reading import type_in_spark
@@ -20,9 +21,10 @@ from chunks.spark.tasks import Batches
 from chunks.workspace import Workspace
 from policy.errors import Refused
 from policy.types import DATE, INTEGER, SqlType, quote_name
-from rewriter.plan import CHUNK, PERSON
+from rewriter.plan import CHUNK, PERSON, rows_table
 
 _FOLDER = "_line_chunk"
+_ROWS_PER_FILE = 10_000_000
 
 
 def stamped(columns: Mapping[str, SqlType]) -> dict[str, SqlType]:
@@ -67,7 +69,9 @@ class SparkWorkspace(Workspace):
     def rows(self, table: str, *, support: bool = False) -> str:
         name = quote_name(f"all_{table}")
         if self.policy.tables[table].public:
-            rows = self.db.sql(f"FROM {super().rows(table)}").to_arrow_table()
+            # DuckDB needs the view too, to list the public keys of a rollup with `noise: seal`.
+            DuckRows(self.db).view(rows_table(table), f"FROM {super().rows(table)}")
+            rows = self.db.sql(f"FROM {rows_table(table)}").to_arrow_table()
             self.engine.name(name, public_rows(self.engine.spark, rows))
         else:
             self.engine.name(name, self.frame(table, support=support))
@@ -96,7 +100,8 @@ class SparkWorkspace(Workspace):
         folder = self.scratch / secrets.token_hex(8)
         rows = self.engine.frame(f"SELECT * FROM {self.new[table]}").where(f"{CHUNK} >= DATE '{watermark}'")
         expected = rows.count()
-        rows = rows.selectExpr("*", f"{CHUNK} AS {_FOLDER}").hint("rebalance", _FOLDER)
+        slices = 1 + expected // len(self.batch_chunks[table]) // _ROWS_PER_FILE
+        rows = rows.selectExpr("*", f"{CHUNK} AS {_FOLDER}").repartition(CHUNK, rows[PERSON] % slices)
         rows.sortWithinPartitions(_FOLDER, PERSON).write.partitionBy(_FOLDER).parquet(file_uri(folder))
         files = sorted(folder.glob(f"{_FOLDER}=*/*.parquet"))
         # This count reads only the files' footers.

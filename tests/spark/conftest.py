@@ -1,4 +1,4 @@
-"""These tests start Spark, so they run only with the extra installed and HUSHQL_TEST_SPARK set to a master."""
+"""Tests that start Spark run only with the extra installed and HUSHQL_TEST_SPARK set to a master."""
 
 import os
 

@@ -53,9 +53,9 @@ SAME = [
     "year(d); quarter(d); month(ts); day(d); week(d); dayofweek(d); isodow(d); dayofyear(d); last_day(d)",
     "hour(ts); minute(ts); second(ts); date_trunc('month', d); date_trunc('week', d); date_trunc('hour', ts)",
     "date_trunc('year', ts); date_trunc('quarter', d); date_trunc('day', ts); date_trunc('second', ts)",
-    "s || s; length(s); s < 'é'; s = '${spark.app.name}'; s = 'a\\b'; s = 'it''s'; s LIKE 'a\\%'; s LIKE 'a%b'",
+    "s || s; length(s); s < 'é'; s = '${spark.app.name}'; s = 'a\\b'; s = 'it''s'; s LIKE 'a\\%'",
     "s NOT LIKE '%a%'; left(s, 2); substring(s, 2, 2); strpos(s, 'x'); contains(s, ''); starts_with(s, 'a')",
-    "ends_with(s, 'b')",
+    "ends_with(s, 'b'); s LIKE 'a%b'",
 ]
 REFUSED = {
     "CAST(s AS BIGINT)": "CAST from text to integer",

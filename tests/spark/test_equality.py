@@ -12,13 +12,14 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
+from chunks.home import Home
 from chunks.ingest import ingest
 from chunks.model_format import read_chunks
 from chunks.seal import seal
 from chunks.spark import commands
 from rewriter.models import plan_model
 from tests.support import models
-from tests.support.datasets import AMPLE_BUDGET
+from tests.support.datasets import AMPLE_BUDGET, SampleDataset
 from tests.support.spark import SHOP, shop_sources, steady_bounds, stored_cells, twins
 
 SHARED = Path(__file__).resolve().parents[3] / "shared"
@@ -90,3 +91,16 @@ def test_tpch_from_open_rows(tmp_path, spark):
     _, theirs = seal_on_both(tmp_path, spark, (SHARED / "examples/tpch.yaml").read_text(), sources)
     assert len(stored_cells(theirs)) == 5
     assert not theirs.contents().tables["lineitem"].files
+
+
+def test_a_rollup_with_its_noise_at_the_seal(tmp_path, spark):
+    rollup = (
+        "{noise: seal, sql: 'SELECT region, COUNT(*) FROM visits JOIN shops ON shop = name GROUP BY ALL'}"
+    )
+    home = Home.create(tmp_path / "home", SHOP.partition("rollups:")[0] + f"rollups: {{noisy: {rollup}}}")
+    commands.ingest(home, spark, sources := shop_sources(tmp_path))
+    north = Path(sources[0][1]).read_text(encoding="utf-8").count(",north,")
+    with SampleDataset(home) as data:
+        answer = data.ask("SELECT COUNT(*) FROM visits JOIN shops ON shop = name WHERE region = 'up'")
+    assert answer["rows"][0][0] == pytest.approx(north, rel=0.1)
+    assert answer["cost"]["epsilon"] == 0

@@ -78,7 +78,7 @@ def test_what_spark_cannot_run_is_refused_before_the_charge(engines):
     spent = theirs.spent()
     with pytest.raises(Refused, match="UPPER is not supported on Spark"):
         theirs.ask("SELECT COUNT(*) FROM visits WHERE day >= '2024-02-01' AND upper(page) = 'A'")
-    with pytest.raises(Refused, match="outer join .* not supported on Spark"):
+    with pytest.raises(Refused, match=r"outer join .* not supported on Spark"):
         theirs.ask("SELECT COUNT(name) FROM visits LEFT JOIN shops ON shop < name WHERE day >= '2024-02-01'")
     assert theirs.spent() == spent
 
