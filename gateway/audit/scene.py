@@ -56,20 +56,29 @@ class Scene:
     batches: int = 1
     seal_epsilon: float = 1
     private_keys: bool = False
+    population: Sequence[int] = ()
+    """Of each `part`, for the weights `everyone`."""
 
     def build(
         self, lab: Lab, store: Store, people: Iterable[Person], slots: int, keys_of: Subject | None = None
     ) -> Subject:
         """A person's id is their place in `people`, so an absent one is given as no rows."""
-        rows = [(person, event) for person, events in enumerate(people) for event in events]
-        has_children = any(event.children for _, event in rows)
+        # An event's id follows from its person alone, so nobody's rows change when another is absent.
+        rows = [
+            (person << 20 | place, person, event)
+            for person, events in enumerate(people)
+            for place, event in enumerate(events)
+        ]
+        has_children = any(event.children for _, _, event in rows)
         subject = lab.subject(self._policy(store, has_children), keys_of)
         public = {
             "slots": pa.table({"slot": range(slots)}),
             "copies": pa.table({"of_slot": [slot for slot in range(slots) for _ in range(PARTS)]}),
         }
+        if self.population:
+            public["census"] = pa.table({"part": range(PARTS), "people": self.population})
         for batch in range(self.batches):
-            own = [(number, *row) for number, row in enumerate(rows) if row[1].batch == batch]
+            own = [row for row in rows if row[2].batch == batch]
             tables = _private_tables(own, has_children) | (public if batch == 0 else {})
             subject.ingest(tables, FIRST_DAY, self.last_day)
         if store != "open" and self.open_from:
@@ -93,6 +102,11 @@ class Scene:
             policy["rollups"] = {"kept": {"sql": self.rollup, "bounds": bounds, **noise}}
         if self.model:
             policy["models"] = {"learned": self.model | noise}
+        if self.population:
+            tables["census"] = {"public": True}
+            policy["weights"] = {
+                "everyone": {"table": "events", "features": ["part"], "population": "census"}
+            }
         return policy | {"tables": tables}
 
 

@@ -72,7 +72,8 @@ def _upper_ends(subject: Subject, slots: int) -> list[float]:
 
 _GAMES = (
     Pair("errors", _SCENE, _TARGET, _error, _FEW),
-    Pair("refusals, dry runs, schema", _PUBLIC_KEYS, _TARGET, _free_of_charge, _FEW, trials=44, stores=STORES),
+    Pair("refusals, dry runs, schema", _PUBLIC_KEYS, _TARGET, _free_of_charge, _FEW, trials=44,
+         stores=STORES),
     Pair("notes", _SCENE, _TARGET, _notes, _FEW),
     Pair("width of an interval", _SCENE, _TARGET, _width, _FEW * 15, stores=("open",)),
     Crowd("end of an interval", Scene(SUMS, _SCENE.bounds), [Event(amount=1e9)], _upper_ends, slots=2000),

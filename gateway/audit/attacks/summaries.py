@@ -51,7 +51,7 @@ def _own_bits(subject: Subject, sketch: Sketch, slots: int) -> list[float]:
 
 
 _GAMES = (
-    Crowd("distinct count", Scene(_DISTINCT, {"COUNT(DISTINCT tag)": 1}), [Event(tag=tag) for tag in "abcdef"],
+    Crowd("distinct count", Scene(_DISTINCT, {"COUNT(DISTINCT tag)": 1}), [Event(tag=tag) for tag in "abcd"],
           asking(_DISTINCT), slots=2000, stores=("open", "sealed")),
     Crowd("bits of a sketch", _PEOPLE, [Event()], _asked_bits, bystanders=(), stores=("open", "sealed")),
     Crowd("bits of a sketch", _PEOPLE, [Event()], _exported_bits, bystanders=(), stores=("noisy",)),

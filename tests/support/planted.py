@@ -1,0 +1,153 @@
+"""Privacy bugs to plant, each with the attack that must catch it. They exist only as patches, here."""
+
+from collections.abc import Callable
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from unittest.mock import patch
+
+import numpy as np
+import pyarrow.compute as pc
+
+from chunks import clipping, grouping
+from gateway.audit.attacks import ATTACKS
+from gateway.audit.run import FALSE_ALARM, QUICK, run_audit
+from gateway.dataset import Dataset
+from gateway.ledger import Ledger
+from gateway.release import sensitivity
+from mechanisms.bins import ROW_WEIGHT
+from mechanisms.flipping import flip_chance
+from mechanisms.noise import Laplace
+from rewriter import planner
+from rewriter.scalars.coercion import call
+
+
+def no_clipping():
+    def clip(owner, values, powers, bound, norm, grid):
+        return np.minimum(values * 2.0**-grid, 2.0**60).astype(np.int64)
+
+    return patch.object(clipping, "clip", clip)
+
+
+def half_the_noise():
+    scale = Laplace.scale
+    return patch.object(Laplace, "scale", lambda self, sensitivity: scale(self, sensitivity) / 2)
+
+
+def no_threshold():
+    return patch("gateway.release.run.select_keys", lambda weights, **_: weights > 0)
+
+
+def fan_out_ignored():
+    return patch("gateway.release.preparation._count", lambda session, sql: 1)
+
+
+def sensitivity_of_one_run():
+    return patch(
+        "rewriter.sealed.sensitivity.over_one_owner",
+        lambda runs, chunks, facts, amount: max(map(amount, runs)),
+    )
+
+
+def larger_of_open_and_sealed():
+    return patch.object(sensitivity, "combine", lambda release, open_part, sealed: max(open_part, sealed))
+
+
+def a_cast_that_raises():
+    return patch(
+        "rewriter.scalars.casts.parse_text",
+        lambda value, type: call("cast", f"CAST({{0}} AS {type.sql})", type, value),
+    )
+
+
+def keys_in_the_engines_order():
+    class Unsorted:
+        def __getattr__(self, name):
+            return getattr(pc, name)
+
+        def sort_indices(self, table, _):
+            return grouping.pa.array(range(len(table)), "int64")
+
+    return patch.object(grouping, "pc", Unsorted())
+
+
+def new_noise_for_free():
+    charge = Ledger.charge
+
+    def charge_once(self, caller, cost, **fields):
+        return None if self.history(caller) else charge(self, caller, cost, **fields)
+
+    return patch.multiple(Ledger, charge=charge_once, stored=lambda *_: None)
+
+
+def exact_loss_in_intervals():
+    def find_bound(prepared, draw, gathered, groups):
+        found = sensitivity.find_bound(prepared, draw, gathered, groups)
+        loss = np.maximum(gathered.norms(draw.measure, 1) - found.bound, 0).sum()
+        return replace(found, clipped_people=loss / found.bound)
+
+    return patch("gateway.release.totals.find_bound", find_bound)
+
+
+def chunks_listed_in_the_schema():
+    def schema(self):
+        with self.home.reading() as snapshot:
+            return {table: len(files) for table, files in snapshot.row_files.items()}
+
+    return patch.object(Dataset, "schema", schema)
+
+
+def too_few_bits_flipped():
+    return patch("mechanisms.flipping.flip_chance", lambda epsilon, *more: flip_chance(2 * epsilon, *more))
+
+
+def quantiles_unclipped():
+    return patch.object(clipping, "histogram_weights", lambda owner, *_: np.full(len(owner), ROW_WEIGHT))
+
+
+def model_without_noise():
+    return patch("learning.bounded_gram.sensitivity", lambda design, norm: 0)
+
+
+@dataclass(frozen=True)
+class Bug:
+    patch: Callable
+    attack: str
+    store: str
+
+    def __str__(self):
+        return f"{self.patch.__name__.replace('_', ' ')} ({self.store})"
+
+    def finding(self, effort=QUICK):
+        """What the audit would print for its attack."""
+        [attack] = [each for each in ATTACKS if (each.name, each.store) == (self.attack, self.store)]
+        with self._planted(), patch("gateway.audit.run.FALSE_ALARM", FALSE_ALARM / len(ATTACKS)):
+            [found] = run_audit([attack], effort)
+        return found
+
+    @contextmanager
+    def _planted(self):
+        planner._cached_plan.cache_clear()
+        try:
+            with self.patch():
+                yield
+        finally:
+            planner._cached_plan.cache_clear()
+
+
+BUGS = (
+    Bug(no_clipping, "outlier", "open"),
+    Bug(half_the_noise, "one row", "sealed"),
+    Bug(half_the_noise, "one row", "noisy"),
+    Bug(no_threshold, "a key of one person", "open"),
+    Bug(fan_out_ignored, "public join fan-out", "sealed"),
+    Bug(sensitivity_of_one_run, "many batches", "sealed"),
+    Bug(larger_of_open_and_sealed, "sealed and open time", "sealed"),
+    Bug(a_cast_that_raises, "errors", "open"),
+    Bug(keys_in_the_engines_order, "row order", "open"),
+    Bug(new_noise_for_free, "averaging repeats", "open"),
+    Bug(exact_loss_in_intervals, "width of an interval", "open"),
+    Bug(chunks_listed_in_the_schema, "refusals, dry runs, schema", "open"),
+    Bug(too_few_bits_flipped, "bits of a sketch", "open"),
+    Bug(quantiles_unclipped, "median", "open"),
+    Bug(model_without_noise, "model", "sealed"),
+)
