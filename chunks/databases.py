@@ -79,7 +79,8 @@ class Database:
 
     def _open(self) -> duckdb.DuckDBPyConnection:
         self._scratch = self._cleanup.enter_context(self._home.scratch())
-        db = self._cleanup.enter_context(closing(connect(self._scratch)))
+        allowed = self._snapshot.facts.policy.limits.memory
+        db = self._cleanup.enter_context(closing(connect(self._scratch, allowed)))
         [(limit,)] = db.execute("SELECT current_setting('memory_limit')").fetchall()
         size, unit = limit.split()
         memory = float(size) * _BYTES[unit] * _MEMORY_SHARE["private" if self._private else "public"]
@@ -183,6 +184,7 @@ class Databases:
 
     def __init__(self, home: "Home", snapshot: "Snapshot", keep_hot: bool) -> None:
         self.version = snapshot.facts.version
+        self.scan_memory = snapshot.facts.policy.limits.scan_memory
         self.public = Database(home, snapshot, private=False, keep_hot=keep_hot)
         self.private = Database(home, snapshot, private=True, keep_hot=keep_hot)
         self.unpacked = UnpackedCells()

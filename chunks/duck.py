@@ -2,7 +2,6 @@
 
 import glob
 import os
-import re
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
@@ -10,6 +9,7 @@ from typing import Any
 import duckdb
 
 from policy.errors import BadInput
+from policy.limits import bytes_in
 from policy.types import quote_value
 
 Connection = duckdb.DuckDBPyConnection
@@ -50,8 +50,7 @@ def _memory_from_environment() -> int | None:
     text = os.environ.get("HUSHQL_MEMORY", "").strip()
     if not text:
         return None
-    size = re.fullmatch(r"([0-9]{1,6}(?:\.[0-9]+)?) ?([MG])B?", text.upper())
-    memory = int(float(size[1]) * {"M": 10**6, "G": 10**9}[size[2]]) if size else 0
+    memory = bytes_in(text)
     if memory < _MEMORY_PER_THREAD:
         raise BadInput(f"HUSHQL_MEMORY is {text!r}.", "Give a size of 250MB or more, such as 4GB.")
     return memory

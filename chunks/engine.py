@@ -30,6 +30,7 @@ _log = logging.getLogger(__name__)
 Rows = TypeVar("Rows", bound=Sized)
 
 _STALE_CHECK_SECONDS = 2.0
+_BATCH_ROWS = 2**16
 _FAILURES = (duckdb.Error, pa.ArrowException, MemoryError, OSError)
 _EXHAUSTED = (duckdb.InterruptException, duckdb.OutOfMemoryException, MemoryError, TimeoutError)
 
@@ -38,7 +39,7 @@ def too_large() -> TooLarge:
     """The one thing said about any failure on private data, whose own text could quote a row."""
     return TooLarge(
         "The query could not be finished within the limits on time and memory.",
-        "Narrow the time range, join fewer tables, or ask for fewer groups.",
+        "Narrow the time range, join fewer tables, or ask for fewer groups. The owner can raise `limits`.",
     )
 
 
@@ -61,7 +62,9 @@ class Engine:
         """For one query, whose SQL may run for `timeout` seconds in all."""
         with self._lock:
             databases = self._current
-            if databases is None or databases.broken or databases.version != snapshot.facts.version:
+            if databases is not None and snapshot.facts.version < databases.version:
+                databases = Databases(self._home, snapshot, keep_hot=False)  # A commit overtook this query.
+            elif databases is None or databases.broken or databases.version != snapshot.facts.version:
                 self._retire()
                 databases = self._current = Databases(self._home, snapshot, self._keep_hot)
                 if self._keep_hot:
@@ -114,6 +117,7 @@ class Session:
         self._databases = databases
         self._secret = secret
         self._deadline = time.monotonic() + timeout
+        self._room = databases.scan_memory
         self._cursors: dict[Database, duckdb.DuckDBPyConnection] = {}
         self._published: dict[str, pa.Table] = {}
         self._registered: dict[tuple[Database, str], pa.Table] = {}
@@ -159,6 +163,7 @@ class Session:
 
     def gather(self, release: Release, domain: pa.Table | None) -> Gathered:
         """Reads private data: call it only after the charge."""
+        self._room = self._databases.scan_memory
         try:
             return Gathered(
                 release, domain, fetch=self._fetch, secret=self._secret, unpacked=self._databases.unpacked
@@ -166,6 +171,10 @@ class Session:
         except _FAILURES as error:
             self._note(error)
             raise too_large() from None
+
+    def allow(self, timeout: float) -> None:
+        """Starts the clock again."""
+        self._deadline = time.monotonic() + timeout
 
     def interrupt_if_late(self) -> None:
         if time.monotonic() >= self._deadline:
@@ -177,7 +186,15 @@ class Session:
             cursor.close()
 
     def _fetch(self, sql: str) -> pa.Table:
-        return self._cursor(self._databases.private, sql).sql(sql).to_arrow_table()
+        """What leaves DuckDB is outside its memory limit, so it is counted as it comes."""
+        batches = []
+        with self._cursor(self._databases.private, sql).sql(sql).to_arrow_reader(_BATCH_ROWS) as reader:
+            for batch in reader:
+                self._room -= batch.get_total_buffer_size()
+                if self._room < 0:
+                    raise MemoryError
+                batches.append(batch)
+            return pa.Table.from_batches(batches, reader.schema)
 
     def _cursor(self, database: Database, sql: str) -> duckdb.DuckDBPyConnection:
         """This session's connection, with all that `sql` reads."""

@@ -5,6 +5,7 @@ import os
 import secrets
 import shutil
 import sqlite3
+import threading
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
@@ -46,6 +47,10 @@ class Snapshot:
     model_runs: tuple[ModelRun, ...] = ()
 
 
+_snapshots_held: dict[tuple[int, Path], Snapshot] = {}
+"""By thread and HOME, so that a nested read sees what the outer one does."""
+
+
 class Home:
     """Safe to share among threads. Any number of processes may open the same folder."""
 
@@ -82,7 +87,7 @@ class Home:
                 )
             home = cls(folder, clock)
             # A backup may have dropped the empty files and folders.
-            home._locks.create()
+            home._locks.create(home._catalog.version())
             (folder / "tmp").mkdir(mode=0o700, exist_ok=True)
             with home._locks.writer(wait=False) as idle:
                 if idle:  # Otherwise the writer at work has done it.
@@ -96,7 +101,12 @@ class Home:
         """The applied policy. Another process may apply a new one at any time outside `writing`."""
         applied = self._applied
         if applied is None or applied[0] != self._catalog.version():
-            contents = self._catalog.load()
+            return self._policy_in(self._catalog.load())
+        return applied[1]
+
+    def _policy_in(self, contents: Contents) -> Policy:
+        applied = self._applied
+        if applied is None or applied[0] != contents.version:
             applied = self._applied = (contents.version, parse_policy(contents.policy_text))
         return applied[1]
 
@@ -137,11 +147,23 @@ class Home:
     @contextmanager
     def reading(self) -> Iterator[Snapshot]:
         """The dataset as it stands. Its files stay until the block ends."""
-        with self._locks.shared():
+        reader = threading.get_ident(), self.path
+        if reader in _snapshots_held:
+            yield _snapshots_held[reader]
+            return
+        while True:
             snapshot, current = self._snapshot, (self._catalog.version(), self.today())
             if snapshot is None or (snapshot.facts.version, snapshot.facts.today) != current:
                 snapshot = self._snapshot = self._take_snapshot(current[1])
-            yield snapshot
+            with self._locks.reader(snapshot.facts.version):
+                if self._catalog.version() != snapshot.facts.version:
+                    continue  # A commit came in between, and may not have seen our lock.
+                _snapshots_held[reader] = snapshot
+                try:
+                    yield snapshot
+                finally:
+                    del _snapshots_held[reader]
+                return
 
     @contextmanager
     def writing(self) -> Iterator[Contents]:
@@ -174,19 +196,24 @@ class Home:
         return name.as_posix()
 
     def commit(self, contents: Contents) -> None:
-        """Call inside `writing`. No reader holds an older snapshot by the time that its files go."""
+        """Call inside `writing`. New readers see it at once. Returns when the older ones are done."""
+        if (threading.get_ident(), self.path) in _snapshots_held:
+            raise RuntimeError("A thread cannot change a dataset while it holds a snapshot of it.")
         contents.version += 1
-        with self._locks.exclusive():
-            self._catalog.save(contents)
-            self._delete_unreferenced()
+        self._catalog.save(contents)
+        self._locks.wait_for_readers(before=contents.version)
+        with suppress(OSError):  # It is committed by now, and a reader can make its own file.
+            self._locks.create(contents.version)
+        self._delete_unreferenced()
 
     def _take_snapshot(self, today: date) -> Snapshot:
         contents = self._catalog.load()
-        row_files: dict[str, tuple[Path, ...]] = dict.fromkeys(self.policy.tables, ())
+        policy = self._policy_in(contents)
+        row_files: dict[str, tuple[Path, ...]] = dict.fromkeys(policy.tables, ())
         for name, table in contents.tables.items():
             row_files[name] = tuple(self.path / file for file in table.files)
         run_files = {stored.run.id: self.path / stored.file for stored in contents.runs}
-        return Snapshot(contents.facts(self.policy, today), row_files, run_files, tuple(contents.model_runs))
+        return Snapshot(contents.facts(policy, today), row_files, run_files, tuple(contents.model_runs))
 
     def _recover(self) -> None:
         self._delete_unreferenced()
@@ -197,9 +224,12 @@ class Home:
                         shutil.rmtree(folder, ignore_errors=True)
 
     def _delete_unreferenced(self) -> None:
-        referenced = {self.path / name for name in self._catalog.load().files()}
+        contents = self._catalog.load()
+        referenced = {self.path / name for name in contents.files()}
         stored = {file for folder in DATA_FOLDERS for file in (self.path / folder).rglob("*.*")}
         doomed = [file for file in stored - referenced if file.is_file()]
+        if doomed:  # A writer may have died while it waited for them.
+            self._locks.wait_for_readers(before=contents.version)
         for file in doomed:
             file.unlink()
         for folder in {file.parent for file in doomed}:
@@ -223,7 +253,7 @@ def _lay_out(folder: Path, policy_text: str) -> None:
             for name in (*DATA_FOLDERS, "keys", "locks", "tmp"):
                 (folder / name).mkdir(mode=0o700)
                 undo_inside.callback(shutil.rmtree, folder / name, ignore_errors=True)
-            Locks(folder / "locks").create()
+            Locks(folder / "locks").create(version=0)
             for name in KEYS:
                 _write_private(folder / "keys" / name, secrets.token_bytes(KEY_BYTES))
             sync(folder / "keys")

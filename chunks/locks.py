@@ -1,4 +1,4 @@
-"""One writer and many readers, across processes and threads.
+"""One writer and many readers, across processes and threads. A reader never waits for the writer.
 
 Every acquisition opens its own descriptor, so `flock` separates threads as it does processes, and the kernel
 frees the locks of a process that dies.
@@ -6,19 +6,15 @@ frees the locks of a process that dies.
 
 import fcntl
 import os
-import threading
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from pathlib import Path
-
-_reading: set[tuple[int, Path]] = set()
-"""(thread, lock folder) for each thread of this process that holds a shared lock."""
 
 
 @contextmanager
-def flock(path: Path, mode: int) -> Iterator[bool]:
+def flock(path: Path, mode: int, *, create: bool = False) -> Iterator[bool]:
     """Lock a file or folder. Yields False if `mode` has LOCK_NB and someone else holds it."""
-    descriptor = os.open(path, os.O_RDONLY)
+    descriptor = os.open(path, os.O_RDONLY | (os.O_CREAT if create else 0), 0o600)
     try:
         try:
             fcntl.flock(descriptor, mode)
@@ -34,9 +30,9 @@ class Locks:
     def __init__(self, folder: Path) -> None:
         self._folder = folder
 
-    def create(self) -> None:
+    def create(self, version: int) -> None:
         self._folder.mkdir(mode=0o700, exist_ok=True)
-        for name in ("writer", "turnstile", "files"):
+        for name in ("writer", f"readers-{version}"):
             (self._folder / name).touch(mode=0o600)
 
     @contextmanager
@@ -46,31 +42,15 @@ class Locks:
             yield held
 
     @contextmanager
-    def shared(self) -> Iterator[None]:
-        """While it is held, nothing is committed and no referenced file vanishes."""
-        reader = (threading.get_ident(), self._folder)
-        if reader in _reading:  # Queueing again behind a writer that waits for us would never end.
-            yield
-            return
-        with self._through_turnstile(fcntl.LOCK_SH):
-            _reading.add(reader)
-            try:
-                yield
-            finally:
-                _reading.discard(reader)
-
-    @contextmanager
-    def exclusive(self) -> Iterator[None]:
-        """Held only to commit and delete."""
-        if (threading.get_ident(), self._folder) in _reading:
-            raise RuntimeError("A thread cannot change a dataset while it holds a snapshot of it.")
-        with self._through_turnstile(fcntl.LOCK_EX):
+    def reader(self, version: int) -> Iterator[None]:
+        """Keeps the files of `version`, provided that it is still the current one once the lock is held."""
+        with flock(self._folder / f"readers-{version}", fcntl.LOCK_SH, create=True):
             yield
 
-    @contextmanager
-    def _through_turnstile(self, mode: int) -> Iterator[None]:
-        # A waiting writer stands in the turnstile, so overlapping readers cannot starve it.
-        with ExitStack() as held:
-            with flock(self._folder / "turnstile", fcntl.LOCK_EX):
-                held.enter_context(flock(self._folder / "files", mode))
-            yield
+    def wait_for_readers(self, before: int) -> None:
+        """Call once `before` is committed. No reader joins an older version then, so none can starve this."""
+        for path in self._folder.glob("readers-*"):
+            version = path.name.removeprefix("readers-")
+            if version.isdecimal() and int(version) < before:
+                with flock(path, fcntl.LOCK_EX):
+                    path.unlink()

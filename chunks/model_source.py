@@ -169,7 +169,7 @@ class ModelSource:
 @contextmanager
 def open_source(home: Home, snapshot: Snapshot, chosen: Selection, timeout: float) -> Iterator[ModelSource]:
     try:
-        with home.scratch() as scratch, closing(connect(scratch)) as db:
+        with home.scratch() as scratch, closing(connect(scratch, snapshot.facts.policy.limits.memory)) as db:
             yield ModelSource(db, home, snapshot, chosen, timeout)
     except (duckdb.Error, pa.ArrowException, MemoryError, OSError):  # their own text could quote a row
         raise TooLarge(

@@ -11,8 +11,11 @@ from gateway.billing import bill, shortfall
 from gateway.dataset import Dataset
 from gateway.ledger import Ledger
 from gateway.modelling.coefficients import query_coefficients
+from gateway.operations.oversight import overseen
+from gateway.operations.padding import padded
 from gateway.release.allocation import FREE, Allocation, allocate
 from gateway.release.explain import explain
+from gateway.release.fan_out import check_released_fan_out
 from gateway.release.finish import Result, finish
 from gateway.release.forecast import forecast
 from gateway.release.preparation import PreparedRelease, too_many_keys
@@ -27,15 +30,14 @@ from rewriter.facts import Facts
 from rewriter.plan import OutputColumn, Plan
 from rewriter.planner import plan_query
 
-TIMEOUT_SECONDS = 120.0
-
 Json = dict[str, Any]
 
 
+@overseen("query")
 def answer(dataset: Dataset, caller: str | None, request: QueryRequest) -> Json:
     """`caller` is an analyst's name, or None for the owner."""
     with dataset.home.reading() as snapshot:
-        facts = snapshot.facts
+        facts, limits = snapshot.facts, snapshot.facts.policy.limits
         ledger = dataset.ledger_under(facts.policy.budget)
         epsilon, delta = request.privacy_limits(facts.policy.query)
         weighed = _epsilon_to_weigh(facts, epsilon, ledger, caller)
@@ -54,7 +56,7 @@ def answer(dataset: Dataset, caller: str | None, request: QueryRequest) -> Json:
             return _body(columns, result, FREE, notes) | reply
 
         if not plan.releases and not dry_run:
-            with dataset.engine.session(snapshot, TIMEOUT_SECONDS) as session:
+            with dataset.engine.session(snapshot, limits.seconds) as session:
                 result = finish(session, plan)
             return _body(plan.columns, result, FREE, plan.notes) | bill(ledger, caller, FREE.cost)
 
@@ -64,12 +66,12 @@ def answer(dataset: Dataset, caller: str | None, request: QueryRequest) -> Json:
         stored = None if request.fresh or free else ledger.stored(caller, key)
         if stored is not None and not dry_run:
             if weights:
-                with dataset.engine.session(snapshot, TIMEOUT_SECONDS) as session:
+                with dataset.engine.session(snapshot, limits.seconds) as session:
                     stored = weights.with_ranges(session, plan, stored)
             return stored | bill(ledger, caller, FREE.cost) | {"cached": True}
 
         dataset.engine.check(plan, facts)
-        prepared = dataset.preparations.of(plan, snapshot, TIMEOUT_SECONDS)
+        prepared = dataset.preparations.of(plan, snapshot, limits.seconds)
         allocation = _allocate(prepared, epsilon, delta, mechanism, ledger, caller)
         check_sketches(prepared, allocation)
         notes = [*plan.notes, *(note for release in prepared for note in planned_notes(release))]
@@ -85,10 +87,13 @@ def answer(dataset: Dataset, caller: str | None, request: QueryRequest) -> Json:
 
         # No private row has been read up to here, and nothing after this line earns a refund.
         entry = None if free else ledger.charge(caller, allocation.cost, sql=request.sql)
-        with dataset.engine.session(snapshot, TIMEOUT_SECONDS) as session:
-            for release, budget in zip(prepared, allocation.releases, strict=True):
-                notes += (weights.run_release if weights else run_release)(session, release, budget)
-            result = finish(session, plan)
+        with dataset.engine.session(snapshot, limits.seconds) as session:
+            with padded(0 if free else limits.pad_seconds):
+                for release, budget in zip(prepared, allocation.releases, strict=True):
+                    check_released_fan_out(session, release.release, limits.fan_out)
+                    notes += (weights.run_release if weights else run_release)(session, release, budget)
+                result = finish(session, plan)
+            session.allow(limits.seconds)  # Only released values are read from here on.
             body = _body(plan.columns, result, allocation, notes) | bill(ledger, caller, allocation.cost)
             body |= weights.kept() if weights else {}
             if entry is not None:

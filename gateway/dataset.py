@@ -8,6 +8,8 @@ from chunks.engine import Engine
 from chunks.home import Home
 from gateway.ledger import Ledger
 from gateway.modelling.schema import describe_models
+from gateway.operations.events import Events
+from gateway.operations.rates import Rates
 from gateway.release.json_values import json_value
 from gateway.release.preparation import Preparations
 from gateway.rollup_schema import describe_rollups
@@ -26,6 +28,8 @@ class Dataset:
         self._ledgers: dict[Budget, Ledger] = {}
         self.engine = _spark_engine(home, spark) if spark else Engine(home, keep_hot=keep_hot)
         self.preparations = Preparations(self.engine)
+        self.rates = Rates()
+        self.events = Events()
 
     @classmethod
     def open(cls, path: Path | str, keep_hot: bool = False, spark: Any = None) -> Self:

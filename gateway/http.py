@@ -66,7 +66,9 @@ def create_app(dataset: Dataset, stopping: threading.Event | None = None) -> Fas
         exception_handlers={HTTPException: _no_such_route, RequestValidationError: _bad_argument},
     )
     ledger = dataset.ledger  # for what does not depend on the policy's budget, which may change
-    app.add_middleware(Guard, authenticate=ledger.authenticate)
+    app.add_middleware(
+        Guard, authenticate=ledger.authenticate, limits=dataset.home.policy.limits, events=dataset.events
+    )
 
     def run_query(caller: str, body: bytes, key: str | None) -> Response:
         if stopping and stopping.is_set():

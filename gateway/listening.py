@@ -18,9 +18,13 @@ _SHUTDOWN_SECONDS = 120
 
 
 def http_server(
-    app: ASGIApp, stopping: threading.Event, tls_cert: Path | None, tls_key: Path | None
+    app: ASGIApp,
+    stopping: threading.Event,
+    tls_cert: Path | None,
+    tls_key: Path | None,
+    grace: int = _SHUTDOWN_SECONDS,
 ) -> uvicorn.Server:
-    """`stopping` is set when a signal asks it to end."""
+    """`stopping` is set when a signal asks it to end. Requests then have `grace` seconds to finish."""
     if tls_key and not tls_cert:
         raise BadInput("A TLS key needs its certificate.", "Give both.")
     config = uvicorn.Config(
@@ -32,7 +36,7 @@ def http_server(
         ws="none",
         lifespan="off",
         timeout_keep_alive=75,
-        timeout_graceful_shutdown=_SHUTDOWN_SECONDS,
+        timeout_graceful_shutdown=grace,
         ssl_certfile=tls_cert,
         ssl_keyfile=tls_key,
     )

@@ -1,12 +1,13 @@
 """`hushql serve`: the HTTP door on uvicorn, the Postgres door, and sealing on schedule."""
 
 import ipaddress
-import logging
+import math
 import socket
 import sys
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from pathlib import Path
 
 from chunks.home import Home
@@ -15,7 +16,9 @@ from chunks.spark import commands as on_spark
 from gateway.dataset import Dataset
 from gateway.http import create_app
 from gateway.listening import http_server, listen, signals_stop, url_of
-from gateway.postgres.server import serving_postgres
+from gateway.operations.logs import start_logging
+from gateway.operations.metrics import serving_metrics
+from gateway.postgres.server import Limits, serving_postgres
 from gateway.rounds.leading import leading
 from gateway.web.replies import log, log_unexpected
 from policy.errors import HushqlError
@@ -32,26 +35,38 @@ def serve(
     tls_cert: Path | None = None,
     tls_key: Path | None = None,
     spark: str | None = None,
+    metrics: tuple[str, int] | None = None,
+    json_logs: bool = False,
 ) -> None:
     """Serve until SIGTERM or SIGINT, then finish the queries that are running. Port 0 picks a free one."""
-    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
-    log.setLevel(logging.INFO)
+    start_logging(json_logs)
     stopping = threading.Event()
     with (
         Dataset.open(Path(home_path), keep_hot=True, spark=spark) as dataset,
         listen(host, port) as listener,
         leading(dataset.home, create_app(dataset, stopping)) as app,
     ):
-        server = http_server(app, stopping, tls_cert, tls_key)
+        limits = dataset.home.policy.limits
+        grace = math.ceil(2 * limits.seconds + limits.pad_seconds)  # a query's public half, then the rest
+        server = http_server(app, stopping, tls_cert, tls_key, grace)
         with signals_stop(server), ExitStack() as running:
             pg_listener = None
             if pg_port is not None:
                 pg_listener = running.enter_context(listen(host, pg_port, "--pg-port"))
                 running.enter_context(
-                    serving_postgres(dataset, pg_listener, tls_cert, tls_key, stopping=stopping)
+                    serving_postgres(
+                        dataset, pg_listener, tls_cert, tls_key, Limits(shutdown_seconds=grace), stopping
+                    )
                 )
+            metrics_listener = None
+            if metrics is not None:
+                metrics_listener = running.enter_context(listen(*metrics, "--metrics-port"))
+                running.enter_context(serving_metrics(dataset, metrics_listener))
             running.enter_context(sealing_on_schedule(dataset.home, spark=dataset.engine.spark))
-            _announce(listener, pg_listener, tls=tls_cert is not None)
+            say = log.info if json_logs else partial(print, file=sys.stderr, flush=True)
+            _announce(say, listener, pg_listener, tls=tls_cert is not None)
+            if metrics_listener:
+                _announce_metrics(say, metrics_listener)
             server.run([listener])
 
 
@@ -85,11 +100,19 @@ def sealing_on_schedule(
         thread.join()
 
 
-def _announce(listener: socket.socket, pg_listener: socket.socket | None, tls: bool) -> None:
+def _announce_metrics(say: Callable[[str], None], listener: socket.socket) -> None:
+    say(f"hushql is serving {url_of(listener, False)}/metrics")
+    if not ipaddress.ip_address(listener.getsockname()[0]).is_loopback:
+        log.warning("The metrics need no token. Keep analysts and strangers from their port.")
+
+
+def _announce(
+    say: Callable[[str], None], listener: socket.socket, pg_listener: socket.socket | None, tls: bool
+) -> None:
     host, url = listener.getsockname()[0], url_of(listener, tls)
-    print(f"hushql is serving {url} (console at /, API reference at /docs)", file=sys.stderr, flush=True)
+    say(f"hushql is serving {url} (console at /, API reference at /docs)")
     if pg_listener:
         address = f"{f'[{host}]' if ':' in host else host}:{pg_listener.getsockname()[1]}"
-        print(f"hushql is serving postgresql://ANALYST@{address}/hushql", file=sys.stderr, flush=True)
+        say(f"hushql is serving postgresql://ANALYST@{address}/hushql")
     if not tls and not ipaddress.ip_address(host).is_loopback:
         log.warning("Without TLS, tokens and answers cross the network in the clear.")

@@ -5,6 +5,7 @@ from decimal import Decimal
 from typing import Any
 
 from policy.document import Node, parse_document
+from policy.limits import parse_limits
 from policy.model import Budget, Policy, QueryDefaults, Rollup, SealCost
 from policy.models import parse_models
 from policy.tables import GRAINS, named_entries, parse_tables
@@ -72,6 +73,7 @@ _SECTIONS: Parsers = {
     "dataset": Node.name,
     "budget": _budget,
     "query": _query,
+    "limits": parse_limits,
     "seal": lambda node: SealCost(**_fields(node, _COST)),
     "protect": lambda node: node.choice(("person", "person_per_chunk")),
     "tables": parse_tables,

@@ -28,6 +28,22 @@ class QueryDefaults(Section):
     max_epsilon: Decimal | None = None
 
 
+class Limits(Section):
+    seconds: float = 120
+    """Of SQL, for one query."""
+    memory: int | None = None
+    """Bytes for the queries of one process together. None is 80% of the machine's."""
+    scan_memory: int = 2 * 10**9
+    """Bytes that one aggregation may take out of the engine, to be clipped."""
+    fan_out: int = 10_000
+    """How often a query may repeat the work on one private row."""
+    queries_per_minute: int = 30_000
+    open_requests: int = 128
+    running_queries: int = 4
+    pad_seconds: float = 0
+    """The time after a charge is rounded up to a multiple of this."""
+
+
 class SealCost(Section):
     epsilon: Decimal = Decimal(1)
     delta: Decimal = Decimal(0)
@@ -139,6 +155,7 @@ class Policy(Section):
     dataset: str = "dataset"
     budget: Budget
     query: QueryDefaults = QueryDefaults()
+    limits: Limits = Limits()
     seal: SealCost = SealCost()
     protect: Literal["person", "person_per_chunk"] = "person"
     tables: Mapping[str, Table]

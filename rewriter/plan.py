@@ -217,6 +217,15 @@ class Reweighted:
 
 
 @dataclass(frozen=True)
+class FanOut:
+    """A product of sums, which bounds the work on one private row. Text is a public query of one number."""
+
+    factors: tuple[tuple["FanOut | str | int", ...], ...]
+    after_release: bool = False
+    """Some of the queries read an earlier release."""
+
+
+@dataclass(frozen=True)
 class Release:
     """One noisy table. Without keys it has one row; with keys and no domain, they are selected privately."""
 
@@ -236,6 +245,8 @@ class Release:
     coded_rows_sql: str | None = None
     """The same rows as `rows_sql`, with plain text keys read from their `CODED` twins."""
     weighted: Reweighted | None = None
+    fan_out: FanOut | None = None
+    """Of `rows_sql`."""
 
     @property
     def is_free(self) -> bool:

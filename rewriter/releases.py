@@ -9,6 +9,7 @@ from rewriter.binding.functions import INTERVAL_ENDS
 from rewriter.binding.sketches import SET, check_not_per_person
 from rewriter.domains import KeyDomain, find_domain
 from rewriter.facts import Facts
+from rewriter.fan_out import fan_out_of
 from rewriter.measures import ROWS, Total, as_result, describe, statistic_of
 from rewriter.owners import owner_of
 from rewriter.people.tracked import UNIT, Tracked
@@ -193,6 +194,7 @@ class Releases:
             noisy=noisy,
             coded_rows_sql=_with_coded_keys(aggregate, outputs, self.facts) if has_open_rows else None,
             weighted=weighed.reweighted if weighed else None,
+            fan_out=fan_out_of(draft.aggregate) if has_open_rows else None,
         )
 
     def _domain(self, draft: _Draft) -> Domain | None:

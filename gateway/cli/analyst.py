@@ -1,7 +1,9 @@
 """The owner's commands over analysts and their tokens."""
 
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
+from datetime import UTC, datetime, timedelta
 from decimal import Decimal
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -12,12 +14,24 @@ from gateway.cli.options import HomeArgument, Listing, ListingOption, delta_opti
 from gateway.terminal.answers import print_json
 from gateway.terminal.numbers import amount
 from gateway.terminal.text import grid, show, tell
+from policy.errors import BadInput
 
 if TYPE_CHECKING:
     from gateway.ledger import Ledger
 
 app = typer.Typer(name="analyst")
 NameArgument = Annotated[str, typer.Argument(metavar="NAME", help="The analyst's name.")]
+
+
+def _parse_expiry(text: str) -> datetime:
+    try:
+        if span := re.fullmatch(r"([0-9]+)([dh])", text):
+            return datetime.now(UTC) + timedelta(hours=int(span[1]) * (24 if span[2] == "d" else 1))
+        when = datetime.fromisoformat(text)
+        return when.astimezone(UTC) if when.tzinfo else when.replace(tzinfo=UTC)
+    except (ValueError, OverflowError):
+        hint = "Write 90d, 12h, 2030-01-31 or 2030-01-31T18:00."
+        raise BadInput(f"{text!r} is not a time at which a token can expire.", hint) from None
 
 
 @app.callback()
@@ -38,6 +52,14 @@ def add(
     delta: Annotated[
         Decimal | None, delta_option("--delta", "Default: their epsilon's share of the dataset's delta.")
     ] = None,
+    expires: Annotated[
+        datetime | None,
+        typer.Option(
+            parser=_parse_expiry,
+            metavar="WHEN",
+            help="When the token ends: after 90d or 12h, or at a date or time in UTC. Default: never.",
+        ),
+    ] = None,
 ) -> None:
     """Give an analyst a budget, and print their token.
 
@@ -48,7 +70,7 @@ def add(
       export HUSHQL_TOKEN=$(hushql analyst add shop marketing --epsilon 5)
     """
     with _ledger(home) as ledger:
-        show(ledger.add_analyst(name, epsilon, delta))
+        show(ledger.add_analyst(name, epsilon, delta, expires=expires))
 
 
 @app.command("list")
@@ -65,12 +87,17 @@ def list_analysts(home: HomeArgument, output: ListingOption = Listing.table) -> 
         print_json(analysts)
         return
     figures = [(part, name) for name in ("epsilon", "delta") for part in ("budget", "spent", "remaining")]
-    header = ["name", "status", *(f"{name} {part}" for part, name in figures)]
+    header = ["name", "status", *(f"{name} {part}" for part, name in figures), "expires"]
     rows = [
-        [each["name"], each["status"], *(amount(each[part][name]) for part, name in figures)]
+        [
+            each["name"],
+            each["status"],
+            *(amount(each[part][name]) for part, name in figures),
+            each["expires"] or "never",
+        ]
         for each in analysts
     ]
-    show(grid(header, rows, right=range(2, len(header))))
+    show(grid(header, rows, right=range(2, len(header) - 1)))
 
 
 @app.command()

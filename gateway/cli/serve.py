@@ -1,5 +1,6 @@
 """The serve command."""
 
+from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
 
@@ -9,6 +10,11 @@ from gateway.cli.engines import EngineName, EngineOption, MasterOption, spark_ma
 from gateway.cli.options import HomeArgument
 
 app = typer.Typer()
+
+
+class LogStyle(StrEnum):
+    text = "text"
+    json = "json"
 
 
 @app.command()
@@ -30,6 +36,19 @@ def serve(
         Path | None, typer.Option(metavar="FILE", help="A PEM certificate, for TLS on both ports.")
     ] = None,
     tls_key: Annotated[Path | None, typer.Option(metavar="FILE", help="Its PEM private key.")] = None,
+    log_format: Annotated[
+        LogStyle, typer.Option(envvar="HUSHQL_LOG_FORMAT", help="json also logs a line for each query.")
+    ] = LogStyle.text,
+    metrics_port: Annotated[
+        int | None,
+        typer.Option(
+            metavar="P", envvar="HUSHQL_METRICS_PORT", help="Serve Prometheus metrics, on this port."
+        ),
+    ] = None,
+    metrics_host: Annotated[
+        str,
+        typer.Option(metavar="HOST", envvar="HUSHQL_METRICS_HOST", help="Their address. They need no token."),
+    ] = "127.0.0.1",
     engine: EngineOption = EngineName.duckdb,
     master: MasterOption = None,
 ) -> None:
@@ -52,4 +71,6 @@ def serve(
         tls_cert=tls_cert,
         tls_key=tls_key,
         spark=spark_master(engine, master),
+        metrics=None if metrics_port is None else (metrics_host, metrics_port),
+        json_logs=log_format is LogStyle.json,
     )

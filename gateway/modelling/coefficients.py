@@ -4,7 +4,7 @@ import pyarrow as pa
 
 from chunks.home import Snapshot
 from gateway.dataset import Dataset
-from gateway.modelling.fit import TIMEOUT_SECONDS, Json, fit_in
+from gateway.modelling.fit import Json, fit_in
 from gateway.modelling.request import FitRequest
 from gateway.release.finish import Result, finish
 from gateway.request import QueryRequest
@@ -24,7 +24,7 @@ def query_coefficients(
 
     def run(rows: list[Json]) -> Result:
         assert plan.model
-        with dataset.engine.session(snapshot, TIMEOUT_SECONDS) as session:
+        with dataset.engine.session(snapshot, snapshot.facts.policy.limits.seconds) as session:
             session.publish(plan.model.relation, pa.Table.from_pylist(rows, _SCHEMA))
             return finish(session, plan)
 

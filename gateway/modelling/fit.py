@@ -19,6 +19,8 @@ from chunks.model_source import Selection, open_source, select_chunks
 from gateway.billing import bill, shortfall
 from gateway.dataset import Dataset
 from gateway.modelling.request import FitRequest
+from gateway.operations.oversight import overseen
+from gateway.operations.padding import padded
 from gateway.release.allocation import FREE
 from hushql.models.format import Design
 from learning import bounded_gram
@@ -30,7 +32,6 @@ from mechanisms.noise import Gaussian, Laplace, Noise
 from policy.errors import Refused
 from rewriter.models import find_model, plan_model
 
-TIMEOUT_SECONDS = 120.0
 _FAINT = 20
 """A fit is called faint where the noisy count of rows is under this many standard deviations of noise."""
 
@@ -49,6 +50,7 @@ class _Offer:
         return self.noise.std(self.most_moved) if self.noise else 0.0
 
 
+@overseen("fit")
 def fit_model(dataset: Dataset, caller: str | None, request: FitRequest) -> Json:
     """`caller` is an analyst's name, or None for the owner."""
     with dataset.home.reading() as snapshot:
@@ -93,7 +95,11 @@ def fit_in(dataset: Dataset, snapshot: Snapshot, caller: str | None, request: Fi
             if offer.noise
             else None
         )
-        with open_source(dataset.home, snapshot, chosen, TIMEOUT_SECONDS) as source:
+        limits = facts.policy.limits
+        with (
+            padded(limits.pad_seconds if offer.noise else 0),
+            open_source(dataset.home, snapshot, chosen, limits.seconds) as source,
+        ):
             exact, gram = (bounded_gram.select(part, places) for part in source.grams())
         if offer.noise:
             gram = gram + bounded_gram.add_noise([exact], offer.most_moved, offer.noise)[0]

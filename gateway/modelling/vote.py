@@ -6,8 +6,10 @@ from chunks.model_source import open_source, select_chunks
 from gateway.billing import bill, shortfall
 from gateway.dataset import Dataset
 from gateway.modelling.errors import shared_errors
-from gateway.modelling.fit import TIMEOUT_SECONDS, Json, pure_cost, storage_key
+from gateway.modelling.fit import Json, pure_cost, storage_key
 from gateway.modelling.request import VoteRequest
+from gateway.operations.oversight import overseen
+from gateway.operations.padding import padded
 from gateway.release.allocation import FREE
 from hushql.models.encoding import count_votes, encode
 from hushql.models.expressions import codes_of
@@ -20,6 +22,7 @@ _CLEAR_LEAD = 3.0
 """The log-odds that a unanimous vote must reach for its answer to be called more than noise."""
 
 
+@overseen("vote")
 def vote(dataset: Dataset, caller: str | None, request: VoteRequest) -> Json:
     with dataset.home.reading() as snapshot:
         facts = snapshot.facts
@@ -61,8 +64,9 @@ def vote(dataset: Dataset, caller: str | None, request: VoteRequest) -> Json:
 
         # No private row has been read up to here, and nothing after this line earns a refund.
         entry = ledger.charge(caller, cost, sql=request.described("VOTE", plan.name))
-        with open_source(dataset.home, snapshot, chosen, TIMEOUT_SECONDS) as source:
-            votes = count_votes(source.voters(), x, len(design.classes))
-        drawn = {"predictions": [design.classes[n] for n in noisy_votes(votes, below(epsilon), reach)]}
+        with padded(facts.policy.limits.pad_seconds):
+            with open_source(dataset.home, snapshot, chosen, facts.policy.limits.seconds) as source:
+                votes = count_votes(source.voters(), x, len(design.classes))
+            drawn = {"predictions": [design.classes[n] for n in noisy_votes(votes, below(epsilon), reach)]}
         ledger.record(entry, key, drawn)
         return reply | drawn | bill(ledger, caller, cost)

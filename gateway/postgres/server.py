@@ -22,8 +22,9 @@ from gateway.postgres.settings import Settings
 from gateway.postgres.startup import Login, Startup, Tls
 from gateway.postgres.wire import Channel
 from gateway.postgres.workers import Worker
-from gateway.web.guard import MAX_RUNNING_QUERIES
 from policy.errors import Unauthorized
+
+_TURNED_AWAY = {"28P01": "unauthorized", "28000": "unauthorized", "53300": "rate_limited"}
 
 
 @dataclass(frozen=True)
@@ -74,9 +75,8 @@ class _Door:
         self._strangers: list[asyncio.Task[None]] = []
         self._by_cancel_key: dict[bytes, Connection] = {}
         self._open: Counter[str] = Counter()
-        self._turns: dict[str, asyncio.Semaphore] = defaultdict(
-            lambda: asyncio.Semaphore(MAX_RUNNING_QUERIES)
-        )
+        running = dataset.home.policy.limits.running_queries
+        self._turns: dict[str, asyncio.Semaphore] = defaultdict(lambda: asyncio.Semaphore(running))
 
     async def serve(self, listener: socket.socket, stopping: threading.Event) -> None:
         listener.setblocking(False)
@@ -131,6 +131,8 @@ class _Door:
                 startup.channel.send_error(Fatal("57P01", "The server is closing this connection."))
         except Exception as error:
             failure = as_pg_error(error)
+            if failure.state in _TURNED_AWAY:
+                self._dataset.events.note("postgres", _TURNED_AWAY[failure.state])
             if startup.channel:
                 startup.channel.send_error(Fatal(failure.state, failure.message, failure.hint))
         finally:

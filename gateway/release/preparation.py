@@ -3,17 +3,20 @@
 import math
 import threading
 from dataclasses import dataclass, replace
+from functools import partial
 
 import pyarrow as pa
 
 from chunks.engine import Engine, Session
 from chunks.home import Snapshot
+from gateway.release.fan_out import check_fan_out, public_count
 from gateway.release.tables import empty_release
 from policy.errors import TooLarge
 from rewriter.plan import Domain, Plan, Release
 
 MAX_KEYS = 200_000
 _PLANS_KEPT = 64
+_COUNTS_KEPT = 256
 
 
 @dataclass(frozen=True)
@@ -33,6 +36,7 @@ class Preparations:
     def __init__(self, engine: Engine) -> None:
         self._engine = engine
         self._kept: dict[tuple[str, int], tuple[PreparedRelease, ...]] = {}
+        self._counts: dict[tuple[str, int], int] = {}
         self._lock = threading.Lock()
 
     def of(self, plan: Plan, snapshot: Snapshot, timeout: float) -> tuple[PreparedRelease, ...]:
@@ -42,11 +46,31 @@ class Preparations:
         if prepared is None:
             with self._engine.session(snapshot, timeout) as session:
                 prepared = _prepare(plan, session)
+                self._check_fan_out(prepared, session, snapshot)
             with self._lock:
                 self._kept[key] = prepared
                 if len(self._kept) > _PLANS_KEPT:
                     del self._kept[next(iter(self._kept))]
         return prepared
+
+    def _check_fan_out(
+        self, prepared: tuple[PreparedRelease, ...], session: Session, snapshot: Snapshot
+    ) -> None:
+        count, limit = (
+            partial(self._count, session, snapshot.facts.version),
+            snapshot.facts.policy.limits.fan_out,
+        )
+        for each in prepared:
+            check_fan_out(each.release.fan_out, count, limit)
+            check_fan_out(each.fan_out, count, limit)
+
+    def _count(self, session: Session, version: int, sql: str) -> int:
+        """Many queries join a public table on the same key. Releases are all empty at this point."""
+        if (count := self._counts.get((sql, version))) is None:
+            if len(self._counts) >= _COUNTS_KEPT:
+                self._counts.clear()
+            count = self._counts[sql, version] = public_count(session, sql)
+        return count
 
 
 def list_keys(session: Session, domain: Domain) -> pa.Table | None:
@@ -73,7 +97,7 @@ def _prepare(plan: Plan, session: Session) -> tuple[PreparedRelease, ...]:
 
 def _prepare_release(release: Release, session: Session) -> PreparedRelease:
     factors = release.sealed.fan_out_sql if release.sealed else ()
-    fan_out = math.prod(_count(session, sql) for sql in factors)
+    fan_out = math.prod(public_count(session, sql) for sql in factors)
     if release.domain is None:
         return PreparedRelease(release, None, fan_out)
     if release.domain.after_release:
@@ -83,12 +107,6 @@ def _prepare_release(release: Release, session: Session) -> PreparedRelease:
     if keys is None:
         return PreparedRelease(replace(release, domain=None), None, fan_out, too_many_keys=True)
     return PreparedRelease(release, keys, fan_out)
-
-
-def _count(session: Session, sql: str) -> int:
-    """At least 1: an outer join keeps a cell that matches nothing."""
-    values = session.public_rows(sql, 1).column(0).to_pylist()
-    return max([1, *(math.ceil(value) for value in values if value is not None)])
 
 
 def _check_binds(session: Session, sql: str) -> None:

@@ -1,17 +1,16 @@
 """What every request passes first: the token, the analyst's limit, and a net for errors."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 from anyio import CapacityLimiter
 from starlette.datastructures import Headers
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from gateway.operations.events import Events, outcome_of
 from gateway.web.replies import describe_failure, json_reply
 from policy.errors import RateLimited, Unauthorized
-
-MAX_OPEN_REQUESTS = 128
-MAX_RUNNING_QUERIES = 4
+from policy.model import Limits
 
 
 @dataclass
@@ -19,14 +18,18 @@ class Caller:
     """Each analyst has worker threads of their own, so their queries queue only behind each other."""
 
     name: str
+    workers: CapacityLimiter
     open_requests: int = 0
-    workers: CapacityLimiter = field(default_factory=lambda: CapacityLimiter(MAX_RUNNING_QUERIES))
 
 
 class Guard:
     """ASGI middleware. It puts the request's `Caller` in the scope, without having read the body."""
 
-    def __init__(self, app: ASGIApp, authenticate: Callable[[str], str]) -> None:
+    def __init__(
+        self, app: ASGIApp, authenticate: Callable[[str], str], limits: Limits, events: Events
+    ) -> None:
+        self._limits = limits
+        self._events = events
         self._app = app
         self._authenticate = authenticate
         self._callers: dict[str, Caller] = {}
@@ -47,6 +50,8 @@ class Guard:
                 caller = scope["caller"] = self._admit(Headers(scope=scope))
             await self._app(scope, receive, send_and_note)
         except Exception as error:
+            if caller is None:
+                self._events.note("http", outcome_of(error))
             reply = json_reply(*describe_failure(error))
             if not replied:
                 await reply(scope, receive, send)
@@ -65,10 +70,12 @@ class Guard:
             )
         # One indexed read that never waits for a writer: cheaper than a hop to a thread.
         name = self._authenticate(token.strip())
-        caller = self._callers.get(name) or self._callers.setdefault(name, Caller(name))
-        if caller.open_requests >= MAX_OPEN_REQUESTS:
+        if name not in self._callers:
+            self._callers[name] = Caller(name, CapacityLimiter(self._limits.running_queries))
+        caller = self._callers[name]
+        if caller.open_requests >= self._limits.open_requests:
             raise RateLimited(
-                f"You already have {MAX_OPEN_REQUESTS} requests in progress.", "Wait for some to finish."
+                f"You already have {caller.open_requests} requests in progress.", "Wait for some to finish."
             )
         caller.open_requests += 1
         return caller

@@ -13,7 +13,6 @@ import numpy as np
 import pyarrow as pa
 
 from chunks.home import Snapshot
-from gateway.answer import TIMEOUT_SECONDS
 from gateway.dataset import Dataset
 from gateway.release.allocation import allocate
 from gateway.release.noisy.cells import NoisyCells, stands_out
@@ -26,6 +25,7 @@ from gateway.request import QueryRequest
 from gateway.weights.population import Levels, describe_cell, grid_of, read_population
 from gateway.weights.store import Census, Fit, declared_name, save_drift, save_fit
 from learning.propensity import NoFit, fit_propensity
+from policy.calendar import chunk_of
 from policy.errors import BadInput, Refused
 from policy.model import Reference, Weights
 from policy.types import quote_name
@@ -94,12 +94,14 @@ def _take_census(
     fitted: Levels | None = None,
 ) -> tuple[Levels, Census]:
     facts = snapshot.facts
-    with dataset.engine.session(snapshot, TIMEOUT_SECONDS) as session:
+    with dataset.engine.session(snapshot, snapshot.facts.policy.limits.seconds) as session:
         levels, population = read_population(session, facts, weights)
     if fitted not in (None, levels):
         raise Refused(f"The population of {name} has other levels than at the fit.", "Fit the weights again.")
     rows = f"FROM {quote_name(weights.table)}{_period(weights.table, facts, counting)}"
-    release, may_repeat = _plan_count(rows, Weighting(name, weights.table, weights.features, levels), facts)
+    release, may_repeat = _plan_count(
+        rows, Weighting(name, weights.table, weights.features, levels), facts, counting
+    )
     sql = f"-- weights {name}\nSELECT COUNT(*) {rows} GROUP BY " + ", ".join(f.sql for f in weights.features)
     cells = list(itertools.product(*levels))
     total, epsilon = _count(dataset, snapshot, release, len(cells), sql, counting.epsilon)
@@ -151,7 +153,7 @@ def _period(table: str, facts: Facts, counting: Counting) -> str:
     return " WHERE " + (" AND ".join(f"{quote_name(clock.column)} {test}" for test in tests) or "TRUE")
 
 
-def _plan_count(rows: str, weighting: Weighting, facts: Facts) -> tuple[Release, bool]:
+def _plan_count(rows: str, weighting: Weighting, facts: Facts, counting: Counting) -> tuple[Release, bool]:
     """Rows that are clipped to 1 for each person count people. Also says if that is not assured."""
 
     def planned(count: str) -> Release:
@@ -162,8 +164,10 @@ def _plan_count(rows: str, weighting: Weighting, facts: Facts) -> tuple[Release,
     assert release.weighted
     times = (release.rows_sql is not None) + release.weighted.noisy_rows
     times += float(release.sealed.measures["m0"].bound) if release.sealed else 0
-    by_chunk = policy.protect != "person" and len(facts.tables[weighting.table].covered) > 1
-    if times <= 1 and not by_chunk:
+    if policy.protect != "person" and (clock := policy.time_of(weighting.table)):
+        first, last = chunk_of(counting.first or clock.first, clock.chunk), counting.last or date.max
+        times *= sum(first <= chunk <= last for chunk in facts.tables[weighting.table].covered)
+    if times <= 1:
         return release, False
     unit = policy.tables[weighting.table].unit
     if unit and not isinstance(unit, Reference) and not release.noisy:
@@ -186,7 +190,7 @@ def _count(
     prepared, draws = PreparedRelease(release, domain), allocation.releases[0].draws
     if not release.is_free:
         dataset.ledger_under(policy.budget).charge(None, allocation.cost, sql=sql)
-    with dataset.engine.session(snapshot, TIMEOUT_SECONDS) as session:
+    with dataset.engine.session(snapshot, snapshot.facts.policy.limits.seconds) as session:
         gathered = session.gather(release, domain)
         if release.noisy:
             noisy = NoisyCells(session, release)

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from policy.errors import Refused
+from policy.errors import Refused, TooLarge
 from policy.model import Policy
 from rewriter import tree
 from rewriter.components import Components
@@ -10,7 +10,7 @@ from rewriter.people.tracked import UNIT, Link, Links, Tracked, compared_link
 from rewriter.scalars import logic
 from rewriter.tree import Call, Cap, Col, Expr, Names, Relation
 
-_CAPS = (10_000, 1_000, 100)
+_CAPS = (10_000, 1_000, 100, 31, 15, 10, 7, 5, 4)
 """Rows kept per person on each further side of a many-to-many join, by the number of such sides."""
 
 
@@ -106,7 +106,12 @@ def _caps(private: list[Tracked], pairs: list[tuple[Link, Link]], policy: Policy
         )
 
     capped = sorted(many, key=fineness, reverse=True)[1:]
-    return {part.person: _CAPS[min(len(capped), len(_CAPS)) - 1] for part in capped if part.person}
+    if len(capped) > len(_CAPS):
+        raise TooLarge(
+            f"The query joins more than {len(_CAPS) + 1} tables that may each have many rows for one person.",
+            "Aggregate some of them for each person first.",
+        )
+    return {part.person: _CAPS[len(capped) - 1] for part in capped if part.person}
 
 
 def outer_join(

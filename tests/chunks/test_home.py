@@ -1,4 +1,3 @@
-import fcntl
 import sqlite3
 import subprocess
 import sys
@@ -12,7 +11,6 @@ import pytest
 from chunks import duck
 from chunks.catalog import Catalog
 from chunks.home import Home
-from chunks.locks import flock
 from chunks.seal import seal
 from policy.errors import BadInput, HushqlError, Refused
 from policy.types import TEXT
@@ -116,35 +114,29 @@ def test_open_spares_the_files_of_a_writer_at_work(tmp_path):
     assert not adopted.exists()
 
 
-def test_a_waiting_writer_spares_a_readers_files_and_goes_before_later_readers(tmp_path):
+def test_a_waiting_writer_spares_a_readers_files_and_stalls_no_later_reader(tmp_path):
     store = Store(tmp_path, keep="forever")
     store.ingest(purchases=ROWS)
-    seen, committing = [], threading.Event()
+    seen = []
 
     def write():
         with store.home.writing() as contents:
             contents.tables["purchases"].files.clear()
-            committing.set()
             store.home.commit(contents)
 
     writer = threading.Thread(target=write)
     reader = threading.Thread(target=lambda: seen.append(store.rows("purchases")))
     with store.home.reading() as snapshot:
         writer.start()
-        committing.wait()
-        while not _turnstile_is_held(store.home):
+        while store.home.contents().version == snapshot.facts.version:
             time.sleep(0.005)
         reader.start()
-        assert len(store.rows("purchases")) == 2  # A nested read doesn't queue behind the writer.
+        reader.join(60)
+        assert seen == [[]] and writer.is_alive()
+        assert len(store.rows("purchases")) == 2  # A nested read sees what the outer one does.
         assert all(file.exists() for file in snapshot.row_files["purchases"])
     writer.join()
-    reader.join()
-    assert seen == [[]]
-
-
-def _turnstile_is_held(home):
-    with flock(home.path / "locks" / "turnstile", fcntl.LOCK_EX | fcntl.LOCK_NB) as free:
-        return not free
+    assert not any(file.exists() for file in snapshot.row_files["purchases"])
 
 
 def test_concurrent_batches_all_land(tmp_path):

@@ -8,7 +8,7 @@ import httpx
 import pytest
 
 from gateway import http
-from gateway.web import guard, models
+from gateway.web import models
 from gateway.web.body import MAX_BODY_BYTES
 from policy.errors import TooLarge
 from tests.support.serving import COUNT, make_visits, serving_app
@@ -147,7 +147,7 @@ def test_an_unexpected_failure_quotes_nothing(client, monkeypatch, caplog, heade
 
 
 def test_one_analysts_flood_is_limited_and_stalls_nobody_else(gateway, client, held):
-    flood = guard.MAX_OPEN_REQUESTS + 1
+    flood = gateway.data.home.policy.limits.open_requests + 1
     query = FRESH | {"dry_run": True}
     with ThreadPoolExecutor(flood) as pool, new_analyst(gateway) as other:
         sent = [pool.submit(client.post, "/v1/query", json=query) for _ in range(flood)]

@@ -1,0 +1,1 @@
+"""Running a gateway: rates, padding, logs and metrics."""

@@ -1,0 +1,127 @@
+"""How far a query can multiply the work on one private row, as a formula over public tables.
+
+Privacy: clipping bounds what a row adds to an answer, but not the time that it takes. Joined to a million
+public rows, one row would show on the clock, or as a time-out. The formula reads no private row, so a refusal
+that rests on it reveals nothing.
+"""
+
+from collections.abc import Iterable
+from dataclasses import replace
+
+from policy.errors import TooLarge
+from rewriter import tree
+from rewriter.plan import FanOut
+from rewriter.render import PUBLIC
+from rewriter.scalars import logic
+from rewriter.tree import Call, Col, Expr, Lit, Node, Relation, Subquery
+
+Part = FanOut | str | int
+
+MOST_NESTED = 3
+"""Subqueries of private rows inside each other. Each level may multiply by a person's number of rows."""
+_SEARCH = 100
+"""What a search of long text that the query itself made counts as, in rows."""
+_SEARCHES = ("regexp_matches", "regexp_full_match", "regexp_extract", "like", "replace")
+_BUILDERS = ("concat", "concat_ws", "replace")
+_LONG = 200
+
+
+def fan_out_of(aggregate: tree.Aggregate) -> FanOut | None:
+    """None where nothing multiplies."""
+    if _nesting(aggregate) > MOST_NESTED:
+        raise TooLarge(
+            f"Subqueries of private rows are nested more than {MOST_NESTED} deep.",
+            "Aggregate the inner ones for each person in a CTE, and join that.",
+        )
+    found = _work(aggregate)
+    after_release = any(isinstance(node, tree.Stored) for node in tree.walk(aggregate))
+    return None if found == 1 else FanOut(((found,),), after_release)
+
+
+def _nesting(node: Node) -> int:
+    below = max(map(_nesting, node.children), default=0)
+    return below + (isinstance(node, Subquery) and tree.reads_private(node.relation))
+
+
+def _varies(relation: Relation) -> bool:
+    """It holds private rows, or is worked out again for each row of an enclosing query."""
+    return tree.reads_private(relation) or bool(tree.free_columns(relation))
+
+
+def _work(relation: Relation) -> Part:
+    if not _varies(relation):
+        return _most_rows(relation, [])
+    inputs = tree.inputs_of(relation)
+    on_each_row = [part for child in relation.children if child not in inputs for part in _extras(child)]
+    if isinstance(relation, tree.Block | tree.OuterJoin):
+        return _product(*([part] for part in _joined(inputs, relation.conditions)), on_each_row)
+    return _product([_work(each) for each in inputs], on_each_row)
+
+
+def _extras(node: Node) -> list[Part]:
+    """The costly parts of an expression."""
+    parts: list[Part] = []
+    for inner in tree.walk_expr(node):
+        if isinstance(inner, Subquery):
+            outer = tree.free_columns(inner.output) - set(tree.columns_of(inner.relation))
+            if outer or _varies(inner.relation):
+                parts.append(_product([_work(inner.relation)], _extras(inner.output)))
+        elif isinstance(inner, Call) and inner.op in _SEARCHES and _may_be_long(inner.args[0]):
+            parts.append(_SEARCH)
+    return parts
+
+
+def _may_be_long(text: Expr) -> bool:
+    nodes = list(tree.walk(text))
+    built = sum(len(node.args) for node in nodes if isinstance(node, Call) and node.op in _BUILDERS)
+    written = sum(len(node.value) for node in nodes if isinstance(node, Lit) and isinstance(node.value, str))
+    return written > _LONG or (built > 1 and built * (written + 1) > _LONG)
+
+
+def _joined(leaves: list[Relation], conditions: tuple[Expr, ...]) -> list[Part]:
+    """Takes the public leaves one by one, each matched on its equalities with what came before."""
+    parts = [_work(leaf) for leaf in leaves if _varies(leaf)]
+    waiting = [(leaf, set(tree.columns_of(leaf))) for leaf in leaves if not _varies(leaf)]
+    if not waiting:
+        return parts
+    implied = [part for condition in conditions for part in logic.conjuncts(condition)]
+    equalities = [part.args for part in implied if isinstance(part, Call) and part.op == "eq"]
+
+    def keys(own: set[Col]) -> list[Expr]:
+        unknown = {column for _, columns in waiting for column in columns}
+        return [
+            side
+            for sides in equalities
+            for side, other in (sides, sides[::-1])
+            if _reads_only(side, own) and (read := tree.free_columns(other)) and not read & unknown
+        ]
+
+    while waiting:
+        leaf, own = max(waiting, key=lambda each: len(keys(each[1])))
+        filters = tuple(part for part in implied if _reads_only(part, own))
+        parts.append(_most_rows(tree.join(leaf, where=filters), keys(own)))
+        waiting.remove((leaf, own))
+    return parts
+
+
+def _reads_only(expr: Expr, columns: set[Col]) -> bool:
+    read = tree.free_columns(expr)
+    return bool(read) and read <= columns and not tree.reads_private(expr)
+
+
+def _most_rows(relation: Relation, keys: list[Expr]) -> str:
+    """SQL for the most rows that share the keys. Columns are renumbered, so that queries can share it."""
+    columns = dict.fromkeys(node for node in tree.walk(relation) if isinstance(node, Col))
+    plain = {column: replace(column, id=f"c{number}") for number, column in enumerate(columns)}
+    named = {f"k{place}": tree.substitute(key, plain) for place, key in enumerate(keys)}
+    rows = tree.substitute(relation, plain)
+    if not named:
+        return f"SELECT count(*) FROM ({PUBLIC.relation(rows)})"
+    known = " AND ".join(f"{name} IS NOT NULL" for name in named)
+    sizes = f"count(*) AS n FROM ({PUBLIC.select(rows, named.items())}) WHERE {known}"
+    return f"SELECT max(n) FROM (SELECT {sizes} GROUP BY {', '.join(named)})"
+
+
+def _product(*sums: Iterable[Part]) -> Part:
+    factors = tuple(parts for parts in map(tuple, sums) if parts not in ((), (1,)))
+    return FanOut(factors) if factors else 1
