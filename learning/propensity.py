@@ -66,6 +66,11 @@ class Population:
     def total(self) -> float:
         return float(self.margins[0].sum())
 
+    def inhabits(self, grid: Grid) -> NDArray[np.bool_]:
+        """For each cell, whether anybody can be in it."""
+        sizes = [margin[levels] for margin, levels in zip(self.margins, grid.levels, strict=True)]
+        return np.asarray((np.min(sizes, axis=0) if self.cells is None else self.cells) > 0)
+
 
 @dataclass(frozen=True)
 class Propensity:
@@ -95,6 +100,8 @@ def fit_propensity(
     grid: Grid, population: Population, counts: Floats, variance: Floats, cap: float
 ) -> Propensity:
     """`counts` are signed, and `variance` is that of each one's noise."""
+    inhabited = population.inhabits(grid)  # Elsewhere a count is pure noise.
+    counts, variance = counts * inhabited, variance * inhabited
     x, clipped = grid.design, np.maximum(counts, 0)
     opted = float((clipped if population.cells is None else counts).sum())
     if opted <= 3 * math.sqrt(variance.sum()):
@@ -104,18 +111,23 @@ def fit_propensity(
     start = np.zeros(x.shape[1])
     start[0] = math.log(opted / (population.total - opted))
     if population.cells is None:
+        for held, wanted in zip(grid.margins(clipped), population.margins, strict=True):
+            if ((held < 0.5) & (wanted > 0)).any():
+                raise NoFit("next to nobody opted in at one level of a feature, so its margin can't be met")
         totals = np.concatenate([[population.total], *(margin[1:] for margin in population.margins)])
         beta, hessian = _newton(x, start, totals - clipped @ x, _calibration(clipped))
     else:
         beta, hessian = _newton(x, start, -counts @ x, _likelihood(population.cells))
-    chance = np.maximum(expit(x @ beta), 1e-300)
+    chance = np.where(inhabited, np.maximum(expit(x @ beta), 1e-12), 1)
     pull = x / chance[:, None] if population.cells is None else x
     moved = np.linalg.solve(hessian, (pull * np.sqrt(variance)[:, None]).T)
     root = np.linalg.qr(moved.T, mode="r").T
 
     def trimmed(weights: Floats) -> Floats:
         most = cap * population.total / clipped.sum()
-        return np.asarray(np.rint(np.minimum(weights, most) * STEPS_PER_UNIT) / STEPS_PER_UNIT)
+        return np.asarray(
+            np.rint(np.where(inhabited, np.minimum(weights, most), 1) * STEPS_PER_UNIT) / STEPS_PER_UNIT
+        )
 
     checks = {"raking": trimmed(_raked(grid, population, clipped))}
     if population.cells is not None:

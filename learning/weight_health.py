@@ -50,7 +50,6 @@ def health_of(
 ) -> Health:
     opted = np.maximum(counts, 0)
     weighted = opted * model.weights
-    populated = True if population.cells is None else population.cells > 0
     # Rounding to sixteenths is no trimming.
     kept = np.where(1 / model.chance - model.weights > 1 / 32, model.weights, 1 / model.chance)
     untrimmed = float((opted / model.chance).sum())
@@ -58,7 +57,7 @@ def health_of(
         float(opted.sum()),
         float(weighted.sum() ** 2 / (weighted @ model.weights or 1)),
         max(1 - float(opted @ kept) / untrimmed, 0) if untrimmed else 0,
-        np.flatnonzero(populated & (opted < np.maximum(3 * np.sqrt(variance), 0.5))).tolist(),
+        np.flatnonzero(population.inhabits(grid) & (opted < np.maximum(3 * np.sqrt(variance), 0.5))).tolist(),
         _imbalance(grid, population, opted),
         _imbalance(grid, population, weighted),
         float(weighted.sum() / population.total),

@@ -19,6 +19,7 @@ from gateway.postgres.startup import Login
 from gateway.postgres.values import TEXT, TYPES, Field, PgType
 from gateway.request import MAX_PARAMS, QueryRequest
 from gateway.terminal.numbers import amount
+from gateway.weights.store import load_fit
 from policy.errors import Refused, TooLarge
 from rewriter.binding.parse import parse
 from rewriter.facts import Facts
@@ -100,7 +101,12 @@ class Queries:
             return _few(
                 inference.bound_fields(query.sql, request.params or (), self.facts(), request.dialect)
             )
-        plan = plan_query(query.sql, request.params or (), self.facts(), request.dialect)
+        facts = self.facts()
+        # Weights can make a query answerable from a rollup that keeps its value as a dimension.
+        fit = load_fit(self._dataset.home, facts.policy, request.weights) if request.weights else None
+        plan = plan_query(
+            query.sql, request.params or (), facts, request.dialect, weighting=fit.weighting if fit else None
+        )
         return _few([Field.of(column.name, column.type.sql) for column in plan.columns])
 
     def run(self, query: Query, params: Sequence[Any], options: Options) -> Result:

@@ -60,12 +60,12 @@ def run_weighted(
     fit_variance = _fit_variances(session, weighted, keys, groups, model, counts)
     drawn = _arranged(measures, weighted.sides, groups, model, fit_variance)
 
-    occupied = stands_out(drawn.totals.value, drawn.totals.variance, np.ones(1)).any(axis=0)
+    occupied = np.asarray(stands_out(drawn.totals.value, drawn.totals.variance, np.ones(1)).any(axis=0))
     shown = occupied[:listed] | always_shown(release, keys, listed)
     notes = [UNDECLARED_KEYS] if occupied[listed:].any() else []
     if any(stands_out(m.drawn.value[0, -1], m.drawn.variance[0, -1], np.ones(1)).any() for m in measures):
         notes.append(OUTSIDE_CELLS)
-    estimates, limits = [], {}
+    estimates, limits = [], dict[str, Floats]()
     for statistic, form in zip(release.statistics, weighted.statistics, strict=True):
         estimate, ends = _estimate(statistic, form, drawn, np.flatnonzero(shown), notes)
         estimates.append(estimate)

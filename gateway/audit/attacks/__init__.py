@@ -1,6 +1,6 @@
 """Every attack. A new one is a `Crowd`, a `Pair` or any `Attack`, in a module that is listed here."""
 
-from gateway.audit.attacks import keys, models, signals, summaries, totals
+from gateway.audit.attacks import keys, models, signals, summaries, totals, weights
 from gateway.audit.lab import Attack
 
 ATTACKS: tuple[Attack, ...] = (
@@ -9,4 +9,5 @@ ATTACKS: tuple[Attack, ...] = (
     *signals.ATTACKS,
     *summaries.ATTACKS,
     *models.ATTACKS,
+    *weights.ATTACKS,
 )

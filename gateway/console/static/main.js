@@ -77,9 +77,16 @@ async function refresh() {
   // Drawing the schema again would fold what the analyst has opened, so it waits for a change.
   const described = JSON.stringify(schema, (_, value) => (typeof value === "bigint" ? String(value) : value));
   if (described !== shownSchema || !byId("tables").hasChildNodes()) showSchema(schema);
+  if (described !== shownSchema) offerWeights(schema.weights);
   shownSchema = described;
   showBudget(budget);
   showHistory(history);
+}
+
+function offerWeights(declared) {
+  const [chosen, names] = [byId("weights").value, declared.filter((each) => each.version).map((each) => each.name)];
+  fill(byId("weights"), ["", ...names].map((name) => new Option(name || "none", name, false, name === chosen)));
+  byId("weighting").hidden = byId("hidden-bias").hidden = !names.length;
 }
 
 /** Amounts go as typed, so that the server reads them as exact decimals and explains bad ones. */
@@ -90,6 +97,8 @@ function currentQuery() {
     delta: byId("delta").value.trim() || null,
     mechanism: byId("mechanism").value,
     fresh: byId("fresh").checked,
+    weights: byId("weights").value || null,
+    gamma: byId("gamma").value.trim() || null,
   };
 }
 

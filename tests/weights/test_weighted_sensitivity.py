@@ -1,0 +1,66 @@
+"""On neighbouring datasets, no weighted draw moves by more than the sensitivity that its noise assumes."""
+
+from datetime import date
+from decimal import Decimal
+
+import numpy as np
+import pytest
+
+from gateway.release import weighted_totals
+from gateway.release.allocation import allocate
+from gateway.release.sensitivity import OpenBound
+from gateway.release.weighted import run_weighted
+from learning.propensity import Propensity
+from mechanisms.noise import noisy_sums
+from policy.model import Variable
+from rewriter.planner import plan_query
+from rewriter.weighting import Weighting
+from tests.support.neighbours import OPEN_BOUND, neighbouring_shops
+
+WEIGHTS = np.array([1.0625, 40, 7.5])
+MODEL = Propensity(1 / WEIGHTS, WEIGHTS, np.zeros((3, 1)), {"raking": np.array([90, 2, 7.5])})
+BY_CHANNEL = Weighting("w", "orders", (Variable(sql="channel"),), (("phone", "shop", "web"),), "w@1", 40)
+BY_SEX = Weighting("w", "people", (Variable(sql="sex"),), (("F", "M", "X"),), "w@1", 40)
+CASES = [
+    (BY_CHANNEL, "SELECT COUNT(*), SUM(amount), AVG(qty) FROM orders"),
+    (BY_CHANNEL, "SELECT DATE_TRUNC('month', day), COUNT(*), SUM(amount) FROM orders GROUP BY 1"),
+    (BY_CHANNEL, "SELECT channel, AVG(CASE WHEN qty >= 3 THEN 1 ELSE 0 END) FROM orders GROUP BY 1"),
+    (BY_CHANNEL, "SELECT COUNT(*) FROM orders, (VALUES (1), (2), (3)) v(n) WHERE channel = 'shop'"),
+    (BY_CHANNEL, "SELECT SUM(price * units) FROM items JOIN orders USING (oid)"),
+    (BY_SEX, "SELECT channel, COUNT(*), SUM(amount) FROM orders JOIN people USING (pid) GROUP BY 1"),
+]
+
+
+@pytest.fixture(scope="module", params=[None, date(2023, 7, 1)], ids=["open", "half sealed"])
+def pair(request, tmp_path_factory):
+    pair = neighbouring_shops(tmp_path_factory.mktemp("pair"), request.param)
+    yield pair
+    for data in pair:
+        data.close()
+
+
+def draws_of(data, weighting, sql, monkeypatch):
+    """Each draw's exact totals, sensitivity and epsilon."""
+    seen = []
+
+    def watched(parts, sensitivity, noise, groups):
+        seen.append((sum(totals * unit for totals, unit in parts), sensitivity, noise.epsilon))
+        return noisy_sums(parts, sensitivity, noise, groups)
+
+    monkeypatch.setattr(weighted_totals, "noisy_sums", watched)
+    monkeypatch.setattr(weighted_totals, "find_bound", lambda *_: OpenBound(OPEN_BOUND))
+    with data.home.reading() as snapshot, data.engine.session(snapshot, 60) as session:
+        plan = plan_query(sql, (), snapshot.facts, weighting=weighting)
+        [prepared] = data.preparations.of(plan, snapshot, 60)
+        [budget] = allocate(plan.releases, Decimal(1), Decimal(0), "laplace").releases
+        run_weighted(session, prepared, budget, MODEL, np.ones(3))
+    return seen
+
+
+@pytest.mark.parametrize(("weighting", "sql"), CASES)
+def test_one_person_moves_each_draw_by_at_most_its_sensitivity(pair, weighting, sql, monkeypatch):
+    one, other = (draws_of(data, weighting, sql, monkeypatch) for data in pair)
+    assert [draw[1:] for draw in one] == [draw[1:] for draw in other]
+    moved = [sum(abs(a - b)) / stated for (a, stated, _), (b, _, _) in zip(one, other, strict=True)]
+    assert 0.02 < max(moved) <= 1
+    assert 0.999 < sum(epsilon for _, _, epsilon in one) <= 1
