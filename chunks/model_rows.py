@@ -62,11 +62,12 @@ class ChunkRows:
         return sum((bounded_gram(design, *batch) for batch in self.read()), empty_gram(design))
 
 
-def coded_rows_sql(plan: ModelPlan, source: str) -> str:
+def coded_rows_sql(plan: ModelPlan, source: str, *, numbered: bool = True) -> str:
     """The rows to learn from, with `weight` and a code for each feature and the target, numbered by `n`.
 
     A weight is rounded down, so a person's add up to at most `rows_per_person` whole rows in a chunk, and to
-    `weight_cap` times that in all of `source`. It depends on that person's rows alone.
+    `weight_cap` times that in all of `source`. It depends on that person's rows alone. Unless
+    `numbered`, the rows have their `person` in place of `n`.
     """
     design, rows = plan.design, plan.spec.rows_per_person
     codes = ", ".join(f"{each.sql} AS v{n}" for n, each in enumerate((*design.features, design.target)))
@@ -80,10 +81,8 @@ def coded_rows_sql(plan: ModelPlan, source: str) -> str:
         f"({PERSON} % {plan.slices} + {plan.slices}) % {plan.slices} AS slice, {codes} "
         f"FROM (SELECT * FROM {source}) WHERE {wanted}"
     )
-    return (
-        f"SELECT row_number() OVER (ORDER BY chunk, slice, person, {names}) AS n, chunk, slice, {names}, "
-        f"CAST({weight} AS DOUBLE) AS weight FROM ({coded})"
-    )
+    first = f"row_number() OVER (ORDER BY chunk, slice, person, {names}) AS n" if numbered else "person"
+    return f"SELECT {first}, chunk, slice, {names}, CAST({weight} AS DOUBLE) AS weight FROM ({coded})"
 
 
 @contextmanager

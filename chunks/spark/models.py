@@ -82,7 +82,7 @@ def _result(rows: pa.Table, result: object) -> pa.Table:
 
 
 def _codes(rows: pa.Table) -> Floats:
-    return np.column_stack([column.to_numpy() for column in rows.drop_columns(_PLACE).columns])
+    return np.column_stack([column.to_numpy() for column in rows.drop_columns(["person", *_PLACE]).columns])
 
 
 def _pieces(design: Design, codes: Floats) -> list[Floats]:
@@ -111,6 +111,6 @@ def _add_parts(parts: pa.Table) -> pa.Table:
 
 def _fit(design: Design, earlier: Curvature | None, rows: pa.Table) -> pa.Table:
     codes = _codes(rows)
-    # In an order of their own, so that a chunk's voter depends on no other chunk, even in its last bit.
-    pieces = _pieces(design, codes[np.lexsort(codes[:, :-1].T)])
+    # In DuckDB's order, so that the fit is the same, and depends on no other chunk even in its last bit.
+    pieces = _pieces(design, codes[np.lexsort([*codes.T[::-1], rows["person"].to_numpy()])])
     return _result(rows, summarise(design, lambda: (split(design, piece) for piece in pieces), earlier))

@@ -125,7 +125,7 @@ class SparkRows:
         return bitmaps_of(self.frame(values_sql), key)
 
     def model_chunks(self, plan: ModelPlan, source: str) -> AbstractContextManager[Iterator[ModelChunk]]:
-        return model_chunks(plan, self.keep(self.frame(coded_rows_sql(plan, source)).drop("n")))
+        return model_chunks(plan, self.keep(self.frame(coded_rows_sql(plan, source, numbered=False))))
 
 
 def _kind_of(type: Any) -> Kind:
