@@ -133,15 +133,14 @@ def _with_features(
         features.append(tree.substitute(expr, own))
     wider = replace(scan, columns=tuple(columns.values()))
 
-    def widened(leaf: Relation) -> Relation:
-        if isinstance(leaf, tree.Cap) and leaf.input == scan:
-            return replace(leaf, input=wider)
-        return wider if leaf == scan else leaf
+    def widened(node: Relation) -> Relation:
+        if isinstance(node, tree.Cap):
+            return replace(node, input=widened(node.input))
+        if isinstance(node, tree.Block):
+            return replace(node, leaves=tuple(map(widened, node.leaves)))
+        return wider if node == scan else node
 
-    block = tree.as_block(aggregate.input)
-    if wider not in tree.uncapped(block := replace(block, leaves=tuple(map(widened, block.leaves)))).leaves:
-        raise Refused("This join can't be weighted.", "Join on the person's column or a declared reference.")
-    return replace(aggregate, input=block), features
+    return replace(aggregate, input=widened(aggregate.input)), features
 
 
 def _bound_feature(feature: Variable, weighting: Weighting, facts: Facts) -> Expr:
