@@ -151,12 +151,13 @@ class Renderer:
 
     def _aggregate(self, agg: Agg) -> str:
         if agg.func == "merge":
-            return "string_agg({0}, ',' ORDER BY {0})".format(self._list(agg.args))
+            return f"string_agg({self._list(agg.args)}, ','{self._order((Order(agg.args[0]),), ())})"
         if agg.func in ("arg_min", "arg_max"):
             value, by = map(self.expr, agg.args)
-            order = f"{by} {'DESC' if agg.func == 'arg_max' else 'ASC'}, {value}"
-            return f"first({value} ORDER BY {order}) FILTER ({value} IS NOT NULL AND {by} IS NOT NULL)"
-        return self._function(agg, f" ORDER BY {self._list(agg.args)}" if self._rounds(agg) else "")
+            order = self._order((Order(agg.args[1], agg.func == "arg_max"), Order(agg.args[0])), ())
+            return f"first({value}{order}) FILTER ({value} IS NOT NULL AND {by} IS NOT NULL)"
+        order = self._order(tuple(Order(arg) for arg in agg.args), ()) if self._rounds(agg) else ""
+        return self._function(agg, order)
 
     def _window(self, window: Window, ties: tuple[Col, ...]) -> str:
         partition = f"PARTITION BY {self._list(window.partition)}" if window.partition else ""
