@@ -53,6 +53,8 @@ def to_form(expr: Expr) -> Form:
             return args[0]
         if expr.op == "round":
             return ["round", *args, ["literal", "integer", str(_places(expr))]]
+        if expr.op == "cast" and expr.type.kind == "integer" and expr.args[0].type == DOUBLE:
+            return ["exact", ["round_even", *args]]  # SQL rounds this one cast's halves to even.
         if expr.op == "cast" and expr.type.is_exact:
             return ["exact", ["round", *args, ["literal", "integer", str(expr.type.scale)]]]
         if (unit := _time_part(expr)) in forms.TIME_PARTS:

@@ -92,7 +92,7 @@ def _report(fleet: Fleet, rows: list[dict[str, Any]], cheats: int, dropped: int,
     for number, row in enumerate(rows[:_FULL_CLIENTS]):
         with Device(
             service.url, next(tokens), partner_key=fleet.partner_key, state=scratch / f"{number}.sqlite",
-            epsilon=1, tables={SCORES.table: row.keys()},
+            epsilon=1, tables={SCORES.table: row.keys()}, pad_seconds=0,
         ) as device:  # fmt: skip
             device.contribute({SCORES.table: [row]})
     for _ in range(min(dropped, _CUT_OFF)):

@@ -1,6 +1,8 @@
 """A device: it decides which rounds it can afford, and answers each of them once."""
 
+import math
 import os
+import time
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, replace
 from decimal import Decimal, InvalidOperation
@@ -9,12 +11,16 @@ from typing import Literal, Self
 from pydantic import ValidationError
 
 from hushql.device.config import RoundConfig, describe_fault
-from hushql.device.encoding import encode, pick_stage
+from hushql.device.encoding import Blocks, as_blocks, pick_stage, sampled
 from hushql.device.forms import Row
 from hushql.device.link import ROUNDS, Link
 from hushql.device.sharing import Layout
 from hushql.device.state import Entry, State
 from hushql.errors import InterfaceError, OperationalError, Refused
+
+_READING_SHARE = 0.8
+"""Of `pad_seconds`. The rest absorbs the step that was under way at the deadline."""
+_CUT_SHORT = "Time ran out before all rows were read. Raise pad_seconds, or pass fewer rows."
 
 
 @dataclass(frozen=True)
@@ -35,6 +41,7 @@ class Device:
     - `tables`: the columns that rounds may read, by table
     - `min_batch`: decline rounds that would be opened with fewer reports
     - `allow_exact`: also answer rounds without noise, whose exact totals the leader learns
+    - `pad_seconds`: how long making a report takes, whatever the rows are. 0 lets the leader time the device
     """
 
     def __init__(
@@ -48,6 +55,7 @@ class Device:
         tables: Mapping[str, Collection[str]],
         min_batch: int = 1,
         allow_exact: bool = False,
+        pad_seconds: float = 1,
         ca_file: str | None = None,
         retries: int = 3,
     ) -> None:
@@ -56,7 +64,9 @@ class Device:
             raise InterfaceError(
                 "partner_key must be 64 hexadecimal digits.", "Ask the partner's operator for it."
             )
-        self._limit = _as_limit(epsilon)
+        if not 0 <= pad_seconds <= 3600:
+            raise InterfaceError(f"pad_seconds must be from 0 to 3600, not {pad_seconds!r}.")
+        self._limit, self._pad_seconds = _as_limit(epsilon), pad_seconds
         self._tables = {table.lower(): {name.lower() for name in names} for table, names in tables.items()}
         self._min_batch, self._allow_exact = min_batch, allow_exact
         self._link = Link(url, token, retries=retries, ca_file=ca_file)
@@ -115,39 +125,55 @@ class Device:
         if objection := self._objection(config):
             return Outcome(config.id, "declined", objection)
         with self._state.transaction():  # The cost is on disk before the report leaves.
-            entry = self._prepare(config, rows)
-        if isinstance(entry, Outcome):
-            return entry
+            prepared = self._prepare(config, rows)
+        if isinstance(prepared, Outcome):
+            return prepared
+        entry, remark = prepared
         if entry.report is None or entry.digest != config.digest:
             return Outcome(config.id, "done")
         try:
             self._link.upload(f"{ROUNDS}/{config.id}/reports", entry.report)
-            outcome = Outcome(config.id, "sent")
+            outcome = Outcome(config.id, "sent", remark)
         except Refused as refusal:  # No refund: the leader has the report, whatever it says.
             outcome = Outcome(config.id, "refused", refusal.message)
         with self._state.transaction():
             self._state.put(replace(entry, report=None))
         return outcome
 
-    def _prepare(self, config: RoundConfig, rows: list[Row]) -> Entry | Outcome:
+    def _prepare(self, config: RoundConfig, rows: list[Row]) -> tuple[Entry, str] | Outcome:
         search = config.search
         entry_id = search.id if search else config.id
         entry = self._state.get(entry_id) or Entry(entry_id, stage=pick_stage(search) if search else 0)
         if entry.digest is not None:
-            return entry
+            return entry, ""
         if search and entry.stage != search.stage:
             self._state.put(entry)
             return Outcome(config.id, "waiting", f"This device reports in stage {entry.stage}.")
         if config.epsilon > (left := self._limit - self._state.spent()) and config.epsilon:
             return Outcome(config.id, "declined", f"It costs epsilon {config.epsilon}, and {left} is left.")
-        layout = Layout(config)
+        layout, (blocks, remark) = Layout(config), self._read(config, rows)
         try:
-            report = layout.seal(layout.vector(encode(config, rows)))
+            report = layout.seal(layout.vector(blocks))
         except ValueError:
             return Outcome(config.id, "declined", "The leader's key is not valid.")
         entry = replace(entry, epsilon=str(config.epsilon), digest=config.digest, report=report)
         self._state.put(entry)
-        return entry
+        return entry, remark
+
+    def _read(self, config: RoundConfig, rows: list[Row]) -> tuple[Blocks, str]:
+        """The leader writes the expressions and sees when the report comes, so it could make them slow for
+        just the rows that it looks for. Hence reading stops at a deadline, and then the device waits.
+        """
+        _ = config.group_numbers  # Else only a device with a matching row would take the time for it.
+        start, sample, remark = time.monotonic(), [], ""
+        try:
+            for row in sampled(config, rows, start + (self._pad_seconds * _READING_SHARE or math.inf)):
+                sample.append(row)
+        except TimeoutError:
+            remark = _CUT_SHORT
+        blocks = as_blocks(config, sample)
+        time.sleep(max(0, start + self._pad_seconds - time.monotonic()))
+        return blocks, remark
 
 
 def _as_limit(epsilon: float | Decimal) -> Decimal:

@@ -6,11 +6,13 @@ config alone.
 
 import math
 import secrets
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from fractions import Fraction
+from functools import partial
+from typing import Any
 
 from hushql.device.config import BRANCHES, FINAL_SHARE, RoundConfig, Search, Statistic
-from hushql.device.forms import Row, evaluate
+from hushql.device.forms import Form, Row, evaluate
 
 Blocks = list[int | None]
 
@@ -18,27 +20,40 @@ _random = secrets.SystemRandom()
 
 
 def encode(config: RoundConfig, rows: Iterable[Row]) -> Blocks:
-    lowered = ({name.lower(): value for name, value in row.items()} for row in rows)
-    usable = [row for row in lowered if evaluate(config.where, row) is True]
-    chosen = [(_group(config, row), row) for row in _random.sample(usable, min(config.rows, len(usable)))]
-    chosen += [(None, {})] * (config.rows - len(chosen))
-    blocks = [
-        block for each in config.statistics for group, row in chosen for block in _blocks(each, group, row)
-    ]
+    return as_blocks(config, list(sampled(config, list(rows))))
+
+
+def sampled(config: RoundConfig, rows: Sequence[Row], deadline: float = math.inf) -> Iterator[list[Blocks]]:
+    """Up to `config.rows` of the matching rows, picked at random, each as its blocks for every statistic."""
+    left, wanted = list(rows), config.rows
+    while left and wanted:
+        place = secrets.randbelow(len(left))
+        left[place], left[-1] = left[-1], left[place]
+        row = {name.lower(): value for name, value in left.pop().items()}
+        value_of = partial(evaluate, row=row, deadline=deadline)
+        if value_of(config.where) is True:
+            group = _group(config, value_of)
+            yield [_blocks(each, group, value_of(each.value)) for each in config.statistics]
+            wanted -= 1
+
+
+def as_blocks(config: RoundConfig, sample: list[list[Blocks]]) -> Blocks:
+    empty = [_blocks(each, None, None) for each in config.statistics]
+    rows = sample + [empty] * (config.rows - len(sample))
+    blocks = [block for place in range(len(empty)) for row in rows for block in row[place]]
     if config.noise == "local":
         cells = config.cells(config.statistics[0])
         return [randomise(cells - 1 if blocks[0] is None else blocks[0], cells, float(config.epsilon))]
     return blocks
 
 
-def _group(config: RoundConfig, row: Row) -> int | None:
+def _group(config: RoundConfig, value_of: Callable[[Form], Any]) -> int | None:
     if config.search:
-        return _search_cell(config.search, evaluate(config.search.value, row))
-    return config.group_numbers.get(tuple(evaluate(key.value, row) for key in config.keys), config.groups - 1)
+        return _search_cell(config.search, value_of(config.search.value))
+    return config.group_numbers.get(tuple(value_of(key.value) for key in config.keys), config.groups - 1)
 
 
-def _blocks(statistic: Statistic, group: int | None, row: Row) -> Blocks:
-    value = evaluate(statistic.value, row)
+def _blocks(statistic: Statistic, group: int | None, value: Any) -> Blocks:
     is_number = isinstance(value, int | float | Fraction)
     if group is None or value is None or not (is_number or statistic.kind == "count"):
         return [None] * len(statistic.weights)

@@ -1,12 +1,13 @@
 """The small expression language of a round's config, and its evaluation on one row.
 
 A form is a JSON list: ["column", name, kind], ["literal", kind, text], ["null"], or an operator followed by
-forms. It has no loops, calls or patterns to compile, and it is limited in size. Evaluation never raises:
+forms. It has no loops, calls or patterns to compile, and it is limited in size. No value makes it raise:
 were a device to fail on some value, its silence would tell the leader about that value.
 """
 
 import math
 import operator
+import time
 from collections.abc import Callable, Iterator, Mapping
 from datetime import UTC, date, datetime
 from fractions import Fraction
@@ -20,6 +21,7 @@ _MAX_DEPTH = 60
 _MAX_TEXT = 4096
 _MAX_BITS = 512
 _MAX_NUMBER_TEXT = 60
+_SPACES = " \xa0\u1680\u202f\u205f\u3000" + "".join(map(chr, range(0x2000, 0x200B)))
 TRUE: Form = ["literal", "boolean", "true"]
 
 
@@ -61,6 +63,11 @@ def _round(value: Any, places: Any) -> Any:
     return math.floor(abs(value) * scale + Fraction(1, 2)) / scale * (-1 if value < 0 else 1)
 
 
+def _upper(letter: str) -> str:
+    """One letter for one, as in SQL, where Python makes two or three of some."""
+    return next(each for each in (letter.upper(), letter.title(), letter.replace("ß", "ẞ")) if len(each) == 1)
+
+
 def _like(text: str, pattern: str) -> bool:
     first, *middle = pattern.split("%")
     if not middle:
@@ -94,12 +101,13 @@ STRICT: dict[str, Callable[..., Any]] = {
     "floor": _whole(math.floor),
     "ceil": _whole(math.ceil),
     "round": _round,
+    "round_even": _whole(round),
     "sign": lambda value: Fraction((value > 0) - (value < 0)),
     **{name: getattr(math, name) for name in ("sqrt", "exp", "log10", "log2")},
     "ln": math.log,
-    "lower": lambda text: text.lower(),
-    "upper": lambda text: text.upper(),
-    "trim": lambda text: text.strip(" "),
+    "lower": lambda text: "".join(letter.lower()[0] for letter in text),
+    "upper": lambda text: "".join(map(_upper, text)),
+    "trim": lambda text: text.strip(_SPACES),
     "length": lambda text: Fraction(len(text)),
     "left": lambda text, count: text[: int(count)],
     "like": _like,
@@ -137,8 +145,11 @@ LENIENT: dict[str, Callable[..., Any]] = {
 }
 
 
-def evaluate(form: Form, row: Row) -> Any:
-    """`form` has passed `check`, and the row's names are in lower case. What can't be computed is NULL."""
+def evaluate(form: Form, row: Row, deadline: float = math.inf) -> Any:
+    """`form` has passed `check`, and the row's names are in lower case. What can't be computed is NULL.
+
+    Raises TimeoutError once `time.monotonic()` is past the deadline.
+    """
     op, *args = form
     try:
         if op == "null":
@@ -147,12 +158,14 @@ def evaluate(form: Form, row: Row) -> Any:
             kind, raw = (args[1], row.get(args[0])) if op == "column" else args
             result = None if raw is None else KINDS[kind](raw)
         else:
-            values = [evaluate(arg, row) for arg in args]
+            values = [evaluate(arg, row, deadline) for arg in args]
             result = (
                 LENIENT[op](*values) if op in LENIENT else None if None in values else STRICT[op](*values)
             )
     except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError):
         return None
+    if time.monotonic() > deadline:
+        raise TimeoutError
     if isinstance(result, Fraction) and max(abs(result.numerator), result.denominator) >> _MAX_BITS:
         return None  # Else the leader could make some values slow to compute with, and time the device.
     return None if isinstance(result, float) and not math.isfinite(result) else result

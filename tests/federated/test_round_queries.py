@@ -136,6 +136,24 @@ def test_a_device_filters_as_sql_does(test):
     assert [(evaluate(where, row) is True,) for row in rows] == expected
 
 
+@pytest.mark.parametrize(
+    ("sql", "column", "values"),
+    [
+        ("CAST(heat AS INTEGER)", "heat", [0.5, 1.5, 2.5, -2.5, 2.6]),
+        *(
+            (f"{function}(word)", "word", ["Straße", "İz", "ΟΔΟΣ", "ﬁᾳ", "\xa0a\t\u2003"])
+            for function in ("LOWER", "UPPER", "TRIM")
+        ),
+    ],
+)
+def test_a_device_converts_as_sql_does(sql, column, values):
+    for value in values:
+        [(wanted,)] = duckdb.execute(f"SELECT {sql} FROM (SELECT ? AS {column})", [value]).fetchall()
+        literal = f"'{wanted}'" if isinstance(wanted, str) else wanted
+        where = designed(f"SELECT COUNT(*) FROM usage WHERE {sql} = {literal}").fields["where"]
+        assert evaluate(where, {column: value, "day": JANUARY}), value
+
+
 def test_equal_statistics_are_paid_for_once():
     fields = designed(
         "SELECT COUNT(*), AVG(minutes), STDDEV(minutes) FROM usage WHERE minutes IS NOT NULL"

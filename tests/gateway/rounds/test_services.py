@@ -31,6 +31,7 @@ def device(fleet, state, **changes):
         "partner_key": fleet.partner_key,
         "state": state,
         "epsilon": EXACT,
+        "pad_seconds": 0,
         "tables": {"taps": ["button"]},
     }
     return Device(fleet.leader_service.url, token, **terms | changes)
