@@ -120,7 +120,10 @@ def _special_form(node: exp.Expr, scope: Scope) -> Expr | None:
             return logic.case(branches, bind(node.args["default"]) if node.args.get("default") else None)
         case exp.Cast():
             only(node, ("this", "to", "safe"))
-            return casts.cast(bind(node.this), _type(node.args["to"]))
+            value = bind(node.this)
+            if node.to.is_type(exp.DType.TIMESTAMPTZ):
+                value = casts.in_utc(value)
+            return casts.cast(value, _type(node.args["to"]))
         case exp.Greatest() | exp.Least():
             args = [bind(arg) for arg in (node.this, *node.expressions)]
             chosen = logic.choose(node.key, *args)

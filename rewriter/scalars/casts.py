@@ -1,12 +1,31 @@
 """CAST, which always behaves as TRY_CAST."""
 
+from datetime import UTC, datetime
+
 from policy.errors import Refused
-from policy.types import BOOLEAN, DATE, DOUBLE, NULL, TEXT, SqlType
+from policy.types import BOOLEAN, DATE, DOUBLE, NULL, TEXT, TIMESTAMP, SqlType
 from rewriter.scalars import dates, numbers
 from rewriter.scalars.coercion import as_number, call, parse_text, widen
 from rewriter.scalars.logic import as_condition
 from rewriter.scalars.text import to_text
-from rewriter.tree import Expr
+from rewriter.tree import Expr, Lit
+
+
+def in_utc(value: Expr) -> Expr:
+    """For a cast to TIMESTAMPTZ. A cast to TIMESTAMP drops the text's offset, which would shift the time."""
+    if value.type != TEXT:
+        return value
+    if not isinstance(value, Lit):
+        raise Refused("Only a literal can be cast from text to TIMESTAMPTZ.", "Cast it to TIMESTAMP.")
+    if value.value is None:
+        return value
+    try:
+        moment = datetime.fromisoformat(str(value.value).strip())
+        return Lit(TIMESTAMP, moment.astimezone(UTC).replace(tzinfo=None) if moment.tzinfo else moment)
+    except (ValueError, OverflowError):
+        raise Refused(
+            f"{value.value!r} is not a valid TIMESTAMPTZ.", "Write it as '1998-12-31 23:30:00+02'."
+        ) from None
 
 
 def cast(value: Expr, type: SqlType) -> Expr:

@@ -42,6 +42,17 @@ def test_a_parameter_takes_the_type_of_its_place(db):
     assert refusal(db, "SELECT name FROM offers WHERE day = %s", ["soon"]) == "22P02"
 
 
+def test_a_zone_in_a_literal_counts_as_in_a_parameter(db):
+    """Drivers that bind on the client's side send their timestamps so."""
+    for literal in (
+        "'2024-02-29 17:00:00+05:00'::timestamptz",
+        "TIMESTAMP WITH TIME ZONE '2024-02-29 07:00-05'",
+    ):
+        assert one(db, f'SELECT name FROM offers WHERE "at" = {literal}') == "b'c"
+    assert one(db, "SELECT '2024-02-29 17:00+05'::timestamp") == datetime(2024, 2, 29, 17)
+    assert refusal(db, "SELECT name::timestamptz FROM offers") == "0A000"
+
+
 @pytest.mark.parametrize("ending", ["LIMIT 0", "WHERE 1 = 0", "WHERE (FALSE) AND minutes > 1"])
 def test_a_probe_for_columns_is_free(db, door, ending):
     for source in ("visits", "(SELECT 1 AS pid, SUM(minutes) AS minutes FROM visits) t"):
