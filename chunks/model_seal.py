@@ -93,7 +93,7 @@ def _earlier_curvature(work: Workspace, plan: ModelPlan) -> Curvature | None:
         for run in work.contents.model_runs:
             if (run.model, run.fingerprint) == (plan.name, plan.fingerprint):
                 for stored in read_chunks(work.db, work.home.path / run.file, plan.design):
-                    total = renewed(total, stored.summary and stored.summary.curvature)
+                    total = renewed(total, stored.summary.curvature if stored.summary else None)
     return total
 
 

@@ -145,7 +145,7 @@ class ModelSource:
         """For the owner alone. Open chunks are summarised as a seal would do it."""
         chunks, earlier = list(self._sealed()), None
         for stored in chunks:
-            earlier = renewed(earlier, stored.summary and stored.summary.curvature)
+            earlier = renewed(earlier, stored.summary.curvature if stored.summary else None)
         chunks += summarised(self._plan, self._open(), earlier)
         return sorted(chunks, key=lambda stored: stored.chunk)
 

@@ -151,7 +151,10 @@ def _columns(rows: Any, names: Sequence[str]) -> Mapping[Any, Any]:
     if not rows:
         return {name: [] for name in names}
     if isinstance(rows[0], Mapping):
-        return {key: [row.get(key) for row in rows] for key in {key for row in rows for key in row}}
+        # Only the wanted columns: rows whose keys all differ would otherwise take quadratic memory.
+        rows = [{str(key).strip().lower(): value for key, value in row.items()} for row in rows]
+        wanted = {name.lower() for name in names}
+        return {key: [row.get(key) for row in rows] for key in wanted if any(key in row for row in rows)}
     return dict(zip(names, map(list, zip(*rows, strict=True)), strict=True))
 
 

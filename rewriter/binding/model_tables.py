@@ -40,7 +40,8 @@ def bind_model_table(node: exp.Expr, scope: Scope) -> Query:
     arguments = [bind_expr(each, Scope(scope.binder)) for each in node.this.expressions]
     if len(arguments) not in (1, 3):
         raise Refused(f"{FUNCTION} takes a model's name, and perhaps two dates.", _EXAMPLE)
-    use = ModelUse(literal_text(arguments[0], "A model's name", 100).lower(), *map(_day, arguments[1:]))
+    first, last = [_day(each) for each in arguments[1:]] or (None, None)
+    use = ModelUse(literal_text(arguments[0], "A model's name", 100).lower(), first, last)
     types = {"term": TEXT, "outcome": TEXT, "estimate": DOUBLE}
     columns = tuple((scope.binder.names.column(type), name) for name, type in types.items())
     table = ModelTable(quote_name(use.relation), columns, use=use)

@@ -102,6 +102,23 @@ def test_rows_come_in_many_shapes(document):
             model.predict(rows)
 
 
+def test_rows_may_spell_and_add_keys_as_they_like(document):
+    looked_up = set()
+
+    class Row(dict):
+        def get(self, key):
+            looked_up.add(key)
+            return super().get(key)
+
+    model = Model.from_json(document)
+    rows = [
+        Row({key.upper() if n % 2 else key: value for key, value in row.items()} | {f"extra{n}": n})
+        for n, row in enumerate(ROWS[:20])
+    ]
+    np.testing.assert_array_equal(model.predict_proba(rows), model.predict_proba(ROWS[:20]))
+    assert "extra0" not in looked_up  # a column for every stray key takes quadratic memory
+
+
 @pytest.mark.parametrize(
     "sql",
     [
