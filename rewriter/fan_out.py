@@ -5,7 +5,7 @@ public rows, one row would show on the clock, or as a time-out. The formula read
 that rests on it reveals nothing.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
 from policy.errors import TooLarge
@@ -24,6 +24,8 @@ _SEARCH = 100
 _SEARCHES = ("regexp_matches", "regexp_full_match", "regexp_extract", "like", "replace")
 _BUILDERS = ("concat", "concat_ws", "replace")
 _LONG = 200
+_MOST_STARTS = 8
+"""How many tables of a public join are tried as the one whose rows the others multiply."""
 
 
 def fan_out_of(aggregate: tree.Aggregate) -> FanOut | None:
@@ -33,9 +35,12 @@ def fan_out_of(aggregate: tree.Aggregate) -> FanOut | None:
             f"Subqueries of private rows are nested more than {MOST_NESTED} deep.",
             "Aggregate the inner ones for each person in a CTE, and join that.",
         )
-    found = _work(aggregate)
+    # The engine skips a public part when no private row is left to meet it, so one row can decide whether
+    # it runs. Its growth is squared, which holds it to the root of the limit.
+    growths = [growth for part in _public_parts(aggregate) if (growth := _growth(part)) != 1]
+    parts = (*(FanOut("product", (growth, growth)) for growth in growths), _work(aggregate))
     after_release = any(isinstance(node, tree.Stored) for node in tree.walk(aggregate))
-    return None if found == 1 else FanOut(((found,),), after_release)
+    return None if parts == (1,) else FanOut("max", parts, after_release)
 
 
 def _nesting(node: Node) -> int:
@@ -52,10 +57,33 @@ def _work(relation: Relation) -> Part:
     if not _varies(relation):
         return _most_rows(relation, [])
     inputs = tree.inputs_of(relation)
-    on_each_row = [part for child in relation.children if child not in inputs for part in _extras(child)]
     if isinstance(relation, tree.Block | tree.OuterJoin):
-        return _product(*([part] for part in _joined(inputs, relation.conditions)), on_each_row)
-    return _product([_work(each) for each in inputs], on_each_row)
+        return _product(*_joined(inputs, relation.conditions), _on_each_row(relation))
+    return _product(_sum(map(_work, inputs)), _on_each_row(relation))
+
+
+def _public_parts(node: Node) -> Iterator[Relation]:
+    for child in node.children:
+        if isinstance(child, Relation) and not _varies(child):
+            yield child
+        elif not isinstance(child, Col):
+            yield from _public_parts(child)
+
+
+def _growth(relation: Relation) -> Part:
+    """How far a public relation multiplies the rows of its own tables."""
+    inputs = tree.inputs_of(relation)
+    below = tuple(growth for part in _public_parts(relation) if (growth := _growth(part)) != 1)
+    joined: Part = 1
+    if isinstance(relation, tree.Block | tree.OuterJoin) and len(inputs) > 1:
+        others = (inputs[:first] + inputs[first + 1 :] for first in range(min(len(inputs), _MOST_STARTS)))
+        joined = FanOut("min", tuple(_product(*_joined(each, relation.conditions)) for each in others))
+    return _product(FanOut("max", below) if below else 1, joined, _on_each_row(relation))
+
+
+def _on_each_row(relation: Relation) -> Part:
+    own = (child for child in relation.children if not isinstance(child, Relation))
+    return _sum(part for child in own for part in _extras(child))
 
 
 def _extras(node: Node) -> list[Part]:
@@ -65,7 +93,7 @@ def _extras(node: Node) -> list[Part]:
         if isinstance(inner, Subquery):
             outer = tree.free_columns(inner.output) - set(tree.columns_of(inner.relation))
             if outer or _varies(inner.relation):
-                parts.append(_product([_work(inner.relation)], _extras(inner.output)))
+                parts.append(_product(_work(inner.relation), _sum(_extras(inner.output))))
         elif isinstance(inner, Call) and inner.op in _SEARCHES and _may_be_long(inner.args[0]):
             parts.append(_SEARCH)
     return parts
@@ -122,6 +150,11 @@ def _most_rows(relation: Relation, keys: list[Expr]) -> str:
     return f"SELECT max(n) FROM (SELECT {sizes} GROUP BY {', '.join(named)})"
 
 
-def _product(*sums: Iterable[Part]) -> Part:
-    factors = tuple(parts for parts in map(tuple, sums) if parts not in ((), (1,)))
-    return FanOut(factors) if factors else 1
+def _product(*parts: Part) -> Part:
+    factors = tuple(part for part in parts if part != 1)
+    return FanOut("product", factors) if factors else 1
+
+
+def _sum(parts: Iterable[Part]) -> Part:
+    terms = tuple(parts) or (1,)
+    return FanOut("sum", terms) if len(terms) > 1 else terms[0]

@@ -9,7 +9,7 @@ The SQL reads these relations:
   and `s_high`
 """
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from datetime import date
 from decimal import Decimal
@@ -34,6 +34,11 @@ DETAIL = "_detail"
 
 UNBOUNDED = 1e30
 """Stands for an end of an interval about which nothing is known."""
+
+
+def has_twin(column: str, columns: Iterable[str]) -> bool:
+    """Not if one of the table's own `columns` has the twin's name, which DuckDB matches in any case."""
+    return (CODED + column).lower() not in map(str.lower, columns)
 
 
 def rows_table(table: str) -> str:
@@ -218,9 +223,10 @@ class Reweighted:
 
 @dataclass(frozen=True)
 class FanOut:
-    """A product of sums, which bounds the work on one private row. Text is a public query of one number."""
+    """A formula that bounds the work on one private row. Text is a public query of one number."""
 
-    factors: tuple[tuple["FanOut | str | int", ...], ...]
+    op: Literal["product", "sum", "min", "max"]
+    parts: tuple["FanOut | str | int", ...]
     after_release: bool = False
     """Some of the queries read an earlier release."""
 

@@ -8,6 +8,13 @@ from chunks.engine import Session
 from policy.errors import TooLarge
 from rewriter.plan import FanOut, Release
 
+_OPERATIONS: dict[str, Callable[[list[int]], int]] = {
+    "product": math.prod,
+    "sum": sum,
+    "min": min,
+    "max": max,
+}
+
 
 def public_count(session: Session, sql: str) -> int:
     """At least 1: an outer join keeps a row that matches nothing."""
@@ -33,5 +40,5 @@ def check_released_fan_out(session: Session, release: Release, limit: int) -> No
 
 def _value(part: FanOut | str | int, count: Callable[[str], int]) -> int:
     if isinstance(part, FanOut):
-        return math.prod(sum(_value(each, count) for each in parts) for parts in part.factors)
+        return _OPERATIONS[part.op]([_value(each, count) for each in part.parts])
     return count(part) if isinstance(part, str) else part
