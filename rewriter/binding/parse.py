@@ -14,6 +14,7 @@ from policy.errors import Refused, TooLarge, did_you_mean
 DIALECTS = ("duckdb", "postgres", "presto", "trino")
 PARAMETER = "hushql_parameter"
 MAX_NESTING = 30
+_SPARE_NODES, _NODES_PER_TOKEN = 10_000, 4
 _BRACKETS = {TokenType.L_PAREN: 1, TokenType.R_PAREN: -1}
 
 logging.getLogger("sqlglot").setLevel(logging.CRITICAL)  # it would log the analyst's text
@@ -45,7 +46,7 @@ def parse(sql: str, dialect: str = "duckdb") -> Statement:
         marks = [token for token in tokens if token.token_type == TokenType.PLACEHOLDER]
         for number, mark in reversed(list(enumerate(marks, start=1))):
             sql = f"{sql[: mark.start]} {PARAMETER}({number}){sql[mark.end + 1 :]}"
-        parsed = sqlglot.parse(sql, read=dialect)
+        parsed = _parse_within_limit(sql, dialect)
     except ParseError as error:
         raise Refused(_describe(error), "Check the SQL at that place.") from None
     except (
@@ -68,6 +69,21 @@ def parse(sql: str, dialect: str = "duckdb") -> Statement:
         parameter_number(node) for node in query.find_all(exp.Anonymous, exp.Placeholder, exp.Parameter)
     )
     return Statement(query, explain, max(filter(None, numbers), default=0))
+
+
+def _parse_within_limit(sql: str, dialect: str) -> list[exp.Expr | None]:
+    """sqlglot backtracks: each JOIN without an ON doubles its work, so that forty would never finish."""
+    reader = sqlglot.Dialect.get_or_raise(dialect)
+    tokens = reader.tokenize(sql)
+    parser = reader.parser(max_nodes=_SPARE_NODES + _NODES_PER_TOKEN * len(tokens))
+    try:
+        return parser.parse(tokens, sql)
+    finally:
+        # The parser may take its own error at the limit for a dead end, and go on to another reading.
+        if parser._node_count > parser.max_nodes:
+            raise TooLarge(
+                "The SQL is too tangled to parse.", "Give each JOIN its ON or USING, and nest fewer calls."
+            )
 
 
 def parameter_number(node: exp.Expr) -> int | None:
