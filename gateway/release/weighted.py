@@ -169,13 +169,19 @@ def _estimate(
     )
     value, ones = found.value, np.ones(len(found.value))
     slope = (of.top - value * of.bottom) / found.size if is_mean else of.top * ones
-    half_width = found.half_width + (np.abs(slope) * drawn.lost).sum(axis=0)
-    if drawn.starved[(of.top + of.bottom)[:, 0] != 0].any():
-        half_width = half_width + math.inf
+    # Clipping only lowers a count, or a sum of values that are never negative.
+    signed = (of.bottom == 0) & (of.low < 0)
+    below, above = (
+        found.half_width
+        + (np.where(signed, np.abs(slope), np.maximum(side * slope, 0)) * drawn.lost).sum(axis=0)
+        for side in (-1, 1)
+    )
+    if drawn.starved[((of.top != 0) | (of.bottom != 0))[:, 0]].any():
+        below, above = below + math.inf, above + math.inf
         notes.append(too_few_note([statistic.label]))
     for method, check in drawn.checks.items():
         difference, variance = check.combined(slope)
-        if (np.abs(difference) > half_width + 4 * np.sqrt(variance))[shown].any():
+        if (np.abs(difference) > np.where(difference < 0, below, above) + 4 * np.sqrt(variance))[shown].any():
             notes.append(
                 f"Warning: with {method} in place of the model, {statistic.label} lies outside its interval. "
                 "The model may lack an interaction."
@@ -191,7 +197,7 @@ def _estimate(
     least = -math.inf if form.low is None or (form.low < 0 and not is_mean) else form.low * is_mean
     most = form.high if is_mean and form.high is not None else math.inf
     value = np.clip(value, least, most)
-    low, high = np.maximum(value - half_width, least), np.minimum(value + half_width, most)
+    low, high = np.maximum(value - below, least), np.minimum(value + above, most)
     estimate = Estimate(np.rint(value) if form.func == "count" else value, low, high).finite()
     if statistic.null_without and not is_mean:
         estimate = estimate.null_where(drawn.totals.combined(of.bottom)[0] < 0.5)
