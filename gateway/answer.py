@@ -29,6 +29,7 @@ from policy.types import TEXT
 from rewriter.facts import Facts
 from rewriter.plan import OutputColumn, Plan
 from rewriter.planner import plan_query
+from rewriter.sealed.suggestion import NotCovered
 
 Json = dict[str, Any]
 
@@ -110,14 +111,18 @@ def _epsilon_to_weigh(facts: Facts, epsilon: Decimal, ledger: Ledger, caller: st
 
 @contextmanager
 def _logged_for_advice(ledger: Ledger, caller: str | None, request: QueryRequest) -> Iterator[None]:
-    """A charge records only the SQL, and a refusal makes no charge."""
+    """A charge records only the SQL, and a refusal makes no charge.
+
+    The console sends a dry run whenever typing pauses, so of those only the ones that need a rollup are kept.
+    """
     fields = request.model_dump(mode="json", include={"sql", "params", "dialect"}, exclude_defaults=True)
     try:
         yield
-    except Refused:
-        ledger.log_query(caller, fields)
+    except Refused as refusal:
+        if isinstance(refusal, NotCovered) or not request.dry_run:
+            ledger.log_query(caller, fields)
         raise
-    if request.params or "dialect" in fields:
+    if not request.dry_run and (request.params or "dialect" in fields):
         ledger.log_query(caller, fields)
 
 

@@ -72,3 +72,13 @@ def test_advised_rollups_answer_the_tpch_workload_after_a_full_seal(tmp_path):
     assert hushql("seal", home, "--before", "1999-01-01").status == 0
     assert not list(home.glob("open/orders/*")) and not list(home.glob("open/lineitem/*"))
     assert [hushql("query", home, sql).status for sql in queries] == [0] * 8
+
+
+def test_a_dry_run_is_logged_only_if_no_rollup_covers_it(tmp_path):
+    uncovered = "SELECT site, COUNT(*) FROM visits GROUP BY 1"
+    with half_sealed(tmp_path) as data:
+        for typed in ("SELECT si FROM visits", "SELECT site FROM visits", uncovered):
+            with pytest.raises(Refused):
+                data.ask(typed, dry_run=True)
+        data.ask("SELECT COUNT(*) FROM visits WHERE kind = ?", params=["a"], dry_run=True)
+        assert data.ledger.recent_queries(100) == [{"sql": uncovered}]
