@@ -17,7 +17,7 @@ from rewriter.noisy_keys import noisy_keys
 from rewriter.owners import owner_of
 from rewriter.plan import CHUNK, OWNER, Key, NoisyKeys, RollupPlan
 from rewriter.render import SEALING
-from rewriter.rollup_shape import finest_table, parse_rollup, shape_of
+from rewriter.rollup_shape import RollupShape, finest_table, parse_rollup, shape_of
 
 Shared = Mapping[tuple[str, str], tuple[str, str]]
 """From a rollup and its measure to those whose bound it takes."""
@@ -89,15 +89,24 @@ def shared_bounds(rollups: Iterable[str], facts: Facts) -> Shared:
     shared = {}
     for name in rollups:
         if lender := facts.policy.rollups[name].bounds_from:
-            shape = shape_of(name, facts)
-            theirs = {total: stored for stored, total in shape_of(lender, facts).totals.items()}
+            shape, lending = shape_of(name, facts), shape_of(lender, facts)
+            if not _reads_all_rows_of(lending, shape):
+                continue
+            theirs = {total: stored for stored, total in lending.totals.items()}
+            coarser = {key for _, key in lending.dimensions} < {key for _, key in shape.dimensions}
             for measure, _ in shape.measures:
                 stored = theirs.get(shape.totals[measure.name])
-                # A noisy rollup may drop a sketch before it has a bound to lend.
-                sure = measure.kind != "distinct" or facts.policy.rollups[lender].noise != "seal"
-                if stored and sure and measure.bound is None and measure.scaled_like is None:
+                # A value counts once in each of its cells, so a sketch's bound grows with the dimensions.
+                suits = not (measure.kind == "distinct" and coarser)
+                if stored and suits and measure.bound is None and measure.scaled_like is None:
                     shared[name, measure.name] = lender, stored
     return shared
+
+
+def _reads_all_rows_of(lender: RollupShape, other: RollupShape) -> bool:
+    """A bound chosen on fewer rows would clip for good, and the intervals would not show it."""
+    same_joins = lender.join.tables <= other.join.tables and other.join.implies(lender.join)
+    return same_joins and set(lender.conditions) <= set(other.conditions)
 
 
 def _check_lifetime(finest: str, other: str, policy: Policy) -> None:
