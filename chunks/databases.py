@@ -16,7 +16,7 @@ from chunks.cell_format import read_cells
 from chunks.duck import connect, one_row, parquet_scan
 from chunks.sealed_part import UnpackedCells
 from policy.types import DATE, INTEGER, TEXT, quote_name, quote_value
-from rewriter.plan import CELL, CHUNK, CODED, PERSON, RUN, cells_table, noisy_table, rows_table
+from rewriter.plan import CELL, CHUNK, CODED, PERSON, RUN, cells_table, has_twin, noisy_table, rows_table
 
 if TYPE_CHECKING:
     from chunks.home import Home, Snapshot
@@ -113,6 +113,7 @@ class Database:
         source = parquet_scan(files)
         rows = f"SELECT {listed} FROM {source}" if files else f"SELECT {listed} LIMIT 0"
         texts = [] if facts.policy.tables[table].public else [n for n, c in columns.items() if c == TEXT]
+        texts = [name for name in texts if has_twin(name, columns)]
         if files and self._hot_room:
             [(count,)] = db.execute(f"SELECT COUNT(*) FROM {source}").fetchall()
             # 16 bytes a value, and text beyond that at a typical rate of compression.

@@ -13,7 +13,7 @@ from rewriter.fan_out import fan_out_of
 from rewriter.measures import ROWS, Total, as_result, describe, statistic_of
 from rewriter.owners import owner_of
 from rewriter.people.tracked import UNIT, Tracked
-from rewriter.plan import CODED, OWNER, Domain, Key, Measure, Release, Statistic
+from rewriter.plan import CODED, OWNER, Domain, Key, Measure, Release, Statistic, has_twin
 from rewriter.render import PRIVATE, PUBLIC
 from rewriter.scalars import logic, numbers
 from rewriter.scalars.coercion import literal
@@ -220,7 +220,7 @@ def _with_coded_keys(aggregate: Aggregate, outputs: list[tuple[str, Expr]], fact
                 column: Col(TEXT, f"{column.id}_coded", (leaf.table, CODED + column.origin[1]))
                 for column in leaf.columns
                 if column in keys and column.type == TEXT and column.origin
-                if CODED + column.origin[1] not in facts.tables[leaf.table].columns
+                if has_twin(column.origin[1], facts.tables[leaf.table].columns)
             }
             twins |= own.items()
             leaf = replace(leaf, columns=(*leaf.columns, *own.values()))
