@@ -33,6 +33,14 @@ class Devices:
         ):
             raise BadInput(f"There is no device {number}.", "Use the number that was printed with its token.")
 
+    def catch_up(self, later: Database) -> None:
+        """Takes the enrolments and revocations of a later copy of the register. It undoes no revocation."""
+        rows = later.rows("SELECT id, token_hash, revoked FROM devices")
+        with self._register.writing() as db:
+            db.executemany("INSERT OR IGNORE INTO devices VALUES (?, ?, ?)", rows)
+            revoked = ((token_hash,) for _, token_hash, is_revoked in rows if is_revoked)
+            db.executemany("UPDATE devices SET revoked = 1 WHERE token_hash = ?", revoked)
+
     def unpack(self, relayed: bytes, report_bytes: int) -> list[tuple[int | None, bytes]]:
         """A relay sends each report after its device's token."""
         size = TOKEN_LENGTH + report_bytes

@@ -12,6 +12,9 @@ from chunks.catalog import Contents
 from chunks.home import CATALOG, Home, sync
 from chunks.reading import Progress
 from chunks.seal import seal
+from federated.devices import Devices
+from federated.leader import FOLDER, REGISTER
+from federated.storage import Database
 from gateway.ledger import Ledger
 from gateway.owner.status import next_seal
 from policy.errors import BadInput, HushqlError, Refused
@@ -65,6 +68,7 @@ def _bring_up_to_date(home: Home, old: Path | None, made: datetime) -> list[str]
         _take_ledger(home, old)
         lines = [f"Spending, analysts and revocations are those of {old}. Never serve it again."]
         lines += _catch_up(home, old)
+        lines += _take_devices(home, old)
     else:
         lines = [
             f"Warning: the ledger is as of {made:%Y-%m-%d %H:%M} UTC. Budget that was spent since can be "
@@ -106,6 +110,17 @@ def _take_ledger(home: Home, old: Path) -> None:
             raise sqlite3.DatabaseError("it is damaged")
     except sqlite3.Error as error:
         raise BadInput(f"Can't read the ledger of {old}: {error}.", way_out) from error
+
+
+def _take_devices(home: Home, old: Path) -> Iterator[str]:
+    own, later = (folder / FOLDER / REGISTER for folder in (home.path, old))
+    if not own.is_file():
+        return
+    try:
+        with closing(Database(own)) as register, closing(Database(later)) as theirs:
+            Devices(register).catch_up(theirs)
+    except HushqlError:
+        yield f"Warning: {later} can't be read, so devices revoked since the backup work again."
 
 
 def _rows(database: Path, sql: str) -> list[tuple[object, ...]]:

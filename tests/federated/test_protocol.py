@@ -16,7 +16,7 @@ from federated.storage import Unavailable
 from gateway.owner.backup import back_up, restore
 from hushql.device import field
 from hushql.device.sharing import Layout
-from policy.errors import BudgetExhausted, Refused
+from policy.errors import BudgetExhausted, Refused, Unauthorized
 from tests.support.rounds import EXACT, POLICY, aggregators, config_of, report_of, share_files
 
 TAP = [{"button": "a"}]
@@ -174,3 +174,15 @@ def test_a_backup_holds_no_share_and_its_open_round_fails(both, tmp_path):
     with Leader(Home.open(tmp_path / "restored"), lambda _: both.line) as leader:
         leader.finish(current.id)
         assert leader.register.find("buttons").state == "failed"
+
+
+def test_a_restore_keeps_the_devices_enrolled_and_revoked_since(both, tmp_path):
+    [(number, revoked)] = both.leader.devices.enrol(1)
+    back_up(both.data.home, tmp_path / "backup.tar")
+    both.leader.devices.revoke(number)
+    [(later, token)] = both.leader.devices.enrol(1)
+    restore(tmp_path / "backup.tar", tmp_path / "restored", both.data.path)
+    with Leader(Home.open(tmp_path / "restored")) as leader:
+        with pytest.raises(Unauthorized):
+            leader.devices.identify(revoked.encode())
+        assert leader.devices.identify(token.encode()) == later
