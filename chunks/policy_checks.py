@@ -85,7 +85,7 @@ def _chunks_with_data(work: Workspace, root: str) -> set[date]:
     chunks = {chunk for table in family for chunk in work.contents.tables[table].files.values() if chunk}
     for stored in work.contents.runs:
         if stored.run.table in family:
-            if not stored.run.bounds:
+            if stored.run.noisy or not stored.run.bounds:
                 chunks |= stored.run.chunks  # Noise hides which of them were empty.
             for rollup in stored.run.bounds:
                 chunks |= set(read_cells(work.db, work.home.path / stored.file, rollup)[CHUNK].to_pylist())

@@ -73,3 +73,21 @@ def test_init_refuses_a_parent_that_expires_before_its_child(tmp_path):
 tables: {a: {unit: p}, b: {unit: {via: k, references: a.k}, keep_rows: forever}}"""
     result = hushql("init", tmp_path / "home", "--policy", "-", stdin=text)
     assert result.status == 2 and "expire before" in result.err
+
+
+def test_a_range_cannot_narrow_over_noisy_cells_that_an_exact_rollup_filters_out(tmp_path):
+    policy = """
+budget: {epsilon: 10}
+tables:
+  visits:
+    unit: pid
+    time: {column: day, chunk: month, from: 2020-01-01, to: 2020-06-30}
+    columns: {cost: integer}
+rollups:
+  free: {sql: SELECT COUNT(*) FROM visits, noise: seal}
+  late: {sql: SELECT COUNT(*) FROM visits WHERE cost > 5}
+"""
+    visits = [{"pid": 1, "day": "2020-01-05", "cost": 1}, {"pid": 2, "day": "2020-06-05", "cost": 9}]
+    with make_dataset(tmp_path, policy, visits=visits) as data:
+        result = hushql("policy", "apply", data.path, "-", stdin=policy.replace("2020-01-01", "2020-06-01"))
+    assert result.status == 2 and "must hold its chunks with data" in result.err
