@@ -33,9 +33,9 @@ def test_the_command_line_from_fit_to_drift(tmp_path):
         assert data.spent()["epsilon"] == 500
         first = (data.path / "weights/everyone/1.json").read_bytes()
         assert json.loads(first)["format"] == 1
-        assert hushql(*ask, "--format", "csv", "--intervals").out.startswith(
-            "rate,rate_low,rate_high,rate_hidden_low,rate_hidden_high\n0.4"
-        )
+        header, row = hushql(*ask, "--format", "csv", "--intervals").out.splitlines()
+        assert header == "rate,rate_low,rate_high,rate_hidden_low,rate_hidden_high"
+        assert list(map(float, row.split(","))) == pytest.approx([0.4, 0.385, 0.415, 0.257, 0.61], abs=0.002)
 
         later = [row | {"id": -row["id"]} for row in people() if row["plan"] == "paid"]
         data.ingest(users=pa.Table.from_pylist(later))
