@@ -28,6 +28,7 @@ from rewriter.tree import Call, Col, Expr
 
 _LEVEL_BITS = 16
 _MOST_KEY_VALUES = 65_536
+_UNLISTED = "(unlisted)"
 _RANGE_HINT = "Give its columns `min` and `max` in the policy, or wrap it in LEAST and GREATEST."
 
 
@@ -91,7 +92,7 @@ def design_round(wishes: Wishes, facts: Facts) -> Design:
     noise = _noise(wishes, rollup)
     conditions = [to_form(test) for test in tree.uncapped(shape.aggregate.input).conditions]
     day, in_period = _period(wishes.day, shape.table, facts)
-    keys = [_key(expr, shape, conditions, facts) for _, expr in shape.aggregate.keys]
+    keys = [_key(expr, shape, conditions, facts, noise == "none") for _, expr in shape.aggregate.keys]
 
     collector = _Collector(shape, conditions, wishes.bins, exact=noise == "none")
     measures = collector.measures()
@@ -183,7 +184,7 @@ def _never_null(form: Form, conditions: list[Form]) -> bool:
     return ["not", ["is_null", form]] in conditions
 
 
-def _key(expr: Expr, shape: RollupShape, conditions: list[Form], facts: Facts) -> Key | None:
+def _key(expr: Expr, shape: RollupShape, conditions: list[Form], facts: Facts, exact: bool) -> Key | None:
     """None if the key's values are not public."""
     form, names = to_form(expr), _DomainNames()
     column = names.column(expr.type)
@@ -200,7 +201,11 @@ def _key(expr: Expr, shape: RollupShape, conditions: list[Form], facts: Facts) -
         values = [*range(math.ceil(low), math.floor(high) + 1), *[None] * nullable]
     if not values:
         raise Refused(f"The rollup's filter leaves {spell(expr)} no value.", "Correct the WHERE clause.")
-    return Key(value=form, among=tuple(literal_form(value, expr.type) for value in values))
+    if exact:  # An exact rollup can't mark a cell as pooled, so that cell would pass for NULL in every key.
+        rest = _UNLISTED if expr.type == TEXT else None
+        values = [*(value for value in values if value != rest), rest]
+    among = tuple(literal_form(value, expr.type) for value in values)
+    return Key(value=form, among=among, last_takes_rest=exact)
 
 
 class _Collector:

@@ -164,7 +164,8 @@ class Device:
         """The leader writes the expressions and sees when the report comes, so it could make them slow for
         just the rows that it looks for. Hence reading stops at a deadline, and then the device waits.
         """
-        _ = config.group_numbers  # Else only a device with a matching row would take the time for it.
+        # Worked out now, or else only a device with a matching row would take the time for them.
+        _ = config.group_numbers, [key.places for key in config.keys]
         start, sample, remark = time.monotonic(), [], ""
         try:
             for row in sampled(config, rows, start + (self._pad_seconds * _READING_SHARE or math.inf)):

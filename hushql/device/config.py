@@ -41,6 +41,15 @@ class Key(Part):
 
     value: Form
     among: Annotated[tuple[Form, ...], Field(min_length=1)]
+    last_takes_rest: bool = False
+    """Instead, such a value counts as the last one listed, and the row keeps its other keys."""
+
+    @cached_property
+    def places(self) -> dict[Any, int]:
+        return {forms.evaluate(value, {}): place for place, value in enumerate(self.among)}
+
+    def place(self, value: Any) -> int | None:
+        return self.places.get(value, len(self.among) - 1 if self.last_takes_rest else None)
 
 
 class Statistic(Part):
@@ -174,8 +183,9 @@ class RoundConfig(Part):
 
     @cached_property
     def group_numbers(self) -> dict[tuple[Any, ...], int]:
-        values = ([forms.evaluate(value, {}) for value in key.among] for key in self.keys)
-        return {group: number for number, group in enumerate(itertools.product(*values))}
+        """By each key's place."""
+        places = (range(len(key.among)) for key in self.keys)
+        return {group: number for number, group in enumerate(itertools.product(*places))}
 
     @cached_property
     def text(self) -> str:

@@ -50,7 +50,8 @@ def as_blocks(config: RoundConfig, sample: list[list[Blocks]]) -> Blocks:
 def _group(config: RoundConfig, value_of: Callable[[Form], Any]) -> int | None:
     if config.search:
         return _search_cell(config.search, value_of(config.search.value))
-    return config.group_numbers.get(tuple(value_of(key.value) for key in config.keys), config.groups - 1)
+    places = tuple(key.place(value_of(key.value)) for key in config.keys)
+    return config.group_numbers.get(places, config.groups - 1)
 
 
 def _blocks(statistic: Statistic, group: int | None, value: Any) -> Blocks:

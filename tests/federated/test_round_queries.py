@@ -79,6 +79,15 @@ def test_a_round_without_noise_is_a_secret_rollup_that_queries_pay_for(both):
     assert sorted(bound.run for bound in run.run.bounds["pushes"].values()) == [3, 3, 9]
 
 
+def test_an_unlisted_key_is_not_null_in_a_round_without_noise(tmp_path):
+    rollup = '  both: {sql: "SELECT button, push > 0, COUNT(*) FROM taps GROUP BY 1, 2"}\n'
+    with aggregators(tmp_path, POLICY[: POLICY.index("  by_os")] + rollup) as both:
+        buttons = ["a"] * 3 + ["c"] * 7 + [None] * 4
+        both.collect("both", [[{"button": button, "push": 1}] for button in buttons], noise="none")
+        for test, count in {"TRUE": 14, "button IS NULL": 4, "button <> 'a'": 7, "push > 0": 14}.items():
+            assert both.data.rows(f"SELECT COUNT(*) FROM taps WHERE {test}") == [[count]], test
+
+
 def test_local_noise_is_undone_on_average(both):
     both.collect("buttons", [[{"button": "a"}]] * 600 + [[]] * 200, noise="local", epsilon=Decimal(2))
     answer = both.data.ask("SELECT SUM(1) FROM taps WHERE button = 'a'")
