@@ -46,7 +46,7 @@ class Grid:
     @cached_property
     def design(self) -> Floats:
         """A row per cell: the intercept, then dummies for all but each feature's first level."""
-        columns = [np.ones(math.prod(self.sizes), bool)]
+        columns: list[object] = [np.ones(math.prod(self.sizes), bool)]
         for term in self.terms:
             for chosen in np.ndindex(*(self.sizes[feature] - 1 for feature in term)):
                 columns.append(np.equal(self.levels[list(term)].T, np.add(chosen, 1)).all(axis=1))
@@ -121,7 +121,7 @@ def fit_propensity(
     chance = np.where(inhabited, np.maximum(expit(x @ beta), 1e-12), 1)
     pull = x / chance[:, None] if population.cells is None else x
     moved = np.linalg.solve(hessian, (pull * np.sqrt(variance)[:, None]).T)
-    root = np.linalg.qr(moved.T, mode="r").T
+    root = np.asarray(np.linalg.qr(moved.T, mode="r")).T
 
     def trimmed(weights: Floats) -> Floats:
         most = cap * population.total / clipped.sum()
