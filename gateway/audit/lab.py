@@ -67,7 +67,7 @@ class Lab:
     def coins(self, quick_count: int) -> list[bool]:
         return [bool(secrets.randbits(1)) for _ in range(round(quick_count * self.effort))]
 
-    def subject(self, policy: Json, keys_of: Subject | None = None) -> Subject:
+    def subject(self, policy: Json, keys_of: Subject | None = None, keep_hot: bool = True) -> Subject:
         """An empty HOME with an ample budget. Neighbours share their secret keys, which aren't noise."""
         folder = self.folder / str(next(self._numbers))
         folder.mkdir()
@@ -75,7 +75,7 @@ class Lab:
         Home.create(folder / "home", yaml.safe_dump(ample | policy, sort_keys=False))
         if keys_of:
             shutil.copytree(keys_of.dataset.home.path / "keys", folder / "home" / "keys", dirs_exist_ok=True)
-        return Subject(self.cleanup.enter_context(Dataset.open(folder / "home", keep_hot=True)), folder)
+        return Subject(self.cleanup.enter_context(Dataset.open(folder / "home", keep_hot)), folder)
 
 
 @dataclass(frozen=True)

@@ -56,6 +56,8 @@ class Scene:
     batches: int = 1
     seal_epsilon: float = 1
     private_keys: bool = False
+    keep_hot: bool = True
+    """Rows stay in memory as in a server, and are not read in the order of their chunks."""
     population: Sequence[int] = ()
     """Of each `part`, for the weights `everyone`."""
 
@@ -70,7 +72,7 @@ class Scene:
             for place, event in enumerate(events)
         ]
         has_children = any(event.children for _, _, event in rows)
-        subject = lab.subject(self._policy(store, has_children), keys_of)
+        subject = lab.subject(self._policy(store, has_children), keys_of, self.keep_hot)
         public = {
             "slots": pa.table({"slot": range(slots)}),
             "copies": pa.table({"of_slot": [slot for slot in range(slots) for _ in range(PARTS)]}),

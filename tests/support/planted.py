@@ -14,6 +14,7 @@ from gateway.audit.run import FALSE_ALARM, QUICK, run_audit
 from gateway.dataset import Dataset
 from gateway.ledger import Ledger
 from gateway.release import sensitivity
+from gateway.release.tables import release_table
 from mechanisms.bins import ROW_WEIGHT
 from mechanisms.flipping import flip_chance
 from mechanisms.noise import Laplace
@@ -59,7 +60,10 @@ def a_cast_that_raises():
     )
 
 
+@contextmanager
 def keys_in_the_engines_order():
+    """Keys are sorted twice, so it takes two faults."""
+
     class Unsorted:
         def __getattr__(self, name):
             return getattr(pc, name)
@@ -67,7 +71,12 @@ def keys_in_the_engines_order():
         def sort_indices(self, table, _):
             return grouping.pa.array(range(len(table)), "int64")
 
-    return patch.object(grouping, "pc", Unsorted())
+    def unsorted_table(release, keys, estimates, shown):
+        table = release_table(release, keys, estimates, shown)
+        return table.take(pc.index_in(keys.column(0).filter(shown), table.column(0)))
+
+    with patch.object(grouping, "pc", Unsorted()), patch("gateway.release.run.release_table", unsorted_table):
+        yield
 
 
 def new_noise_for_free():

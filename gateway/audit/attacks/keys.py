@@ -34,7 +34,7 @@ def _months_shown(subject: Subject) -> str:
 
 
 def _order(subject: Subject) -> str:
-    """The target is the first person, and is in the group that comes last without them."""
+    """The groups are of one size, and the target adds the earliest row to half of them."""
     return repr(subject.ask(_KEYS, epsilon=0.5, fresh=True)["rows"])
 
 
@@ -49,6 +49,8 @@ _GAMES = (
           stores=("sealed", "noisy")),
     Crowd("a hidden chunk of one person", replace(_TOTAL, hide_empty=True), [Event()], _days_shown,
           bystanders=(), slots=300, day_each=True, stores=("sealed",)),
-    Pair("row order", _SLOTS, [Event(slot=2)], _order, [[Event(slot=n // 200)] for n in range(600)]),
+    Pair("row order", replace(_SLOTS, last_day=_TWO_MONTHS.last_day, keep_hot=False),
+         [Event(slot=slot) for slot in range(1, 100, 2)], _order,
+         [[Event(slot=n % 100, day=month(1))] for n in range(11_000)]),
 )  # fmt: skip
 ATTACKS = [attack for game in _GAMES for attack in game.attacks()]

@@ -55,8 +55,8 @@ _GAMES = (
           asking(_DISTINCT), slots=2000, stores=("open", "sealed")),
     Crowd("bits of a sketch", _PEOPLE, [Event()], _asked_bits, bystanders=(), stores=("open", "sealed")),
     Crowd("bits of a sketch", _PEOPLE, [Event()], _exported_bits, bystanders=(), stores=("noisy",)),
-    Crowd("median", Scene(_MEDIANS, {"MEDIAN(grade)": 1}, seal_epsilon=2), [Event(grade=1)] * 6,
-          asking(_MEDIANS, epsilon=2), [[Event(grade=0)], [Event(grade=1)]] * 2 + [[Event()]], slots=1500),
+    Crowd("median", Scene(_MEDIANS, {"MEDIAN(grade)": 1}), [Event(grade=1)] * 20, asking(_MEDIANS),
+          [[Event(grade=0)]] * 5 + [[Event(grade=1)]] * 2, slots=1500),
     Crowd("maximum", Scene(_MAXIMA, {"MAX(amount)": 1}), [Event(amount=1e9)],
           asking(_MAXIMA), slots=400, stores=("open", "sealed")),
 )  # fmt: skip

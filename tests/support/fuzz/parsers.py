@@ -206,7 +206,7 @@ def federated_messages(folder):
     with rounds.aggregators(folder) as both:
         both.collect("buttons", [[{"button": "a"}]] * 3)
         calls = [(name, json.loads(call.model_dump_json())) for name, call, _ in both.line.calls]
-        current = both.open("pushes")
+        current = both.open("pushes", noise="none")
         live = [(name, call | {"round": current.id} if "round" in call else call) for name, call in calls]
         live = [(name, call) for name, call in live if name != "forget"]
         report = rounds.report_of(current, [{"button": "a", "push": 1}])
