@@ -174,6 +174,8 @@ class NoisySource:
     runs: Mapping[int, NoisyRollup]
     misses_small_groups: bool
     reads_dimensions: bool
+    partial_chunks: tuple[date, ...] = ()
+    """The chunks read, if a group that is shown may also hold keys which the seal withheld."""
 
 
 @dataclass(frozen=True)

@@ -17,6 +17,7 @@ from rewriter.measures import Total
 from rewriter.plan import CELL, CHUNK, DETAIL, RUN, NoisySource, Term, noisy_table
 from rewriter.render import PUBLIC
 from rewriter.scalars import logic
+from rewriter.scalars.coercion import unwidened
 from rewriter.sealed import sketch_noise
 from rewriter.sealed.matching import CHUNK_COLUMN, Match, Mismatch
 from rewriter.tree import Call, Col, Expr, Lit
@@ -54,14 +55,28 @@ def noisy_source(
         logic.any_of(detailed),
         logic.in_list(CHUNK_COLUMN, [Lit(CHUNK_COLUMN.type, chunk) for chunk in sorted(chunks)]),
     )
+    misses = needed == FULL_DETAIL and any(rollup.private for rollup in kept.values())
     return NoisySource(
         shape.name,
         PUBLIC.select(tree.join(cells, *matched.public, where=where), outputs),
         terms,
         kept,
-        misses_small_groups=needed == FULL_DETAIL and any(rollup.private for rollup in kept.values()),
+        misses_small_groups=misses,
         reads_dimensions=bool(read),
+        partial_chunks=tuple(sorted(chunks)) if misses and not _one_key_each(matched) else (),
     )
+
+
+def _one_key_each(matched: Match) -> bool:
+    """Whether each group fixes every dimension, and so is either whole or withheld."""
+    tests = (part for condition in matched.conditions for part in logic.conjuncts(condition))
+    fixed = [
+        side
+        for test in tests
+        if isinstance(test, Call) and test.op == "eq" and any(isinstance(arg, Lit) for arg in test.args)
+        for side in test.args
+    ]
+    return {column for column, _ in matched.shape.dimensions} <= {*map(unwidened, (*matched.keys, *fixed))}
 
 
 def _at_least(column: Col, least: int) -> Expr:

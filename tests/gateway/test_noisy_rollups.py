@@ -254,3 +254,18 @@ def test_the_cdnow_purchases(tmp_path, epsilon):
                 first = data.rows(sql)[0][1]
                 assert first == pytest.approx(7846 if "month" in period else 23_570, rel=0.15)
         assert data.spent() == FREE
+
+
+def test_intervals_allow_for_withheld_keys_that_a_group_may_hold(tmp_path):
+    text = policy({"r": rollup("town", "COUNT(*)")}, "{epsilon: 20, delta: 1.0e-12}")
+    with make_dataset(tmp_path, text, visits=visits()) as data:
+
+        def interval(columns, rest):
+            query = f"SELECT {columns} FROM visits WHERE day < DATE '2024-02-01' {rest}"
+            return data.ask(query)["intervals"][0][-1]
+
+        for test, exact in (("town <> 'port'", 6000), ("town LIKE 'hamlet%'", 100)):
+            low, high = interval("COUNT(*)", f"AND {test}")
+            assert low - 20 <= exact <= high + 20, test
+        for columns, rest in (("COUNT(*)", "AND town = 'city'"), ("town, COUNT(*)", "GROUP BY 1 ORDER BY 1")):
+            assert interval(columns, rest) == [pytest.approx(5900, abs=50)] * 2

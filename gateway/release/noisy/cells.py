@@ -18,7 +18,7 @@ from gateway.release.statistics import Total
 from gateway.release.totals import TAIL, DrawnTotal
 from policy.types import quote_name
 from rewriter.facts import NoisyMeasure
-from rewriter.plan import CELL, DETAIL, RUN, Measure, Release, noisy_table, variance_column
+from rewriter.plan import CELL, CHUNK, DETAIL, RUN, Measure, Release, noisy_table, variance_column
 
 _MOST_ROWS = 20_000_000
 
@@ -112,7 +112,7 @@ class NoisyCells:
             value += part
             variance += reading.variance()
             draws += reading.cells()
-            lost += self.allowance(reading, stored)
+            lost += self.allowance(reading, stored) + self.withheld(reading, stored)
             starved |= reading.described.starved
         total = with_allowance(measure, value, half_width(variance, draws), lost, starved)
         return DrawnTotal(total, stands_out(value, variance, draws))
@@ -130,6 +130,20 @@ class NoisyCells:
             described.bound * (TAIL * described.clipped_people * share + described.hidden_people * absent)
         )
 
+    def withheld(self, reading: Reading, sizes: Floats) -> Floats:
+        """What each group may lack of the rows whose keys were withheld, which the pooled cells total.
+
+        A single group may hold them all. Each of many is taken to hold at most TAIL times its share.
+        """
+        if not self._source.partial_chunks:
+            return np.zeros(self.groups)
+        read = np.isin(reading.stored[CHUNK].to_numpy(), np.array(self._source.partial_chunks, "M8[D]"))
+        pooled = abs(sizes[read & (reading.stored[DETAIL].to_numpy() == 1)].sum())
+        shown = reading.add(np.abs(sizes[reading.row]))
+        share = np.maximum(shown / (shown.sum() or 1), 1 / self.groups)
+        weight = np.abs(reading.weight).max() if len(reading.weight) else 1
+        return np.asarray(pooled * weight * np.minimum(TAIL * share, 1))
+
     def leaves_rows_out(self) -> bool:
         """Whether the query reads a dimension, and the rows pooled for an undeclared key stand out."""
         source = self._source
@@ -144,7 +158,7 @@ class NoisyCells:
         variance = "" if sketch else f", {quote_name(variance_column(name))} AS variance"
         runs = ", ".join(map(str, self._source.runs))
         return self._session.public_rows(
-            f"SELECT {CELL}, {RUN}, {DETAIL}, {quote_name(name)} AS value{variance} "
+            f"SELECT {CELL}, {RUN}, {CHUNK}, {DETAIL}, {quote_name(name)} AS value{variance} "
             f"FROM {noisy_table(self._source.rollup)} WHERE {RUN} IN ({runs}) ORDER BY {CELL}",
             _MOST_ROWS,
         )

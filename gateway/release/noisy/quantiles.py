@@ -29,7 +29,8 @@ def noisy_quantiles(
         edges = np.array(reading.described.edges)
         stored = reading.stored["value"].combine_chunks().flatten().to_numpy().reshape(-1, len(edges) - 1)
         parts.append(NoisyHistograms(edges, _by_group(reading, stored), reading.variance()))
-        lost += cells.allowance(reading, stored.sum(axis=1)) / TAIL
+        sizes = stored.sum(axis=1)
+        lost += cells.allowance(reading, sizes) / TAIL + cells.withheld(reading, sizes)
         starved |= reading.described.starved
     if draw is not None:
         paid, clipped, too_few = _paid_part(prepared, draw, gathered, parts[-1].edges, cells.groups)
