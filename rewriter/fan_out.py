@@ -5,10 +5,13 @@ public rows, one row would show on the clock, or as a time-out. The formula read
 that rests on it reveals nothing.
 """
 
+import math
+import re
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
 from policy.errors import TooLarge
+from policy.types import TEXT
 from rewriter import tree
 from rewriter.plan import FanOut
 from rewriter.render import PUBLIC
@@ -19,9 +22,11 @@ Part = FanOut | str | int
 
 MOST_NESTED = 3
 """Subqueries of private rows inside each other. Each level may multiply by a person's number of rows."""
-_SEARCH = 100
+_LONG_SEARCH = 100
 """What a search of long text that the query itself made counts as, in rows."""
 _SEARCHES = ("regexp_matches", "regexp_full_match", "regexp_extract", "like", "replace")
+_PLAIN_PATTERN = 20
+_MOST_REPEATS = 1000
 _BUILDERS = ("concat", "concat_ws", "replace")
 _LONG = 200
 _MOST_STARTS = 8
@@ -94,13 +99,26 @@ def _extras(node: Node) -> list[Part]:
             outer = tree.free_columns(inner.output) - set(tree.columns_of(inner.relation))
             if outer or _varies(inner.relation):
                 parts.append(_product(_work(inner.relation), _sum(_extras(inner.output))))
-        elif isinstance(inner, Call) and inner.op in _SEARCHES and _may_be_long(inner.args[0]):
-            parts.append(_SEARCH)
+        elif isinstance(inner, Call) and inner.op in _SEARCHES:
+            weight = _pattern_weight(inner) * (_LONG_SEARCH if _may_be_long(inner.args[0]) else 1)
+            parts += [weight] * (weight > 1)
     return parts
+
+
+def _pattern_weight(search: Call) -> int:
+    """RE2 takes at worst the text's length times the pattern's, with its repeats written out."""
+    pattern = search.args[1]
+    if not (search.op.startswith("regexp") and isinstance(pattern, Lit)):
+        return 1
+    text = re.sub(r"\\x\{[0-9a-f]+\}", "x", str(pattern.value))
+    repeats = math.prod(max(1, int(most)) for most in re.findall(r"[{,]([0-9]{1,4}),?\}", text))
+    return max(1, len(text) * min(repeats, _MOST_REPEATS) // _PLAIN_PATTERN)
 
 
 def _may_be_long(text: Expr) -> bool:
     nodes = list(tree.walk(text))
+    if any(isinstance(node, Col) and node.type == TEXT and not node.origin for node in nodes):
+        return True  # made elsewhere in the query
     built = sum(len(node.args) for node in nodes if isinstance(node, Call) and node.op in _BUILDERS)
     written = sum(len(node.value) for node in nodes if isinstance(node, Lit) and isinstance(node.value, str))
     return written > _LONG or (built > 1 and built * (written + 1) > _LONG)
