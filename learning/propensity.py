@@ -11,7 +11,6 @@ from functools import cached_property
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.special import expit
 
 from hushql.models.encoding import Floats
 
@@ -118,7 +117,7 @@ def fit_propensity(
         beta, hessian = _newton(x, start, totals - clipped @ x, _calibration(clipped))
     else:
         beta, hessian = _newton(x, start, -counts @ x, _likelihood(population.cells))
-    chance = np.where(inhabited, np.maximum(expit(x @ beta), 1e-12), 1)
+    chance = np.where(inhabited, np.maximum(_logistic(x @ beta), 1e-12), 1)
     pull = x / chance[:, None] if population.cells is None else x
     moved = np.linalg.solve(hessian, (pull * np.sqrt(variance)[:, None]).T)
     root = np.asarray(np.linalg.qr(moved.T, mode="r")).T
@@ -142,8 +141,8 @@ Loss = Callable[[Floats], tuple[Floats, Floats, Floats]]
 def _likelihood(people: Floats) -> Loss:
     return lambda odds: (
         people * np.logaddexp(0, odds),
-        people * expit(odds),
-        people * expit(odds) * expit(-odds),
+        people * _logistic(odds),
+        people * _logistic(odds) * _logistic(-odds),
     )
 
 
@@ -191,3 +190,8 @@ def _raked(grid: Grid, population: Population, counts: Floats) -> Floats:
         if np.abs(weights - before).max() <= _SETTLED * before.max():
             break
     return weights
+
+
+def _logistic(odds: Floats) -> Floats:
+    """scipy has this, but importing it would slow the start of every query."""
+    return np.exp(-np.logaddexp(0, -odds))

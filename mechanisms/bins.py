@@ -24,7 +24,8 @@ def bin_of(values: Floats, bits: int) -> Ints:
     bins -= ((1023 + MIN_EXPONENT) << bits) - 1
     np.clip(bins, 0, last_bin(bits), out=bins)
     bins[np.isnan(values)] = 0
-    return np.negative(bins, out=bins, where=values < 0)
+    np.negative(bins, out=bins, where=values < 0)
+    return np.asarray(bins)
 
 
 def edges(bins: Ints, bits: int) -> tuple[Floats, Floats]:

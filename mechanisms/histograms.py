@@ -24,7 +24,7 @@ _LANDMARKS = (0.02, 0.1, 0.3, 0.5, 0.7, 0.9, 0.98)
 def listed_edges(whole: bool, low: float | None, high: float | None) -> Floats | None:
     if not whole or low is None or high is None or not 0 <= high - low < MOST_LISTED:
         return None
-    return np.arange(math.floor(low), math.ceil(high) + 2) - 0.5
+    return np.arange(math.floor(low), math.ceil(high) + 2).astype(np.float64) - 0.5
 
 
 def coarse_edges(

@@ -251,7 +251,7 @@ class Release:
     """2 where a neighbour can replace an owner's contribution, and not just add or remove it."""
     noisy: NoisySource | None = None
     coded_rows_sql: str | None = None
-    """The same rows as `rows_sql`, with plain text keys read from their `CODED` twins."""
+    """The same rows as `rows_sql`, tuned for DuckDB: plain text keys are read from their `CODED` twins."""
     weighted: Reweighted | None = None
     fan_out: FanOut | None = None
     """Of `rows_sql`."""

@@ -14,7 +14,7 @@ from rewriter.measures import ROWS, Total, as_result, describe, statistic_of
 from rewriter.owners import owner_of
 from rewriter.people.tracked import UNIT, Tracked
 from rewriter.plan import CODED, OWNER, Domain, Key, Measure, Release, Statistic, has_twin
-from rewriter.render import PRIVATE, PUBLIC
+from rewriter.render import PRIVATE, PUBLIC, TUNED
 from rewriter.scalars import logic, numbers
 from rewriter.scalars.coercion import literal
 from rewriter.sealed.source import choose_sources
@@ -209,7 +209,7 @@ class Releases:
         )
 
 
-def _with_coded_keys(aggregate: Aggregate, outputs: list[tuple[str, Expr]], facts: Facts) -> str | None:
+def _with_coded_keys(aggregate: Aggregate, outputs: list[tuple[str, Expr]], facts: Facts) -> str:
     """A twin goes straight from its scan to the output, so no expression, sort or hash meets its codes."""
     block, keys = tree.as_block(aggregate.input), {key for _, key in aggregate.keys}
     twins: dict[Expr, Col] = {}
@@ -227,7 +227,7 @@ def _with_coded_keys(aggregate: Aggregate, outputs: list[tuple[str, Expr]], fact
         leaves.append(leaf)
     count = 1 + len(aggregate.keys)
     coded = [(name, twins.get(value, value)) for name, value in outputs[:count]] + outputs[count:]
-    return PRIVATE.select(replace(block, leaves=tuple(leaves)), coded) if twins else None
+    return TUNED.select(replace(block, leaves=tuple(leaves)), coded)
 
 
 def _statistics(draft: _Draft) -> tuple[dict[Total, str], tuple[Statistic, ...]]:

@@ -30,6 +30,8 @@ class Renderer:
     """
 
     steady: bool
+    sifts_caps: bool = False
+    """Ranks only the rows of those who exceed a cap. The rows are the same, and DuckDB is much quicker."""
     portable: bool = False
     """A cap keeps the same rows on every engine, at some cost in time."""
 
@@ -94,14 +96,24 @@ class Renderer:
                     for branch, outputs in relation.branches
                 )
             case tree.Cap():
-                row = self._list(tree.columns_of(relation.input))
-                # The row itself breaks ties, as a query can compute values whose hashes collide.
-                typed = ((column.id, column.type) for column in tree.columns_of(relation.input))
-                mixed = portable_rank("", typed) if self.portable else f"hash({row})"
-                over = f"PARTITION BY {self._list(relation.owner)} ORDER BY {mixed}, {row}"
-                rank = f"row_number() OVER ({over})"
-                return f"{self._select_unsorted('*', relation.input)} QUALIFY {rank} <= {relation.rows}"
+                return self._cap(relation)
         raise TypeError(f"cannot render {type(relation).__name__}")
+
+    def _cap(self, cap: tree.Cap) -> str:
+        rows, owner = self._select_unsorted("*", cap.input), self._list(cap.owner)
+        columns = tree.columns_of(cap.input)
+        row = self._list(columns)
+        mixed = portable_rank("", ((c.id, c.type) for c in columns)) if self.portable else f"hash({row})"
+        # The row itself breaks ties, as a query can compute values whose hashes collide.
+        keep = f"QUALIFY row_number() OVER (PARTITION BY {owner} ORDER BY {mixed}, {row}) <= {cap.rows}"
+        if not self.sifts_caps or tree.free_columns(cap):
+            return f"{rows} {keep}"
+        heavy = f"SELECT {owner} FROM uncapped GROUP BY ALL HAVING count(*) > {cap.rows}"
+        return (
+            f"WITH uncapped AS ({rows}), heavy AS ({heavy}) "
+            f"SELECT * FROM uncapped ANTI JOIN heavy USING ({owner}) "
+            f"UNION ALL (SELECT * FROM uncapped SEMI JOIN heavy USING ({owner}) {keep})"
+        )
 
     def _extend(self, extend: tree.Extend) -> str:
         rows, kept = extend.input, "*"
@@ -195,4 +207,5 @@ class Renderer:
 
 PRIVATE = Renderer(steady=True)
 SEALING = Renderer(steady=True, portable=True)
+TUNED = Renderer(steady=True, sifts_caps=True)
 PUBLIC = Renderer(steady=False)
