@@ -27,7 +27,7 @@ def check_fan_out(formula: FanOut | int | None, count: Callable[[str], int], lim
         shown = f"{most:,}" if most < 10**15 else "over 10^15"
         raise TooLarge(
             f"The query could repeat the work on one private row {shown} times, and the limit is {limit:,}.",
-            "Join public tables on their keys, filter or aggregate them first, and search with simpler patterns. "
+            "Join public tables on their keys, filter or aggregate them first, and use simpler patterns. "
             "The owner can raise `limits.fan_out`.",
         )
 
