@@ -10,6 +10,7 @@ from sqlglot import exp
 from policy import types
 from policy.errors import Refused
 from policy.types import BOOLEAN, SqlType
+from rewriter import tree
 from rewriter.binding import aggregates, time_syntax, windows
 from rewriter.binding.functions import FUNCTIONS, HARMLESS_OPTIONS, SHAPES, apply
 from rewriter.binding.parse import SEE_DOCS, only, parameter_number, shown, unsupported
@@ -207,8 +208,13 @@ def _scalar(query: Query, scope: Scope) -> Expr:
     if not _at_most_one_row(relation):
         # SQL raises on a second row, and that would depend on the data.
         rows, first = scope.binder.names.column(types.INTEGER), scope.binder.names.column(value.type)
-        aggs = (rows, Agg(rows.type, "count", ())), (first, Agg(value.type, "the", (value,)))
-        relation, value = Aggregate(relation, (), aggs), logic.case([(logic.equal(rows, literal(1)), first)])
+        aggs = [(rows, Agg(rows.type, "count", ()))]
+        # SQL would hand an aggregate of outer columns alone to the outer query.
+        if tree.free_columns(value) & set(tree.columns_of(relation)):
+            aggs.append((first, Agg(value.type, "the", (value,))))
+            value = first
+        relation = Aggregate(relation, (), tuple(aggs))
+        value = logic.case([(logic.equal(rows, literal(1)), value)])
     return Subquery(value.type, "scalar", relation, value)
 
 
