@@ -149,7 +149,10 @@ def _outputs(node: exp.Select, scope: Scope) -> tuple[Outputs, Scope]:
 def _star(item: exp.Expr, scope: Scope) -> Outputs:
     star, table = (item.this, item.table.lower()) if isinstance(item, exp.Column) else (item, "")
     only(star, ("except_",))
-    left_out = [scope.resolve(column.table, column.name) for column in star.args.get("except_") or []]
+    excluded = star.args.get("except_") or []
+    if not all(isinstance(column, exp.Column) for column in excluded):
+        raise Refused("EXCLUDE takes names of columns.", "Write it as * EXCLUDE (a, b).")
+    left_out = [scope.resolve(column.table, column.name) for column in excluded]
     fields = [f for f in scope.fields if (f.table.lower() == table if table else not f.merged)]
     outputs = [(field.name, field.expr) for field in fields if field not in left_out]
     if not outputs:
