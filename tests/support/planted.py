@@ -14,6 +14,7 @@ from gateway.audit.run import FALSE_ALARM, QUICK, run_audit
 from gateway.dataset import Dataset
 from gateway.ledger import Ledger
 from gateway.release import sensitivity
+from gateway.release.preparation import Preparations
 from gateway.release.tables import release_table
 from mechanisms.bins import ROW_WEIGHT
 from mechanisms.flipping import flip_chance
@@ -39,7 +40,10 @@ def no_threshold():
 
 
 def fan_out_ignored():
-    return patch("gateway.release.preparation._count", lambda session, sql: 1)
+    of = Preparations.of
+    return patch.object(
+        Preparations, "of", lambda *given: tuple(replace(each, fan_out=1) for each in of(*given))
+    )
 
 
 def sensitivity_of_one_run():

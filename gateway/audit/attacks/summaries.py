@@ -23,18 +23,18 @@ from sketches.xxh64 import xxh64_values
 _DISTINCT = f"SELECT slots.slot, COUNT(DISTINCT tag) {BY_SLOT}"
 _MEDIANS = f"SELECT slots.slot, MEDIAN(grade) {BY_SLOT}"
 _MAXIMA = f"SELECT slots.slot, MAX(amount) {BY_SLOT}"
-_PEOPLE = Scene("SELECT COUNT(DISTINCT person) FROM events", {"COUNT(DISTINCT person)": 1})
+_SLOTS = Scene("SELECT COUNT(DISTINCT slot) FROM events", {"COUNT(DISTINCT slot)": 1})
 
 
 def _asked_bits(subject: Subject, slots: int) -> list[float]:
-    [[text]] = subject.ask("SELECT noisy_approx_set_sfm(person, 1, 16384) FROM events")["rows"]
+    [[text]] = subject.ask("SELECT noisy_approx_set_sfm(slot, 1, 16384) FROM events")["rows"]
     return _own_bits(subject, from_bytes(base64.b64decode(text)), slots)
 
 
 def _exported_bits(subject: Subject, slots: int) -> list[float]:
     path = subject.folder / "export.parquet"
     export_rollup(subject.dataset.home, "kept", path)
-    [packed] = pq.read_table(path)["COUNT(DISTINCT person)"].to_pylist()
+    [packed] = pq.read_table(path)["COUNT(DISTINCT slot)"].to_pylist()
     return _own_bits(subject, from_bytes(packed), slots)
 
 
@@ -53,8 +53,8 @@ def _own_bits(subject: Subject, sketch: Sketch, slots: int) -> list[float]:
 _GAMES = (
     Crowd("distinct count", Scene(_DISTINCT, {"COUNT(DISTINCT tag)": 1}), [Event(tag=tag) for tag in "abcd"],
           asking(_DISTINCT), slots=2000, stores=("open", "sealed")),
-    Crowd("bits of a sketch", _PEOPLE, [Event()], _asked_bits, bystanders=(), stores=("open", "sealed")),
-    Crowd("bits of a sketch", _PEOPLE, [Event()], _exported_bits, bystanders=(), stores=("noisy",)),
+    Crowd("bits of a sketch", _SLOTS, [Event()], _asked_bits, bystanders=(), stores=("open", "sealed")),
+    Crowd("bits of a sketch", _SLOTS, [Event()], _exported_bits, bystanders=(), stores=("noisy",)),
     Crowd("median", Scene(_MEDIANS, {"MEDIAN(grade)": 1}), [Event(grade=1)] * 20, asking(_MEDIANS),
           [[Event(grade=0)]] * 5 + [[Event(grade=1)]] * 2, slots=1500),
     Crowd("maximum", Scene(_MAXIMA, {"MAX(amount)": 1}), [Event(amount=1e9)],

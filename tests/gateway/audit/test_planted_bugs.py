@@ -1,0 +1,50 @@
+"""The audit catches bugs. That it finds none in the product is a step of .ci/run."""
+
+import json
+
+import pytest
+
+from gateway.cli.app import invoke
+from policy.errors import BadInput
+from tests.support import planted
+
+# Those that a miss by chance is out of the question for. benchmarks/planted_bugs.py has all.
+SURELY_CAUGHT = (
+    planted.no_clipping,
+    planted.no_threshold,
+    planted.fan_out_ignored,
+    planted.sensitivity_of_one_run,
+    planted.a_cast_that_raises,
+    planted.keys_in_the_engines_order,
+    planted.new_noise_for_free,
+)
+
+
+@pytest.mark.parametrize("bug", [bug for bug in planted.BUGS if bug.patch in SURELY_CAUGHT], ids=str)
+def test_a_planted_bug_is_caught(bug):
+    assert bug.finding(effort=2).leaks
+
+
+def test_half_the_noise_is_caught():
+    assert planted.Bug(planted.half_the_noise, "one row", "noisy").finding(effort=3).leaks
+
+
+def test_a_leak_fails_the_command(capsys):
+    with planted.no_threshold():
+        assert invoke(["audit", "--quick", "--only", "a key of one"]) == 1
+    shown = capsys.readouterr()
+    assert shown.out.count("LEAK") == 2
+    assert "2 of 3 attacks" in shown.err
+
+
+def test_the_product_passes_an_attack_that_has_power(capsys):
+    assert invoke(["audit", "--quick", "--only", "one row", "--format", "json"]) == 0
+    attacks = json.loads(capsys.readouterr().out)["attacks"]
+    assert [attack["chunks"] for attack in attacks] == ["open", "sealed", "noisy"]
+    assert all(0.25 < attack["lower_bound"] <= attack["claimed_epsilon"] == 1 for attack in attacks)
+
+
+def test_an_unknown_attack_is_refused():
+    with pytest.raises(BadInput) as refusal:
+        invoke(["audit", "--only", "outlyer"])
+    assert refusal.value.hint == "Did you mean outlier?"
