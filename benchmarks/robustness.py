@@ -45,13 +45,19 @@ def kills(folder: Path, count: int = 200) -> None:
         print(f"{name}: killed {seen[name, False]} times before it took effect, {seen[name, True]} after")
 
 
-def full_disk(folder: Path, sizes: int = 12) -> None:
+def full_disk(folder: Path, points: int = 10) -> None:
+    """The disk fills at points spread over each command."""
     crashes = Crashes(folder)
     for name in COMMANDS:
-        for size in [0, *(int(2 ** (12 + 8 * n / (sizes - 2))) for n in range(sizes - 1))]:
-            command = crashes.trial(name, Trouble(file_size=size))
+        steps = crashes.trial(name, Trouble(kill_at_step=0)).steps
+        for step in (1 + steps * point // points for point in range(points)):
+            command = crashes.trial(name, Trouble(full_at_step=step))
             said = command.text.partition("\n")[0] if command.status else ""
-            print(f"{name}, files up to {size:,}: status {command.status}, in {command.took_effect}. {said}")
+            effect = "took effect" if command.took_effect else "no effect"
+            print(
+                f"{name}, full at step {step} of {steps}: status {command.status}, {effect}. {said}",
+                flush=True,
+            )
 
 
 def load(folder: Path, seconds: int = 600) -> None:
@@ -66,7 +72,7 @@ if __name__ == "__main__":
     checks = {"race": races, "kills": kills, "full-disk": full_disk, "load": load}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("check", choices=checks)
-    parser.add_argument("size", type=int, nargs="?", help="rounds, kills, file sizes or seconds")
+    parser.add_argument("size", type=int, nargs="?", help="rounds, kills, points or seconds")
     given = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
         checks[given.check](Path(scratch), *filter(None, [given.size]))

@@ -27,8 +27,8 @@ class Trouble:
     """Seconds."""
     kill_at_step: int | None = None
     """A step is a call to the file system or to SQLite. At 0 they are only counted."""
-    file_size: int | None = None
-    """No file can grow past this, as on a full disk."""
+    full_at_step: int | None = None
+    """From this step on, a file-size limit of 0 fails every write, as a full disk would."""
 
 
 class Command:
@@ -102,16 +102,16 @@ def _run(words, trouble, gate, output, measured):
             steps += 1
             if steps == trouble.kill_at_step:
                 die()
+            if steps == trouble.full_at_step:
+                resource.setrlimit(resource.RLIMIT_FSIZE, (0, 0))
 
     if gate:
         gate.wait()
-    if trouble.file_size is not None:
-        resource.setrlimit(resource.RLIMIT_FSIZE, (trouble.file_size, trouble.file_size))
     if trouble.kill_after is not None:
         timer = threading.Timer(trouble.kill_after, die)
         timer.daemon = True
         timer.start()
-    if trouble.kill_at_step is not None:
+    if trouble.kill_at_step is not None or trouble.full_at_step:
         sys.setprofile(count)
     began = time.monotonic()
     status = run(words)

@@ -28,7 +28,8 @@ def test_a_kill_leaves_all_or_nothing(crashes, name):
 
 
 def test_a_full_disk_is_a_clear_error(crashes):
-    command = crashes.trial("ingest", Trouble(file_size=40_000))
+    steps = crashes.trial("ingest", Trouble(kill_at_step=0)).steps
+    command = crashes.trial("ingest", Trouble(full_at_step=steps // 3))
     assert (command.status, command.took_effect) == (2, False)
     assert "disk space" in command.text
 
