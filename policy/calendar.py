@@ -1,6 +1,7 @@
 """Chunks of time. A chunk is named by its first day; weeks start on Monday."""
 
-from datetime import date, timedelta
+import re
+from datetime import date, datetime, timedelta
 from typing import Literal
 
 Grain = Literal["day", "week", "month", "quarter", "year"]
@@ -9,6 +10,14 @@ TIMELESS = date(1970, 1, 1)
 """The one stored chunk of a table without time."""
 
 _MONTHS = {"month": 1, "quarter": 3, "year": 12}
+_DAY_WITH_OFFSET = re.compile(r"(\d{4}-\d\d-\d\d) *(Z|[+-][\d:]+)")
+
+
+def parse_moment(text: str) -> datetime:
+    """ISO text. A day with an offset is midnight there: Python would take `+02` for the time of day."""
+    text = text.strip()
+    day = _DAY_WITH_OFFSET.fullmatch(text)
+    return datetime.fromisoformat(f"{day[1]}T00:00{day[2]}" if day else text)
 
 
 def chunk_of(day: date, grain: Grain) -> date:

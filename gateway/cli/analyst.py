@@ -14,6 +14,7 @@ from gateway.cli.options import HomeArgument, Listing, ListingOption, delta_opti
 from gateway.terminal.answers import print_json
 from gateway.terminal.numbers import amount
 from gateway.terminal.text import grid, show, tell
+from policy.calendar import parse_moment
 from policy.errors import BadInput
 
 if TYPE_CHECKING:
@@ -27,7 +28,7 @@ def _parse_expiry(text: str) -> datetime:
     try:
         if span := re.fullmatch(r"([0-9]+)([dh])", text):
             return datetime.now(UTC) + timedelta(hours=int(span[1]) * (24 if span[2] == "d" else 1))
-        when = datetime.fromisoformat(text)
+        when = parse_moment(text)
         return when.astimezone(UTC) if when.tzinfo else when.replace(tzinfo=UTC)
     except (ValueError, OverflowError):
         hint = "Write 90d, 12h, 2030-01-31 or 2030-01-31T18:00."

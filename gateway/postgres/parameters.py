@@ -2,7 +2,7 @@
 
 import re
 import struct
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, timedelta
 from decimal import Decimal
 from typing import Any
 
@@ -10,6 +10,7 @@ from gateway.postgres import values as pg
 from gateway.postgres.errors import PgError
 from gateway.postgres.values import EPOCH, PgType
 from gateway.postgres.wire import decode_text
+from policy.calendar import parse_moment
 
 _BOOLEANS = {
     **dict.fromkeys(("t", "true", "y", "yes", "on", "1"), True),
@@ -52,8 +53,7 @@ def _from_text(text: str, type: PgType) -> Any:
     if type.category == "N":
         return {pg.NUMERIC: Decimal, pg.FLOAT4: float, pg.FLOAT8: float}.get(type, int)(text)
     if type.category == "D":
-        day = _DAY_AND_ZONE.fullmatch(text)
-        moment = datetime.fromisoformat(day[1] if day else text.strip())
+        moment = parse_moment(text)
         if type == pg.TIMESTAMPTZ and moment.tzinfo:
             moment = moment.astimezone(UTC)
         # As in Postgres, the types without a zone ignore one.

@@ -10,6 +10,7 @@ from typing import Any
 from starlette.requests import ClientDisconnect, Request
 
 from gateway.request import QueryRequest
+from policy.calendar import parse_moment
 from policy.errors import Refused, TooLarge
 
 MAX_BODY_BYTES = 2 * 2**20
@@ -51,7 +52,7 @@ def _check_size(size: int) -> None:
 
 
 def _utc_timestamp(text: str) -> datetime:
-    moment = datetime.fromisoformat(text)
+    moment = parse_moment(text)
     return moment.astimezone(UTC).replace(tzinfo=None) if moment.tzinfo else moment
 
 

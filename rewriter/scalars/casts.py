@@ -1,7 +1,8 @@
 """CAST, which always behaves as TRY_CAST."""
 
-from datetime import UTC, datetime
+from datetime import UTC
 
+from policy.calendar import parse_moment
 from policy.errors import Refused
 from policy.types import BOOLEAN, DATE, DOUBLE, NULL, TEXT, TIMESTAMP, SqlType
 from rewriter.scalars import dates, numbers
@@ -20,7 +21,7 @@ def in_utc(value: Expr) -> Expr:
     if value.value is None:
         return value
     try:
-        moment = datetime.fromisoformat(str(value.value).strip())
+        moment = parse_moment(str(value.value))
         return Lit(TIMESTAMP, moment.astimezone(UTC).replace(tzinfo=None) if moment.tzinfo else moment)
     except (ValueError, OverflowError):
         raise Refused(

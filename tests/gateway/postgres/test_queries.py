@@ -53,6 +53,14 @@ def test_a_zone_in_a_literal_counts_as_in_a_parameter(db):
     assert refusal(db, "SELECT name::timestamptz FROM offers") == "0A000"
 
 
+@pytest.mark.parametrize("text", ["2024-01-01 +02", "2024-01-01+02", "2024-01-01 +0200", "2024-01-01+02:00"])
+def test_a_day_with_a_zone_is_midnight_there(db, text):
+    assert one(db, "SELECT %s::timestamptz", [text]) == datetime(2023, 12, 31, 22)
+    assert one(db, f"SELECT '{text}'::timestamptz") == datetime(2023, 12, 31, 22)
+    assert one(db, "SELECT %s::timestamp", [text]) == datetime(2024, 1, 1)
+    assert one(db, "SELECT %s::date", [text]) == date(2024, 1, 1)
+
+
 @pytest.mark.parametrize("ending", ["LIMIT 0", "WHERE 1 = 0", "WHERE (FALSE) AND minutes > 1"])
 def test_a_probe_for_columns_is_free(db, door, ending):
     for source in ("visits", "(SELECT 1 AS pid, SUM(minutes) AS minutes FROM visits) t"):
