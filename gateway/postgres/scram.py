@@ -31,6 +31,11 @@ def certificate_digest(path: Path) -> bytes | None:
     return certificate.fingerprint(algorithm) if algorithm else None
 
 
+def decoy_secret(key: bytes) -> bytes:
+    """From a key of HOME: a salt that changed at a restart, as no real one does, would mark its name."""
+    return hmac.digest(key, b"hushql SCRAM decoy salts", "sha256")
+
+
 def decoy_verifier(name: str, secret: bytes) -> str:
     """For a name with no active token, so that the exchange looks the same and fails only at its end."""
     salt = b64encode(hmac.digest(secret, name.encode(), "sha256")[:16]).decode()

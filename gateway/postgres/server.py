@@ -17,6 +17,7 @@ from gateway.postgres.catalog.sandbox import Sandbox
 from gateway.postgres.connection import Connection
 from gateway.postgres.errors import Fatal, as_pg_error
 from gateway.postgres.queries import Queries
+from gateway.postgres.scram import decoy_secret
 from gateway.postgres.session import Session
 from gateway.postgres.settings import Settings
 from gateway.postgres.startup import Login, Startup, Tls
@@ -70,7 +71,7 @@ class _Door:
         self._threads = threads
         self._tls = tls
         self._limits = limits
-        self._secret = secrets.token_bytes(32)
+        self._secret = decoy_secret(dataset.home.key("pick"))
         self._clients: dict[asyncio.Task[None], Connection | None] = {}
         self._strangers: list[asyncio.Task[None]] = []
         self._by_cancel_key: dict[bytes, Connection] = {}

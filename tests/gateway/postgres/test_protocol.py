@@ -136,6 +136,16 @@ def test_wrong_tokens_and_unknown_names_fail_alike(door):
         assert len(salts) == 1 and re.fullmatch(rb"s=.{24},i=4096", salts.pop())
 
 
+def test_an_unknown_name_keeps_its_salt_over_a_restart(door):
+    def salt(at, user):
+        with BareClient(replace(at, user=user)) as client:
+            client.start()
+            return client.challenge().partition(b",")[2]
+
+    with open_door(door.data) as restarted:
+        assert salt(door, "nobody") == salt(restarted, "nobody") != salt(restarted, "nemo")
+
+
 @pytest.mark.parametrize("how", ["revoked", "replaced", "expired"])
 def test_a_dead_token_ends_an_open_connection(door, how, monkeypatch):
     door = door.for_new_analyst(expires=datetime.now(UTC) + timedelta(days=1))
