@@ -67,7 +67,7 @@ class Engine:
             elif databases is None or databases.broken or databases.version != snapshot.facts.version:
                 self._retire()
                 databases = self._current = Databases(self._home, snapshot, self._keep_hot)
-                if self._keep_hot:
+                if self._keep_hot or self.spark:  # A server on Spark still keeps exact cells here.
                     threading.Thread(target=self._retire_when_stale, args=[databases], daemon=True).start()
             databases.sessions += 1
         try:
@@ -215,6 +215,6 @@ class Session:
     def _note(self, error: BaseException) -> None:
         if isinstance(error, duckdb.FatalException | duckdb.InternalException):
             self._databases.broken = True
-        # These arise before any row is read. The text of any other error stays out of the log.
-        early = isinstance(error, duckdb.ParserException | duckdb.BinderException | duckdb.CatalogException)
-        _log.info("A query failed: %s", error if early else type(error).__name__)
+        # Which limit was met, and when, depends on the rows, and padding has not begun to hide it.
+        if not (isinstance(error, _EXHAUSTED) or time.monotonic() >= self._deadline):
+            _log.info("A query failed: %s", type(error).__name__)  # Its text may quote a row or the SQL.

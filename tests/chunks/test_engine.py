@@ -78,6 +78,16 @@ def test_failures_and_timeouts_on_private_rows_look_alike(shop, caplog):
     assert "secret" not in said.pop() + caplog.text
 
 
+def test_the_log_has_no_sql_and_no_line_for_a_limit(shop, caplog):
+    caplog.set_level("DEBUG", "chunks.engine")
+    with shop.session(0.2) as session, pytest.raises(TooLarge):
+        count(session, shop, rows_sql=ROWS_SQL + ", range(1000000000000)")
+    assert not caplog.messages
+    with shop.session() as session, pytest.raises(Refused):
+        session.public_rows("SELECT missing = 'a name'", 1)
+    assert caplog.messages == ["A query failed: BinderException"]
+
+
 @pytest.mark.parametrize("keep_hot", [False, True])
 def test_a_new_version_replaces_the_old_and_its_scratch(tmp_path, keep_hot):
     shop = Shop(tmp_path / "it's [a=1] *").open_rows(ROWS)
@@ -90,9 +100,11 @@ def test_a_new_version_replaces_the_old_and_its_scratch(tmp_path, keep_hot):
     assert not list(shop.path.glob("scratch*"))
 
 
-def test_an_idle_server_forgets_an_old_version(shop, monkeypatch):
+@pytest.mark.parametrize("spark", [None, "a session"])
+def test_an_idle_server_forgets_an_old_version(shop, monkeypatch, spark):
     monkeypatch.setattr("chunks.engine._STALE_CHECK_SECONDS", 0.01)
-    with closing(Engine(shop, keep_hot=True)) as engine:
+    with closing(Engine(shop, keep_hot=not spark)) as engine:
+        engine.spark = spark
         with engine.session(shop.snapshot(), 60) as session:
             count(session, shop)
         assert list(shop.path.glob("scratch*"))
