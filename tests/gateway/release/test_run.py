@@ -13,6 +13,7 @@ from gateway.release import run, totals
 from gateway.release.allocation import allocate
 from gateway.release.preparation import PreparedRelease
 from mechanisms.bins import ROW_WEIGHT, bin_of
+from mechanisms.bounds import rung_counts
 from mechanisms.keys import SEALED_MAX_CELLS, WEIGHT_UNIT, weight_limits
 from policy.types import DOUBLE, INTEGER
 from rewriter.plan import UNBOUNDED, Measure
@@ -42,8 +43,8 @@ class Crowd:
     def keep(self, mask):
         self.people = self.people[mask]
 
-    def norms(self, measure, norm):
-        return np.ones(self.people.sum())
+    def rung_counts(self, measure, norm, whole):
+        return rung_counts(np.ones(self.people.sum()), whole)
 
     def sums(self, measure, bound, norm):
         self.clipped_to = (bound, norm)
