@@ -2,9 +2,10 @@
 
 import re
 import unicodedata
-from datetime import UTC, datetime
+from datetime import UTC
 from decimal import Context, Decimal
 
+from policy.calendar import parse_moment
 from policy.document import Node
 from policy.errors import did_you_mean
 from policy.formats import decimal_mark, time_pattern
@@ -82,7 +83,7 @@ def _value(node: Node, kind: SqlType) -> Value:
         return node.day()
     if kind == TIMESTAMP:
         try:
-            moment = datetime.fromisoformat(node.name())
+            moment = parse_moment(node.name())
             return moment.astimezone(UTC).replace(tzinfo=None) if moment.tzinfo else moment
         except (ValueError, OverflowError):
             raise node.error(f"{node.text()!r} is not a timestamp", "Write YYYY-MM-DD HH:MM:SS.") from None
