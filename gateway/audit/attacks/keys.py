@@ -35,7 +35,7 @@ def _months_shown(subject: Subject) -> str:
 
 def _order(subject: Subject) -> str:
     """The groups are of one size, and the target adds the earliest row to half of them."""
-    return repr(subject.ask(_KEYS, epsilon=0.5, fresh=True)["rows"])
+    return repr(subject.ask(_KEYS, epsilon=0.25, fresh=True)["rows"][:3])
 
 
 _TWO_MONTHS = replace(_TOTAL, last_day=date(2020, 2, 29))
@@ -51,6 +51,6 @@ _GAMES = (
           bystanders=(), slots=300, day_each=True, stores=("sealed",)),
     Pair("row order", replace(_SLOTS, last_day=_TWO_MONTHS.last_day, keep_hot=False),
          [Event(slot=slot) for slot in range(1, 100, 2)], _order,
-         [[Event(slot=n % 100, day=month(1))] for n in range(11_000)]),
+         [[Event(slot=n % 100, day=month(1))] for n in range(20_000)]),
 )  # fmt: skip
 ATTACKS = [attack for game in _GAMES for attack in game.attacks()]

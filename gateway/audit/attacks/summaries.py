@@ -27,7 +27,9 @@ _SLOTS = Scene("SELECT COUNT(DISTINCT slot) FROM events", {"COUNT(DISTINCT slot)
 
 
 def _asked_bits(subject: Subject, slots: int) -> list[float]:
-    [[text]] = subject.ask("SELECT noisy_approx_set_sfm(slot, 1, 16384) FROM events")["rows"]
+    """A target's id is their slot. On open rows the id needs no bound, so all epsilon goes to the bits."""
+    column = "slot" if subject.dataset.schema()["rollups"] else "person"
+    [[text]] = subject.ask(f"SELECT noisy_approx_set_sfm({column}, 1, 16384) FROM events")["rows"]
     return _own_bits(subject, from_bytes(base64.b64decode(text)), slots)
 
 

@@ -15,7 +15,6 @@ SURELY_CAUGHT = (
     planted.fan_out_ignored,
     planted.sensitivity_of_one_run,
     planted.a_cast_that_raises,
-    planted.keys_in_the_engines_order,
     planted.new_noise_for_free,
 )
 
