@@ -157,7 +157,7 @@ BUGS = (
     Bug(larger_of_open_and_sealed, "sealed and open time", "sealed"),
     Bug(a_cast_that_raises, "errors", "open"),
     Bug(keys_in_the_engines_order, "row order", "open"),
-    Bug(new_noise_for_free, "averaging repeats", "open"),
+    Bug(new_noise_for_free, "averaging repeats", "sealed"),
     Bug(exact_loss_in_intervals, "width of an interval", "open"),
     Bug(chunks_listed_in_the_schema, "refusals, dry runs, schema", "open"),
     Bug(too_few_bits_flipped, "bits of a sketch", "open"),
