@@ -40,12 +40,20 @@ def fan_out_of(aggregate: tree.Aggregate) -> FanOut | None:
             f"Subqueries of private rows are nested more than {MOST_NESTED} deep.",
             "Aggregate the inner ones for each person in a CTE, and join that.",
         )
+    aggregate = _with_stored_keys(aggregate)
     # The engine skips a public part when no private row is left to meet it, so one row can decide whether
     # it runs. Its growth is squared, which holds it to the root of the limit.
     growths = [growth for part in _public_parts(aggregate) if (growth := _growth(part)) != 1]
     parts = (*(FanOut("product", (growth, growth)) for growth in growths), _work(aggregate))
     after_release = any(isinstance(node, tree.Stored) for node in tree.walk(aggregate))
     return None if parts == (1,) else FanOut("max", parts, after_release)
+
+
+def _with_stored_keys(aggregate: tree.Aggregate) -> tree.Aggregate:
+    """A group's key that is a stored text is as short as that was, so it keeps its origin."""
+    keys = (pair for node in tree.walk(aggregate) if isinstance(node, tree.Aggregate) for pair in node.keys)
+    stored = {c: replace(c, origin=key.origin) for c, key in keys if isinstance(key, Col) and c.type == TEXT}
+    return tree.substitute(aggregate, stored) if stored else aggregate
 
 
 def _nesting(node: Node) -> int:

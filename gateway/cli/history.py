@@ -38,7 +38,7 @@ def log(
 
     \b
     Example:
-      hushql log shop --from 2025-01-01 > charges.csv
+      hushql log shop --from 2025-01-01
     """
     from gateway.dataset import Dataset
 

@@ -12,13 +12,23 @@ from gateway.terminal.answers import print_json
 from gateway.terminal.text import grid, show, tell, visible
 from policy.errors import BadInput
 
-app = typer.Typer(name="weights", help="Reweight opt-in data to answer about everyone.", no_args_is_help=True)
+app = typer.Typer(name="weights")
 
 Name = Annotated[str, typer.Argument(metavar="NAME", help="One of the policy's `weights`.")]
 Epsilon = Annotated[Decimal | None, epsilon_option("--epsilon", "What the counts cost. Default: a query's.")]
 First = Annotated[date | None, date_option("--from", "The first day to count.")]
 Last = Annotated[date | None, date_option("--to", "The last day to count.")]
 _CELLS_LISTED = 10
+
+
+@app.callback()
+def weights() -> None:
+    """Reweight opt-in data to answer about everyone.
+
+    \b
+    Example:
+      hushql weights fit survey everyone --epsilon 1
+    """
 
 
 @app.command()
