@@ -189,6 +189,7 @@ class Databases:
         self.public = Database(home, snapshot, private=False, keep_hot=keep_hot)
         self.private = Database(home, snapshot, private=True, keep_hot=keep_hot)
         self.unpacked = UnpackedCells()
+        self.most_rows: dict[str, int] = {}
         self.sessions = 0
         self.broken = False
         self.retired = threading.Event()

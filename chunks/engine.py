@@ -6,6 +6,7 @@ import threading
 import time
 from collections.abc import Callable, Iterator, Sized
 from contextlib import closing, contextmanager, suppress
+from dataclasses import replace
 from functools import cache
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -19,7 +20,7 @@ from chunks.sketch_functions import refusal_in
 from chunks.watchdog import Watchdog
 from policy.errors import HushqlError, Refused, TooLarge
 from rewriter.facts import Facts
-from rewriter.plan import Plan, Release
+from rewriter.plan import PERSON, Plan, Release, rows_table
 
 if TYPE_CHECKING:
     from chunks.home import Home, Snapshot
@@ -165,6 +166,8 @@ class Session:
         """Reads private data: call it only after the charge."""
         self._room = self._databases.scan_memory
         try:
+            if release.tuned and any(self._most_rows(table) > cap for table, cap in release.tuned.caps):
+                release = replace(release, tuned=None)
             return Gathered(
                 release, domain, fetch=self._fetch, secret=self._secret, unpacked=self._databases.unpacked
             )
@@ -184,6 +187,14 @@ class Session:
     def close(self) -> None:
         for cursor in self._cursors.values():
             cursor.close()
+
+    def _most_rows(self, table: str) -> int:
+        """Of any one person. It picks between two ways to the same rows, so only the clock can show it."""
+        known = self._databases.most_rows
+        if table not in known:
+            sizes = f"SELECT count(*) AS n FROM {rows_table(table)} GROUP BY {PERSON}"
+            known[table] = self._fetch(f"SELECT coalesce(max(n), 0) FROM ({sizes})").column(0)[0].as_py()
+        return known[table]
 
     def _fetch(self, sql: str) -> pa.Table:
         """What leaves DuckDB is outside its memory limit, so it is counted as it comes."""

@@ -16,8 +16,8 @@ def _rows(release: Release, measures: Sequence[Measure], *, coded: bool) -> str:
     """With `coded`, text keys may come as ENUMs, which group faster but must never be hashed."""
     values = [f"{measure_sql.value_of(measure)} AS v{index}" for index, measure in enumerate(measures)]
     keys, rows = measure_sql.key_columns(release.keys), release.rows_sql
-    if coded and release.coded_rows_sql:
-        rows = release.coded_rows_sql
+    if coded and release.tuned:
+        rows = release.tuned.sql
         for place, key in enumerate(release.keys):
             keys[place] = f"{quote_name(key.name)} AS k{place}" if key.type == TEXT else keys[place]
     return f"(SELECT {', '.join([*keys, f'{OWNER} AS owner', *values])} FROM ({rows}))"

@@ -23,7 +23,7 @@ from mechanisms.arrays import Bools, Floats, Ints
 from mechanisms.noise import Laplace
 from mechanisms.slots import Slots
 
-PARTS = 16
+PARTS = 8
 RANK_UNIT = 2**10  # ranks are counted in this fraction of a weight, so that they stay integers
 
 _TOTAL_SHARE = 0.1  # of epsilon, for the groups' total weights

@@ -234,6 +234,15 @@ class FanOut:
 
 
 @dataclass(frozen=True)
+class TunedRows:
+    """The same rows as `Release.rows_sql`, for DuckDB: text keys come from their `CODED` twins."""
+
+    sql: str
+    caps: tuple[tuple[str, int], ...]
+    """The caps that it leaves out. It may run only if no person has more rows than that in the table."""
+
+
+@dataclass(frozen=True)
 class Release:
     """One noisy table. Without keys it has one row; with keys and no domain, they are selected privately."""
 
@@ -250,8 +259,7 @@ class Release:
     stability: int = 1
     """2 where a neighbour can replace an owner's contribution, and not just add or remove it."""
     noisy: NoisySource | None = None
-    coded_rows_sql: str | None = None
-    """The same rows as `rows_sql`, tuned for DuckDB: plain text keys are read from their `CODED` twins."""
+    tuned: TunedRows | None = None
     weighted: Reweighted | None = None
     fan_out: FanOut | None = None
     """Of `rows_sql`."""

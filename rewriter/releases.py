@@ -3,7 +3,7 @@
 from dataclasses import dataclass, replace
 
 from policy.errors import Refused, TooLarge
-from policy.types import DOUBLE, TEXT, quote_name
+from policy.types import DOUBLE, quote_name
 from rewriter import tree
 from rewriter.binding.functions import INTERVAL_ENDS
 from rewriter.binding.sketches import SET, check_not_per_person
@@ -13,13 +13,14 @@ from rewriter.fan_out import fan_out_of
 from rewriter.measures import ROWS, Total, as_result, describe, statistic_of
 from rewriter.owners import owner_of
 from rewriter.people.tracked import UNIT, Tracked
-from rewriter.plan import CODED, OWNER, Domain, Key, Measure, Release, Statistic, has_twin
-from rewriter.render import PRIVATE, PUBLIC, TUNED
+from rewriter.plan import OWNER, Domain, Key, Measure, Release, Statistic
+from rewriter.render import PRIVATE, PUBLIC
 from rewriter.scalars import logic, numbers
 from rewriter.scalars.coercion import literal
 from rewriter.sealed.source import choose_sources
 from rewriter.spelling import spell
 from rewriter.tree import Agg, Aggregate, Call, Col, Expr, Names, Relation
+from rewriter.tuning import tuned_rows
 from rewriter.weighting import Sources, Weighting, weigh
 
 MOST_RELEASES = 40
@@ -192,7 +193,7 @@ class Releases:
             disjoint=owner != rows.person,
             stability=stability,
             noisy=noisy,
-            coded_rows_sql=_with_coded_keys(aggregate, outputs, self.facts) if has_open_rows else None,
+            tuned=tuned_rows(aggregate, outputs, self.facts) if has_open_rows else None,
             weighted=weighed.reweighted if weighed else None,
             fan_out=fan_out_of(draft.aggregate) if has_open_rows else None,
         )
@@ -207,27 +208,6 @@ class Releases:
             complete=draft.lookup or not draft.domain.declared,
             hide_empty=not draft.aggregate.aggs,
         )
-
-
-def _with_coded_keys(aggregate: Aggregate, outputs: list[tuple[str, Expr]], facts: Facts) -> str:
-    """A twin goes straight from its scan to the output, so no expression, sort or hash meets its codes."""
-    block, keys = tree.as_block(aggregate.input), {key for _, key in aggregate.keys}
-    twins: dict[Expr, Col] = {}
-    leaves = []
-    for leaf in block.leaves:
-        if isinstance(leaf, tree.Scan) and leaf.person:
-            own = {
-                column: Col(TEXT, f"{column.id}_coded", (leaf.table, CODED + column.origin[1]))
-                for column in leaf.columns
-                if column in keys and column.type == TEXT and column.origin
-                if has_twin(column.origin[1], facts.tables[leaf.table].columns)
-            }
-            twins |= own.items()
-            leaf = replace(leaf, columns=(*leaf.columns, *own.values()))
-        leaves.append(leaf)
-    count = 1 + len(aggregate.keys)
-    coded = [(name, twins.get(value, value)) for name, value in outputs[:count]] + outputs[count:]
-    return TUNED.select(replace(block, leaves=tuple(leaves)), coded)
 
 
 def _statistics(draft: _Draft) -> tuple[dict[Total, str], tuple[Statistic, ...]]:

@@ -30,8 +30,6 @@ class Renderer:
     """
 
     steady: bool
-    sifts_caps: bool = False
-    """Ranks only the rows of those who exceed a cap. The rows are the same, and DuckDB is much quicker."""
     portable: bool = False
     """A cap keeps the same rows on every engine, at some cost in time."""
 
@@ -106,14 +104,7 @@ class Renderer:
         mixed = portable_rank("", ((c.id, c.type) for c in columns)) if self.portable else f"hash({row})"
         # The row itself breaks ties, as a query can compute values whose hashes collide.
         keep = f"QUALIFY row_number() OVER (PARTITION BY {owner} ORDER BY {mixed}, {row}) <= {cap.rows}"
-        if not self.sifts_caps or tree.free_columns(cap):
-            return f"{rows} {keep}"
-        heavy = f"SELECT {owner} FROM uncapped GROUP BY ALL HAVING count(*) > {cap.rows}"
-        return (
-            f"WITH uncapped AS ({rows}), heavy AS ({heavy}) "
-            f"SELECT * FROM uncapped ANTI JOIN heavy USING ({owner}) "
-            f"UNION ALL (SELECT * FROM uncapped SEMI JOIN heavy USING ({owner}) {keep})"
-        )
+        return f"{rows} {keep}"
 
     def _extend(self, extend: tree.Extend) -> str:
         rows, kept = extend.input, "*"
@@ -207,5 +198,4 @@ class Renderer:
 
 PRIVATE = Renderer(steady=True)
 SEALING = Renderer(steady=True, portable=True)
-TUNED = Renderer(steady=True, sifts_caps=True)
 PUBLIC = Renderer(steady=False)

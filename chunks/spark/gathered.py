@@ -88,9 +88,9 @@ class SparkGathered(Gathered):
         self, release: Release, domain: pa.Table | None, rows: Frame, collect: Collect, **sealed: Any
     ) -> None:
         self._rows, self._collect = rows, collect
-        self._whole = replace(release, rows_sql="FROM slice", coded_rows_sql=None, sealed=None, noisy=None)
+        self._whole = replace(release, rows_sql="FROM slice", tuned=None, sealed=None, noisy=None)
         self._masks: tuple[Mask, ...] = ()
-        closed = replace(release, rows_sql=None, coded_rows_sql=None)
+        closed = replace(release, rows_sql=None, tuned=None)
         if release.keys and domain is None:
             schema = pa.schema([(key.name, arrow_type(key.type)) for key in release.keys])
             seen = collect(lambda: rows.select(*map(spark_name, schema.names)).distinct()).cast(schema)

@@ -19,7 +19,7 @@ def test_only_the_heavy_person_is_capped_and_every_scan_keeps_the_same_rows(tmp_
     answer = data.ask(f"SELECT COUNT(*) {pairs}", epsilon=SHARP)
     assert answer["rows"] == [[30 * 5 + 5 * 5 + 2 * 2]]
     assert "at most 5" in answer["notes"][0]
-    # A distinct count has a scan of its own, with the cap in its other form.
+    # A distinct count has a scan of its own.
     side = "a" if join == "LEFT JOIN" else "b"
     both = ", ".join(
         f"COUNT_IF({side}.n = {2**n}), COUNT(DISTINCT NULLIF({side}.n = {2**n}, FALSE))" for n in range(30)
