@@ -40,20 +40,12 @@ def fan_out_of(aggregate: tree.Aggregate) -> FanOut | None:
             f"Subqueries of private rows are nested more than {MOST_NESTED} deep.",
             "Aggregate the inner ones for each person in a CTE, and join that.",
         )
-    aggregate = _with_stored_keys(aggregate)
     # The engine skips a public part when no private row is left to meet it, so one row can decide whether
     # it runs. Its growth is squared, which holds it to the root of the limit.
     growths = [growth for part in _public_parts(aggregate) if (growth := _growth(part)) != 1]
     parts = (*(FanOut("product", (growth, growth)) for growth in growths), _work(aggregate))
     after_release = any(isinstance(node, tree.Stored) for node in tree.walk(aggregate))
     return None if parts == (1,) else FanOut("max", parts, after_release)
-
-
-def _with_stored_keys(aggregate: tree.Aggregate) -> tree.Aggregate:
-    """A group's key that is a stored text is as short as that was, so it keeps its origin."""
-    keys = (pair for node in tree.walk(aggregate) if isinstance(node, tree.Aggregate) for pair in node.keys)
-    stored = {c: replace(c, origin=key.origin) for c, key in keys if isinstance(key, Col) and c.type == TEXT}
-    return tree.substitute(aggregate, stored) if stored else aggregate
 
 
 def _nesting(node: Node) -> int:
@@ -66,13 +58,23 @@ def _varies(relation: Relation) -> bool:
     return tree.reads_private(relation) or bool(tree.free_columns(relation))
 
 
-def _work(relation: Relation) -> Part:
+def _rows(relation: Relation) -> Part:
+    """How many rows one private row can become."""
     if not _varies(relation):
         return _most_rows(relation, [])
     inputs = tree.inputs_of(relation)
     if isinstance(relation, tree.Block | tree.OuterJoin):
-        return _product(*_joined(inputs, relation.conditions), _on_each_row(relation))
-    return _product(_sum(map(_work, inputs)), _on_each_row(relation))
+        return _product(*_joined(inputs, relation.conditions))
+    return _sum(map(_rows, inputs))
+
+
+def _work(relation: Relation) -> Part:
+    """At the costliest step. A step's expressions run once for each of its rows, not for each other's."""
+    if not _varies(relation):
+        return _rows(relation)
+    steps = [_work(source) for source in tree.inputs_of(relation) if _varies(source)]
+    costly = tuple(step for step in (*steps, _product(_rows(relation), _on_each_row(relation))) if step != 1)
+    return FanOut("max", costly) if costly else 1
 
 
 def _public_parts(node: Node) -> Iterator[Relation]:
@@ -106,7 +108,8 @@ def _extras(node: Node) -> list[Part]:
         if isinstance(inner, Subquery):
             outer = tree.free_columns(inner.output) - set(tree.columns_of(inner.relation))
             if outer or _varies(inner.relation):
-                parts.append(_product(_work(inner.relation), _sum(_extras(inner.output))))
+                on_output = _product(_rows(inner.relation), _sum(_extras(inner.output)))
+                parts.append(FanOut("max", (_work(inner.relation), on_output)))
         elif isinstance(inner, Call) and inner.op in _SEARCHES:
             weight = _pattern_weight(inner) * (_LONG_SEARCH if _may_be_long(inner.args[0]) else 1)
             parts += [weight] * (weight > 1)
@@ -134,7 +137,7 @@ def _may_be_long(text: Expr) -> bool:
 
 def _joined(leaves: list[Relation], conditions: tuple[Expr, ...]) -> list[Part]:
     """Takes the public leaves one by one, each matched on its equalities with what came before."""
-    parts = [_work(leaf) for leaf in leaves if _varies(leaf)]
+    parts = [_rows(leaf) for leaf in leaves if _varies(leaf)]
     waiting = [(leaf, set(tree.columns_of(leaf))) for leaf in leaves if not _varies(leaf)]
     if not waiting:
         return parts
