@@ -9,11 +9,12 @@ import tempfile
 from datetime import date
 from pathlib import Path
 
-from tests.support.datasets import make_dataset
+from tests.support.datasets import AMPLE_BUDGET, make_dataset
 from tests.support.neighbours import changes, neighbouring_shops
 from tests.support.queries import SHARP, differences, open_query, sealed_query
 from tests.support.shop import TABLES, plain_duckdb, rollups, shop_tables
 
+BUDGET = AMPLE_BUDGET.replace("epsilon: 1000000000000,", f"epsilon: {SHARP * 10**6},")
 STAGES = {"open": None, "half sealed": date(2023, 6, 1), "sealed": date(2024, 1, 1)}
 
 
@@ -27,7 +28,7 @@ def main() -> int:
             [sealed_query(s) for s in range(count // 4)] if before else list(map(open_query, range(count)))
         )
         with tempfile.TemporaryDirectory() as folder:
-            data = make_dataset(Path(folder), TABLES + rollups(), **shop_tables())
+            data = make_dataset(Path(folder), BUDGET + TABLES + rollups(), **shop_tables())
             if before:
                 data.seal(before)
             pair = neighbouring_shops(Path(folder), before)
