@@ -87,7 +87,8 @@ def test_the_printed_commands_work_and_empty_years_stay_out(shop):
     assert hushql("query", home, joined, *exactly).json["rows"] == [[1198]]
     (run,) = (stored.run for stored in Home.open(home).contents().runs if stored.run.table == "orders")
     first, second = run.bounds.values()
-    assert first == second  # bounds_from
+    # They share bounds by bounds_from, but for the distinct count, whose cells differ.
+    assert first | {"a1_0": None} == second | {"a1_0": None}
 
 
 @pytest.mark.parametrize(
