@@ -1,10 +1,10 @@
-"""The two DuckDB databases that answer queries on one version of a dataset, each filled on first use."""
+"""The DuckDB databases that answer queries on one version of a dataset, each filled on first use."""
 
 import glob
 import threading
 from collections.abc import Mapping
 from contextlib import ExitStack, closing, suppress
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -15,6 +15,7 @@ from chunks import sketch_functions
 from chunks.cell_format import read_cells
 from chunks.duck import connect, one_row, parquet_scan
 from chunks.sealed_part import UnpackedCells
+from chunks.statements import Statements
 from policy.types import DATE, INTEGER, TEXT, quote_name, quote_value
 from rewriter.plan import CELL, CHUNK, CODED, PERSON, RUN, cells_table, has_twin, noisy_table, rows_table
 
@@ -22,11 +23,12 @@ if TYPE_CHECKING:
     from chunks.home import Home, Snapshot
 
 
-_MEMORY_SHARE = {"public": 0.2, "private": 0.6}
+_MEMORY_SHARE = {"public": 0.2, "private": 0.6, "simple": 0.05}
 """Of DuckDB's own limit, which follows the machine or container. The rest is for clipping, in numpy."""
 _HOT_SHARE = 0.5
 """Of a database's limit: how much the tables kept in memory may take."""
 _MOST_CODES = 10_000
+_FEW_CELLS_BYTES = 32 << 20
 _BYTES = {"bytes": 1, "KiB": 2**10, "MiB": 2**20, "GiB": 2**30, "TiB": 2**40, "PiB": 2**50}
 
 
@@ -35,9 +37,22 @@ class Database:
 
     The rewriter's allow-list is the first wall. As a second, a database can open no file but the ones that
     its tables are made of, and can't be told otherwise.
+
+    A `simple` one has no rows and no optimiser. DuckDB would otherwise plan a prepared statement again at
+    each run, and on a few cells that takes longer than the run. It suits only SQL without joins.
     """
 
-    def __init__(self, home: "Home", snapshot: "Snapshot", *, private: bool, keep_hot: bool) -> None:
+    def __init__(
+        self,
+        home: "Home",
+        snapshot: "Snapshot",
+        *,
+        private: bool,
+        keep_hot: bool = False,
+        simple: bool = False,
+    ) -> None:
+        self.statements = Statements(self.cursor)
+        self._simple = simple
         self._home = home
         self._snapshot = snapshot
         self._private = private
@@ -50,6 +65,8 @@ class Database:
         self._hot_room = 0.0
         facts = snapshot.facts
         self._tables = [name for name, table in facts.policy.tables.items() if private or table.public]
+        if simple:
+            self._tables = []
         self._missing = {rows_table(table): partial(self._add_rows, table) for table in self._tables}
         if private:
             for rollup in {rollup for run in facts.runs for rollup in run.bounds}:
@@ -75,7 +92,8 @@ class Database:
                         del self._missing[relation]
 
     def close(self) -> None:
-        self._cleanup.close()
+        with self._cleanup:
+            self.statements.close()
 
     def _open(self) -> duckdb.DuckDBPyConnection:
         self._scratch = self._cleanup.enter_context(self._home.scratch())
@@ -83,12 +101,14 @@ class Database:
         db = self._cleanup.enter_context(closing(connect(self._scratch, allowed)))
         [(limit,)] = db.execute("SELECT current_setting('memory_limit')").fetchall()
         size, unit = limit.split()
-        memory = float(size) * _BYTES[unit] * _MEMORY_SHARE["private" if self._private else "public"]
+        kind = "simple" if self._simple else "private" if self._private else "public"
+        memory = float(size) * _BYTES[unit] * _MEMORY_SHARE[kind]
         self._hot_room = memory * _HOT_SHARE if self._keep_hot else 0
         files = [path for table in self._tables for path in self._snapshot.row_files.get(table, ())]
         settings = {
             "memory_limit": f"'{int(memory)}B'",
             "preserve_insertion_order": str(not self._private),
+            "enable_optimizer": str(not self._simple),
             "parquet_metadata_cache": "true",
             "allowed_paths": _path_list(files),
             "enable_external_access": "false",
@@ -188,12 +208,19 @@ class Databases:
         self.scan_memory = snapshot.facts.policy.limits.scan_memory
         self.public = Database(home, snapshot, private=False, keep_hot=keep_hot)
         self.private = Database(home, snapshot, private=True, keep_hot=keep_hot)
+        self.simple_public = Database(home, snapshot, private=False, simple=True)
+        self.simple_private = Database(home, snapshot, private=True, simple=True)
+        self._run_files = snapshot.run_files.values()
         self.unpacked = UnpackedCells()
-        self.most_rows: dict[str, int] = {}
+        self.finds_rows: dict[str, bool] = {}
         self.sessions = 0
         self.broken = False
         self.retired = threading.Event()
 
+    @cached_property
+    def has_few_cells(self) -> bool:
+        return sum(path.stat().st_size for path in self._run_files) <= _FEW_CELLS_BYTES
+
     def close(self) -> None:
-        with closing(self.private):
+        with closing(self.private), closing(self.simple_private), closing(self.simple_public):
             self.public.close()

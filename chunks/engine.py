@@ -7,20 +7,21 @@ import time
 from collections.abc import Callable, Iterator, Sized
 from contextlib import closing, contextmanager, suppress
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import duckdb
 import pyarrow as pa
 
 from chunks.databases import Database, Databases
-from chunks.duck import Connection
+from chunks.gather_sql import counts_by_key
 from chunks.gathered import Gathered
 from chunks.sketch_functions import refusal_in
+from chunks.statements import Statement
 from chunks.watchdog import Watchdog
 from policy.errors import HushqlError, Refused, TooLarge
 from rewriter.facts import Facts
-from rewriter.plan import PERSON, Plan, Release, rows_table
+from rewriter.plan import Plan, Release
 
 if TYPE_CHECKING:
     from chunks.home import Home, Snapshot
@@ -32,6 +33,7 @@ Rows = TypeVar("Rows", bound=Sized)
 
 _STALE_CHECK_SECONDS = 2.0
 _BATCH_ROWS = 2**16
+_UNGROUPED_BYTES = 48 << 20
 _FAILURES = (duckdb.Error, pa.ArrowException, MemoryError, OSError)
 _EXHAUSTED = (duckdb.InterruptException, duckdb.OutOfMemoryException, MemoryError, TimeoutError)
 
@@ -122,25 +124,36 @@ class Session:
         self._cursors: dict[Database, duckdb.DuckDBPyConnection] = {}
         self._published: dict[str, pa.Table] = {}
         self._registered: dict[tuple[Database, str], pa.Table] = {}
+        self._statements: list[tuple[Database, Statement]] = []
 
     def public_rows(self, sql: str, max_rows: int) -> pa.Table:
         """Runs where there are only public tables and published releases, so its errors may be shown."""
 
-        def fetch(cursor: Connection) -> pa.Table:
-            relation = cursor.sql(sql)
+        def fetch() -> pa.Table:
+            relation = self._cursor(self._databases.public, sql).sql(sql)
             return relation.limit(max_rows + 1).to_arrow_table().rename_columns(relation.columns)
 
-        return self._public(sql, max_rows, fetch)
+        return self._public(max_rows, fetch)
 
-    def public_values(self, sql: str, max_rows: int) -> list[tuple[Any, ...]]:
+    def public_values(self, sql: str, max_rows: int, simple: bool = False) -> list[tuple[Any, ...]]:
         """`public_rows` as Python's values, which is quicker for a small result."""
         limited = f"FROM ({sql}) LIMIT {max_rows + 1}"
-        return self._public(sql, max_rows, lambda cursor: cursor.execute(limited).fetchall())
 
-    def _public(self, sql: str, max_rows: int, fetch: Callable[[Connection], Rows]) -> Rows:
+        def fetch() -> list[tuple[Any, ...]]:
+            database = self._databases.simple_public
+            rows = self._prepared(database, limited, Statement.values) if simple else None
+            return (
+                self._cursor(self._databases.public, sql).execute(limited).fetchall()
+                if rows is None
+                else rows
+            )
+
+        return self._public(max_rows, fetch)
+
+    def _public(self, max_rows: int, fetch: Callable[[], Rows]) -> Rows:
         """`fetch` limits the rows in DuckDB too, so that it never builds a result only to have it refused."""
         try:
-            rows = fetch(self._cursor(self._databases.public, sql))
+            rows = fetch()
         except _EXHAUSTED:
             raise too_large() from None
         except _FAILURES as error:
@@ -166,11 +179,23 @@ class Session:
         """Reads private data: call it only after the charge."""
         self._room = self._databases.scan_memory
         try:
-            if release.tuned and any(self._most_rows(table) > cap for table, cap in release.tuned.caps):
+            if release.tuned and any(map(self._finds_rows, release.tuned.unless)):
                 release = replace(release, tuned=None)
-            return Gathered(
-                release, domain, fetch=self._fetch, secret=self._secret, unpacked=self._databases.unpacked
+            only_simple_cells = release.rows_sql is None and release.sealed and release.sealed.simple
+            gather = partial(
+                Gathered,
+                release,
+                domain,
+                fetch=self._fetch_cells if only_simple_cells else self._fetch,
+                secret=self._secret,
+                unpacked=self._databases.unpacked,
             )
+            if domain is None and counts_by_key(release):  # The totals are the same either way.
+                self._room = min(self._room, _UNGROUPED_BYTES)
+                with suppress(MemoryError):
+                    return gather(ungrouped=True)
+                self._room = self._databases.scan_memory
+            return gather()
         except _FAILURES as error:
             self._note(error)
             raise too_large() from None
@@ -183,18 +208,21 @@ class Session:
         if time.monotonic() >= self._deadline:
             for cursor in list(self._cursors.values()):
                 cursor.interrupt()
+            for _, statement in list(self._statements):
+                statement.cursor.interrupt()
 
     def close(self) -> None:
+        for database, statement in self._statements:
+            database.statements.give_back(statement)
         for cursor in self._cursors.values():
             cursor.close()
 
-    def _most_rows(self, table: str) -> int:
-        """Of any one person. It picks between two ways to the same rows, so only the clock can show it."""
-        known = self._databases.most_rows
-        if table not in known:
-            sizes = f"SELECT count(*) AS n FROM {rows_table(table)} GROUP BY {PERSON}"
-            known[table] = self._fetch(f"SELECT coalesce(max(n), 0) FROM ({sizes})").column(0)[0].as_py()
-        return known[table]
+    def _finds_rows(self, sql: str) -> bool:
+        """It picks between two ways to the same rows, so only the clock can show it."""
+        known = self._databases.finds_rows
+        if sql not in known:
+            known[sql] = len(self._fetch(f"{sql} LIMIT 1")) > 0
+        return known[sql]
 
     def _fetch(self, sql: str) -> pa.Table:
         """What leaves DuckDB is outside its memory limit, so it is counted as it comes."""
@@ -207,13 +235,41 @@ class Session:
                 batches.append(batch)
             return pa.Table.from_batches(batches, reader.schema)
 
-    def _cursor(self, database: Database, sql: str) -> duckdb.DuckDBPyConnection:
-        """This session's connection, with all that `sql` reads."""
+    def _fetch_cells(self, sql: str) -> pa.Table:
+        databases = self._databases
+        if databases.has_few_cells:
+            cells = self._prepared(databases.simple_private, sql, Statement.table)
+            if cells is not None and cells.get_total_buffer_size() <= self._room:
+                return cells
+        return self._fetch(sql)
+
+    def _prepared(
+        self, database: Database, sql: str, read: Callable[[Statement, dict[str, pa.Table]], Rows]
+    ) -> Rows | None:
+        """None where the simple database can't do it, as for want of memory. The full one then decides."""
+        try:
+            self._provide(database, sql)
+            tables = {name: table for name, table in self._published.items() if name in sql}
+            statement = database.statements.take(sql, tables)
+            self._statements.append((database, statement))
+            rows = read(statement, tables)
+        except (duckdb.FatalException, duckdb.InternalException, duckdb.InterruptException):
+            raise
+        except duckdb.Error:
+            return None
+        statement.sound = True
+        return rows
+
+    def _provide(self, database: Database, sql: str) -> None:
         if time.monotonic() >= self._deadline:
             raise TimeoutError
         began = time.monotonic()
         database.provide(sql)
         self._deadline += time.monotonic() - began  # Loading serves every later query too.
+
+    def _cursor(self, database: Database, sql: str) -> duckdb.DuckDBPyConnection:
+        """This session's connection, with all that `sql` reads."""
+        self._provide(database, sql)
         if database not in self._cursors:
             self._cursors[database] = database.cursor()
         cursor = self._cursors[database]

@@ -39,6 +39,17 @@ def open_totals(release: Release, measures: Sequence[Measure]) -> str:
     return f"SELECT {', '.join(grouped + amounts)} FROM {rows} GROUP BY {', '.join(grouped)}"
 
 
+def counts_by_key(release: Release) -> bool:
+    """Such rows sort in numpy faster than they group in DuckDB, most of all where few of them merge."""
+    return bool(release.rows_sql and release.keys) and [m.kind for m in release.measures] == ["count"]
+
+
+def open_rows(release: Release) -> str:
+    """`open_totals` of one count before it is grouped: `a0` says whether the row counts."""
+    columns = [*measure_sql.key_names(release.keys), "owner", "v0 IS NOT NULL AS a0"]
+    return f"SELECT {', '.join(columns)} FROM {_rows(release, release.measures, coded=True)}"
+
+
 def open_entries(release: Release, measure: Measure, pick_key: bytes) -> str:
     """The keys, `owner` and `value`: each row for a histogram, else each different one with its `rank`."""
     keys = measure_sql.key_names(release.keys)

@@ -41,20 +41,26 @@ class Gathered:
         fetch: Callable[[str], pa.Table],
         secret: Callable[[str], bytes],
         unpacked: UnpackedCells,
+        ungrouped: bool = False,
     ) -> None:
+        """`ungrouped` is for a release that `gather_sql.counts_by_key`."""
         self._release = release
         self._secret = secret
         self._measures = {measure.name: measure for measure in release.measures}
         shared = [measure for measure in release.measures if not gather_sql.has_own_scan(measure)]
         queries: dict[str | Measure, str] = {}
         if release.rows_sql is not None:
-            if shared or (release.keys and domain is None):
+            if ungrouped:
+                queries["totals"] = gather_sql.open_rows(release)
+            elif shared or (release.keys and domain is None):
                 queries["totals"] = gather_sql.open_totals(release, shared)
             for measure in filter(gather_sql.has_own_scan, release.measures):
                 queries[measure] = gather_sql.open_entries(release, measure, secret("pick"))
         if release.sealed is not None and release.sealed.grids:
             queries["cells"] = gather_sql.sealed_totals(release, release.sealed)
         found = dict(zip(queries, self._group([fetch(sql) for sql in queries.values()], domain), strict=True))
+        if ungrouped:
+            found["totals"] = found["totals"].counted(self.groups)
 
         self._open: OpenPart | None = None
         self._sealed: SealedPart | None = None

@@ -26,6 +26,8 @@ class Entries:
 
     table: pa.Table
     group: Ints
+    labels: Ints | None = None
+    """For `owner`, where they are known already."""
 
     def numbers(self, column: str) -> Ints:
         values: Ints = self.table[column].to_numpy()
@@ -34,17 +36,32 @@ class Entries:
     def where(self, mask: Mask) -> "Entries":
         return self if mask.all() else Entries(self.table.filter(mask), self.group[mask])
 
+    def counted(self, groups: int) -> "Entries":
+        """From `gather_sql.open_rows`, one entry for each owner and group, with its count as `a0`."""
+        if not len(self.group):
+            return Entries(self.table.cast(pa.schema({"owner": pa.int64(), "a0": pa.int64()})), self.group)
+        ids = np.empty(self.owners, np.int64)
+        ids[self.owner] = self.numbers("owner")
+        bits = groups.bit_length()
+        packed = np.sort((self.owner << bits | self.group) << 1 | self.numbers("a0"))
+        pairs = packed >> 1
+        ends = np.flatnonzero(np.append(pairs[1:] != pairs[:-1], True))
+        counts = np.diff(np.cumsum(packed & 1)[ends], prepend=0)
+        pairs = pairs[ends]
+        owner = pairs >> bits
+        return Entries(pa.table({"owner": ids[owner], "a0": counts}), pairs & (1 << bits) - 1, owner)
+
     def regroup(self, place: Ints) -> "Entries":
         """Renumbers the groups, and drops those whose new number is negative."""
         if np.array_equal(place, np.arange(len(place))):
             return self
         group = place[self.group]
-        return Entries(self.table, group).where(group >= 0)
+        return Entries(self.table, group, self.labels).where(group >= 0)
 
     @cached_property
     def owner(self) -> Ints:
         """Dense numbers. They shift with other people, so they only ever serve as labels."""
-        return encode_runs(self.numbers("owner"))
+        return encode_runs(self.numbers("owner")) if self.labels is None else self.labels
 
     @cached_property
     def owners(self) -> int:

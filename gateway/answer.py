@@ -128,7 +128,7 @@ def _logged_for_advice(ledger: Ledger, caller: str | None, request: QueryRequest
 
 def _storage_key(plan: Plan, epsilon: Decimal, delta: Decimal, mechanism: str, version: int) -> str:
     """Made from the plan and from exact numbers, so that spelling doesn't matter."""
-    described = repr((plan, Fraction(epsilon), Fraction(delta), mechanism, version))
+    described = plan.text + repr((Fraction(epsilon), Fraction(delta), mechanism, version))
     return hashlib.sha256(described.encode()).hexdigest()
 
 

@@ -65,8 +65,9 @@ def rung_counts(norms: Floats, whole: bool) -> Ints:
     """People with a non-zero norm, by the first rung that is at least their norm. The top takes the rest."""
     rungs = ladder(whole)
     norms = np.asarray(norms, dtype=np.float64)
-    places = np.searchsorted(rungs[:-1], norms[norms > 0])
-    return np.bincount(places, minlength=len(rungs)).astype(np.int64)
+    rising = np.sort(norms[norms > 0])
+    within = np.searchsorted(rising, rungs[:-1], side="right")
+    return np.diff(within, prepend=0, append=len(rising)).astype(np.int64)
 
 
 def choose_bound(

@@ -134,6 +134,22 @@ def describe(total: Total, name: str, rows: Tracked, policy: Policy) -> tuple[Me
     return replace(measure, label=f"quantiles of {spell(total.value)}"), as_double(value, "A quantile")
 
 
+def summed_exactly(measure: Measure, value: Expr) -> tuple[Measure, Expr]:
+    """Takes back the widening of a long decimal to a double, whose order-free sum costs twice as much.
+
+    The sum clamps such a decimal, at this scale to 10 ** 23 or more, much as it does a double.
+    """
+    exact = unwidened(value)
+    if (
+        measure.kind == "sum"
+        and value.type == DOUBLE
+        and exact.type.kind == "decimal"
+        and exact.type.scale <= 4
+    ):
+        return replace(measure, type=exact.type), exact
+    return measure, value
+
+
 def as_result(number: Expr, agg: Agg) -> Expr:
     """A released double as the aggregate's own type."""
     if agg.type == DATE:

@@ -14,6 +14,7 @@ from dataclasses import dataclass
 from datetime import date
 from decimal import Decimal
 from fractions import Fraction
+from functools import cached_property
 from typing import Literal
 
 from policy.types import SqlType, quote_name
@@ -161,6 +162,8 @@ class SealedSource:
     """The most runs that hold one owner. Each gives that owner a key weight of 1."""
     fan_out_sql: tuple[str, ...] = ()
     """Public queries of one number each. Their product bounds how often a cell is repeated."""
+    simple: bool = False
+    """`cells_sql` is `tree.is_simple`."""
 
 
 @dataclass(frozen=True)
@@ -238,8 +241,8 @@ class TunedRows:
     """The same rows as `Release.rows_sql`, for DuckDB: text keys come from their `CODED` twins."""
 
     sql: str
-    caps: tuple[tuple[str, int], ...]
-    """The caps that it leaves out. It may run only if no person has more rows than that in the table."""
+    unless: tuple[str, ...]
+    """Private queries for rows that it would treat differently. It may run only if they all find none."""
 
 
 @dataclass(frozen=True)
@@ -263,6 +266,10 @@ class Release:
     weighted: Reweighted | None = None
     fan_out: FanOut | None = None
     """Of `rows_sql`."""
+
+    @cached_property
+    def text(self) -> str:
+        return repr(self)
 
     @property
     def is_free(self) -> bool:
@@ -301,6 +308,13 @@ class Plan:
     """The query began with EXPLAIN, which asks for a dry run."""
     model: ModelUse | None = None
     """With one there are no releases: its fit is all that the query pays for."""
+    simple_finish: bool = False
+    """`finish_sql` is `tree.is_simple`."""
+
+    @cached_property
+    def text(self) -> str:
+        """Stands for the plan as a key, which its mappings keep it from being."""
+        return repr(self)
 
 
 @dataclass(frozen=True)

@@ -72,7 +72,7 @@ def _plan(
     lowered = Lowering(releases).relation(relation, Place())
     if lowered.person:
         raise lists_people()
-    finish_sql, columns = _finish(Query(lowered.relation, query.outputs), releases, models)
+    finish_sql, columns, simple = _finish(Query(lowered.relation, query.outputs), releases, models)
     return Plan(
         releases.finish(),
         finish_sql,
@@ -80,12 +80,13 @@ def _plan(
         tuple(dict.fromkeys(releases.notes)),
         statement.explain,
         models[0].use if models else None,
+        simple,
     )
 
 
 def _finish(
     query: Query, releases: Releases, models: list[ModelTable]
-) -> tuple[str, tuple[OutputColumn, ...]]:
+) -> tuple[str, tuple[OutputColumn, ...], bool]:
     noisy_columns = {**releases.intervals, **{model.estimate: None for model in models}}
     intervals = Intervals(noisy_columns, releases.withholding, releases.names)
     relation = intervals.carry(query.relation)
@@ -105,4 +106,4 @@ def _finish(
             interval = numbers.to_whole("floor", interval[0]), numbers.to_whole("ceil", interval[1])
         ends += interval or ()
     outputs = ((f"o{place}", expr) for place, expr in enumerate(values + ends))
-    return PUBLIC.select(relation, outputs), tuple(columns)
+    return PUBLIC.select(relation, outputs), tuple(columns), tree.is_simple(relation, *values)

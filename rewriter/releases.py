@@ -10,7 +10,7 @@ from rewriter.binding.sketches import SET, check_not_per_person
 from rewriter.domains import KeyDomain, find_domain
 from rewriter.facts import Facts
 from rewriter.fan_out import fan_out_of
-from rewriter.measures import ROWS, Total, as_result, describe, statistic_of
+from rewriter.measures import ROWS, Total, as_result, describe, statistic_of, summed_exactly
 from rewriter.owners import owner_of
 from rewriter.people.tracked import UNIT, Tracked
 from rewriter.plan import OWNER, Domain, Key, Measure, Release, Statistic
@@ -165,6 +165,7 @@ class Releases:
         one_row_each = any(link.unique and link.kind == UNIT for link in rows.links.values())
         for total, name in totals.items():
             measure, value = describe(total, name, rows, self.facts.policy)
+            measure, value = summed_exactly(measure, value)
             if total.written and not sealed:  # Hashed as written, so that Presto's sketches merge with it.
                 measure, value = replace(measure, type=total.written.type), total.written
             elif measure.once_per_group and not (sealed or noisy) and owner == rows.person:

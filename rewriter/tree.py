@@ -304,6 +304,15 @@ def reads_private(node: Node) -> bool:
     return any(isinstance(inner, Scan) and inner.person for inner in walk(node))
 
 
+def is_simple(*nodes: Node) -> bool:
+    """They read releases or cells alone and join nothing, so they run well as they are written."""
+    return not any(
+        isinstance(inner, Scan | OuterJoin | Subquery) or (isinstance(inner, Block) and len(inner.leaves) > 1)
+        for node in nodes
+        for inner in walk(node)
+    )
+
+
 def as_block(relation: Relation) -> Block:
     return relation if isinstance(relation, Block) else Block((relation,))
 

@@ -16,6 +16,9 @@ from tests.support.tpch import tpch_files
 
 Scores = dict[str, Score]
 
+SEALS = 5
+"""A seal draws its bounds and its sketches' hash once, so the answers from one seal share their luck."""
+
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
@@ -51,7 +54,10 @@ def side_by_side(arguments: argparse.Namespace, targets: Targets) -> None:
         print(f"  ingest and seal {ours:.1f} s, DuckDB's load and rollups {plain:.1f} s")
         targets.at_most("ingest and seal, times DuckDB", ours / plain, 5)
         sealed_times = speed.sealed_speed(home, db, files, targets)
-        sealed = accuracy.score(home, exact, runs)
+        sealed = accuracy.score(home, exact, each := max(runs // SEALS, 1))
+    for _ in range(SEALS - 1):
+        with ingested(tpch_policy("0d"), files) as home:
+            sealed = accuracy.score(home, exact, each, sealed)
     db.close()
     peers = run_peers(arguments.peers, "--tpch", files["orders"].parent, runs) if arguments.peers else {}
     report_errors("W", on_rows, sealed, peers, targets)

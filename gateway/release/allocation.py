@@ -103,12 +103,13 @@ def needs_epsilon(release: Release) -> bool:
 class _Cacheable:
     """Releases hold mappings, so their text stands for them as a key."""
 
-    text: str
+    text: tuple[str, ...]
     releases: Sequence[Release] = field(compare=False)
 
 
 def allocate(releases: Sequence[Release], epsilon: Decimal, delta: Decimal, mechanism: str) -> Allocation:
-    return _cached_allocation(_Cacheable(repr(releases), releases), epsilon, delta, mechanism)
+    key = _Cacheable(tuple(release.text for release in releases), releases)
+    return _cached_allocation(key, epsilon, delta, mechanism)
 
 
 @lru_cache(maxsize=256)

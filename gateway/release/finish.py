@@ -21,7 +21,7 @@ class Result:
 
 
 def finish(session: Session, plan: Plan) -> Result:
-    rows = session.public_values(plan.finish_sql, MAX_CELLS // len(plan.columns))
+    rows = session.public_values(plan.finish_sql, MAX_CELLS // len(plan.columns), plan.simple_finish)
     if not rows:
         return Result([], [], [])
     cells = [_json_column(column) for column in zip(*rows, strict=True)]

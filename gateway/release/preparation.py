@@ -40,7 +40,7 @@ class Preparations:
         self._lock = threading.Lock()
 
     def of(self, plan: Plan, snapshot: Snapshot, timeout: float) -> tuple[PreparedRelease, ...]:
-        key = (repr(plan), snapshot.facts.version)
+        key = (plan.text, snapshot.facts.version)
         with self._lock:
             prepared = self._kept.get(key)
         if prepared is None:

@@ -67,7 +67,7 @@ def run_release(session: Session, prepared: PreparedRelease, budget: ReleaseBudg
     shown = occupied[:listed] | always_shown(release, keys, listed)
     drawn = sketches | {name: quantile.estimate for name, quantile in quantiles.items()}
     estimates = [drawn.get(s.name) or _from_totals(s, totals) for s in release.statistics]
-    session.publish(release.name, release_table(release, keys, estimates, pa.array(shown)))
+    session.publish(release.name, release_table(release, keys, estimates, shown))
 
     notes = [UNDECLARED_KEYS] if occupied[listed:].any() or (cells and cells.leaves_rows_out()) else []
     thin = [t.total.measure.label for t in totals.values() if t.total.starved]

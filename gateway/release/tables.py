@@ -2,7 +2,9 @@
 
 from collections.abc import Sequence
 
+import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from chunks.grouping import arrow_type
 from gateway.release.statistics import Estimate
@@ -14,18 +16,22 @@ def empty_release(release: Release) -> pa.Table:
 
 
 def release_table(
-    release: Release, keys: pa.Table, estimates: Sequence[Estimate], shown: pa.Array
+    release: Release, keys: pa.Table, estimates: Sequence[Estimate], shown: np.ndarray
 ) -> pa.Table:
     """The shown rows, sorted by key with NULLs last, because the engine's order depends on private rows."""
     schema = _schema(release)
-    columns = [column.filter(shown) for column in keys.columns]
+    if not len(schema):
+        return schema.empty_table()
+    order = np.arange(len(shown))
+    if release.keys:
+        order = pc.sort_indices(keys, [(name, "ascending") for name in keys.column_names]).to_numpy()
+    rows = order[shown[order]]
+    columns = keys.take(rows).columns if release.keys else []
     for estimate in estimates:
         for numbers in (estimate.value, estimate.low, estimate.high):
-            columns.append(pa.array(numbers[: len(shown)], from_pandas=True).filter(shown))  # NaN is NULL.
-    if not columns:
-        return schema.empty_table()
-    table = pa.table(columns, names=schema.names).cast(schema)
-    return table.sort_by([(key.name, "ascending") for key in release.keys]) if release.keys else table
+            columns.append(pa.array(numbers[rows], from_pandas=True))  # NaN is NULL.
+    table = pa.table(columns, names=schema.names)
+    return table if table.schema == schema else table.cast(schema)
 
 
 def _schema(release: Release) -> pa.Schema:

@@ -72,7 +72,7 @@ def run_weighted(
         limits |= {
             statistic.name + suffix: end[:listed][shown] for suffix, end in zip(_LIMITS, ends, strict=True)
         }
-    table = release_table(release, keys, estimates, pa.array(shown))
+    table = release_table(release, keys, estimates, shown)
     order = np.zeros(len(table), np.int64)
     if release.keys:  # The table is sorted by now.
         [order] = match_domain(keys.filter(pa.array(shown)), [table.select(keys.column_names)], -1)

@@ -209,13 +209,15 @@ def _source(
     if any(not each.chunks <= chunks for each in runs):
         counted.append(logic.in_list(CHUNK_COLUMN, [Lit(CHUNK_COLUMN.type, chunk) for chunk in chunks]))
     conditions = tuple(part for condition in matched.conditions for part in logic.conjuncts(condition))
+    relation = tree.join(cells, *matched.public, where=(*conditions, *counted))
     return SealedSource(
         shape.name,
-        PRIVATE.select(tree.join(cells, *matched.public, where=(*conditions, *counted)), outputs),
+        PRIVATE.select(relation, outputs),
         measures,
         {each.id: {name: bound.grid for name, bound in each.bounds[shape.name].items()} for each in runs},
         int(over_one_owner(runs, chunks, facts, lambda _: Fraction(1))),
         _fan_out(matched, conditions),
+        tree.is_simple(relation, *(value for _, value in outputs)),
     )
 
 
