@@ -25,24 +25,35 @@ def connect(scratch: Path, memory: int | None = None) -> Connection:
     HUSHQL_MEMORY overrides `memory`. Without either, DuckDB takes up to 80% of the machine's.
     """
     memory = _memory_from_environment() or memory
+    db = _connect(str(scratch / "spill"))
+    if memory:
+        db.execute(f"SET memory_limit = '{memory:d}B'")
+        # Each thread holds buffers that can't spill.
+        (cores,) = one_row(db, "SELECT current_setting('threads')")
+        db.execute(f"SET threads = {max(1, min(cores, memory // _MEMORY_PER_THREAD)):d}")
+    return db
+
+
+def connect_in_task() -> Connection:
+    """For a Spark task, which has one core, and no encrypted place to spill to."""
+    return _connect("", threads=1)
+
+
+def _connect(spill: str, **more: int) -> Connection:
     db = duckdb.connect(
         ":memory:",
         config={
-            "temp_directory": str(scratch / "spill"),
+            "temp_directory": spill,
             "autoinstall_known_extensions": False,
             "autoload_known_extensions": False,
             "python_enable_replacements": False,
+            **more,
         },
     )
     # GLOBAL, so that cursors inherit them. An error on one person's row would be a one-bit leak.
     db.execute("SET GLOBAL TimeZone = 'UTC'")
     db.execute("SET GLOBAL error_on_division_by_zero = false")
     db.execute("SET enable_progress_bar = false")
-    if memory:
-        db.execute(f"SET memory_limit = '{memory:d}B'")
-        # Each thread holds buffers that can't spill.
-        (cores,) = one_row(db, "SELECT current_setting('threads')")
-        db.execute(f"SET threads = {max(1, min(cores, memory // _MEMORY_PER_THREAD)):d}")
     return db
 
 

@@ -11,7 +11,7 @@ chunk bound in each chunk and within the run bound over all. The cells are exact
 """
 
 import hashlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
 from chunks import measure_sql
 from chunks.clipping import on_grid
@@ -31,6 +31,11 @@ CELLS = "seal_cells"
 
 def scales(index: int) -> str:
     return f"seal_scales_{index}"
+
+
+def own_measures(plan: RollupPlan) -> dict[int, Measure]:
+    """Those with a bound of their own, by their place."""
+    return {index: measure for index, measure in enumerate(plan.measures) if measure.scaled_like is None}
 
 
 def _list(*parts: str | Iterable[str]) -> str:
@@ -66,7 +71,7 @@ class RollupSql:
         self._plan = plan
         self._salt = hashlib.sha256(pick_key).hexdigest()[:16]
         self._cell = ["chunk", *measure_sql.key_names(plan.dimensions)]
-        self._own = {i: measure for i, measure in enumerate(plan.measures) if measure.scaled_like is None}
+        self._own = own_measures(plan)
         self._place = {measure.name: index for index, measure in enumerate(plan.measures)}
 
     def _rows(self) -> str:
@@ -138,10 +143,11 @@ class RollupSql:
             WITH chunks AS NOT MATERIALIZED ({chunks})
             SELECT owner, chunk, norm, {kept} AS kept FROM chunks JOIN ({over}) USING (owner)"""
 
-    def lost_share(self, index: int, bound: SealedBound) -> str:
+    def lost(self, index: int, bound: SealedBound) -> str:
+        """What clipping removes, and the absolute total."""
         return f"""
-            SELECT (SELECT COALESCE(SUM(norm - kept), 0) FROM {scales(index)}) * {number(2.0**bound.grid)}
-                   / COALESCE(NULLIF(SUM(n{index}), 0), 1)
+            SELECT (SELECT COALESCE(SUM(norm - kept), 0) FROM {scales(index)}) * {number(2.0**bound.grid)},
+                   COALESCE(SUM(n{index}), 0)
             FROM {CHUNK_NORMS}"""
 
     def _weighted_totals(self) -> str:
@@ -154,7 +160,7 @@ class RollupSql:
             SELECT *, CASE WHEN {picked} THEN {WEIGHT_UNIT // SEALED_MAX_CELLS} ELSE 0 END
             FROM {rows} WHERE cells > {SEALED_MAX_CELLS}"""
 
-    def cells(self, bounds: dict[str, SealedBound]) -> str:
+    def cells(self, bounds: Mapping[str, SealedBound]) -> str:
         """A row per cell, numbered in stored order, with the clipped total `t<i>` of each count and sum."""
         totals, joins = [], {}
         for index, measure in enumerate(self._plan.measures):

@@ -16,6 +16,7 @@ from chunks.catalog import Receipt, Seal, StoredRun
 from chunks.model_seal import seal_models
 from chunks.report import describe_chunks
 from chunks.rollup_seal import SealedRollup, seal_rollups, selections
+from chunks.row_engine import DuckRows
 from chunks.row_files import store_new_rows
 from chunks.workspace import Workspace
 from policy.errors import Refused
@@ -192,7 +193,8 @@ def _make_run(
 
 
 def _show_rows(work: Workspace, table: str, source: str) -> None:
-    work.engine.view(rows_table(table), f"SELECT * FROM {source}")
+    engine = DuckRows(work.db) if work.policy.tables[table].public else work.engine
+    engine.view(rows_table(table), f"SELECT * FROM {source}")
 
 
 def _check_min_people(work: Workspace, name: str, sealed: SealedRollup, by_hand: bool) -> None:

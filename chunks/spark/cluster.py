@@ -39,6 +39,9 @@ _SQL_SETTINGS = {
     "requireAllClusterKeysForCoPartition": "false",
     "ui.explainMode": "simple",
     "execution.arrow.maxRecordsPerBatch": "100000",
+    "execution.arrow.maxBytesPerBatch": "16m",
+    # Open rows are a file to a chunk, and a job to list them costs far more than the listing.
+    "sources.parallelPartitionDiscovery.threshold": "500",
 }
 
 

@@ -4,7 +4,7 @@ Spark runs the plan's SQL and puts each owner's rows together. Every task then h
 a time, to the `Gathered` that DuckDB's queries use.
 
 Privacy: what `Gathered` takes from an owner follows from that owner's rows alone, so the slices' totals add
-up to exactly those of all rows. The driver gets the candidate keys, rung counts, and totals by group.
+up to exactly those of all rows. The driver gets rung counts, and totals by public or selected group.
 """
 
 from collections.abc import Callable, Iterator, Mapping
@@ -18,19 +18,21 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from chunks.clipping import Floats, Ints, Mask, add_by, grid_of
+from chunks.duck import connect_in_task
 from chunks.gathered import Gathered
 from chunks.grouping import arrow_type, find_keys
-from chunks.row_engine import spans
+from chunks.rollup_clip import spans
 from chunks.sealed_part import UnpackedCells
+from chunks.spark.candidates import Candidates, Collect
 from chunks.spark.cluster import Frame
 from chunks.spark.dialect import spark_name
-from chunks.spark.parsing import connect_in_task
-from chunks.spark.tasks import Batches
+from chunks.spark.reading import type_in_spark
+from chunks.spark.slices import Batches, whole_owners
+from chunks.spark.workspace import frame_of
 from mechanisms.bounds import ladder
 from policy.types import INTEGER
-from rewriter.plan import OWNER, Measure, Release
+from rewriter.plan import OWNER, WEIGHT, Measure, Release
 
-Collect = Callable[[Callable[[], Frame]], pa.Table]
 Triples = Iterator[tuple[Any, Any, Any]]
 """Arrays, or single numbers, of group, item and amount."""
 _ANY_ROW = Measure(OWNER, "count", INTEGER)
@@ -53,7 +55,7 @@ class _Task:
 
     def run(self, batches: Batches) -> Iterator[pa.RecordBatch]:
         with closing(connect_in_task()) as db:
-            for rows in whole_owners(batches):
+            for rows in whole_owners(batches, OWNER):
                 db.register("slice", rows)
                 part = _Slice(
                     self.release,
@@ -68,43 +70,56 @@ class _Task:
                     yield from result.to_batches()
 
 
-def whole_owners(batches: Batches) -> Iterator[pa.Table]:
-    """Recuts batches that are sorted by owner, so that no owner is in two."""
-    waiting: list[pa.RecordBatch] = []
-    for batch in filter(len, batches):
-        owners = batch[OWNER].to_numpy()
-        if cut := int(np.searchsorted(owners, owners[-1])):
-            yield pa.Table.from_batches([*waiting, batch[:cut]])
-            waiting = []
-        waiting.append(batch[cut:])
-    if waiting:
-        yield pa.Table.from_batches(waiting)
-
-
 class SparkGathered(Gathered):
     """Its base class holds the sealed part. `rows` is sorted by owner within each partition."""
 
     def __init__(
-        self, release: Release, domain: pa.Table | None, rows: Frame, collect: Collect, **sealed: Any
+        self,
+        release: Release,
+        domain: pa.Table | None,
+        rows: Frame,
+        collect: Collect,
+        persist: Callable[[Frame], Frame],
+        **sealed: Any,
     ) -> None:
-        self._rows, self._collect = rows, collect
+        self._rows, self._collect, self._persist, self._sealed_from = rows, collect, persist, sealed
         self._whole = replace(release, rows_sql="FROM slice", tuned=None, sealed=None, noisy=None)
+        self._closed = replace(release, rows_sql=None, tuned=None)
+        self._schema = pa.schema([(key.name, arrow_type(key.type)) for key in release.keys])
         self._masks: tuple[Mask, ...] = ()
-        closed = replace(release, rows_sql=None, tuned=None)
-        if release.keys and domain is None:
-            schema = pa.schema([(key.name, arrow_type(key.type)) for key in release.keys])
-            seen = collect(lambda: rows.select(*map(spark_name, schema.names)).distinct()).cast(schema)
-            domain = find_keys([Gathered(closed, None, **sealed).keys, seen])[0]
-        super().__init__(closed, domain, **sealed)
+        self._group_by(domain)
+        if release.keys and domain is None and release.weighted:  # It places every key on the driver.
+            seen = collect(lambda: rows.select(*map(spark_name, self._schema.names)).distinct())
+            self._group_by(find_keys([self.keys, seen.cast(self._schema)])[0])
+
+    def _group_by(self, domain: pa.Table | None) -> None:
+        """Without a domain, the base class knows only the sealed cells' keys."""
+        super().__init__(self._closed, domain, **self._sealed_from)
         self._domain = domain
 
     def key_weights(self, max_weight: int, max_groups: int) -> Ints:
-        weights = self._by_group(_ANY_ROW, lambda part: part.key_weights(max_weight, max_groups))
-        return weights + super().key_weights(max_weight, max_groups)
+        """Without a domain, `keys` is `Candidates` from here until `keep`."""
+        sealed = super().key_weights(max_weight, max_groups)
+        if self._domain is not None:
+            return sealed + self._by_group(_ANY_ROW, lambda part: part.key_weights(max_weight, max_groups))
+
+        def weighed(part: _Slice) -> Iterator[pa.Table]:
+            yield part.keys.append_column(WEIGHT, pa.array(part.key_weights(max_weight, max_groups)))
+
+        columns = [f"{spark_name(key.name)} {type_in_spark(key.type)}" for key in self._whole.keys]
+        parts = self._map(_ANY_ROW, weighed, ", ".join([*columns, f"{WEIGHT} long"]))
+        if len(sealed):
+            of_cells = self.keys.append_column(WEIGHT, pa.array(sealed))
+            parts = parts.union(frame_of(self._rows.sparkSession, of_cells))
+        self.keys = candidates = Candidates(parts, self._schema, self._persist, self._collect)
+        return candidates.weights
 
     def keep(self, mask: Mask) -> None:
-        super().keep(mask)
-        self._masks += (mask,)
+        if isinstance(self.keys, Candidates):
+            self._group_by(self.keys.filter(mask))  # Rows outside a domain are dropped, from the norms too.
+        else:
+            super().keep(mask)
+            self._masks += (mask,)
 
     def norms(self, measure: Measure | str, norm: int) -> Floats:
         raise NotImplementedError("People's norms stay in Spark: ask for rung_counts.")

@@ -17,7 +17,7 @@ import pyarrow.compute as pc
 
 from chunks.model_rows import BATCH_CELLS
 from chunks.spark.cluster import Frame
-from chunks.spark.tasks import Batches
+from chunks.spark.slices import Batches
 from hushql.models.encoding import Floats
 from hushql.models.format import Design
 from learning.bounded_gram import bounded_gram

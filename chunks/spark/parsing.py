@@ -7,14 +7,14 @@ from collections.abc import Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass
 
-import duckdb
 import pyarrow as pa
 
+from chunks.duck import connect_in_task
 from chunks.people import person_sql
 from chunks.reading.cells import Field, select_values, stands_for_null
 from chunks.reading.styles import survey
+from chunks.spark.slices import Batches
 from chunks.spark.sources import MALFORMED, PLACE
-from chunks.spark.tasks import Batches
 from chunks.staging import FILE
 from policy.types import quote_name
 from rewriter.plan import PERSON
@@ -22,11 +22,6 @@ from rewriter.plan import PERSON
 UNREAD = "_line_unread"
 """The number of a row's first field that can't be read, -1 for a malformed row, and else NULL."""
 _CELLS = "cells"
-
-
-def connect_in_task() -> duckdb.DuckDBPyConnection:
-    db = duckdb.connect(config={"threads": 1, "temp_directory": ""})
-    return db.execute("SET TimeZone = 'UTC'")
 
 
 def find_styles(fields: list[Field], separator: str, batches: Batches) -> Iterator[pa.RecordBatch]:

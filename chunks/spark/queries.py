@@ -15,7 +15,7 @@ from chunks.home import Home, Snapshot
 from chunks.spark.cluster import Frame, Spark, plain_failures, start
 from chunks.spark.gathered import SparkGathered
 from chunks.spark.rows import SparkRows
-from chunks.spark.workspace import check_shared, public_rows, stamped, stored_rows
+from chunks.spark.workspace import check_shared, frame_of, stamped, stored_rows
 from policy.types import DOUBLE, SqlType
 from rewriter.facts import Facts
 from rewriter.plan import OWNER, Plan, Release, rows_table
@@ -43,7 +43,7 @@ class SparkEngine(Engine):
             for sql in filter(None, (release.rows_sql for release in plan.releases)):
                 for name in (name for name in relations if name in sql):
                     rows.name(name, stored_rows(self.spark, relations[name], [self._no_files]))
-                rows.by_owner(sql, OWNER)
+                rows.by_owner(sql)
 
     def close(self) -> None:
         with self._held:
@@ -80,10 +80,10 @@ class _SparkSession(Session):
                     self._rows.name(name, stored_rows(spark, tables[name], files or [self._no_files]))
             for name, released in self._published.items():
                 if name in sql:
-                    self._rows.name(name, public_rows(spark, released))
-            rows = self._rows.keep(self._rows.by_owner(sql, OWNER).sortWithinPartitions(OWNER))
+                    self._rows.name(name, frame_of(spark, released))
+            rows = self._rows.keep(self._rows.by_owner(sql).sortWithinPartitions(OWNER))
             sealed = {"fetch": self._fetch, "secret": self._secret, "unpacked": self._databases.unpacked}
-            return SparkGathered(release, domain, rows, self._collect, **sealed)
+            return SparkGathered(release, domain, rows, self._collect, self._rows.keep, **sealed)
 
     def interrupt_if_late(self) -> None:
         super().interrupt_if_late()

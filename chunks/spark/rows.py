@@ -1,31 +1,27 @@
 """The `RowEngine` on Spark.
 
-Privacy: the driver gets only what `fetch`, `rung_counter` and `bitmaps` return, which is counts of people by
-rung and clipped totals by cell. Executors draw nothing at random: bounds and noise are drawn on the driver,
-once, between jobs.
+Privacy: the driver gets only counts of people by rung, clipped totals by cell, and models' summaries.
 """
 
 import secrets
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import AbstractContextManager, contextmanager, suppress
-from functools import cache, partial
+from collections.abc import Generator, Iterator, Sequence
+from contextlib import AbstractContextManager, suppress
 from typing import Any
 
-import numpy as np
 import pyarrow as pa
 
-from chunks.clipping import Ints
 from chunks.duck import Connection
 from chunks.model_rows import ModelChunk, coded_rows_sql
-from chunks.rollup_sql import RUN_NORMS, TOTALS
-from chunks.spark import tasks
+from chunks.rollup_clip import Clipped, Keys
+from chunks.row_engine import ChooseBounds
+from chunks.spark import rollups
 from chunks.spark.cluster import Frame, Spark
 from chunks.spark.dialect import NotOnSpark, to_spark
 from chunks.spark.kinds import Columns
 from chunks.spark.models import model_chunks
-from mechanisms.bounds import ladder
-from policy.types import Kind
+from policy.types import Kind, quote_name
 from rewriter.models import ModelPlan
+from rewriter.plan import OWNER, RollupPlan
 
 _KINDS: dict[str, Kind] = {
     **dict.fromkeys(("byte", "short", "integer", "long"), "integer"),
@@ -65,7 +61,7 @@ class SparkRows:
         self._kept.append(frame.persist(StorageLevel.DISK_ONLY))
         return self._kept[-1]
 
-    def by_owner(self, sql: str, owner: str = "owner") -> Frame:
+    def by_owner(self, sql: str) -> Frame:
         """The rows of a plan's SQL, with each owner's in one partition."""
         from pyspark.errors import AnalysisException
 
@@ -77,7 +73,7 @@ class SparkRows:
             raise NotOnSpark(f"This form of query ({error.getCondition()})") from error
         if not plan.startswith("== Physical Plan") or any(step in plan for step in _THROUGH_THE_DRIVER):
             raise NotOnSpark("NOT IN, or an outer join or a subquery without an equality,")
-        return frame.repartition(owner)
+        return frame.repartition(OWNER)
 
     def close(self) -> None:
         with suppress(Exception):  # The session may be what failed.
@@ -89,40 +85,21 @@ class SparkRows:
     def view(self, name: str, sql: str) -> None:
         self.name(name, self.frame(sql))
 
-    @contextmanager
-    def table(self, name: str, sql: str) -> Iterator[None]:
-        frame = self.keep(self.by_owner(sql) if name == TOTALS else self.frame(sql))
-        self.name(name, frame)
-        yield
-        self._kept.pop().unpersist()
-
     def fetch(self, sql: str) -> pa.Table:
         return self.frame(sql).toArrow()
 
-    @contextmanager
-    def shared_with(self, db: Connection, name: str) -> Iterator[None]:
-        cells = self.fetch(f"SELECT * FROM {name}")
-        # Spark numbers rows with INTs.
-        db.register(name, cells.set_column(0, cells.field(0).name, cells.column(0).cast(pa.int64())))
-        try:
-            yield
-        finally:
-            db.unregister(name)
-
-    def rung_counter(self, whole: Mapping[str, bool]) -> Callable[[str], Ints]:
-        in_one_job = cache(lambda: self._rung_counts(whole))
-        return lambda column: in_one_job()[column]
-
-    def _rung_counts(self, whole: Mapping[str, bool]) -> dict[str, Ints]:
-        counts = {name: np.zeros(len(ladder(is_whole)), np.int64) for name, is_whole in whole.items()}
-        norms = self.frame(f"SELECT {', '.join(whole)} FROM {RUN_NORMS}")
-        found = norms.mapInArrow(partial(tasks.count_rungs, whole), "name string, rung long, people long")
-        for name, rung, people in found.groupBy("name", "rung").sum("people").collect():
-            counts[name][rung] = people
-        return counts
-
-    def bitmaps(self, values_sql: str, key: bytes) -> dict[int, bytes]:
-        return bitmaps_of(self.frame(values_sql), key)
+    def clip_rollups(
+        self, db: Connection, plans: Sequence[RollupPlan], keys: Keys, choose: ChooseBounds
+    ) -> Generator[Clipped]:
+        """The tables that this engine has no name for are the public ones, which are in `db`."""
+        private, public = {}, {}
+        for table, columns in rollups.columns_read(plans).items():
+            listed = f"SELECT {', '.join(map(quote_name, columns)) or 1} FROM {quote_name(table)}"
+            if table in self._views:
+                private[table] = self.frame(listed)
+            else:
+                public[table] = db.sql(listed).to_arrow_table()
+        return rollups.clip_rollups(db, plans, private, public, keys, choose)
 
     def model_chunks(self, plan: ModelPlan, source: str) -> AbstractContextManager[Iterator[ModelChunk]]:
         return model_chunks(plan, self.keep(self.frame(coded_rows_sql(plan, source, numbered=False))))
@@ -130,13 +107,3 @@ class SparkRows:
 
 def _kind_of(type: Any) -> Kind:
     return "integer" if getattr(type, "scale", None) == 0 else _KINDS[type.typeName()]
-
-
-def bitmaps_of(values: Frame, key: bytes) -> dict[int, bytes]:
-    """The packed sketch of each `cell`'s `value`s."""
-    from pyspark.sql.functions import collect_set
-
-    bits = values.mapInArrow(partial(tasks.place_bits, key), "cell long, position long")
-    cells = bits.groupBy("cell").agg(collect_set("position").alias("positions"))
-    packed = cells.mapInArrow(tasks.pack_bitmaps, "cell long, bitmap binary").collect()
-    return {cell: bytes(bitmap) for cell, bitmap in packed}

@@ -15,7 +15,7 @@ from chunks.reading import digest
 from chunks.reading.source import column_key
 from chunks.spark.cluster import Frame, Spark
 from chunks.spark.dialect import spark_name, spark_text
-from chunks.spark.tasks import Batches
+from chunks.spark.slices import Batches
 from policy.errors import BadInput
 
 CATALOG = "catalog:"

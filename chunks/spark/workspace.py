@@ -11,17 +11,16 @@ import pyarrow as pa
 
 from chunks.duck import BATCH_MEMORY, connect, parquet_scan
 from chunks.home import Home
-from chunks.row_engine import DuckRows
 from chunks.spark.cluster import Frame, Spark, plain_failures
 from chunks.spark.dialect import spark_name
 from chunks.spark.reading import type_in_spark
 from chunks.spark.rows import SparkRows
+from chunks.spark.slices import Batches
 from chunks.spark.sources import file_uri
-from chunks.spark.tasks import Batches
 from chunks.workspace import Workspace
 from policy.errors import Refused
 from policy.types import DATE, INTEGER, SqlType, quote_name
-from rewriter.plan import CHUNK, PERSON, rows_table
+from rewriter.plan import CHUNK, PERSON
 
 _FOLDER = "_line_chunk"
 _ROWS_PER_FILE = 10_000_000
@@ -38,8 +37,8 @@ def stored_rows(spark: Spark, columns: Mapping[str, SqlType], files: Sequence[Pa
     return spark.read.schema(schema).parquet(*map(file_uri, files))
 
 
-def public_rows(spark: Spark, rows: pa.Table) -> Frame:
-    """Public rows may pass through the driver, so they need no shared folder."""
+def frame_of(spark: Spark, rows: pa.Table) -> Frame:
+    """For what the driver holds anyway: public rows, releases and sealed cells."""
     from pyspark.sql.pandas.types import from_arrow_schema
 
     return spark.createDataFrame(rows, from_arrow_schema(rows.schema, prefer_timestamp_ntz=True))
@@ -67,14 +66,10 @@ class SparkWorkspace(Workspace):
     shares_home = False
 
     def rows(self, table: str, *, support: bool = False) -> str:
-        name = quote_name(f"all_{table}")
         if self.policy.tables[table].public:
-            # DuckDB needs the view too, to list the public keys of a rollup with `noise: seal`.
-            DuckRows(self.db).view(rows_table(table), f"FROM {super().rows(table)}")
-            rows = self.db.sql(f"FROM {rows_table(table)}").to_arrow_table()
-            self.engine.name(name, public_rows(self.engine.spark, rows))
-        else:
-            self.engine.name(name, self.frame(table, support=support))
+            return super().rows(table)
+        name = quote_name(f"all_{table}")
+        self.engine.name(name, self.frame(table, support=support))
         return name
 
     def stored(self, table: str, chunks: Collection[date] | None = None) -> str:

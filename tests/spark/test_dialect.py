@@ -14,7 +14,7 @@ from chunks.duck import connect
 from chunks.people import person_sql
 from chunks.spark.dialect import to_spark
 from chunks.spark.rows import SparkRows
-from chunks.spark.workspace import public_rows
+from chunks.spark.workspace import frame_of
 from policy.errors import Refused
 from policy.load import parse_policy
 from policy.types import BOOLEAN, DATE, DOUBLE, INTEGER, TEXT, TIMESTAMP, SqlType
@@ -86,7 +86,7 @@ def both(spark, tmp_path_factory):
     table = pa.table(columns | {"_person": columns["id"], "_chunk": columns["d"]})
     with closing(SparkRows(spark)) as rows, connect(tmp_path_factory.mktemp("duck")) as db:
         db.register("rows_t", table)
-        rows.name("rows_t", public_rows(spark, table).repartition(1))
+        rows.name("rows_t", frame_of(spark, table).repartition(1))
 
         def run(sql):
             tables = db.sql(sql).to_arrow_table(), rows.fetch(sql)

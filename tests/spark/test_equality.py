@@ -16,7 +16,7 @@ from chunks.home import Home
 from chunks.ingest import ingest
 from chunks.model_format import read_chunks
 from chunks.seal import seal
-from chunks.spark import commands
+from chunks.spark import commands, rollups
 from rewriter.models import plan_model
 from tests.support import models
 from tests.support.datasets import AMPLE_BUDGET, SampleDataset
@@ -26,14 +26,18 @@ SHARED = Path(__file__).resolve().parents[3] / "shared"
 END = date(2030, 1, 1)
 
 
+def of_rollups(report):
+    return [line for line in report if line.startswith("  ")]
+
+
 def seal_on_both(folder, spark, policy, sources):
     ours, theirs = twins(folder, policy)
     with steady_bounds() as our_counts:
-        ingest(ours, sources)
-        seal(ours, before=END)
+        our_lines = ingest(ours, sources).lines() + seal(ours, before=END).lines()
     with steady_bounds() as their_counts:
-        commands.ingest(theirs, spark, sources)
-        commands.seal(theirs, spark, before=END)
+        their_lines = commands.ingest(theirs, spark, sources).lines()
+        their_lines += commands.seal(theirs, spark, before=END).lines()
+    assert of_rollups(their_lines) == of_rollups(our_lines)
     assert their_counts == our_counts
     assert stored_cells(theirs) == stored_cells(ours)
     assert theirs.contents().id_style == ours.contents().id_style
@@ -68,6 +72,53 @@ def test_a_shop_with_every_kind_of_measure_and_a_model(tmp_path, spark):
     ours, theirs = seal_on_both(tmp_path, spark, SHOP, shop_sources(tmp_path))
     assert all(cells for _, cells in stored_cells(ours).values())
     assert_same_models(ours, theirs)
+
+
+CALLS = """
+tables:
+  calls:
+    unit: id
+    time: {column: at, chunk: month, from: 2024-01-01, to: 2024-03-31}
+  phones: {unit: id, keep_rows: forever}
+  days: {public: true}
+rollups:
+  capped:
+    sql: >
+      SELECT upper(make), COUNT(*), SUM(price), COUNT(DISTINCT calls.id)
+      FROM calls JOIN phones ON calls.id = phones.id GROUP BY ALL
+  of_every_type:
+    sql: >
+      SELECT mast, CAST(mast AS HUGEINT) * mast, round(cost), seconds // 50 / 4, date_trunc('day', "at"),
+        cost > 1, SUM(seconds // (mast % 3)), COUNT(DISTINCT cost), MEDIAN(cost)
+      FROM calls GROUP BY ALL
+  no_keys: {sql: "SELECT SUM(cost), COUNT(DISTINCT mast), MEDIAN(seconds) FROM calls, days"}
+  empty: {sql: "SELECT mast, COUNT(DISTINCT cost), MEDIAN(cost) FROM calls WHERE mast < 0 GROUP BY 1"}
+"""
+CALL_ROWS = {
+    "calls": """
+        SELECT if(i < 900, 1, i % 211) AS id, TIMESTAMP '2024-01-01' + to_hours(i * 7 % 2000) AS "at",
+            nullif(i % 13, 5) AS mast, i % 97 AS seconds, CAST(nullif(i % 31, 0) / 7 AS DECIMAL(6,2)) AS cost
+        FROM range(3000) t(i)""",
+    # Person 7 has more phones than a join uses.
+    "phones": "SELECT if(i < 200, i, 7) AS id, 'm' || i % 3 AS make, i / 3 AS price FROM range(10400) t(i)",
+    "days": "SELECT * FROM range(2)",
+}
+
+
+@pytest.mark.parametrize("protect", ["person", "person_per_chunk"])
+def test_many_slices_with_a_join_cap_and_keys_of_every_type(tmp_path, spark, monkeypatch, protect):
+    for table, sql in CALL_ROWS.items():
+        pq.write_table(duckdb.sql(sql).to_arrow_table(), tmp_path / f"{table}.parquet")
+    sources = [(table, str(tmp_path / f"{table}.parquet")) for table in CALL_ROWS]
+    monkeypatch.setattr(rollups, "SLICE_ROWS", 500)
+    batch_rows = "spark.sql.execution.arrow.maxRecordsPerBatch"
+    usual = spark.conf.get(batch_rows)
+    spark.conf.set(batch_rows, 300)
+    try:
+        ours, _ = seal_on_both(tmp_path, spark, f"{AMPLE_BUDGET}protect: {protect}{CALLS}", sources)
+    finally:
+        spark.conf.set(batch_rows, usual)
+    assert [name for (_, name), (_, cells) in stored_cells(ours).items() if not cells] == ["empty"]
 
 
 @pytest.mark.parametrize("extra", ["anchor: renewable, chunks_per_person: 1", "anchor: independent"])

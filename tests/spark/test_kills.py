@@ -10,8 +10,8 @@ import pytest
 
 from chunks.home import Home
 from chunks.ingest import ingest
+from chunks.rollup_seal import _Sealer
 from chunks.spark import commands
-from chunks.spark.rows import SparkRows
 from tests.support.cli import ROOT
 from tests.support.spark import OPEN_SHOP, SHOP, shop_sources, steady_bounds, stored_cells, twins
 
@@ -39,18 +39,19 @@ def executors():
 def test_a_killed_executor_changes_nothing(tmp_path, master, spark, monkeypatch):
     if not master.startswith("local-cluster"):
         pytest.skip("needs executor processes")
-    sources, killed, bitmaps = shop_sources(tmp_path), [], SparkRows.bitmaps
+    sources, killed, choose = shop_sources(tmp_path), [], _Sealer.choose
 
-    def bitmaps_after_a_kill(*arguments):
-        # By now the bounds are drawn, and the executor holds rows, totals and scales that are still needed.
-        killed.append(executors()[0])
-        os.kill(killed[0], signal.SIGKILL)
-        return bitmaps(*arguments)
+    def choose_then_kill(*arguments):
+        bounds = choose(*arguments)
+        # The bounds are drawn, and the executors hold the slices and the shuffle files that clipping needs.
+        killed.extend(executors()[:1])
+        os.kill(killed[-1], signal.SIGKILL)
+        return bounds
 
-    monkeypatch.setattr(SparkRows, "bitmaps", bitmaps_after_a_kill)
     ours, theirs = twins(tmp_path, SHOP)
     with steady_bounds() as our_draws:
         ingest(ours, sources)
+    monkeypatch.setattr(_Sealer, "choose", choose_then_kill)
     with steady_bounds() as their_draws:
         commands.ingest(theirs, spark, sources)
     assert killed

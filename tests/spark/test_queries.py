@@ -1,22 +1,27 @@
 """Queries on open rows that Spark reads."""
 
+import threading
 from datetime import date
 
+import numpy as np
 import pyarrow as pa
 import pytest
 
 from chunks.erase import erase
 from chunks.home import Home
-from chunks.spark import commands
-from chunks.spark.gathered import whole_owners
+from chunks.spark import commands, queries
+from chunks.spark.slices import whole_owners
+from gateway.weights.fitting import Counting, fit_weights
 from mechanisms.bounds import ladder
-from policy.errors import Refused
+from policy.errors import Refused, TooLarge
 from rewriter.plan import OWNER
 from rewriter.planner import plan_query
 from tests.support.datasets import SampleDataset
+from tests.support.opt_in import PER_CELL, opt_in
 from tests.support.spark import OPEN_SHOP, shop_sources
 
 JOINED = "FROM visits JOIN shops ON shop = name"
+BY_PAGE = "by_page: {sql: 'SELECT page, SUM(paid) FROM visits GROUP BY 1'}"
 MEASURES = "COUNT(*), SUM(seconds), COUNT(DISTINCT page), MEDIAN(seconds)"
 
 
@@ -24,7 +29,7 @@ MEASURES = "COUNT(*), SUM(seconds), COUNT(DISTINCT page), MEDIAN(seconds)"
 def engines(spark, tmp_path_factory):
     """One HOME, whose January is sealed, opened with DuckDB and with Spark."""
     folder = tmp_path_factory.mktemp("queries")
-    home = Home.create(folder / "home", OPEN_SHOP)
+    home = Home.create(folder / "home", OPEN_SHOP.replace("rollups:", f"rollups:\n  {BY_PAGE}"))
     commands.ingest(home, spark, shop_sources(folder))
     with SampleDataset(home) as ours, SampleDataset(home, spark=spark) as theirs:
         ours.seal(date(2024, 2, 1))
@@ -36,10 +41,13 @@ def before_noise(data, sql):
     with data.home.reading() as snapshot, data.engine.session(snapshot, 600) as session:
         (release,) = plan_query(sql, (), snapshot.facts).releases
         gathered = session.gather(release, release.domain and session.public_rows(release.domain.sql, 1000))
-        found = [gathered.keys.to_pylist()]
+        found = []
         if release.keys and not release.domain:
-            found.append(gathered.key_weights(2**20, 2).tolist())
-            gathered.keep([group % 3 > 0 for group in range(gathered.groups)])
+            weights = gathered.key_weights(2**20, 2)
+            chosen = weights > np.median(weights)
+            found += [sorted(weights), gathered.keys.filter(pa.array(chosen)).to_pylist()]
+            gathered.keep(chosen)
+        found.append(gathered.keys.to_pylist())
         for measure in release.measures:
             found.append(gathered.rung_counts(measure, 2, False).tolist())
             assert len(found[-1]) == len(ladder(False))
@@ -57,6 +65,8 @@ def before_noise(data, sql):
     [
         f"SELECT region, {MEASURES} {JOINED} GROUP BY 1",
         "SELECT page, COUNT(*), COUNT(DISTINCT day) FROM visits WHERE day >= '2024-02-01' GROUP BY 1",
+        "SELECT back, COUNT(*) FROM visits WHERE day >= '2024-02-01' GROUP BY 1, paid > 0, ROUND(paid, -1)",
+        "SELECT page, COUNT(*), SUM(paid) FROM visits GROUP BY 1",  # with sealed keys too
         "SELECT shop, COUNT(DISTINCT customer) FROM visits WHERE day >= '2024-02-01' GROUP BY 1",
         "SELECT SUM(n) FROM (SELECT MAX(paid) AS n FROM visits WHERE day >= '2024-02-01' GROUP BY customer)",
     ],
@@ -83,7 +93,44 @@ def test_what_spark_cannot_run_is_refused_before_the_charge(engines):
     assert theirs.spent() == spent
 
 
-def test_no_owner_is_split_between_slices():
+def test_keys_that_are_not_selected_never_reach_the_driver(engines, monkeypatch):
+    fetched, collect = [], queries._SparkSession._collect
+    monkeypatch.setattr(
+        queries._SparkSession, "_collect", lambda *given: fetched.append(collect(*given)) or fetched[-1]
+    )
+    key = "CASE WHEN back THEN 'many' ELSE 'only ' || CAST(day AS TEXT) || page || CAST(paid > 0 AS TEXT) END"
+    sql = f"SELECT {key}, COUNT(*) FROM visits WHERE day >= '2024-02-01' GROUP BY 1"
+    assert [row[0] for row in engines[1].rows(sql, epsilon=20, delta=1e-30)] == ["many"]
+    assert max(map(len, fetched)) > 100
+    assert not any("only" in str(table.to_pylist()) for table in fetched)
+
+
+def test_a_query_that_runs_out_of_time_is_stopped_in_spark(engines, spark):
+    def never_ends(batches):
+        threading.Event().wait()
+        yield from batches
+
+    theirs = engines[1]
+    with theirs.home.reading() as snapshot, theirs.engine.session(snapshot, 1) as session:
+        session.allow(2)
+        with pytest.raises(TooLarge, match="limits on time"):
+            session._collect(lambda: spark.range(1).mapInArrow(never_ends, "id long"))
+    assert theirs.rows("SELECT COUNT(*) FROM visits WHERE day >= '2024-02-01'")[0][0] > 1000
+
+
+def test_weights(tmp_path, spark):
+    with opt_in(tmp_path, fit=False) as ours, SampleDataset(ours.home, spark=spark) as theirs:
+        fit_weights(theirs, "everyone", Counting())
+        rows = theirs.rows("SELECT town, COUNT(*) FROM users GROUP BY 1 ORDER BY 1", weights="everyone")
+    everyone = 4 * PER_CELL
+    assert dict(rows) == pytest.approx({"north": everyone * 0.75, "south": everyone * 0.25}, rel=0.01)
+
+
+@pytest.mark.parametrize(
+    ("least", "expected"),
+    [(1, [[-5], [1, 1, 1, 2, 2, 3], [4, 4]]), (2, [[-5, 1, 1, 1, 2, 2, 3], [4, 4]])],
+)
+def test_no_owner_is_split_between_slices(least, expected):
     batches = [pa.record_batch({OWNER: owners}) for owners in ([-5, 1], [1, 1], [2], [2, 3, 4], [4])]
-    slices = [table[OWNER].to_pylist() for table in whole_owners(batches)]
-    assert slices == [[-5], [1, 1, 1, 2, 2, 3], [4, 4]]
+    slices = [table[OWNER].to_pylist() for table in whole_owners(batches, OWNER, least)]
+    assert slices == expected

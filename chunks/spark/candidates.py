@@ -1,0 +1,53 @@
+"""A query's private keys, which stay in Spark until they are selected: a key may be one person's value.
+
+Privacy: the driver gets each candidate's weight under a bare number, draws the selection once, and fetches
+only the keys that were selected. A number is a place in a hash partition sorted by key, so a partition that
+is computed again gives every key the same one.
+"""
+
+from collections.abc import Callable, Iterator
+from functools import partial
+
+import numpy as np
+import pyarrow as pa
+
+from chunks.clipping import Ints, Mask
+from chunks.grouping import find_keys
+from chunks.spark.cluster import Frame
+from chunks.spark.dialect import spark_name
+from chunks.spark.slices import Batches
+from rewriter.plan import WEIGHT
+
+Collect = Callable[[Callable[[], Frame]], pa.Table]
+_NUMBER = "_number"
+
+
+class Candidates:
+    """Stands in for the table of candidate keys, of which a selection needs only `filter`."""
+
+    def __init__(
+        self, parts: Frame, schema: pa.Schema, keep: Callable[[Frame], Frame], collect: Collect
+    ) -> None:
+        """`parts` has the keys of `schema` and WEIGHT, in any number of rows for each key."""
+        names = [spark_name(name) for name in schema.names]
+        totals = parts.groupBy(*names).sum(WEIGHT).toDF(*schema.names, WEIGHT).sortWithinPartitions(*names)
+        self._numbered = keep(totals.selectExpr("*", f"monotonically_increasing_id() AS {_NUMBER}"))
+        self._schema, self._collect = schema, collect
+        found = collect(lambda: self._numbered.select(_NUMBER, WEIGHT))
+        self._numbers: Ints = found[_NUMBER].to_numpy()
+        self.weights: Ints = found[WEIGHT].to_numpy()
+        self._fetched: tuple[Ints, pa.Table] = self._numbers[:0], schema.empty_table()
+
+    def filter(self, chosen: Mask | pa.Array) -> pa.Table:
+        """The keys that `chosen` marks among `weights`, sorted by value."""
+        numbers = self._numbers[np.asarray(chosen, np.bool_)]
+        if not np.array_equal(numbers, self._fetched[0]):
+            rows = self._numbered
+            found = self._collect(lambda: rows.mapInArrow(partial(_only, numbers), rows.schema))
+            self._fetched = numbers, find_keys([found.select(self._schema.names).cast(self._schema)])[0]
+        return self._fetched[1]
+
+
+def _only(numbers: Ints, batches: Batches) -> Iterator[pa.RecordBatch]:
+    for batch in batches:
+        yield batch.filter(np.isin(batch[_NUMBER].to_numpy(), numbers))

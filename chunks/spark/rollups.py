@@ -1,0 +1,177 @@
+"""Clips all of a table's rollups in two Spark jobs, with one shuffle of the rows.
+
+    count   Rows are brought together by person, and cut into slices of whole people, which stay on the
+            executors' disks. Each slice's people are counted by rung.
+    clip    With the bounds, each slice is clipped to cells, and executors add those up.
+
+Tasks run `chunks.rollup_clip`, in a DuckDB of their own, so both engines clip with the same code.
+
+Privacy: a rollup joins private tables only within a person, and what `rollup_sql` takes from an owner follows
+from that owner's rows and the bounds. So the slices' counts and cells add up to exactly those of all rows.
+Only these sums over all slices reach the driver. Tasks draw nothing, so a retried one gives the same result.
+"""
+
+import pickle
+from collections import defaultdict
+from collections.abc import Generator, Iterator, Mapping, Sequence
+from contextlib import closing, contextmanager
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+import pyarrow as pa
+import sqlglot
+from sqlglot import exp
+
+from chunks.clipping import Ints
+from chunks.duck import Connection, connect_in_task
+from chunks.rollup_clip import Bounds, Clipped, Keys, clipper, norm_columns
+from chunks.row_engine import ChooseBounds
+from chunks.spark.cluster import Frame
+from chunks.spark.partial_cells import PartialCells
+from chunks.spark.slices import Batches, Stacking, stack_by_person, whole_owners
+from mechanisms.bounds import ladder
+from rewriter.plan import PERSON, RollupPlan
+
+SLICE_ROWS = 400_000
+_MERGE_BYTES = 64 * 2**20
+_COUNTED = pa.schema(
+    {
+        "slice": pa.binary(),
+        "rollup": pa.int64(),
+        "norm": pa.string(),
+        "rung": pa.int64(),
+        "people": pa.int64(),
+    }
+)
+_PARTS = "share int, rollup int, part binary"
+_MERGED = "seal_merged"
+
+
+def columns_read(plans: Sequence[RollupPlan]) -> dict[str, list[str]]:
+    """By table. The rewriter scans each in a SELECT of its own, which lists what the rollup needs."""
+    read: dict[str, dict[str, None]] = defaultdict(dict)
+    for plan in plans:
+        for table in sqlglot.parse_one(plan.rows_sql, read="duckdb").find_all(exp.Table):
+            assert table.parent_select
+            read[table.name] |= {column.name: None for column in table.parent_select.find_all(exp.Column)}
+    return {table: list(columns) for table, columns in read.items()}
+
+
+def clip_rollups(
+    db: Connection,
+    plans: Sequence[RollupPlan],
+    private: Mapping[str, Frame],
+    public: Mapping[str, pa.Table],
+    keys: Keys,
+    choose: ChooseBounds,
+) -> Generator[Clipped]:
+    from pyspark import StorageLevel
+    from pyspark.sql.pandas.types import from_arrow_schema, to_arrow_schema
+
+    rows, stacking = stack_by_person(private)
+    tasks = _Tasks(plans, stacking, public, {name: keys(name) for name in ("pick", "sketch")})
+    counted = rows.mapInArrow(partial(tasks.count, SLICE_ROWS), from_arrow_schema(_COUNTED))
+    counted = counted.persist(StorageLevel.DISK_ONLY)
+    try:
+        counts = _rung_counts(plans, counted)
+        bounds = [choose(plan, its.__getitem__) for plan, its in zip(plans, counts, strict=True)]
+        shares = int(rows.sparkSession.conf.get("spark.sql.shuffle.partitions"))
+        slices = counted.where("slice IS NOT NULL").select("slice")
+        parts = slices.mapInArrow(partial(tasks.clip, bounds, shares), _PARTS)
+        merged = parts.repartitionById(shares, "share").mapInArrow(partial(_merge, plans), _PARTS).collect()
+    finally:
+        counted.unpersist()
+    for number, plan in enumerate(plans):
+        found = [pickle.loads(row.part) for row in merged if row.rollup == number]
+        if not found:  # There is no cell, but the table needs its columns.
+            found = [tasks.no_cells(plan, bounds[number], to_arrow_schema(rows.schema))]
+        try:
+            yield PartialCells.merge(db, plan, found).as_clipped(db, plan, _MERGED)
+        finally:
+            db.unregister(_MERGED)
+
+
+def _rung_counts(plans: Sequence[RollupPlan], counted: Frame) -> list[dict[str, Ints]]:
+    counts = [
+        {norm: np.zeros(len(ladder(whole)), np.int64) for norm, whole in norm_columns(plan).items()}
+        for plan in plans
+    ]
+    sums = counted.where("people > 0").groupBy("rollup", "norm", "rung").sum("people")
+    for rollup, norm, rung, people in sums.collect():
+        counts[rollup][norm][rung] = people
+    return counts
+
+
+@dataclass(frozen=True)
+class _Tasks:
+    plans: Sequence[RollupPlan]
+    stacking: Stacking
+    public: Mapping[str, pa.Table]
+    keys: Mapping[str, bytes]
+    """They travel with the task, and so stay out of Spark's plans."""
+
+    def count(self, slice_rows: int, batches: Batches) -> Iterator[pa.RecordBatch]:
+        with self._database() as db:
+            for rows in whole_owners(batches, PERSON, slice_rows):
+                tables = self.stacking.unstack(rows)
+                _show(db, tables)
+                found: list[dict[str, object]] = [{"slice": pickle.dumps(tables)}]
+                for number, plan in enumerate(self.plans):
+                    with clipper(db, plan, self.keys.__getitem__) as rollup:
+                        for norm in norm_columns(plan):
+                            counts = rollup.rung_counts(norm)
+                            found += [
+                                {"rollup": number, "norm": norm, "rung": rung, "people": counts[rung]}
+                                for rung in np.flatnonzero(counts)
+                            ]
+                yield pa.RecordBatch.from_pylist(found, _COUNTED)
+
+    def clip(self, bounds: Sequence[Bounds], shares: int, batches: Batches) -> Iterator[pa.RecordBatch]:
+        with self._database() as db:
+            for packed in (each for batch in batches for each in batch["slice"]):
+                _show(db, pickle.loads(packed.as_buffer()))
+                for number, plan in enumerate(self.plans):
+                    with clipper(db, plan, self.keys.__getitem__) as rollup:
+                        parts = list(PartialCells.split(db, plan, rollup.clip(bounds[number]), shares))
+                    yield from (_row(share, number, part) for share, part in parts)
+
+    def no_cells(self, plan: RollupPlan, bounds: Bounds, stacked: pa.Schema) -> PartialCells:
+        with self._database() as db:
+            _show(db, self.stacking.unstack(stacked.empty_table()))
+            with clipper(db, plan, self.keys.__getitem__) as rollup:
+                clipped = rollup.clip(bounds)
+                cells = db.sql(f"SELECT * EXCLUDE (cell) FROM {clipped.cells}").to_arrow_table()
+        return PartialCells(cells, clipped.lost)
+
+    @contextmanager
+    def _database(self) -> Iterator[Connection]:
+        with closing(connect_in_task()) as db:
+            _show(db, self.public)
+            yield db
+
+
+def _show(db: Connection, tables: Mapping[str, pa.Table]) -> None:
+    for name, table in tables.items():
+        db.register(name, table)
+
+
+def _row(share: int, rollup: int, part: PartialCells) -> pa.RecordBatch:
+    numbers = {"share": pa.array([share], pa.int32()), "rollup": pa.array([rollup], pa.int32())}
+    return pa.record_batch(numbers | {"part": [pickle.dumps(part)]})
+
+
+def _merge(plans: Sequence[RollupPlan], batches: Batches) -> Iterator[pa.RecordBatch]:
+    """Adds up one share of the cells as its parts arrive, so memory follows the cells, not the slices."""
+    waiting: dict[int, list[PartialCells]] = defaultdict(list)
+    sizes: dict[int, int] = defaultdict(int)
+    with closing(connect_in_task()) as db:
+        for batch in batches:
+            for rollup, packed in zip(batch["rollup"].to_pylist(), batch["part"], strict=True):
+                parts = waiting[rollup]
+                parts.append(pickle.loads(packed.as_buffer()))
+                sizes[rollup] += parts[-1].cells.nbytes
+                if sizes[rollup] > max(_MERGE_BYTES, parts[0].cells.nbytes):
+                    waiting[rollup], sizes[rollup] = [PartialCells.merge(db, plans[rollup], parts)], 0
+        for rollup, parts in waiting.items():
+            yield _row(0, rollup, PartialCells.merge(db, plans[rollup], parts))
