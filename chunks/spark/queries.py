@@ -1,6 +1,5 @@
 """The query engine with `--engine spark`: open rows are read by Spark, and all else by DuckDB as ever."""
 
-import secrets
 import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, closing, contextmanager, suppress
@@ -14,6 +13,7 @@ from chunks.gathered import Gathered
 from chunks.home import Home, Snapshot
 from chunks.spark.cluster import Frame, Spark, plain_failures, start
 from chunks.spark.gathered import SparkGathered
+from chunks.spark.jobs import Jobs
 from chunks.spark.rows import SparkRows
 from chunks.spark.workspace import check_shared, frame_of, stamped, stored_rows
 from policy.types import DOUBLE, SqlType
@@ -68,7 +68,7 @@ class _SparkSession(Session):
     ) -> None:
         super().__init__(databases, secret, timeout)
         self._rows, self._snapshot, self._no_files = rows, snapshot, no_files
-        self._tag = secrets.token_hex(8)
+        self._jobs = Jobs(rows.spark)
 
     def gather(self, release: Release, domain: pa.Table | None) -> Gathered:
         if (sql := release.rows_sql) is None:
@@ -89,19 +89,15 @@ class _SparkSession(Session):
         super().interrupt_if_late()
         if time.monotonic() >= self._deadline:
             with suppress(Exception):
-                self._rows.spark.interruptTag(self._tag)
+                self._jobs.stop()
 
     def close(self) -> None:
         with closing(self._rows):
             super().close()
 
     def _collect(self, frame: Callable[[], Frame]) -> pa.Table:
-        with self._quietly():
-            self._rows.spark.addTag(self._tag)
-            try:
-                return frame().toArrow()
-            finally:
-                self._rows.spark.removeTag(self._tag)
+        with self._quietly(), self._jobs.started_here():
+            return frame().toArrow()
 
     @contextmanager
     def _quietly(self) -> Iterator[None]:

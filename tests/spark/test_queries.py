@@ -1,6 +1,6 @@
 """Queries on open rows that Spark reads."""
 
-import threading
+import time
 from datetime import date
 
 import numpy as np
@@ -10,6 +10,7 @@ import pytest
 from chunks.erase import erase
 from chunks.home import Home
 from chunks.spark import commands, queries
+from chunks.spark.rows import SparkRows
 from chunks.spark.slices import whole_owners
 from gateway.weights.fitting import Counting, fit_weights
 from mechanisms.bounds import ladder
@@ -98,24 +99,31 @@ def test_keys_that_are_not_selected_never_reach_the_driver(engines, monkeypatch)
     monkeypatch.setattr(
         queries._SparkSession, "_collect", lambda *given: fetched.append(collect(*given)) or fetched[-1]
     )
-    key = "CASE WHEN back THEN 'many' ELSE 'only ' || CAST(day AS TEXT) || page || CAST(paid > 0 AS TEXT) END"
+    key = "CASE WHEN back THEN 'many' ELSE 'only ' || CAST(day AS TEXT) || page END"
     sql = f"SELECT {key}, COUNT(*) FROM visits WHERE day >= '2024-02-01' GROUP BY 1"
     assert [row[0] for row in engines[1].rows(sql, epsilon=20, delta=1e-30)] == ["many"]
     assert max(map(len, fetched)) > 100
     assert not any("only" in str(table.to_pylist()) for table in fetched)
 
 
-def test_a_query_that_runs_out_of_time_is_stopped_in_spark(engines, spark):
-    def never_ends(batches):
-        threading.Event().wait()
+def test_a_query_that_runs_out_of_time_is_stopped_in_spark(engines, monkeypatch):
+    def stalled(batches):
+        time.sleep(120)
         yield from batches
 
-    theirs = engines[1]
-    with theirs.home.reading() as snapshot, theirs.engine.session(snapshot, 1) as session:
-        session.allow(2)
-        with pytest.raises(TooLarge, match="limits on time"):
-            session._collect(lambda: spark.range(1).mapInArrow(never_ends, "id long"))
-    assert theirs.rows("SELECT COUNT(*) FROM visits WHERE day >= '2024-02-01'")[0][0] > 1000
+    def stalling(rows, sql):
+        frame = by_owner(rows, sql)
+        return frame.mapInArrow(stalled, frame.schema).repartition(OWNER)
+
+    theirs, by_owner = engines[1], SparkRows.by_owner
+    sql = "SELECT COUNT(*) FROM visits WHERE day >= '2024-02-01'"
+    with monkeypatch.context() as patch, theirs.home.reading() as snapshot:
+        patch.setattr(SparkRows, "by_owner", stalling)
+        (release,) = plan_query(sql, (), snapshot.facts).releases
+        with theirs.engine.session(snapshot, 1) as session, pytest.raises(TooLarge, match="limits on time"):
+            session.allow(3)
+            session.gather(release, None).sums(release.measures[0], 1, 1)
+    assert theirs.rows(sql)[0][0] > 1000
 
 
 def test_weights(tmp_path, spark):

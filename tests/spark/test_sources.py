@@ -3,6 +3,7 @@
 import gzip
 import importlib.util
 from datetime import date
+from pathlib import Path
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -11,7 +12,7 @@ import pytest
 from chunks.home import Home
 from chunks.ingest import ingest
 from chunks.spark import commands
-from policy.errors import BadInput
+from policy.errors import BadInput, Refused
 from tests.support.cli import hushql
 from tests.support.datasets import AMPLE_BUDGET, SampleDataset
 
@@ -93,8 +94,19 @@ def test_a_missing_source(home, spark, source):
         commands.ingest(home, spark, [("calls", source)])
 
 
+def test_a_home_that_executors_cannot_see_is_refused(home, spark, tmp_path, monkeypatch):
+    (tmp_path / "calls.csv").write_text(f"{HEADER}a,2024-01-05,x\n")
+    monkeypatch.setattr(Path, "touch", lambda *_, **__: None)  # The driver's mark then never shows there.
+    with pytest.raises(Refused, match="can't see HOME"):
+        commands.ingest(home, spark, [("calls", str(tmp_path / "calls.csv"))])
+    assert home.contents().version == 0
+    with pytest.raises(Refused, match="can't see HOME"):
+        SampleDataset(home, spark=spark)
+
+
+@pytest.mark.parametrize("command", [["seal"], ["ingest", "calls=x.csv"], ["query", "SELECT 1"], ["serve"]])
 @pytest.mark.parametrize(("has_extra", "way_out"), [(False, "hushql[spark]"), (True, "Java 17")])
-def test_without_the_extra_or_java(home, tmp_path, monkeypatch, has_extra, way_out):
+def test_without_the_extra_or_java(home, tmp_path, monkeypatch, command, has_extra, way_out):
     find_spec = importlib.util.find_spec
     monkeypatch.setattr(
         importlib.util,
@@ -102,7 +114,7 @@ def test_without_the_extra_or_java(home, tmp_path, monkeypatch, has_extra, way_o
         lambda name: (has_extra or None) if name == "pyspark" else find_spec(name),
     )
     monkeypatch.setenv("JAVA_HOME", str(tmp_path))
-    result = hushql("seal", home.path, "--engine", "spark")
+    result = hushql(command[0], home.path, *command[1:], "--engine", "spark")
     assert result.status == 2
     assert way_out in result.err
 

@@ -62,9 +62,9 @@ def spent(home: Path) -> float:
 
 
 @contextlib.contextmanager
-def serving(home: Path):
+def serving(home: Path, *flags: str):
     """Yields the URL of a real `hushql serve`, which must then stop cleanly."""
-    command = [*COMMAND, "serve", str(home), "--port", "0"]
+    command = [*COMMAND, "serve", str(home), "--port", "0", *flags]
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True, env=environment()) as server:
         try:
             line = server.stderr.readline()
