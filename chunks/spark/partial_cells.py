@@ -33,10 +33,11 @@ class PartialCells:
         table = db.sql(
             f"SELECT * EXCLUDE (cell), {share} FROM {clipped.cells} ORDER BY share"
         ).to_arrow_table()
-        for place, (number, span) in enumerate(spans(table["share"].to_numpy())):
+        found, cells = dict(spans(table["share"].to_numpy())), table.drop_columns("share")
+        # All losses meet in share 0. Apart, they could show the driver the total of a slice with one person.
+        for number, span in ({0: slice(0, 0)} | found).items():
             # `take` copies. A mere slice would be pickled with all of the table's buffers.
-            cells = table.drop_columns("share").take(np.arange(span.start, span.stop))
-            yield number, cls(cells, {} if place else clipped.lost)
+            yield number, cls(cells.take(np.arange(span.start, span.stop)), {} if number else clipped.lost)
 
     @classmethod
     def merge(cls, db: Connection, plan: RollupPlan, parts: Sequence[Self]) -> Self:

@@ -13,7 +13,7 @@ Only these sums over all slices reach the driver. Tasks draw nothing, so a retri
 
 import pickle
 from collections import defaultdict
-from collections.abc import Generator, Iterator, Mapping, Sequence
+from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from functools import partial
@@ -82,10 +82,12 @@ def clip_rollups(
         merged = parts.repartitionById(shares, "share").mapInArrow(partial(_merge, plans), _PARTS).collect()
     finally:
         counted.unpersist()
+    sums = [(row.rollup, pickle.loads(row.part)) for row in merged]
+    if not sums:  # There are no rows, but the tables of cells need their columns.
+        nobody = stacking.unstack(to_arrow_schema(rows.schema).empty_table())
+        sums = [(rollup, part) for _, rollup, part in tasks.clip_slices(bounds, 1, [nobody])]
     for number, plan in enumerate(plans):
-        found = [pickle.loads(row.part) for row in merged if row.rollup == number]
-        if not found:  # There is no cell, but the table needs its columns.
-            found = [tasks.no_cells(plan, bounds[number], to_arrow_schema(rows.schema))]
+        found = [part for rollup, part in sums if rollup == number]
         try:
             yield PartialCells.merge(db, plan, found).as_clipped(db, plan, _MERGED)
         finally:
@@ -128,21 +130,19 @@ class _Tasks:
                 yield pa.RecordBatch.from_pylist(found, _COUNTED)
 
     def clip(self, bounds: Sequence[Bounds], shares: int, batches: Batches) -> Iterator[pa.RecordBatch]:
+        slices = (pickle.loads(each.as_buffer()) for batch in batches for each in batch["slice"])
+        return (_row(*each) for each in self.clip_slices(bounds, shares, slices))
+
+    def clip_slices(
+        self, bounds: Sequence[Bounds], shares: int, slices: Iterable[Mapping[str, pa.Table]]
+    ) -> Iterator[tuple[int, int, PartialCells]]:
         with self._database() as db:
-            for packed in (each for batch in batches for each in batch["slice"]):
-                _show(db, pickle.loads(packed.as_buffer()))
+            for tables in slices:
+                _show(db, tables)
                 for number, plan in enumerate(self.plans):
                     with clipper(db, plan, self.keys.__getitem__) as rollup:
                         parts = list(PartialCells.split(db, plan, rollup.clip(bounds[number]), shares))
-                    yield from (_row(share, number, part) for share, part in parts)
-
-    def no_cells(self, plan: RollupPlan, bounds: Bounds, stacked: pa.Schema) -> PartialCells:
-        with self._database() as db:
-            _show(db, self.stacking.unstack(stacked.empty_table()))
-            with clipper(db, plan, self.keys.__getitem__) as rollup:
-                clipped = rollup.clip(bounds)
-                cells = db.sql(f"SELECT * EXCLUDE (cell) FROM {clipped.cells}").to_arrow_table()
-        return PartialCells(cells, clipped.lost)
+                    yield from ((share, number, part) for share, part in parts)
 
     @contextmanager
     def _database(self) -> Iterator[Connection]:

@@ -121,6 +121,11 @@ def test_many_slices_with_a_join_cap_and_keys_of_every_type(tmp_path, spark, mon
     assert [name for (_, name), (_, cells) in stored_cells(ours).items() if not cells] == ["empty"]
 
 
+def test_a_period_without_rows(tmp_path, spark):
+    ours, _ = seal_on_both(tmp_path, spark, SHOP.partition("models:")[0], shop_sources(tmp_path, visits=0))
+    assert [cells for _, cells in stored_cells(ours).values()] == [[]]
+
+
 @pytest.mark.parametrize("extra", ["anchor: renewable, chunks_per_person: 1", "anchor: independent"])
 def test_models_of_each_family(tmp_path, spark, extra):
     pq.write_table(pa.Table.from_pylist(models.customers(600)), tmp_path / "customers.parquet")
