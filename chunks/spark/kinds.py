@@ -24,7 +24,7 @@ OF_TYPE: dict[object, Kind] = {
 _CONDITIONS = (exp.Predicate, exp.And, exp.Or, exp.Not, exp.Boolean, exp.IsNan, exp.IsInf, exp.Contains)
 _MORE_CONDITIONS = (exp.StartsWith, exp.EndsWith, exp.LogicalAnd, exp.LogicalOr)
 _DOUBLES = (exp.Div, exp.Ln, exp.Log, exp.Exp, exp.Sqrt, exp.Pow, exp.Avg)
-_TEXTS = (exp.DPipe, exp.Left, exp.MD5)
+_TEXTS = (exp.DPipe, exp.Left)
 _LIKE_THE_FIRST = (
     *(exp.Paren, exp.Alias, exp.Neg, exp.Abs, exp.Floor, exp.Ceil, exp.Trunc, exp.Round, exp.Nullif),
     *(exp.Coalesce, exp.Least, exp.Greatest, exp.Min, exp.Max, exp.Sum, exp.Window, exp.Filter),

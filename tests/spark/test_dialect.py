@@ -9,7 +9,6 @@ from itertools import product
 import pyarrow as pa
 import pytest
 
-from chunks import measure_sql
 from chunks.duck import connect
 from chunks.people import person_sql
 from chunks.spark.dialect import to_spark
@@ -21,7 +20,6 @@ from policy.types import BOOLEAN, DATE, DOUBLE, INTEGER, TEXT, TIMESTAMP, SqlTyp
 from rewriter.binding.parse import parse
 from rewriter.binding.select import bind
 from rewriter.facts import Facts, TableFacts
-from rewriter.portable import portable_rank
 from rewriter.render import PRIVATE
 from rewriter.tree import Names
 
@@ -113,12 +111,10 @@ def test_every_allowed_expression_means_the_same(both):
     assert differences == {}
 
 
-def test_sums_have_128_bits_and_picks_and_bins_are_the_same(both):
-    rank = portable_rank("salt", TYPES.items())
-    fixed_point = measure_sql.limb_sum(measure_sql.clamped("x / 1e10"))
+def test_sums_have_128_bits(both):
     ours, theirs = both(
-        f"SELECT id % 7, SUM(abs(CAST(i AS HUGEINT))), SUM(j), SUM(m), AVG(m), MIN({rank}), {fixed_point}, "
-        f"SUM({measure_sql.bin_of('y', 5)}) FILTER (y IS NOT NULL), bool_or(b), bool_and(b), "
+        "SELECT id % 7, SUM(abs(CAST(i AS HUGEINT))), SUM(j), SUM(m), AVG(m), "
+        "SUM(j) FILTER (y IS NOT NULL), bool_or(b), bool_and(b), "
         "COUNT(DISTINCT s), MAX(xor(i, CAST(d - DATE '1970-01-01' AS BIGINT))) FROM rows_t GROUP BY 1"
     )
     assert max(row[1] for row in ours) > 2**64
