@@ -4,10 +4,9 @@ from collections.abc import Sequence
 
 from chunks.catalog import IdStyle
 from chunks.duck import Connection, one_row
+from chunks.row_checks import ONE_SPELLING, style_checks, style_with
 from chunks.staging import Staged
 from policy.types import quote_name, quote_value
-
-_HINT = "Write each person's id in one way everywhere; spreadsheets often drop leading zeros."
 
 
 def person_sql(key: bytes, id_text: str) -> str:
@@ -56,24 +55,13 @@ def check_spellings(
                 f"{id_text(unit)} IN (SELECT id FROM respelled)",
                 unit,
                 f"with a second spelling of what looks like one id ({example[0]!r} and {example[1]!r})",
-                _HINT,
+                ONE_SPELLING,
             )
     for staged, unit in new:
-        _check_style(staged, unit, earlier)
+        text = id_text(unit)
+        for check in style_checks(unit, earlier, text, rf"regexp_full_match({text}, '\d+')"):
+            staged.reject(*check)
     return _style_after(db, new, earlier)
-
-
-def _check_style(staged: Staged, unit: str, earlier: IdStyle) -> None:
-    text = id_text(unit)
-    if earlier.zero_padded and earlier.zero_padded == earlier.shortest:
-        odd = f"length({text}) < {earlier.shortest}"
-        problem = f"with an id shorter than the {earlier.shortest} zero-padded digits of earlier batches"
-    elif earlier.shortest and not earlier.zero_padded:
-        odd = f"{text} LIKE '0_%' AND length(ltrim({text}, '0')) >= {earlier.shortest}"
-        problem = "with a zero-padded id, where earlier batches had no padding"
-    else:
-        return
-    staged.reject(rf"{odd} AND regexp_full_match({text}, '\d+')", unit, problem, _HINT)
 
 
 def _style_after(db: Connection, new: Sequence[tuple[Staged, str]], style: IdStyle) -> IdStyle:
@@ -84,6 +72,5 @@ def _style_after(db: Connection, new: Sequence[tuple[Staged, str]], style: IdSty
             rf"""SELECT min(length(id)), max(length(id)) FILTER (id LIKE '0_%')
                  FROM (SELECT {id_text(unit)} AS id FROM {ids}) WHERE regexp_full_match(id, '\d+')""",
         )
-        if shortest:
-            style = IdStyle(min(shortest, style.shortest or shortest), max(padded or 0, style.zero_padded))
+        style = style_with(style, shortest, padded)
     return style

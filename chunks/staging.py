@@ -110,7 +110,7 @@ class Staged:
     def select_list(self, alias: str) -> str:
         return ", ".join(f"{alias}.{quote_name(column)}" for column in self.columns)
 
-    def reject(self, condition: str, column: str, problem: str, hint: str, *, may_skip: bool = True) -> None:
+    def reject(self, condition: str, column: str, problem: str, hint: str, may_skip: bool = True) -> None:
         """Stop at the rows `s` that meet the condition, or leave them out. `problem` follows "3 rows"."""
         count, place = one_row(
             self.db, f"SELECT count(*), min((s.{FILE}, s.{LINE})) FROM {self.name} s WHERE {condition}"

@@ -1,15 +1,11 @@
 """Check a batch's rows, and stamp each with its person and its chunk."""
 
-from datetime import timedelta
-
-from chunks.catalog import Period
+from chunks import row_checks
 from chunks.duck import one_row
 from chunks.people import id_text, person_sql
-from chunks.retention import chunks_of, policy_range
 from chunks.staging import FILE, LINE, Staged, referenced_keys
 from chunks.workspace import Workspace
-from policy.calendar import TIMELESS, chunk_of, next_chunk
-from policy.errors import Refused
+from policy.calendar import TIMELESS
 from policy.model import Reference
 from policy.types import quote_name, quote_value
 from rewriter.plan import CHUNK, PERSON
@@ -17,31 +13,12 @@ from rewriter.plan import CHUNK, PERSON
 
 def check_cells(work: Workspace, staged: Staged, unit: str) -> None:
     """The checks that need no other table."""
-    staged.reject(
-        f"s.{quote_name(unit)} IS NULL", unit, "without an id", "Every row must belong to a person."
-    )
-    for key in referenced_keys(work.policy, staged.table):
-        hint = f"Other tables refer to {staged.table}.{key}, so every row needs one."
-        staged.reject(f"s.{quote_name(key)} IS NULL", key, "without a key", hint)
-    time = work.policy.tables[staged.table].time
-    whole = policy_range(work.policy, staged.table, work.today)
-    if time is None or whole is None:
-        return
-    day = f"CAST(s.{quote_name(time.column)} AS DATE)"
-    staged.reject(f"{day} IS NULL", time.column, "without a time", "Every row must fall in a chunk.")
-    staged.reject(
-        _outside(day, whole),
-        time.column,
-        f"outside the policy's time range, {whole.first} to {whole.last}",
-        "Correct the dates.",
-    )
-    for period, of_its_files in _periods(staged):
-        staged.reject(
-            f"{of_its_files} AND {_outside(day, period)}",
-            time.column,
-            f"outside the batch's period, {period.first} to {period.last}",
-            "State a period that holds them with --from and --to; rows for sealed time always need both.",
-        )
+    for check in row_checks.own_checks(work, staged.table, staged.files, unit, _in_row):
+        staged.reject(*check)
+
+
+def _in_row(column: str) -> str:
+    return f"s.{quote_name(column)}"
 
 
 def stamp(work: Workspace, staged: Staged) -> None:
@@ -85,11 +62,7 @@ def _through_id(work: Workspace, staged: Staged, unit: str) -> str:
 
 
 def _through_parent(work: Workspace, staged: Staged, unit: Reference) -> str:
-    if unit.parent not in work.contents.tables:
-        raise Refused(
-            f"{staged.table} takes its people from {unit.parent}, which has not been ingested.",
-            f"Add {unit.parent}=FILE to the command.",
-        )
+    row_checks.require_parent(work, staged.table, unit)
     key, via = f"p.{quote_name(unit.key)}", f"s.{quote_name(unit.via)}"
     if staged.columns[unit.via] != work.contents.tables[unit.parent].facts.columns[unit.key]:
         key, via = id_text(unit.key, "p"), id_text(unit.via)  # DuckDB's own cast would merge '01' and 1.
@@ -99,32 +72,13 @@ def _through_parent(work: Workspace, staged: Staged, unit: Reference) -> str:
         f"FROM {work.rows(unit.parent, support=True)} p WHERE {key} IS NOT NULL"
     )
     orphan = f"NOT EXISTS (FROM {parents} p WHERE p.id = {via})"
-    problem = f"without a parent in {unit.references}"
-    # The parent may be among the erased rows. Then the child is no bad row, and skipping it would lose it.
-    if not staged.support and (hint := ask_for_ancestors(work, unit.parent, staged.files[0].period)):
-        staged.reject(orphan, unit.via, f"{problem}, whose sealed rows are erased", hint, may_skip=False)
-    staged.reject(orphan, unit.via, problem, f"Ingest the missing rows of {unit.parent} with them.")
-    for period, of_its_files in _periods(staged):
-        chunks = chunks_of(work.policy, staged.table, period)
-        outside = _outside(f"p.{CHUNK}", Period(min(chunks), max(chunks)))
-        if one_row(work.db, f"SELECT count(*) FROM {parents} p WHERE {outside}")[0]:
-            staged.reject(
-                f"{of_its_files} AND {via} IN (SELECT id FROM {parents} p WHERE {outside})",
-                unit.via,
-                f"whose parent lies outside the batch's period, {period.first} to {period.last}",
-                "State a period that holds them with --from and --to.",
-            )
+    staged.reject(*row_checks.orphan_check(work, unit, staged.files, orphan, support=staged.support))
+    periods = row_checks.parent_period_checks(work, staged.table, unit, staged.files, f"p.{CHUNK}", _in_row)
+    for check, outside in periods:
+        strays = f"SELECT id FROM {parents} p WHERE {outside}"
+        if one_row(work.db, f"SELECT count(*) FROM ({strays})")[0]:
+            staged.reject(*check._replace(fails=f"{check.fails} AND {via} IN ({strays})"))
     return f"(SELECT s.*, p.{PERSON}, p.{CHUNK} FROM {staged.name} s JOIN {parents} p ON {via} = p.id) s"
-
-
-def ask_for_ancestors(work: Workspace, parent: str, period: Period | None) -> str | None:
-    time = work.policy.time_of(parent)
-    if period and time:
-        last_day = next_chunk(chunk_of(period.last, time.chunk), time.chunk) - timedelta(days=1)
-        period = Period(chunk_of(period.first, time.chunk), last_day)
-        if period.first >= work.watermark(parent):
-            return None
-    return work.ask_for_files(work.policy.lineage(parent), period)
 
 
 def _check_unique(work: Workspace, staged: Staged, key: str, source: str) -> None:
@@ -151,16 +105,3 @@ def _check_unique(work: Workspace, staged: Staged, key: str, source: str) -> Non
         "with a key that another row has too",
         f"Other tables find their person through {staged.table}.{key}, so it must be unique.",
     )
-
-
-def _periods(staged: Staged) -> list[tuple[Period, str]]:
-    """Each period among the files, with the condition that a row `s` comes from one of its files."""
-    indexes: dict[Period, list[str]] = {}
-    for index, file in enumerate(staged.files):
-        if file.period:
-            indexes.setdefault(file.period, []).append(str(index))
-    return [(period, f"s.{FILE} IN ({', '.join(found)})") for period, found in indexes.items()]
-
-
-def _outside(day: str, period: Period) -> str:
-    return f"{day} NOT BETWEEN {quote_value(period.first)} AND {quote_value(period.last)}"

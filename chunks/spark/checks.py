@@ -1,33 +1,16 @@
-"""The checks of `chunks.stamping` and `chunks.people`, in Spark. The driver learns only counts."""
+"""The checks beyond `chunks.row_checks`, which Spark makes in its own way. The driver learns only counts."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator
 from functools import reduce
 
-from chunks.catalog import IdStyle, Period
 from chunks.report import counted
-from chunks.retention import policy_range
+from chunks.row_checks import ONE_SPELLING, Check, style_with
 from chunks.spark.cluster import Frame
 from chunks.spark.dialect import spark_name
 from chunks.spark.parsing import UNREAD
 from chunks.spark.reading import Typed
 from chunks.spark.workspace import SparkWorkspace
-from chunks.staging import FILE, SourceFile
 from policy.errors import BadInput
-
-_ONE_SPELLING = "Write each person's id in one way everywhere; spreadsheets often drop leading zeros."
-STATE_PERIOD = "State a period that holds them with --from and --to; rows for sealed time always need both."
-
-
-@dataclass(frozen=True)
-class Check:
-    fails: str
-    """A condition in Spark's SQL."""
-    column: str | None
-    problem: str
-    """It follows "3 rows"."""
-    hint: str
-    may_skip: bool = True
 
 
 def id_text(column: str) -> str:
@@ -38,21 +21,10 @@ def all_digits(text: str) -> str:
     return rf"{text} RLIKE '^\\d+\\z'"
 
 
-def outside(day: str, period: Period) -> str:
-    return f"{day} NOT BETWEEN DATE '{period.first}' AND DATE '{period.last}'"
-
-
-def periods(files: Sequence[SourceFile]) -> Iterator[tuple[Period, str]]:
-    """Each period, with the condition that a row comes from one of its files."""
-    for period in dict.fromkeys(file.period for file in files if file.period):
-        numbers = (str(number) for number, file in enumerate(files) if file.period == period)
-        yield period, f"{FILE} IN ({', '.join(numbers)})"
-
-
-def cell_checks(typed: Typed, unit: str) -> Iterator[Check]:
+def cell_checks(typed: Typed) -> Iterator[Check]:
     yield Check(
         f"{UNREAD} = -1",
-        None,
+        "",
         "that don't fit the header, or aren't UTF-8",
         "Remove notes and footers, and quote cells that hold the separator.",
     )
@@ -62,33 +34,6 @@ def cell_checks(typed: Typed, unit: str) -> Iterator[Check]:
         hint = hint if field.needs_style else "Correct the cells, or declare another type."
         problem = f"with a cell that can't be read as {field.kind}"
         yield Check(f"{UNREAD} = {place}", field.name, problem, hint, may_skip=not field.needs_style)
-    yield Check(f"{spark_name(unit)} IS NULL", unit, "without an id", "Every row must belong to a person.")
-
-
-def time_checks(work: SparkWorkspace, table: str, files: Sequence[SourceFile]) -> Iterator[Check]:
-    time, whole = work.policy.tables[table].time, policy_range(work.policy, table, work.today)
-    if time is None or whole is None:
-        return
-    day = f"CAST({spark_name(time.column)} AS DATE)"
-    yield Check(f"{day} IS NULL", time.column, "without a time", "Every row must fall in a chunk.")
-    problem = f"outside the policy's time range, {whole.first} to {whole.last}"
-    yield Check(outside(day, whole), time.column, problem, "Correct the dates.")
-    for period, of_its_files in periods(files):
-        problem = f"outside the batch's period, {period.first} to {period.last}"
-        yield Check(f"{of_its_files} AND {outside(day, period)}", time.column, problem, STATE_PERIOD)
-
-
-def style_checks(unit: str, earlier: IdStyle) -> Iterator[Check]:
-    text = id_text(unit)
-    if earlier.zero_padded and earlier.zero_padded == earlier.shortest:
-        odd = f"length({text}) < {earlier.shortest}"
-        problem = f"with an id shorter than the {earlier.shortest} zero-padded digits of earlier batches"
-    elif earlier.shortest and not earlier.zero_padded:
-        odd = f"{text} LIKE '0_%' AND length(trim(LEADING '0' FROM {text})) >= {earlier.shortest}"
-        problem = "with a zero-padded id, where earlier batches had no padding"
-    else:
-        return
-    yield Check(f"{odd} AND {all_digits(text)}", unit, problem, _ONE_SPELLING)
 
 
 def check_spellings(work: SparkWorkspace) -> None:
@@ -114,11 +59,8 @@ def check_spellings(work: SparkWorkspace) -> None:
     ).collect()
     if twice:
         columns = ", ".join(f"{name}.{unit}" for name, unit in units.items())
-        raise BadInput(f"{columns}: {counted(twice, 'id')} with a second spelling.", _ONE_SPELLING)
-    if shortest:
-        style = work.contents.id_style
-        shortest = min(shortest, style.shortest or shortest)
-        work.contents.id_style = IdStyle(shortest, max(padded or 0, style.zero_padded))
+        raise BadInput(f"{columns}: {counted(twice, 'id')} with a second spelling.", ONE_SPELLING)
+    work.contents.id_style = style_with(work.contents.id_style, shortest, padded)
 
 
 def check_unique(rows: Frame, table: str, key: str) -> None:

@@ -4,20 +4,19 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from chunks.catalog import Period
+from chunks import row_checks
 from chunks.report import counted
-from chunks.retention import chunks_of
+from chunks.row_checks import Check
 from chunks.spark import checks
-from chunks.spark.checks import Check, id_text
+from chunks.spark.checks import id_text
 from chunks.spark.cluster import Frame
 from chunks.spark.dialect import spark_name
 from chunks.spark.reading import Typed, match
 from chunks.spark.sources import Found, read_cells
 from chunks.spark.workspace import SparkWorkspace, stamped
 from chunks.staging import FILE, SourceFile, referenced_keys, unit_column
-from chunks.stamping import ask_for_ancestors
 from policy.calendar import TIMELESS
-from policy.errors import BadInput, Refused
+from policy.errors import BadInput
 from policy.model import Reference
 from policy.types import quote_name
 from rewriter.plan import CHUNK, PERSON
@@ -39,10 +38,7 @@ def stamp(work: SparkWorkspace, arrival: Arrival, typed: Typed, *, skip_bad_rows
     """Make the rows visible in the workspace. A parent must be stamped before its children."""
     table, spec = arrival.table, work.policy.tables[arrival.table]
     unit = str(unit_column(work.policy, table))
-    tests = [*checks.cell_checks(typed, unit), *checks.time_checks(work, table, arrival.files)]
-    for key in referenced_keys(work.policy, table):
-        hint = f"Other tables refer to {table}.{key}, so every row needs one."
-        tests.append(Check(f"{spark_name(key)} IS NULL", key, "without a key", hint))
+    tests = [*checks.cell_checks(typed), *row_checks.own_checks(work, table, arrival.files, unit, spark_name)]
     if isinstance(spec.unit, Reference):
         rows = _through_parent(work, arrival, typed, spec.unit)
         tests += _parent_checks(work, arrival, spec.unit)
@@ -51,7 +47,9 @@ def stamp(work: SparkWorkspace, arrival: Arrival, typed: Typed, *, skip_bad_rows
         if spec.time:
             chunk = f"CAST(date_trunc('{spec.time.chunk}', {spark_name(spec.time.column)}) AS DATE)"
         rows = typed.frame.selectExpr("*", f"{chunk} AS {CHUNK}")
-        tests += [] if arrival.support else checks.style_checks(unit, work.contents.id_style)
+        if not arrival.support:
+            text = id_text(unit)
+            tests += row_checks.style_checks(unit, work.contents.id_style, text, checks.all_digits(text))
     fault = " ".join(f"WHEN {test.fails} THEN {number}" for number, test in enumerate(tests))
     columns = [spark_name(name) for name in stamped(typed.columns)]
     rows = work.engine.keep(rows.selectExpr(*columns, FILE, f"CASE {fault} END AS {_FAULT}"))
@@ -69,11 +67,7 @@ def stamp(work: SparkWorkspace, arrival: Arrival, typed: Typed, *, skip_bad_rows
 def _through_parent(work: SparkWorkspace, arrival: Arrival, typed: Typed, unit: Reference) -> Frame:
     from pyspark.sql.functions import expr
 
-    if unit.parent not in work.contents.tables:
-        raise Refused(
-            f"{arrival.table} takes its people from {unit.parent}, which has not been ingested.",
-            f"Add {unit.parent}=FILE to the command.",
-        )
+    row_checks.require_parent(work, arrival.table, unit)
     # Spark's own cast would merge '01' and 1.
     alike = typed.columns[unit.via] == work.contents.tables[unit.parent].facts.columns[unit.key]
     key, via = map(spark_name if alike else id_text, (unit.key, unit.via))
@@ -82,17 +76,12 @@ def _through_parent(work: SparkWorkspace, arrival: Arrival, typed: Typed, unit: 
 
 
 def _parent_checks(work: SparkWorkspace, arrival: Arrival, unit: Reference) -> list[Check]:
-    orphan, problem = f"{_PARENT} IS NULL", f"without a parent in {unit.references}"
-    tests = [Check(orphan, unit.via, problem, f"Ingest the missing rows of {unit.parent} with them.")]
-    # The parent may be among the erased rows. Then the child is no bad row, and skipping it would lose it.
-    if not arrival.support and (hint := ask_for_ancestors(work, unit.parent, arrival.files[0].period)):
-        tests = [Check(orphan, unit.via, f"{problem}, whose sealed rows are erased", hint, may_skip=False)]
-    for period, of_its_files in checks.periods(arrival.files):
-        chunks = chunks_of(work.policy, arrival.table, period)
-        fails = f"{of_its_files} AND {checks.outside(CHUNK, Period(min(chunks), max(chunks)))}"
-        problem = f"whose parent lies outside the batch's period, {period.first} to {period.last}"
-        tests.append(Check(fails, unit.via, problem, checks.STATE_PERIOD))
-    return tests
+    files = arrival.files
+    periods = row_checks.parent_period_checks(work, arrival.table, unit, files, CHUNK, spark_name)
+    return [
+        row_checks.orphan_check(work, unit, files, f"{_PARENT} IS NULL", support=arrival.support),
+        *(check._replace(fails=f"{check.fails} AND {outside}") for check, outside in periods),
+    ]
 
 
 def _account(

@@ -74,6 +74,23 @@ def test_bad_rows_stop_the_batch_and_stay_unseen(home, spark, tmp_path, content,
     assert home.contents().version == 0
 
 
+def test_ids_and_parents_are_checked_against_earlier_batches(tmp_path, spark):
+    child = "  legs: {unit: {via: call, references: calls.town}, keep_rows: forever}\n"
+    home = Home.create(tmp_path / "home", POLICY + child)
+
+    def send(table, content, **period):
+        (tmp_path / "rows.csv").write_text(content)
+        commands.ingest(home, spark, [(table, str(tmp_path / "rows.csv"))], **period)
+
+    send("calls", f"{HEADER}17,2024-01-05,x\n")
+    with pytest.raises(BadInput, match="1 row of calls with a zero-padded id"):
+        send("calls", f"{HEADER}018,2024-01-05,y\n")
+    with pytest.raises(BadInput, match="1 row of legs without a parent"):
+        send("legs", "call,km\nx,1\ny,2\n")
+    with pytest.raises(BadInput, match="1 row of legs whose parent lies outside"):
+        send("legs", "call,km\nx,1\n", first=date(2024, 2, 1), last=date(2024, 2, 29))
+
+
 def test_bad_rows_can_be_skipped(home, spark, tmp_path):
     (tmp_path / "calls.csv").write_text(f"{HEADER}a,2024-01-05,x\n,2024-01-05,x\n")
     report = commands.ingest(home, spark, [("calls", f"file://{tmp_path}/*.csv")], skip_bad_rows=True)
