@@ -1,6 +1,5 @@
 """The query engine with `--engine spark`: open rows are read by Spark, and all else by DuckDB as ever."""
 
-import secrets
 import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, closing, contextmanager, suppress
@@ -14,8 +13,9 @@ from chunks.gathered import Gathered
 from chunks.home import Home, Snapshot
 from chunks.spark.cluster import Frame, Spark, plain_failures, start
 from chunks.spark.gathered import SparkGathered
+from chunks.spark.jobs import Jobs
 from chunks.spark.rows import SparkRows
-from chunks.spark.workspace import check_shared, public_rows, stamped, stored_rows
+from chunks.spark.workspace import check_shared, frame_of, stamped, stored_rows
 from policy.types import DOUBLE, SqlType
 from rewriter.facts import Facts
 from rewriter.plan import OWNER, Plan, Release, rows_table
@@ -43,7 +43,7 @@ class SparkEngine(Engine):
             for sql in filter(None, (release.rows_sql for release in plan.releases)):
                 for name in (name for name in relations if name in sql):
                     rows.name(name, stored_rows(self.spark, relations[name], [self._no_files]))
-                rows.by_owner(sql, OWNER)
+                rows.by_owner(sql)
 
     def close(self) -> None:
         with self._held:
@@ -68,7 +68,7 @@ class _SparkSession(Session):
     ) -> None:
         super().__init__(databases, secret, timeout)
         self._rows, self._snapshot, self._no_files = rows, snapshot, no_files
-        self._tag = secrets.token_hex(8)
+        self._jobs = Jobs(rows.spark)
 
     def gather(self, release: Release, domain: pa.Table | None) -> Gathered:
         if (sql := release.rows_sql) is None:
@@ -80,28 +80,24 @@ class _SparkSession(Session):
                     self._rows.name(name, stored_rows(spark, tables[name], files or [self._no_files]))
             for name, released in self._published.items():
                 if name in sql:
-                    self._rows.name(name, public_rows(spark, released))
-            rows = self._rows.keep(self._rows.by_owner(sql, OWNER).sortWithinPartitions(OWNER))
+                    self._rows.name(name, frame_of(spark, released))
+            rows = self._rows.keep(self._rows.by_owner(sql).sortWithinPartitions(OWNER))
             sealed = {"fetch": self._fetch, "secret": self._secret, "unpacked": self._databases.unpacked}
-            return SparkGathered(release, domain, rows, self._collect, **sealed)
+            return SparkGathered(release, domain, rows, self._collect, self._rows.keep, **sealed)
 
     def interrupt_if_late(self) -> None:
         super().interrupt_if_late()
         if time.monotonic() >= self._deadline:
             with suppress(Exception):
-                self._rows.spark.interruptTag(self._tag)
+                self._jobs.stop()
 
     def close(self) -> None:
         with closing(self._rows):
             super().close()
 
     def _collect(self, frame: Callable[[], Frame]) -> pa.Table:
-        with self._quietly():
-            self._rows.spark.addTag(self._tag)
-            try:
-                return frame().toArrow()
-            finally:
-                self._rows.spark.removeTag(self._tag)
+        with self._quietly(), self._jobs.started_here():
+            return frame().toArrow()
 
     @contextmanager
     def _quietly(self) -> Iterator[None]:
