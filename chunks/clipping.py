@@ -60,7 +60,9 @@ def _sum_upward(owner: Ints, sizes: Floats, owners: int) -> Floats:
     np.maximum.at(largest, owner, sizes)
     carries = np.frexp(np.maximum(np.bincount(owner, minlength=owners) - 1, 0))[1]
     unit = np.ldexp(1.0, np.frexp(largest)[1] + carries - 53)
-    totals: Floats = np.bincount(owner, np.ceil(sizes / unit[owner]), minlength=owners) * unit
+    steps = unit[owner]
+    np.ceil(np.divide(sizes, steps, out=steps), out=steps)
+    totals: Floats = np.bincount(owner, steps, minlength=owners) * unit
     return totals
 
 
@@ -75,7 +77,9 @@ def clip(owner: Ints, values: Ints | Floats, powers: Floats, bound: float, norm:
         square = bound * bound
         over = powers > (square if Fraction(square) <= Fraction(bound) ** 2 else math.nextafter(square, 0))
         factors[over] *= bound * _L2_MARGIN / np.sqrt(powers[over])
-    units: Ints = (values * factors[owner]).astype(np.int64)  # rounds toward zero
+    scaled = factors[owner]
+    scaled *= values
+    units: Ints = scaled.astype(np.int64)  # rounds toward zero
     return units
 
 

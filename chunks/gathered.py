@@ -13,7 +13,7 @@ from chunks import gather_sql
 from chunks.cell_format import unpack_histogram
 from chunks.clipping import Floats, Ints, Mask, add_by
 from chunks.grouping import arrow_type, encode, find_keys, match_domain
-from chunks.open_part import Entries, OpenPart
+from chunks.open_part import Entries, OpenPart, label_aside
 from chunks.picking import Picker
 from chunks.sealed_part import SealedPart, UnpackedCells
 from mechanisms.bounds import rung_counts
@@ -87,6 +87,7 @@ class Gathered:
         schema = pa.schema([(key.name, arrow_type(key.type)) for key in release.keys])
         width = len(schema)
         keyed = [pa.table(table.columns[:width], schema.names) for table in tables]
+        labels = [label_aside(table) for table in tables]
         if domain is None:
             self.keys, (_, *numbers) = find_keys([schema.empty_table(), *keyed])
             self.groups = len(self.keys)
@@ -97,8 +98,8 @@ class Gathered:
             self.groups = len(domain) + pools
             numbers = match_domain(self.keys, keyed, missing=len(domain) if pools else -1)
         return [
-            Entries(table.select(range(width, table.num_columns)), group).where(group >= 0)
-            for table, group in zip(tables, numbers, strict=False)
+            Entries(table.select(range(width, table.num_columns)), group, label()).where(group >= 0)
+            for table, group, label in zip(tables, numbers, labels, strict=False)
         ]
 
     def key_weights(self, max_weight: int, max_groups: int) -> Ints:
@@ -211,7 +212,10 @@ def _by_group_and_bin(group: Ints, bins: Ints, weights: Ints) -> tuple[Ints, Int
     places = (int(group.max(initial=0)) + 1) * span
     if places > len(bins):
         return group, bins, weights
-    totals = add_by(group * span + (bins - lowest), weights, places)
+    place = group * span
+    place += bins
+    place -= lowest
+    totals = add_by(place, weights, places)
     used = np.flatnonzero(totals)
     return used // span, used % span + lowest, totals[used]
 

@@ -1,6 +1,7 @@
 """What owners add to a release through their open rows, before and after clipping."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from fractions import Fraction
 from functools import cached_property
@@ -18,6 +19,8 @@ from chunks.picking import Picker
 from mechanisms.bins import bin_of
 from mechanisms.keys import WEIGHT_UNIT
 from rewriter.plan import Measure
+
+_WORTH_A_THREAD = 50_000
 
 
 @dataclass(frozen=True)
@@ -43,13 +46,20 @@ class Entries:
         ids = np.empty(self.owners, np.int64)
         ids[self.owner] = self.numbers("owner")
         bits = groups.bit_length()
-        packed = np.sort((self.owner << bits | self.group) << 1 | self.numbers("a0"))
-        pairs = packed >> 1
-        ends = np.flatnonzero(np.append(pairs[1:] != pairs[:-1], True))
-        counts = np.diff(np.cumsum(packed & 1)[ends], prepend=0)
-        pairs = pairs[ends]
-        owner = pairs >> bits
-        return Entries(pa.table({"owner": ids[owner], "a0": counts}), pairs & (1 << bits) - 1, owner)
+        packed = self.owner.astype(np.int32 if self.owners << bits < 2**30 else np.int64)
+        packed <<= bits
+        packed |= self.group
+        packed <<= 1
+        packed |= self.numbers("a0")
+        packed.sort()
+        running = None if pc.all(self.table["a0"]).as_py() else np.cumsum(packed & 1)
+        packed >>= 1
+        ends = np.flatnonzero(np.append(packed[1:] != packed[:-1], True))
+        counts = np.diff(ends, prepend=-1) if running is None else np.diff(running[ends], prepend=0)
+        group = packed[ends].astype(np.int64)
+        owner = group >> bits
+        group &= (1 << bits) - 1
+        return Entries(pa.table({"owner": ids[owner], "a0": counts}), group, owner)
 
     def regroup(self, place: Ints) -> "Entries":
         """Renumbers the groups, and drops those whose new number is negative."""
@@ -66,6 +76,21 @@ class Entries:
     @cached_property
     def owners(self) -> int:
         return int(self.owner.max(initial=-1)) + 1
+
+    @cached_property
+    def sizes(self) -> Ints:
+        """How many entries each owner has."""
+        return np.bincount(self.owner)
+
+
+def label_aside(table: pa.Table) -> Callable[[], Ints | None]:
+    """Starts on `Entries.labels` of a long scan in a second thread. Arrow and numpy let both run."""
+    if len(table) < _WORTH_A_THREAD or "owner" not in table.column_names:
+        return lambda: None
+    pool = ThreadPoolExecutor(1)
+    labels = pool.submit(lambda: encode_runs(table["owner"].to_numpy()))
+    pool.shutdown(wait=False)
+    return labels.result
 
 
 @dataclass
@@ -93,7 +118,7 @@ class OpenPart:
         entries = self.totals
         assert entries is not None
         entries = self._first_of_each(entries, max_groups)
-        weights = np.minimum(WEIGHT_UNIT // np.bincount(entries.owner), max_weight)
+        weights = np.minimum(WEIGHT_UNIT // entries.sizes, max_weight)
         return clipping.add_by(entries.group, weights[entries.owner], self.groups)
 
     def _first_of_each(self, entries: Entries, limit: int) -> Entries:
@@ -104,13 +129,15 @@ class OpenPart:
             # Groups are numbered in the order of their values, so the tie-break reads nothing of others.
             return [rank, group, *([own["value"]] if "value" in own else [])]
 
+        if entries.sizes.max(initial=0) <= limit:
+            return entries
         return entries.where(clipping.first_of_each(entries.owner, order, limit))
 
     def norms(self, measure: Measure, norm: int) -> Floats:
         if measure.kind == "distinct":
-            return np.bincount(self._pairs_of(measure).owner).astype(np.float64)
+            return self._pairs_of(measure).sizes.astype(np.float64)
         if measure.kind == "histogram":
-            return np.bincount(self.scans[measure.name].owner).astype(np.float64)
+            return self.scans[measure.name].sizes.astype(np.float64)
         powers = self._powers_of(measure, norm)
         return powers if norm == 1 else np.sqrt(powers)
 

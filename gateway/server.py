@@ -1,5 +1,6 @@
 """`hushql serve`: the HTTP door on uvicorn, the Postgres door, and sealing on schedule."""
 
+import gc
 import ipaddress
 import math
 import socket
@@ -67,6 +68,7 @@ def serve(
             _announce(say, listener, pg_listener, tls=tls_cert is not None)
             if metrics_listener:
                 _announce_metrics(say, metrics_listener)
+            gc.freeze()  # The libraries' objects live on, and walking them slows every large answer.
             server.run([listener])
 
 

@@ -20,11 +20,13 @@ def bin_of(values: Floats, bits: int) -> Ints:
     """Each value's bin. A larger value never has a smaller bin. NaN falls in bin 0."""
     values = np.asarray(values, dtype=np.float64)
     # A double's exponent and leading bits, read as one integer, count these bins already.
-    bins = np.abs(values).view(np.int64) >> (52 - bits)
+    bins = np.abs(values).view(np.int64)
+    bins >>= 52 - bits
     bins -= ((1023 + MIN_EXPONENT) << bits) - 1
     np.clip(bins, 0, last_bin(bits), out=bins)
-    bins[np.isnan(values)] = 0
-    np.negative(bins, out=bins, where=values < 0)
+    if not values.min(initial=0) >= 0:
+        bins[np.isnan(values)] = 0
+        np.negative(bins, out=bins, where=values < 0)
     return np.asarray(bins)
 
 

@@ -9,6 +9,7 @@ import math
 import sys
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from fractions import Fraction
 from functools import lru_cache
@@ -27,6 +28,7 @@ MAX_SCALE = 2.0**52
 _ROUND_UP = 1 + 2.0**-49  # covers the few float operations behind a scale
 _SENSITIVITY_BITS = 40
 _SCALE_BITS = 48
+_WORTH_A_THREAD = 500
 
 
 class Noise(ABC):
@@ -56,8 +58,7 @@ class Noise(ABC):
         if scale > MAX_SCALE:
             raise Refused("Epsilon is too small to draw noise for this query.", "Use a larger epsilon.")
         # Drawn on zeros and added here, because OpenDP's own addition would saturate.
-        zeros = np.zeros(totals.size, dtype=np.int64)
-        draws = np.array(_sampler(self.norm, scale)(zeros), dtype=np.int64).reshape(totals.shape)
+        draws = _draw(self.norm, scale, totals.size).reshape(totals.shape)
         if totals.dtype.kind == "i" and _is_small(totals) and _is_small(draws):
             return np.asarray(totals + draws)
         return np.asarray(totals.astype(object) + draws.astype(object), dtype=object)
@@ -132,6 +133,16 @@ def _exact_sums(
             raise ValueError("Each part needs one integer total for each group.")
         numerators += totals.astype(object) * int(unit / step * denominator)
     return numerators, denominator
+
+
+def _draw(norm: Norm, scale: float, count: int) -> Ints:
+    """Independent draws. The sampler is slow and lets other threads run, so many are made in two halves."""
+    sampler, zeros = _sampler(norm, scale), np.zeros(count, dtype=np.int64)
+    if count < _WORTH_A_THREAD:
+        return np.array(sampler(zeros), dtype=np.int64)
+    with ThreadPoolExecutor(1) as pool:
+        second = pool.submit(sampler, zeros[count // 2 :])
+        return np.concatenate((sampler(zeros[: count // 2]), second.result()), dtype=np.int64)
 
 
 @lru_cache(maxsize=256)

@@ -12,6 +12,7 @@ import numpy as np
 import pyarrow as pa
 
 from chunks.clipping import Ints, Mask
+from chunks.engine import too_large
 from chunks.grouping import find_keys
 from chunks.spark.cluster import Frame
 from chunks.spark.dialect import spark_name
@@ -26,14 +27,20 @@ class Candidates:
     """Stands in for the table of candidate keys, of which a selection needs only `filter`."""
 
     def __init__(
-        self, parts: Frame, schema: pa.Schema, keep: Callable[[Frame], Frame], collect: Collect
+        self, parts: Callable[[], Frame], schema: pa.Schema, keep: Callable[[Frame], Frame], collect: Collect
     ) -> None:
         """`parts` has the keys of `schema` and WEIGHT, in any number of rows for each key."""
         names = [spark_name(name) for name in schema.names]
-        totals = parts.groupBy(*names).sum(WEIGHT).toDF(*schema.names, WEIGHT).sortWithinPartitions(*names)
-        self._numbered = keep(totals.selectExpr("*", f"monotonically_increasing_id() AS {_NUMBER}"))
+
+        def weights() -> Frame:
+            totals = (
+                parts().groupBy(*names).sum(WEIGHT).toDF(*schema.names, WEIGHT).sortWithinPartitions(*names)
+            )
+            self._numbered = keep(totals.selectExpr("*", f"monotonically_increasing_id() AS {_NUMBER}"))
+            return self._numbered.select(_NUMBER, WEIGHT)
+
         self._schema, self._collect = schema, collect
-        found = collect(lambda: self._numbered.select(_NUMBER, WEIGHT))
+        found = collect(weights)
         self._numbers: Ints = found[_NUMBER].to_numpy()
         self.weights: Ints = found[WEIGHT].to_numpy()
         self._fetched: tuple[Ints, pa.Table] = self._numbers[:0], schema.empty_table()
@@ -44,6 +51,12 @@ class Candidates:
         if not np.array_equal(numbers, self._fetched[0]):
             rows = self._numbered
             found = self._collect(lambda: rows.mapInArrow(partial(_only, numbers), rows.schema))
+            asked = zip(numbers.tolist(), self.weights[np.asarray(chosen, np.bool_)].tolist(), strict=True)
+            fetched = zip(found[_NUMBER].to_pylist(), found[WEIGHT].to_pylist(), strict=True)
+            if sorted(asked) != sorted(
+                fetched
+            ):  # Numbers that shifted would name keys that weren't selected.
+                raise too_large()
             self._fetched = numbers, find_keys([found.select(self._schema.names).cast(self._schema)])[0]
         return self._fetched[1]
 

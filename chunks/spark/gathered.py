@@ -107,10 +107,12 @@ class SparkGathered(Gathered):
             yield part.keys.append_column(WEIGHT, pa.array(part.key_weights(max_weight, max_groups)))
 
         columns = [f"{spark_name(key.name)} {type_in_spark(key.type)}" for key in self._whole.keys]
-        parts = self._map(_ANY_ROW, weighed, ", ".join([*columns, f"{WEIGHT} long"]))
-        if len(sealed):
-            of_cells = self.keys.append_column(WEIGHT, pa.array(sealed))
-            parts = parts.union(frame_of(self._rows.sparkSession, of_cells))
+        of_cells = self.keys.append_column(WEIGHT, pa.array(sealed))
+
+        def parts() -> Frame:
+            found = self._map(_ANY_ROW, weighed, ", ".join([*columns, f"{WEIGHT} long"]))
+            return found.union(frame_of(self._rows.sparkSession, of_cells)) if len(sealed) else found
+
         self.keys = candidates = Candidates(parts, self._schema, self._persist, self._collect)
         return candidates.weights
 
