@@ -114,6 +114,8 @@ class Database:
             "enable_external_access": "false",
             "lock_configuration": "true",
         }
+        if self._simple:  # Waking another thread would take longer than the work.
+            settings = {"threads": "1"} | settings
         # GLOBAL, so that they hold for every cursor.
         db.execute("; ".join(f"SET GLOBAL {name} = {value}" for name, value in settings.items()))
         return db

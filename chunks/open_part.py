@@ -46,7 +46,7 @@ class Entries:
         ids = np.empty(self.owners, np.int64)
         ids[self.owner] = self.numbers("owner")
         bits = groups.bit_length()
-        packed = self.owner.astype(np.int32 if self.owners << bits < 2**30 else np.int64)
+        packed: NDArray[Any] = self.owner.astype(np.int32 if self.owners << bits < 2**30 else np.int64)
         packed <<= bits
         packed |= self.group
         packed <<= 1

@@ -102,17 +102,19 @@ def _on_each_row(relation: Relation) -> Part:
 
 
 def _extras(node: Node) -> list[Part]:
-    """The costly parts of an expression."""
+    """The costly parts of an expression, each as often as the SQL around it repeats it."""
     parts: list[Part] = []
-    for inner in tree.walk_expr(node):
-        if isinstance(inner, Subquery):
-            outer = tree.free_columns(inner.output) - set(tree.columns_of(inner.relation))
-            if outer or _varies(inner.relation):
-                on_output = _product(_rows(inner.relation), _sum(_extras(inner.output)))
-                parts.append(FanOut("max", (_work(inner.relation), on_output)))
-        elif isinstance(inner, Call) and inner.op in _SEARCHES:
-            weight = _pattern_weight(inner) * (_LONG_SEARCH if _may_be_long(inner.args[0]) else 1)
-            parts += [weight] * (weight > 1)
+    if isinstance(node, Subquery):
+        outer = tree.free_columns(node.output) - set(tree.columns_of(node.relation))
+        if outer or _varies(node.relation):
+            on_output = _product(_rows(node.relation), _sum(_extras(node.output)))
+            parts.append(FanOut("max", (_work(node.relation), on_output)))
+        return parts + (_extras(node.operand) if node.operand else [])
+    if isinstance(node, Call) and node.op in _SEARCHES:
+        weight = _pattern_weight(node) * (_LONG_SEARCH if _may_be_long(node.args[0]) else 1)
+        parts += [weight] * (weight > 1)
+    for place, child in enumerate(node.children):
+        parts += [_product(node.repeats(place), part) for part in _extras(child)]
     return parts
 
 
@@ -142,6 +144,8 @@ def _joined(leaves: list[Relation], conditions: tuple[Expr, ...]) -> list[Part]:
     if not waiting:
         return parts
     implied = [part for condition in conditions for part in logic.conjuncts(condition)]
+    # The engine applies a condition with a subquery only after the join, so it spares no work.
+    implied = [part for part in implied if not any(isinstance(n, Subquery) for n in tree.walk(part))]
     equalities = [part.args for part in implied if isinstance(part, Call) and part.op == "eq"]
 
     def keys(own: set[Col]) -> list[Expr]:

@@ -5,7 +5,7 @@ from datetime import date, datetime, time
 
 from policy.calendar import TIMELESS, chunks_between
 from policy.model import Reference, Time
-from policy.types import DATE
+from policy.types import DATE, DOUBLE
 from rewriter import tree
 from rewriter.components import Components
 from rewriter.evaluate import evaluate
@@ -89,8 +89,15 @@ def touched_chunks(
 
 
 def column_equalities(conditions: Iterable[Expr]) -> list[tuple[Col, Col]]:
-    pairs = (tuple(map(unwidened, c.args)) for c in conditions if isinstance(c, Call) and c.op == "eq")
-    return [(left, right) for left, right in pairs if isinstance(left, Col) and isinstance(right, Col)]
+    """Exact numbers that are equal as doubles may still differ, so such pairs are left out."""
+    found = []
+    for condition in conditions:
+        if isinstance(condition, Call) and condition.op == "eq":
+            left, right = map(unwidened, condition.args)
+            rounded = condition.args[0].type == DOUBLE and DOUBLE not in (left.type, right.type)
+            if isinstance(left, Col) and isinstance(right, Col) and not rounded:
+                found.append((left, right))
+    return found
 
 
 def _chunks_of(scan: Scan, known: tuple[Expr, ...], facts: Facts) -> frozenset[date]:

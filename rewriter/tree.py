@@ -16,6 +16,7 @@ from policy.types import SqlType, Value
 
 MAX_SIZE = 60_000
 MAX_DEPTH = 100
+_LONG_LIST = 100
 
 
 class TooComplex(TooLarge):
@@ -31,13 +32,14 @@ class Node:
 
     def __post_init__(self) -> None:
         children = tuple(_nodes_in(tuple(vars(self).values())))
-        size = 1 + sum(child.size * self._repeats(i) for i, child in enumerate(children))
+        size = 1 + sum(child.size * self.repeats(i) for i, child in enumerate(children))
         depth = 1 + max((child.depth for child in children), default=0)
         if size > MAX_SIZE or depth > MAX_DEPTH:
             raise TooComplex
         vars(self).update(children=children, size=size, depth=depth)
 
-    def _repeats(self, child: int) -> int:
+    def repeats(self, child: int) -> int:
+        """How often its SQL spells out that child."""
         return 1
 
 
@@ -73,7 +75,7 @@ class Call(Expr):
     template: str
     args: tuple[Expr, ...]
 
-    def _repeats(self, child: int) -> int:
+    def repeats(self, child: int) -> int:
         return max(1, self.template.count(f"{{{child}}}")) if len(self.args) < 10 else 1
 
 
@@ -305,9 +307,11 @@ def reads_private(node: Node) -> bool:
 
 
 def is_simple(*nodes: Node) -> bool:
-    """They read releases or cells alone and join nothing, so they run well as they are written."""
+    """They read releases or cells alone, and need no join, so they run well as they are written."""
     return not any(
-        isinstance(inner, Scan | OuterJoin | Subquery) or (isinstance(inner, Block) and len(inner.leaves) > 1)
+        isinstance(inner, Scan | OuterJoin | Subquery)
+        or (isinstance(inner, Block) and len(inner.leaves) > 1)
+        or (isinstance(inner, Call) and len(inner.args) > _LONG_LIST)
         for node in nodes
         for inner in walk(node)
     )

@@ -4,6 +4,7 @@ import random
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from dataclasses import replace
+from datetime import date
 from decimal import Decimal
 
 import pyarrow as pa
@@ -112,3 +113,21 @@ def test_simple_statements_keep_the_walls_and_the_limits(tmp_path):
             session.public_values("FROM range(10)", 9, simple=True)
     with shop.session(timeout=0.2) as session, pytest.raises(TooLarge):
         session.public_values("SELECT sum(hash(range)) FROM range(1000000000000)", 9, simple=True)
+
+
+ROUNDED = "FROM items i JOIN orders o ON CAST(i.oid AS DOUBLE) = CAST(o.oid AS DOUBLE)"
+
+
+def test_keys_that_are_equal_only_as_doubles_pair_nobody(tmp_path):
+    orders = pa.table({"pid": range(50), "oid": [2**60 + pid for pid in range(50)]})
+    with make_dataset(tmp_path, FAMILY, orders=orders, items=pa.table({"oid": [2**60]})) as data:
+        assert totals(data, f"SELECT COUNT(*) {ROUNDED}")[1] == [1]
+
+
+def test_keys_that_are_equal_only_as_doubles_do_not_tie_a_child_to_one_chunk(tmp_path):
+    timed = "unit: pid, time: {column: day, chunk: month, from: 2020-01-01, to: 2020-12-31}"
+    policy = "protect: person_per_chunk" + FAMILY.replace("unit: pid", timed)
+    orders = pa.table({"pid": [1, 1], "oid": [2**60, 2**60 + 1], "day": [date(2020, 1, 1), date(2020, 2, 1)]})
+    with make_dataset(tmp_path, policy, orders=orders, items=orders.select(["oid"])) as data:
+        assert totals(data, "SELECT COUNT(*) FROM items JOIN orders USING (oid)")[0].stability == 1
+        assert totals(data, f"SELECT COUNT(*) {ROUNDED}")[0].stability == 2
