@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
 from functools import partial
 from pathlib import Path
-from statistics import geometric_mean
+from statistics import fmean, geometric_mean
 from typing import Any
 
 import duckdb
@@ -21,7 +21,7 @@ from tests.support.serving import server_process
 from tests.support.tpch import LIST_PEOPLE, tpch_files, tpch_queries
 
 REPEATS = 5
-CLIENTS, LOAD_SECONDS = 16, 5
+CLIENTS, LOAD_SECONDS = 16, 3
 WORKLOAD = {name: sql for name, (_, sql) in TPCH.items()}
 
 Times = dict[str, tuple[float, float]]
@@ -103,8 +103,9 @@ def sealed_speed(
     with serving(home) as connect:
         times = compare(connect, db, WORKLOAD)
         targets.at_most("sealed, W2 to W7, times DuckDB", mean_ratio(times, "W1", "W8"), 0.25)
-        health = _rate(connect, Client.health)
-        queries = _rate(connect, partial(Client.ask, sql=WORKLOAD["W2"]))
+        requests = Client.health, partial(Client.ask, sql=WORKLOAD["W2"])
+        turns = [[_rate(connect, request) for request in requests] for _ in range(REPEATS)]
+        health, queries = map(fmean, zip(*turns, strict=True))
     print(f"  {CLIENTS} clients: {queries:.0f} of W2 a second, {health:.0f} of /health")
     targets.at_least("load, share of the rate of /health", queries / health, 0.05)
     return times
