@@ -5,14 +5,14 @@ from datetime import date, datetime, time
 
 from policy.calendar import TIMELESS, chunks_between
 from policy.model import Reference, Time
-from policy.types import DATE, DOUBLE
+from policy.types import DATE
 from rewriter import tree
 from rewriter.components import Components
 from rewriter.evaluate import evaluate
 from rewriter.facts import Facts
 from rewriter.render import PUBLIC
 from rewriter.scalars import dates, logic
-from rewriter.scalars.coercion import unwidened
+from rewriter.scalars.coercion import unrounded
 from rewriter.tree import Call, Col, Expr, Lit, Node, Relation, Scan
 
 
@@ -89,15 +89,8 @@ def touched_chunks(
 
 
 def column_equalities(conditions: Iterable[Expr]) -> list[tuple[Col, Col]]:
-    """Exact numbers that are equal as doubles may still differ, so such pairs are left out."""
-    found = []
-    for condition in conditions:
-        if isinstance(condition, Call) and condition.op == "eq":
-            left, right = map(unwidened, condition.args)
-            rounded = condition.args[0].type == DOUBLE and DOUBLE not in (left.type, right.type)
-            if isinstance(left, Col) and isinstance(right, Col) and not rounded:
-                found.append((left, right))
-    return found
+    pairs = (tuple(map(unrounded, c.args)) for c in conditions if isinstance(c, Call) and c.op == "eq")
+    return [(left, right) for left, right in pairs if isinstance(left, Col) and isinstance(right, Col)]
 
 
 def _chunks_of(scan: Scan, known: tuple[Expr, ...], facts: Facts) -> frozenset[date]:

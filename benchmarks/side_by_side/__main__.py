@@ -3,7 +3,6 @@
 import argparse
 import os
 import sys
-import time
 from pathlib import Path
 from statistics import fmean, geometric_mean
 
@@ -22,7 +21,7 @@ SEALS = 5
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("part", nargs="?", default="main", choices=("main", "monthly", "scaling"))
+    parser.add_argument("part", nargs="?", default="main", choices=("main", "sealing", "monthly", "scaling"))
     parser.add_argument("--scale", type=float, default=1, help="TPC-H scale factor")
     parser.add_argument(
         "--runs", type=int, default=20, help="answers to each TPC-H query; CDNOW gets 5 times"
@@ -37,7 +36,10 @@ def main() -> int:
         speed.scaling(arguments.scale, targets)
     else:
         os.environ.setdefault("HUSHQL_MEMORY", "12GB")  # Plain DuckDB runs without a tight limit too.
-        side_by_side(arguments, targets)
+        if arguments.part == "sealing":
+            speed.sealing_speed(tpch_files(arguments.scale), targets)
+        else:
+            side_by_side(arguments, targets)
     return int(bool(targets.missed))
 
 
@@ -48,11 +50,7 @@ def side_by_side(arguments: argparse.Namespace, targets: Targets) -> None:
     with ingested(tpch_policy(), files) as home:
         open_times = speed.open_speed(home, db, targets)
         on_rows = accuracy.score(home, exact, runs)
-    plain, began = speed.seconds(lambda: speed.plain_load_and_rollups(files)), time.perf_counter()
     with ingested(tpch_policy("0d"), files) as home:
-        ours = time.perf_counter() - began
-        print(f"  ingest and seal {ours:.1f} s, DuckDB's load and rollups {plain:.1f} s")
-        targets.at_most("ingest and seal, times DuckDB", ours / plain, 5)
         sealed_times = speed.sealed_speed(home, db, files, targets)
         sealed = accuracy.score(home, exact, each := max(runs // SEALS, 1))
     for _ in range(SEALS - 1):

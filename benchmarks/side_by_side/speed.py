@@ -20,7 +20,7 @@ from gateway.dataset import Dataset
 from tests.support.serving import server_process
 from tests.support.tpch import LIST_PEOPLE, tpch_files, tpch_queries
 
-REPEATS = 5
+REPEATS, SEALING_REPEATS = 5, 3
 CLIENTS, LOAD_SECONDS = 16, 3
 WORKLOAD = {name: sql for name, (_, sql) in TPCH.items()}
 
@@ -134,6 +134,17 @@ def plain_load_and_rollups(files: Mapping[str, Path]) -> None:
                 "lineitem GROUP", "lineitem JOIN orders ON l_orderkey = o_orderkey GROUP"
             )
             db.execute(joined).fetchall()
+
+
+def sealing_speed(files: Mapping[str, Path], targets: Targets) -> None:
+    def ingest_and_seal() -> None:
+        with ingested(tpch_policy("0d"), files):
+            pass
+
+    actions = ingest_and_seal, partial(plain_load_and_rollups, files)
+    ours, plain = map(min, zip(*(map(seconds, actions) for _ in range(SEALING_REPEATS)), strict=True))
+    print(f"  ingest and seal {ours:.1f} s, DuckDB's load and rollups {plain:.1f} s")
+    targets.at_most("ingest and seal, times DuckDB", ours / plain, 5)
 
 
 def scaling(scale: float, targets: Targets) -> None:

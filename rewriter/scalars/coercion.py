@@ -1,6 +1,7 @@
 """Literals, and the conversions that SQL makes without being asked."""
 
 import math
+import sys
 from datetime import date, datetime
 from decimal import Decimal
 
@@ -78,6 +79,13 @@ def unwidened(expr: Expr) -> Expr:
     while isinstance(expr, Call) and expr.op == "widen":
         expr = expr.args[0]
     return expr
+
+
+def unrounded(expr: Expr) -> Expr:
+    """Like `unwidened`, but it keeps a widening that can make two different values equal."""
+    inner = unwidened(expr)
+    rounds = expr.type == DOUBLE and inner.type.is_exact and inner.type.digits > sys.float_info.dig
+    return expr if rounds else inner
 
 
 def parse_text(text: Expr, type: SqlType) -> Expr:

@@ -17,7 +17,7 @@ from rewriter.measures import Total
 from rewriter.plan import CELL, CHUNK, DETAIL, RUN, NoisySource, Term, noisy_table
 from rewriter.render import PUBLIC
 from rewriter.scalars import logic
-from rewriter.scalars.coercion import unwidened
+from rewriter.scalars.coercion import unrounded
 from rewriter.sealed import sketch_noise
 from rewriter.sealed.matching import CHUNK_COLUMN, Match, Mismatch
 from rewriter.tree import Call, Col, Expr, Lit
@@ -76,7 +76,7 @@ def _one_key_each(matched: Match) -> bool:
         if isinstance(test, Call) and test.op == "eq" and any(isinstance(arg, Lit) for arg in test.args)
         for side in test.args
     ]
-    return {column for column, _ in matched.shape.dimensions} <= {*map(unwidened, (*matched.keys, *fixed))}
+    return {column for column, _ in matched.shape.dimensions} <= {*map(unrounded, (*matched.keys, *fixed))}
 
 
 def _at_least(column: Col, least: int) -> Expr:

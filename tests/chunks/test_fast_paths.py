@@ -3,8 +3,6 @@
 import random
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
-from dataclasses import replace
-from datetime import date
 from decimal import Decimal
 
 import pyarrow as pa
@@ -16,22 +14,9 @@ from chunks.engine import Engine
 from mechanisms.keys import WEIGHT_UNIT
 from policy.errors import Refused, TooLarge
 from rewriter.plan import PERSON
-from rewriter.planner import plan_query
 from tests.support.datasets import make_dataset
+from tests.support.family import FAMILY, totals
 from tests.support.rollups import MEASURES, MONTHS, Shop, exact, rollup
-
-FAMILY = """
-tables:
-  orders: {unit: pid, keep_rows: forever}
-  items: {unit: {via: oid, references: orders.oid}, keep_rows: forever}
-"""
-
-
-def totals(data, sql, **changes):
-    with data.home.reading() as snapshot, data.engine.session(snapshot, 60) as session:
-        [release] = plan_query(sql, (), snapshot.facts).releases
-        gathered = session.gather(replace(release, **changes), None)
-        return release, exact(gathered.sums(release.measures[0], 2.0**20, 1))
 
 
 @pytest.mark.parametrize("stray", [False, True])
@@ -113,21 +98,3 @@ def test_simple_statements_keep_the_walls_and_the_limits(tmp_path):
             session.public_values("FROM range(10)", 9, simple=True)
     with shop.session(timeout=0.2) as session, pytest.raises(TooLarge):
         session.public_values("SELECT sum(hash(range)) FROM range(1000000000000)", 9, simple=True)
-
-
-ROUNDED = "FROM items i JOIN orders o ON CAST(i.oid AS DOUBLE) = CAST(o.oid AS DOUBLE)"
-
-
-def test_keys_that_are_equal_only_as_doubles_pair_nobody(tmp_path):
-    orders = pa.table({"pid": range(50), "oid": [2**60 + pid for pid in range(50)]})
-    with make_dataset(tmp_path, FAMILY, orders=orders, items=pa.table({"oid": [2**60]})) as data:
-        assert totals(data, f"SELECT COUNT(*) {ROUNDED}")[1] == [1]
-
-
-def test_keys_that_are_equal_only_as_doubles_do_not_tie_a_child_to_one_chunk(tmp_path):
-    timed = "unit: pid, time: {column: day, chunk: month, from: 2020-01-01, to: 2020-12-31}"
-    policy = "protect: person_per_chunk" + FAMILY.replace("unit: pid", timed)
-    orders = pa.table({"pid": [1, 1], "oid": [2**60, 2**60 + 1], "day": [date(2020, 1, 1), date(2020, 2, 1)]})
-    with make_dataset(tmp_path, policy, orders=orders, items=orders.select(["oid"])) as data:
-        assert totals(data, "SELECT COUNT(*) FROM items JOIN orders USING (oid)")[0].stability == 1
-        assert totals(data, f"SELECT COUNT(*) {ROUNDED}")[0].stability == 2
