@@ -50,6 +50,7 @@ def side_by_side(arguments: argparse.Namespace, targets: Targets) -> None:
     with ingested(tpch_policy(), files) as home:
         open_times = speed.open_speed(home, db, targets)
         on_rows = accuracy.score(home, exact, runs)
+    speed.sealing_speed(files, targets)
     with ingested(tpch_policy("0d"), files) as home:
         sealed_times = speed.sealed_speed(home, db, files, targets)
         sealed = accuracy.score(home, exact, each := max(runs // SEALS, 1))
