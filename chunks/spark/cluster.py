@@ -91,7 +91,7 @@ def _check_installed(*, needs_java: bool) -> None:
     if importlib.util.find_spec("pyspark") is None:
         raise BadInput(
             "--engine spark needs pyspark, which is not installed.",
-            "Install hushql with its extra: pip install 'hushql[spark]'",
+            "Install hushql[spark]. In its clone, run: pip install '.[spark]'",
         )
     if not needs_java:
         return

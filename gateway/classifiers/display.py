@@ -40,7 +40,7 @@ def plotter(path: Path) -> Callable[[Evaluation], None]:
     try:
         from matplotlib.figure import Figure as Canvas
     except ImportError:
-        raise BadInput("Plots need matplotlib.", "Install it with: pip install 'hushql[plot]'") from None
+        raise BadInput("Plots need matplotlib.", "In hushql's clone, run: pip install '.[plot]'") from None
     if path.suffix.lower() not in _FORMATS or not path.parent.is_dir():
         raise BadInput(
             f"Can't write a plot to {path}.", "Name a .png, .svg or .pdf file in a folder that exists."

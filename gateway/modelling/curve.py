@@ -39,7 +39,9 @@ def plot_curve(path: Path, title: str, metric: str, errors: dict[int, float]) ->
     try:
         from matplotlib.figure import Figure
     except ImportError:
-        raise BadInput("Plotting needs matplotlib.", "Install it with: pip install 'hushql[plot]'") from None
+        raise BadInput(
+            "Plotting needs matplotlib.", "In hushql's clone, run: pip install '.[plot]'"
+        ) from None
     figure = Figure(figsize=(5, 3.2), layout="constrained")
     axes = figure.subplots()
     axes.plot(list(errors), list(errors.values()), marker=".")

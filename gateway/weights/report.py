@@ -93,7 +93,9 @@ def plot_report(path: Path, fit: Fit, report: dict[str, Any]) -> None:
     try:
         from matplotlib.figure import Figure
     except ImportError:
-        raise BadInput("Plotting needs matplotlib.", "Install it with: pip install 'hushql[plot]'") from None
+        raise BadInput(
+            "Plotting needs matplotlib.", "In hushql's clone, run: pip install '.[plot]'"
+        ) from None
     rows = sorted(report["balance"], key=lambda row: row["before"])[-_LEVELS_DRAWN:]
     figure = Figure(figsize=(9, max(3.2, 1.4 + 0.22 * len(rows))), layout="constrained")
     balance, overlap = figure.subplots(1, 2)

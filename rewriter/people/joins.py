@@ -8,7 +8,6 @@ from rewriter import tree
 from rewriter.components import Components
 from rewriter.people.tracked import UNIT, Link, Links, Tracked, compared_link
 from rewriter.scalars import logic
-from rewriter.scalars.coercion import unrounded, unwidened
 from rewriter.tree import Call, Cap, Col, Expr, Names, Relation
 
 _CAPS = (10_000, 1_000, 100, 31, 15, 10, 7, 5, 4)
@@ -19,11 +18,7 @@ def linked_sides(condition: Expr, links: Links) -> tuple[Link, Link] | None:
     if not (isinstance(condition, Call) and condition.op == "eq"):
         return None
     left, right = (compared_link(side, links) for side in condition.args)
-    if not (left and right and left.kind == right.kind):
-        return None
-    if left.kind != UNIT and any(unrounded(side) != unwidened(side) for side in condition.args):
-        return replace(left, unique=False), replace(right, unique=False)  # Many keys round to one double.
-    return left, right
+    return (left, right) if left and right and left.kind == right.kind else None
 
 
 def _says_only_same_person(condition: Expr, links: Links) -> bool:
