@@ -10,24 +10,13 @@ import numpy as np
 import pyarrow as pa
 
 from chunks.clipping import Ints
+from chunks.duck import attached
 from policy.errors import BadInput
-from policy.types import quote_value
 from rewriter.plan import cells_table
 
 FORMAT_VERSION = 1
 _HISTOGRAM_VERSION = b"\x01"
-_BLOCK_BYTES = 16384
-"""DuckDB's smallest. With its default, each table of a small run would take 256 KiB or more."""
 _FILE = "run_file"
-
-
-@contextmanager
-def _attached(db: duckdb.DuckDBPyConnection, path: Path, options: str) -> Iterator[None]:
-    db.execute(f"ATTACH {quote_value(str(path))} AS {_FILE} (TYPE duckdb, {options})")
-    try:
-        yield
-    finally:
-        db.execute(f"DETACH {_FILE}")
 
 
 @contextmanager
@@ -36,7 +25,7 @@ def new_run_file(db: duckdb.DuckDBPyConnection, path: Path) -> Iterator[None]:
     if path.exists():
         raise FileExistsError(f"A run's file is written only once: {path}")
     try:
-        with _attached(db, path, f"BLOCK_SIZE {_BLOCK_BYTES}"):
+        with attached(db, path, _FILE, new=True):
             db.execute(f"CREATE TABLE {_FILE}.format AS SELECT {FORMAT_VERSION} AS version")
             yield
             db.execute(f"CHECKPOINT {_FILE}")
@@ -52,7 +41,7 @@ def write_cells(db: duckdb.DuckDBPyConnection, rollup: str, cells_sql: str) -> N
 
 def read_cells(db: duckdb.DuckDBPyConnection, path: Path, rollup: str) -> pa.Table:
     try:
-        with _attached(db, path, "READ_ONLY"):
+        with attached(db, path, _FILE, new=False):
             if db.execute(f"SELECT version FROM {_FILE}.format").fetchall() != [(FORMAT_VERSION,)]:
                 raise BadInput(
                     f"The sealed file {path.name} has a format that this hushql can't read.",

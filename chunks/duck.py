@@ -2,7 +2,8 @@
 
 import glob
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +18,9 @@ Connection = duckdb.DuckDBPyConnection
 BATCH_MEMORY = 10**9
 """What reading and sealing may hold before they spill, in bytes."""
 _MEMORY_PER_THREAD = 250 * 10**6
+_NEW_FILE = "STORAGE_VERSION 'v2.0.0', BLOCK_SIZE 16384"
+"""The format is pinned, so that a newer DuckDB doesn't change it unasked. The blocks are DuckDB's smallest:
+with its default, each table of a small run would take 256 KiB or more."""
 
 
 def connect(scratch: Path, memory: int | None = None) -> Connection:
@@ -76,3 +80,14 @@ def parquet_scan(paths: Iterable[Path]) -> str:
 def one_row(db: Connection, sql: str) -> tuple[Any, ...]:
     (row,) = db.execute(sql).fetchall()
     return row
+
+
+@contextmanager
+def attached(db: Connection, path: Path, name: str, *, new: bool) -> Iterator[None]:
+    """Shows a sealed DuckDB file as `name`: a new one to write, or else one to read."""
+    options = _NEW_FILE if new else "READ_ONLY"
+    db.execute(f"ATTACH {quote_value(str(path))} AS {name} (TYPE duckdb, {options})")
+    try:
+        yield
+    finally:
+        db.execute(f"DETACH {name}")

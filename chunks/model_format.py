@@ -1,7 +1,6 @@
 """The DuckDB file that a seal leaves for one model. docs/formats.md describes it."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import date
 from pathlib import Path
@@ -11,14 +10,13 @@ import duckdb
 import numpy as np
 import pyarrow as pa
 
-from chunks.duck import Connection
+from chunks.duck import Connection, attached
 from hushql.models.encoding import Floats
 from hushql.models.format import Design
 from learning.likelihood import Curvature
 from learning.summaries import Summary
 from mechanisms.arrays import BigInts
 from policy.errors import BadInput
-from policy.types import quote_value
 
 FORMAT_VERSION = 1
 _FILE = "model_file"
@@ -36,22 +34,13 @@ class StoredChunk:
     noisy_gram: Floats | None = None
 
 
-@contextmanager
-def _attached(db: Connection, path: Path, options: str) -> Iterator[None]:
-    db.execute(f"ATTACH {quote_value(str(path))} AS {_FILE} (TYPE duckdb, {options})")
-    try:
-        yield
-    finally:
-        db.execute(f"DETACH {_FILE}")
-
-
 def write_chunks(db: Connection, path: Path, chunks: Iterator[StoredChunk]) -> None:
     floats = ", ".join(f"{name} DOUBLE[]" for name in _FLOATS)
     columns = f"chunk DATE, slice INTEGER, pearson DOUBLE, bounded_gram HUGEINT[], {floats}"
     db.execute(f"CREATE OR REPLACE TABLE model_chunks ({columns})")
     for chunk in chunks:
         db.from_arrow(_as_row(chunk)).insert_into("model_chunks")
-    with _attached(db, path, "BLOCK_SIZE 16384"):
+    with attached(db, path, _FILE, new=True):
         db.execute(f"CREATE TABLE {_FILE}.format AS SELECT {FORMAT_VERSION} AS version")
         db.execute(f"CREATE TABLE {_FILE}.chunks AS FROM model_chunks")
         db.execute(f"CHECKPOINT {_FILE}")
@@ -84,7 +73,7 @@ def _as_row(stored: StoredChunk) -> pa.Table:
 def read_chunks(db: Connection, path: Path, design: Design) -> Iterator[StoredChunk]:
     """In order, a few at a time. Use `db` for nothing else meanwhile."""
     try:
-        with _attached(db, path, "READ_ONLY"):
+        with attached(db, path, _FILE, new=False):
             if db.execute(f"SELECT version FROM {_FILE}.format").fetchall() != [(FORMAT_VERSION,)]:
                 raise BadInput(
                     f"The sealed file {path.name} has a format that this hushql can't read.",

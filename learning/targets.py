@@ -21,7 +21,8 @@ def observed(design: Design, codes: Floats) -> Floats:
     if design.family == "multinomial":
         return np.asarray(codes[:, None] == np.arange(design.outputs), dtype=np.float64)
     least = {"poisson": 0.0, "gamma": design.floor}.get(design.family, -LARGEST)
-    return np.asarray(np.clip(codes, least, LARGEST)[:, None])
+    in_range = np.clip(codes, design.target.min, design.target.max)
+    return np.asarray(np.clip(in_range, least, LARGEST)[:, None])
 
 
 def linked(design: Design, y: Floats) -> Floats:

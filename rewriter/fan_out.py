@@ -13,12 +13,13 @@ from dataclasses import replace
 from policy.errors import TooLarge
 from policy.types import TEXT
 from rewriter import tree
-from rewriter.plan import FanOut
+from rewriter.facts import Facts
 from rewriter.render import PUBLIC
 from rewriter.scalars import logic
 from rewriter.tree import Call, Col, Expr, Lit, Node, Relation, Subquery
+from rewriter.work import Work
 
-Part = FanOut | str | int
+Part = Work | str | int
 
 MOST_NESTED = 3
 """Subqueries of private rows inside each other. Each level may multiply by a person's number of rows."""
@@ -33,7 +34,7 @@ _MOST_STARTS = 8
 """How many tables of a public join are tried as the one whose rows the others multiply."""
 
 
-def fan_out_of(aggregate: tree.Aggregate) -> FanOut | None:
+def work_of(aggregate: tree.Aggregate, facts: Facts) -> Work | None:
     """None where nothing multiplies."""
     if _nesting(aggregate) > MOST_NESTED:
         raise TooLarge(
@@ -43,9 +44,9 @@ def fan_out_of(aggregate: tree.Aggregate) -> FanOut | None:
     # The engine skips a public part when no private row is left to meet it, so one row can decide whether
     # it runs. Its growth is squared, which holds it to the root of the limit.
     growths = [growth for part in _public_parts(aggregate) if (growth := _growth(part)) != 1]
-    parts = (*(FanOut("product", (growth, growth)) for growth in growths), _work(aggregate))
+    parts = (*(Work("product", (growth, growth)) for growth in growths), _work(aggregate))
     after_release = any(isinstance(node, tree.Stored) for node in tree.walk(aggregate))
-    return None if parts == (1,) else FanOut("max", parts, after_release)
+    return None if parts == (1,) else Work("max", parts, after_release)
 
 
 def _nesting(node: Node) -> int:
@@ -74,7 +75,7 @@ def _work(relation: Relation) -> Part:
         return _rows(relation)
     steps = [_work(source) for source in tree.inputs_of(relation) if _varies(source)]
     costly = tuple(step for step in (*steps, _product(_rows(relation), _on_each_row(relation))) if step != 1)
-    return FanOut("max", costly) if costly else 1
+    return Work("max", costly) if costly else 1
 
 
 def _public_parts(node: Node) -> Iterator[Relation]:
@@ -92,8 +93,8 @@ def _growth(relation: Relation) -> Part:
     joined: Part = 1
     if isinstance(relation, tree.Block | tree.OuterJoin) and len(inputs) > 1:
         others = (inputs[:first] + inputs[first + 1 :] for first in range(min(len(inputs), _MOST_STARTS)))
-        joined = FanOut("min", tuple(_product(*_joined(each, relation.conditions)) for each in others))
-    return _product(FanOut("max", below) if below else 1, joined, _on_each_row(relation))
+        joined = Work("min", tuple(_product(*_joined(each, relation.conditions)) for each in others))
+    return _product(Work("max", below) if below else 1, joined, _on_each_row(relation))
 
 
 def _on_each_row(relation: Relation) -> Part:
@@ -108,7 +109,7 @@ def _extras(node: Node) -> list[Part]:
         outer = tree.free_columns(node.output) - set(tree.columns_of(node.relation))
         if outer or _varies(node.relation):
             on_output = _product(_rows(node.relation), _sum(_extras(node.output)))
-            parts.append(FanOut("max", (_work(node.relation), on_output)))
+            parts.append(Work("max", (_work(node.relation), on_output)))
         return parts + (_extras(node.operand) if node.operand else [])
     if isinstance(node, Call) and node.op in _SEARCHES:
         weight = _pattern_weight(node) * (_LONG_SEARCH if _may_be_long(node.args[0]) else 1)
@@ -185,9 +186,9 @@ def _most_rows(relation: Relation, keys: list[Expr]) -> str:
 
 def _product(*parts: Part) -> Part:
     factors = tuple(part for part in parts if part != 1)
-    return FanOut("product", factors) if factors else 1
+    return Work("product", factors) if factors else 1
 
 
 def _sum(parts: Iterable[Part]) -> Part:
     terms = tuple(parts) or (1,)
-    return FanOut("sum", terms) if len(terms) > 1 else terms[0]
+    return Work("sum", terms) if len(terms) > 1 else terms[0]

@@ -10,13 +10,12 @@ from rewriter.binding.aggregates import COVARIANCES, QUANTILES, VARIANCES
 from rewriter.binding.sketches import SET, SketchAgg
 from rewriter.people.tracked import UNIT, Tracked, link_of
 from rewriter.plan import Flip, Measure, StatisticKind
+from rewriter.ranges import Range, range_of
 from rewriter.scalars import dates, logic, numbers
 from rewriter.scalars.coercion import TRUE, as_double, call, literal, unwidened, widen
 from rewriter.sealed.algebra import polynomial
 from rewriter.spelling import spell
 from rewriter.tree import Agg, Call, Col, Expr, Lit
-
-Range = tuple[float | None, float | None]
 
 _BITS = {"double": 8, "integer": 12, "date": 16, "timestamp": 26}
 """Bins per octave, as a power of two: whole numbers below 8,192 and all dates get a bin of their own."""
@@ -179,8 +178,7 @@ def value_range(expr: Expr, policy: Policy) -> Range:
     if isinstance(expr, Lit) and expr.type.is_number and expr.value is not None:
         return float(str(expr.value)), float(str(expr.value))
     if isinstance(expr, Col) and expr.origin and expr.type.is_number:
-        declared = policy.tables[expr.origin[0]].columns.get(expr.origin[1])
-        return (declared.min, declared.max) if declared else (None, None)
+        return range_of(expr, policy)
     if isinstance(expr, Call) and expr.op == "case":
         branches, otherwise = logic.case_parts(expr)
         results = [

@@ -23,6 +23,7 @@ from rewriter.binding.scope import Binder, Field, Scope, UnknownColumn
 from rewriter.binding.select import bind_query
 from rewriter.facts import Facts
 from rewriter.measures import value_range
+from rewriter.ranges import clamped, range_of
 from rewriter.render import PRIVATE
 from rewriter.scalars import logic, numbers
 from rewriter.scalars.coercion import as_double, literal, unwidened
@@ -97,7 +98,7 @@ def _design(spec: declared.Model, facts: Facts) -> Design:
     features = tuple(_feature(each, _bind(each.sql, scope), policy) for each in spec.features)
     value = _bind(spec.target.sql, scope)
     target = _target(spec, value, policy)
-    where = _flag(spec.where, logic.as_condition(_bind(spec.where, scope))) if spec.where else None
+    where = _flag(spec.where, logic.as_condition(_bind(spec.where, scope)), policy) if spec.where else None
     width, outputs = 1 + sum(len(each.terms) for each in features), len(target.levels) or 1
     if max(width, outputs) > MAX_WIDTH or width * outputs > MAX_WEIGHTS:
         raise Refused(
@@ -139,22 +140,23 @@ def _bind(sql: str, scope: Scope) -> Expr:
     return value
 
 
-def _variable(name: str, code: Expr, **fields: object) -> Variable:
+def _variable(name: str, code: Expr, policy: declared.Policy, **fields: object) -> Variable:
     columns = sorted(column.origin[1] for column in tree.free_columns(code) if column.origin)
-    sql = PRIVATE.expr(numbers.finite(as_double(code, name)))
+    held = {column: clamped(column, range_of(column, policy)) for column in tree.free_columns(code)}
+    sql = PRIVATE.expr(tree.substitute(numbers.finite(as_double(code, name)), held))
     return Variable.model_validate({"name": name, "sql": sql, "columns": columns, **fields})
 
 
-def _flag(name: str, condition: Expr) -> Variable:
-    return _variable(name, condition, kind="flag")
+def _flag(name: str, condition: Expr, policy: declared.Policy) -> Variable:
+    return _variable(name, condition, policy, kind="flag")
 
 
 def _feature(spec: declared.Variable, value: Expr, policy: declared.Policy) -> Variable:
     as_number = (spec.min, spec.max, spec.fill) != (None, None, None)
     if not as_number and (levels := _levels(spec, value, policy)):
-        return _category(spec.label, value, levels)
+        return _category(spec.label, value, levels, policy)
     if value.type == BOOLEAN:
-        return _flag(spec.label, value)
+        return _flag(spec.label, value, policy)
     return _number(spec, value, policy)
 
 
@@ -166,9 +168,9 @@ def _target(model: declared.Model, value: Expr, policy: declared.Policy) -> Vari
     if model.family == "multinomial":
         if not levels:
             raise Refused(f"The target {spec.label} has no declared classes.", "List them as its `values`.")
-        return _category(spec.label, value, levels)
+        return _category(spec.label, value, levels, policy)
     if value.type == BOOLEAN:
-        return _flag(spec.label, value)
+        return _flag(spec.label, value, policy)
     if value.type.kind == "integer" and set(map(str, levels)) in ({"0", "1"}, set()):
         levels = [0, 1]
     if len(levels) != 2:
@@ -176,7 +178,7 @@ def _target(model: declared.Model, value: Expr, policy: declared.Policy) -> Vari
             f"The binomial target {spec.label} is not a condition, 0 or 1, or a column with two values.",
             "Write a condition such as status = 'lost', or use the family multinomial.",
         )
-    return _category(spec.label, value, levels).model_copy(update={"kind": "flag", "levels": ()})
+    return _category(spec.label, value, levels, policy).model_copy(update={"kind": "flag", "levels": ()})
 
 
 def _levels(spec: declared.Variable, value: Expr, policy: declared.Policy) -> list[Value]:
@@ -187,12 +189,12 @@ def _levels(spec: declared.Variable, value: Expr, policy: declared.Policy) -> li
     return [level for level in listed if level is not None]
 
 
-def _category(name: str, value: Expr, levels: list[Value]) -> Variable:
+def _category(name: str, value: Expr, levels: list[Value], policy: declared.Policy) -> Variable:
     if len(levels) < 2:
         raise Refused(f"{name} has only one declared value.", "List its other values, or leave it out.")
     code = logic.case([(logic.equal(value, literal(level)), literal(n)) for n, level in enumerate(levels)])
     shown = [level if type(level) in (int, float) else str(level) for level in levels]
-    return _variable(name, code, kind="category", levels=shown)
+    return _variable(name, code, policy, kind="category", levels=shown)
 
 
 def _number(spec: declared.Variable, value: Expr, policy: declared.Policy) -> Variable:
@@ -209,7 +211,7 @@ def _number(spec: declared.Variable, value: Expr, policy: declared.Policy) -> Va
             raise Refused(f"The range of {spec.label} is empty or too wide.", "Correct its `min` and `max`.")
         fill = (low + high) / 2
     fill = fill if spec.fill is None else spec.fill
-    return _variable(spec.label, value, kind="number", min=low, max=high, fill=fill)
+    return _variable(spec.label, value, policy, kind="number", min=low, max=high, fill=fill)
 
 
 def _range(value: Expr, policy: declared.Policy) -> tuple[float | None, float | None]:

@@ -19,6 +19,7 @@ from typing import Literal
 
 from policy.types import SqlType, quote_name
 from rewriter.facts import NoisyRollup
+from rewriter.work import Work
 from sketches.bitmap import Shape
 
 PERSON = "_person"
@@ -164,6 +165,9 @@ class SealedSource:
     """Public queries of one number each. Their product bounds how often a cell is repeated."""
     simple: bool = False
     """`cells_sql` is `tree.is_simple`."""
+    work: Work | None = None
+    guarded_sql: str | None = None
+    """Like those of a `Release`, for `cells_sql`."""
 
 
 @dataclass(frozen=True)
@@ -227,16 +231,6 @@ class Reweighted:
 
 
 @dataclass(frozen=True)
-class FanOut:
-    """A formula that bounds the work on one private row. Text is a public query of one number."""
-
-    op: Literal["product", "sum", "min", "max"]
-    parts: tuple["FanOut | str | int", ...]
-    after_release: bool = False
-    """Some of the queries read an earlier release."""
-
-
-@dataclass(frozen=True)
 class TunedRows:
     """The same rows as `Release.rows_sql`, for DuckDB: text keys come from their `CODED` twins."""
 
@@ -264,8 +258,10 @@ class Release:
     noisy: NoisySource | None = None
     tuned: TunedRows | None = None
     weighted: Reweighted | None = None
-    fan_out: FanOut | None = None
-    """Of `rows_sql`."""
+    work: Work | None = None
+    """What one person can add to `rows_sql`."""
+    guarded_sql: str | None = None
+    """`rows_sql` with NULL in place of any error. It is slow, and runs only if `rows_sql` fails."""
 
     @cached_property
     def text(self) -> str:

@@ -9,12 +9,12 @@ from rewriter.binding.functions import INTERVAL_ENDS
 from rewriter.binding.sketches import SET, check_not_per_person
 from rewriter.domains import KeyDomain, find_domain
 from rewriter.facts import Facts
-from rewriter.fan_out import fan_out_of
+from rewriter.fan_out import work_of
 from rewriter.measures import ROWS, Total, as_result, describe, statistic_of, summed_exactly
 from rewriter.owners import owner_of
 from rewriter.people.tracked import UNIT, Tracked
 from rewriter.plan import OWNER, Domain, Key, Measure, Release, Statistic
-from rewriter.render import PRIVATE, PUBLIC
+from rewriter.render import GUARDED, PRIVATE, PUBLIC
 from rewriter.scalars import logic, numbers
 from rewriter.scalars.coercion import literal
 from rewriter.sealed.source import choose_sources
@@ -196,7 +196,8 @@ class Releases:
             noisy=noisy,
             tuned=tuned_rows(aggregate, outputs, self.facts) if has_open_rows else None,
             weighted=weighed.reweighted if weighed else None,
-            fan_out=fan_out_of(draft.aggregate) if has_open_rows else None,
+            work=work_of(aggregate, self.facts) if has_open_rows else None,
+            guarded_sql=GUARDED.select(aggregate.input, outputs) if has_open_rows else None,
         )
 
     def _domain(self, draft: _Draft) -> Domain | None:

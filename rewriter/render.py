@@ -8,6 +8,7 @@ from policy.types import INTEGER, quote_name, quote_value
 from rewriter import tree
 from rewriter.plan import CHUNK, PERSON, rows_table
 from rewriter.portable import portable_rank
+from rewriter.ranges import clamped
 from rewriter.tree import Agg, Call, Col, Expr, Lit, Order, Relation, Subquery, Window
 
 _QUANTILES = ("quantile_cont", "quantile_disc")
@@ -32,6 +33,8 @@ class Renderer:
     steady: bool
     portable: bool = False
     """A cap keeps the same rows on every engine, at some cost in time."""
+    guarded: bool = False
+    """A call that raises gives NULL."""
 
     def select(self, relation: Relation, outputs: Iterable[tuple[str, Expr]]) -> str:
         items = ", ".join(f"{self.expr(expr)} AS {quote_name(name)}" for name, expr in outputs)
@@ -57,7 +60,15 @@ class Renderer:
             case tree.Scan():
                 names = [(column, column.origin[1]) for column in relation.columns if column.origin]
                 names += [(c, name) for c, name in ((relation.person, PERSON), (relation.chunk, CHUNK)) if c]
-                items = ", ".join(f"t.{quote_name(name)} AS {column.id}" for column, name in names)
+                ranges = dict(relation.ranges)
+                read = (
+                    clamped(Col(column.type, f"t.{quote_name(name)}"), ranges.get(name, (None, None)))
+                    for column, name in names
+                )
+                items = ", ".join(
+                    f"{self.expr(value)} AS {column.id}"
+                    for value, (column, _) in zip(read, names, strict=True)
+                )
                 return f"SELECT {items or 1} FROM {rows_table(relation.table)} t"
             case tree.Stored():
                 item = "t.{0} AS {2}" if relation.typed else "CAST(t.{0} AS {1}) AS {2}"
@@ -197,5 +208,6 @@ class Renderer:
 
 
 PRIVATE = Renderer(steady=True)
+GUARDED = Renderer(steady=True, guarded=True)
 SEALING = Renderer(steady=True, portable=True)
 PUBLIC = Renderer(steady=False)

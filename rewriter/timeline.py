@@ -90,7 +90,8 @@ def touched_chunks(
 
 def column_equalities(conditions: Iterable[Expr]) -> list[tuple[Col, Col]]:
     pairs = (tuple(map(unrounded, c.args)) for c in conditions if isinstance(c, Call) and c.op == "eq")
-    return [(left, right) for left, right in pairs if isinstance(left, Col) and isinstance(right, Col)]
+    # A column that is equated with itself is only tested for NULL.
+    return [(a, b) for a, b in pairs if isinstance(a, Col) and isinstance(b, Col) and a != b]
 
 
 def _chunks_of(scan: Scan, known: tuple[Expr, ...], facts: Facts) -> frozenset[date]:

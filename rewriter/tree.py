@@ -124,6 +124,8 @@ class Scan(Relation):
     columns: tuple[Col, ...]
     person: Col | None
     chunk: Col | None
+    ranges: tuple[tuple[str, tuple[float | None, float | None]], ...] = ()
+    """By name, the ranges that the table's columns are held to as they are read."""
 
 
 @dataclass(frozen=True)

@@ -109,8 +109,9 @@ class Inspector:
             for limit, sign, word in ((column.min, "<", "below min"), (column.max, ">", "above max")):
                 if limit is not None:
                     outside = f"{value} {sign} {quote_value(limit)}"
+                    end = f"{Decimal(repr(limit)).normalize():f}"
                     self._warn(
-                        field, outside, value, f"is {word} {Decimal(repr(limit)).normalize():f}, but was kept"
+                        field, outside, value, f"is {word} {end}, and in a private table counts as {end}"
                     )
 
     def _warn(self, field: Field, condition: str, value: str, verdict: str) -> None:

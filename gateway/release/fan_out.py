@@ -6,7 +6,8 @@ from functools import partial
 
 from chunks.engine import Session
 from policy.errors import TooLarge
-from rewriter.plan import FanOut, Release
+from rewriter.plan import Release
+from rewriter.work import Work
 
 _OPERATIONS: dict[str, Callable[[list[int]], int]] = {
     "product": math.prod,
@@ -22,7 +23,7 @@ def public_count(session: Session, sql: str) -> int:
     return max([1, *(math.ceil(value) for value in values if value is not None)])
 
 
-def check_fan_out(formula: FanOut | int | None, count: Callable[[str], int], limit: int) -> None:
+def check_fan_out(formula: Work | int | None, count: Callable[[str], int], limit: int) -> None:
     if formula is not None and (most := _value(formula, count)) > limit:
         shown = f"{most:,}" if most < 10**15 else "over 10^15"
         raise TooLarge(
@@ -34,11 +35,11 @@ def check_fan_out(formula: FanOut | int | None, count: Callable[[str], int], lim
 
 def check_released_fan_out(session: Session, release: Release, limit: int) -> None:
     """Earlier releases were empty before the charge, so a join with one is counted again."""
-    if release.fan_out and release.fan_out.after_release:
-        check_fan_out(release.fan_out, partial(public_count, session), limit)
+    if release.work and release.work.after_release:
+        check_fan_out(release.work, partial(public_count, session), limit)
 
 
-def _value(part: FanOut | str | int, count: Callable[[str], int]) -> int:
-    if isinstance(part, FanOut):
+def _value(part: Work | str | int, count: Callable[[str], int]) -> int:
+    if isinstance(part, Work):
         return _OPERATIONS[part.op]([_value(each, count) for each in part.parts])
     return count(part) if isinstance(part, str) else part

@@ -61,7 +61,7 @@ class Preparations:
             snapshot.facts.policy.limits.fan_out,
         )
         for each in prepared:
-            check_fan_out(each.release.fan_out, count, limit)
+            check_fan_out(each.release.work, count, limit)
             check_fan_out(each.fan_out, count, limit)
 
     def _count(self, session: Session, version: int, sql: str) -> int:

@@ -1,9 +1,10 @@
 """A relation, with what is known of whose rows it holds."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from policy.model import Policy, Reference
+from rewriter.ranges import declared_ranges
 from rewriter.scalars.coercion import unwidened
 from rewriter.tree import Call, Col, Expr, Relation, Scan
 
@@ -90,4 +91,6 @@ def track_scan(scan: Scan, policy: Policy) -> Tracked:
     links = {
         c: Link(kinds[c.origin], scan.person, c.origin in keys) for c in scan.columns if c.origin in kinds
     }
-    return Tracked(scan, scan.person, links)
+    return Tracked(
+        replace(scan, ranges=tuple(declared_ranges(scan.table, policy).items())), scan.person, links
+    )

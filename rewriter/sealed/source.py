@@ -9,10 +9,11 @@ from policy.types import BOOLEAN, INTEGER
 from rewriter import tree
 from rewriter.components import Components
 from rewriter.facts import Facts, Run
+from rewriter.fan_out import work_of
 from rewriter.measures import Total
 from rewriter.people.tracked import Tracked
 from rewriter.plan import CHUNK, RUN, WEIGHT, NoisySource, SealedSource, Term, cells_table
-from rewriter.render import PRIVATE
+from rewriter.render import GUARDED, PRIVATE
 from rewriter.rollup_shape import finest_table, shape_of
 from rewriter.scalars import logic
 from rewriter.scalars.coercion import TRUE
@@ -218,6 +219,8 @@ def _source(
         int(over_one_owner(runs, chunks, facts, lambda _: Fraction(1))),
         _fan_out(matched, conditions),
         tree.is_simple(relation, *(value for _, value in outputs)),
+        work_of(Aggregate(relation, tuple((Col(value.type, name), value) for name, value in outputs)), facts),
+        GUARDED.select(relation, outputs),
     )
 
 
