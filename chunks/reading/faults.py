@@ -110,9 +110,7 @@ class Inspector:
                 if limit is not None:
                     outside = f"{value} {sign} {quote_value(limit)}"
                     end = f"{Decimal(repr(limit)).normalize():f}"
-                    self._warn(
-                        field, outside, value, f"is {word} {end}, and in a private table counts as {end}"
-                    )
+                    self._warn(field, outside, value, f"is {word} {end}, and counts as {end} if private")
 
     def _warn(self, field: Field, condition: str, value: str, verdict: str) -> None:
         count, line, first = self._find(condition, value)
