@@ -18,6 +18,7 @@ def parse_limits(node: Node) -> Limits:
         "scan_memory": lambda entry: _size(entry, 10**6),
         "fan_out": lambda entry: entry.whole(1, 10**15),
         "queries_per_minute": lambda entry: entry.whole(1, 10**9),
+        "failures_per_day": lambda entry: entry.whole(1, 10**9),
         "open_requests": lambda entry: entry.whole(1, 10_000),
         "running_queries": lambda entry: entry.whole(1, 64),
         "pad_seconds": lambda entry: _seconds(entry, zero=True),

@@ -38,6 +38,8 @@ class Limits(Section):
     fan_out: int = 10_000
     """How often a query may repeat the work on one private row."""
     queries_per_minute: int = 30_000
+    failures_per_day: int = 3
+    """After so many failures that were charged, in 24 hours, an analyst's paid requests wait."""
     open_requests: int = 128
     running_queries: int = 4
     pad_seconds: float = 0
