@@ -12,9 +12,9 @@ import pyarrow as pa
 from chunks.clipping import Ints
 from chunks.duck import attached
 from policy.errors import BadInput
-from rewriter.plan import cells_table
+from rewriter.plan import BAND, WEIGHT, cells_table
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 _HISTOGRAM_VERSION = b"\x01"
 _FILE = "run_file"
 
@@ -42,16 +42,22 @@ def write_cells(db: duckdb.DuckDBPyConnection, rollup: str, cells_sql: str) -> N
 def read_cells(db: duckdb.DuckDBPyConnection, path: Path, rollup: str) -> pa.Table:
     try:
         with attached(db, path, _FILE, new=False):
-            if db.execute(f"SELECT version FROM {_FILE}.format").fetchall() != [(FORMAT_VERSION,)]:
+            if db.execute(f"SELECT version FROM {_FILE}.format").fetchall() not in (
+                [(1,)],
+                [(FORMAT_VERSION,)],
+            ):
                 raise BadInput(
                     f"The sealed file {path.name} has a format that this hushql can't read.",
                     "The owner needs to upgrade hushql.",
                 )
-            return db.sql(f"FROM {_FILE}.{cells_table(rollup)}").to_arrow_table()
+            cells = db.sql(f"FROM {_FILE}.{cells_table(rollup)}").to_arrow_table()
     except (duckdb.IOException, duckdb.CatalogException, duckdb.SerializationException):
         raise BadInput(
             f"The sealed file {path.name} is missing or damaged.", "The owner can restore it from a backup."
         ) from None
+    if WEIGHT in cells.column_names and BAND not in cells.column_names:  # All of it is in the first band.
+        return cells.append_column(BAND, pa.array(np.zeros(len(cells), np.int64)))
+    return cells
 
 
 def pack_histogram(bins: Ints, weights: Ints) -> bytes:

@@ -13,19 +13,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from mechanisms.bands import place
 from mechanisms.bins import ROW_WEIGHT
-from mechanisms.grid import grid_for
 
 Ints = NDArray[np.int64]
 Floats = NDArray[np.float64]
 Mask = NDArray[np.bool_]
 
 _L2_MARGIN = 1 - 2.0**-45
-
-
-def grid_of(bound: float, *, counting: bool) -> int:
-    """Counts never get a grid coarser than 1, which would round them away under a huge bound."""
-    return min(grid_for(bound), 0) if counting else grid_for(bound)
 
 
 def on_grid(bound: float, grid: int) -> float:
@@ -81,6 +76,20 @@ def clip(owner: Ints, values: Ints | Floats, powers: Floats, bound: float, norm:
     scaled *= values
     units: Ints = scaled.astype(np.int64)  # rounds toward zero
     return units
+
+
+def add_in_bands(owner: Ints, group: Ints, units: Ints, sizes: Floats, bands: int, groups: int) -> Ints:
+    """Clipped entries as totals by band and group. `sizes` says how many times the bound each owner was."""
+    totals = np.zeros((bands + 1, groups), np.int64)
+    totals[0] = add_by(group, units, groups)
+    over = np.flatnonzero((sizes > 1)[owner])
+    lower, rise = place(sizes[owner[over]], bands)
+    group, units = group[over], units[over]
+    raised = (units * rise).astype(np.int64)
+    np.subtract.at(totals[0], group, units)
+    np.add.at(totals, (lower, group), units - raised)
+    np.add.at(totals, (lower + 1, group), raised)
+    return totals[:bands]
 
 
 def first_of_each(owner: Ints, order: Callable[[Ints], list[pa.Array | Ints]], limit: int) -> Mask:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from chunks import measure_sql
 from policy.types import TEXT, quote_name
-from rewriter.plan import OWNER, RUN, WEIGHT, Measure, Release, SealedSource
+from rewriter.plan import BAND, OWNER, RUN, WEIGHT, Measure, Release, SealedSource
 
 
 def has_own_scan(measure: Measure) -> bool:
@@ -55,6 +55,8 @@ def open_entries(release: Release, measure: Measure, pick_key: bytes) -> str:
     keys = measure_sql.key_names(release.keys)
     rows = _rows(release, [measure], coded=measure.kind == "histogram")
     entries = f"{', '.join([*keys, 'owner'])}, v0 AS value FROM {rows} WHERE v0 IS NOT NULL"
+    if measure.extreme:
+        return f"SELECT {entries.replace('v0 AS value', f'{measure.extreme}(v0) AS value', 1)} GROUP BY ALL"
     if measure.kind == "histogram":
         return f"SELECT {entries}"
     rank = measure_sql.pick_rank(pick_key, ["owner", *keys, "value"])
@@ -66,16 +68,18 @@ def term_column(place: int, term: int) -> str:
 
 
 def sealed_totals(release: Release, sealed: SealedSource) -> str:
-    """A row per key and `run`: its `weight`, and for each term a sum or a list of packed cells."""
+    """A row per key, `run` and `band`: its `weight`, and for each term a sum or a list of packed cells."""
     columns = [
         *measure_sql.key_columns(release.keys),
         f"CAST({RUN} AS BIGINT) AS run",
+        f"CAST({BAND} AS BIGINT) AS band",
         f"COALESCE(SUM({WEIGHT}), 0) AS weight",
     ]
     for place, measure in enumerate(release.measures):
-        for index, term in enumerate(sealed.measures[measure.name].terms):
+        kept = sealed.measures[measure.name]
+        for index, term in enumerate(kept.terms + kept.sizes):
             stored = f"cells.{quote_name(term.column)}"
-            if measure.kind in ("distinct", "histogram"):
+            if index == 0 and not measure.adds_up:
                 total = f"list(CAST({stored} AS BLOB))"
             else:
                 total = f"COALESCE(SUM(CAST({stored} AS BIGINT)), 0)"

@@ -26,7 +26,11 @@ _SKETCH_BITS = STORED.precision << STORED.b
 
 
 class Gathered:
-    """A measure may be given as itself or by name. A bound may be None only without open rows."""
+    """A measure may be given as itself or by name.
+
+    `bound` is that of the open rows, and None without them. `lift` raises the bounds of the sealed cells
+    by so many bands (`mechanisms.bands`).
+    """
 
     keys: pa.Table
     """The domain's rows, or the candidate private keys sorted by value. No columns without keys."""
@@ -131,13 +135,18 @@ class Gathered:
     def rung_counts(self, measure: Measure, norm: int, whole: bool) -> Ints:
         return rung_counts(self.norms(measure, norm), whole)
 
-    def sums(self, measure: Measure | str, bound: float | None, norm: int) -> list[tuple[Ints, Fraction]]:
-        """Integer totals by group, each with its unit. The measure is the sum of their products."""
-        measure = self._find(measure)
-        parts = [self._open.sums(measure, _needed(bound), norm)] if self._open else []
-        return parts + (list(self._sealed.sums(measure)) if self._sealed else [])
+    def sums(
+        self, measure: Measure | str, bound: float | None, norm: int, bands: int = 1, lift: int = 0
+    ) -> list[tuple[Ints, Fraction]]:
+        """Integer totals by band and group, each with its unit. The measure is the sum of their products.
 
-    def distinct(self, measure: Measure | str, bound: int | None) -> Ints:
+        For a distinct count or a histogram they count values or rows, over all groups as one.
+        """
+        measure = self._find(measure)
+        parts = [self._open.sums(measure, _needed(bound), norm, bands)] if self._open else []
+        return parts + (list(self._sealed.sums(measure, bands, lift)) if self._sealed else [])
+
+    def distinct(self, measure: Measure | str, bound: int | None, lift: int = 0) -> Ints:
         """The exact count on open rows alone. With a sealed source, the ones in the union of the sketches."""
         measure = self._find(measure)
         if self._open and self._release.sealed is None:
@@ -145,17 +154,21 @@ class Gathered:
             pairs = pc.unique(pa.array(encode(values)[0] * self.groups + group)).to_numpy()
             return np.bincount(pairs % max(self.groups, 1), minlength=self.groups)
         ones = np.zeros(self.groups, np.int64)
-        for each, parts in self._positions(measure, bound, self._stored_bits).items():
+        for each, parts in self._positions(measure, bound, lift, self._stored_bits).items():
             ones[each] = _count_ones(parts)
         return ones
 
     def sketch_bits(
-        self, measure: Measure, bound: int | None, place: Callable[[pa.Array], Ints] | None = None
+        self,
+        measure: Measure,
+        bound: int | None,
+        lift: int = 0,
+        place: Callable[[pa.Array], Ints] | None = None,
     ) -> Callable[[int], Ints]:
         """Gives a group's set bits, with repeats: as they are stored, or on open rows alone by `place`."""
         if place and self._sealed:
             raise ValueError("Sealed bitmaps were placed at the seal.")
-        positions = self._positions(measure, bound, place or self._stored_bits)
+        positions = self._positions(measure, bound, lift, place or self._stored_bits)
         return lambda group: np.concatenate([np.zeros(0, np.int64), *positions.get(group, ())])
 
     def sketch_key_id(self) -> str:
@@ -165,9 +178,9 @@ class Gathered:
         return bit_positions(hash_values(values, self._secret("sketch")), STORED)
 
     def _positions(
-        self, measure: Measure, bound: int | None, place: Callable[[pa.Array], Ints]
+        self, measure: Measure, bound: int | None, lift: int, place: Callable[[pa.Array], Ints]
     ) -> dict[int, list[NDArray[Any]]]:
-        positions = self._sealed.cells(measure, unpack_bits) if self._sealed else {}
+        positions = self._sealed.cells(measure, unpack_bits, lift) if self._sealed else {}
         if self._open:
             group, values = self._open.kept_values(measure, int(_needed(bound)))
             codes, different = encode(values)
@@ -176,10 +189,12 @@ class Gathered:
                 positions.setdefault(each, []).append(bits[rows])
         return positions
 
-    def histograms(self, measure: Measure | str, bound: float | None) -> list[tuple[Ints, Ints]]:
+    def histograms(
+        self, measure: Measure | str, bound: float | None, lift: int = 0
+    ) -> list[tuple[Ints, Ints]]:
         """For each group, the sorted bins that have any weight, and their weights."""
         measure = self._find(measure)
-        parts = self._sealed.cells(measure, unpack_histogram) if self._sealed else {}
+        parts = self._sealed.cells(measure, unpack_histogram, lift) if self._sealed else {}
         if self._open:
             group, bins, weights = self._open.weighted_bins(measure, _needed(bound))
             group, bins, weights = _by_group_and_bin(group, bins, weights)

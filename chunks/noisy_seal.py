@@ -19,16 +19,18 @@ from numpy.typing import NDArray
 
 from chunks import noisy_layout
 from chunks.cell_format import unpack_histogram
-from chunks.clipping import Ints, add_by
+from chunks.clipping import Floats, Ints, add_by
 from chunks.grouping import arrow_type
 from chunks.noisy_cells import NoisyColumn, describe_cells, write_noisy_cells
 from chunks.rollup_bounds import settle_bound
 from mechanisms import histograms
+from mechanisms.band_estimates import TAIL, estimate_totals
+from mechanisms.bands import MOST_BANDS, RATIO, USUAL_BANDS, add_noise
 from mechanisms.bins import ROW_WEIGHT
 from mechanisms.flipping import flip, flip_chance
-from mechanisms.noise import Laplace, noisy_sums
+from mechanisms.noise import Laplace
 from rewriter.facts import NoisyMeasure, NoisyRollup, SealedBound
-from rewriter.plan import CHUNK, Measure, RollupPlan
+from rewriter.plan import BAND, CHUNK, Measure, RollupPlan
 from sketches.bitmap import STORED, unpack_bits
 from sketches.folding import FLIP_NOISE, fold
 from sketches.likelihood import estimate_levels
@@ -107,7 +109,7 @@ class NoisySeal:
         bound, cost = settle_bound(
             measure, run_counts=run_counts, chunk_counts=run_counts, chunks=1, earlier=earlier,
             epsilon=self._first_shares[measure.name] * _BOUND_SHARE, groups=round(groups),
-            at_most=max(cells, 1) if known else None,
+            at_most=max(cells, 1) if known else None, banded=measure.adds_up,
         )  # fmt: skip
         self._left -= cost
         return bound, cost
@@ -136,7 +138,7 @@ class NoisySeal:
             elif measure.kind == "histogram":
                 columns[measure.name] = cells.histograms(measure, described)
             else:
-                columns |= cells.totals(self._family(measure), described, bound.grid)
+                columns |= cells.totals(self._family(measure), described, bound)
         write_noisy_cells(self._db, self.plan.name, keys, columns)
         delta = self._delta if self._grid.private else 0.0
         return describe_cells(keys, columns, private=self._grid.private, epsilon=self._epsilon, delta=delta)
@@ -148,24 +150,46 @@ class _ExactCells:
     def __init__(self, table: pa.Table, place: Ints, cells: int) -> None:
         self._table, self._place, self._cells = table, place, cells
 
-    def totals(self, family: Sequence[Measure], described: NoisyMeasure, grid: int) -> dict[str, NoisyColumn]:
+    def totals(
+        self, family: Sequence[Measure], described: NoisyMeasure, bound: SealedBound
+    ) -> dict[str, NoisyColumn]:
         """A sum or a count, and the k counts of non-NULL values that were clipped along with it.
 
         Each of those lies between 0 and the first, owner by owner. So their sum and their k shortfalls are
         never negative and add up to k times the first: one draw at k times the bound serves them all.
         """
-        lead, *others = (add_by(self._place, self._table[m.name].to_numpy(), self._cells) for m in family)
-        k, noise = len(others), Laplace(described.epsilon)
-        lead, others = lead.astype(object), [other.astype(object) for other in others]
-        exact = np.concatenate([np.sum(others, axis=0), *(lead - other for other in others)]) if k else lead
-        sensitivity = Fraction(described.bound) * max(k, 1)
-        noisy = noisy_sums([(exact, Fraction(2) ** grid)], sensitivity, noise, len(exact)).reshape(k + 1, -1)
-        first = noisy.sum(axis=0) / max(k, 1)
-        variance = noise.std(described.bound) ** 2
-        columns = {family[0].name: NoisyColumn(first, replace(described, variance=variance * (k + 1)))}
-        shared = replace(described, variance=variance * (k + (k - 1) ** 2), epsilon=0)
-        for measure, shortfall in zip(family[1:], noisy[1:], strict=True):
-            columns[measure.name] = NoisyColumn(first - shortfall, shared)
+        bands, k = (MOST_BANDS if bound.starved else USUAL_BANDS) if bound.banded else 1, len(family) - 1
+        slots = np.minimum(self._table[BAND].to_numpy(), bands - 1) * self._cells + self._place
+        lead, *others = (
+            add_by(slots, self._table[m.name].to_numpy(), bands * self._cells).reshape(bands, -1)
+            for m in family
+        )
+        exact = np.hstack([np.sum(others, axis=0), *(lead - other for other in others)]) if k else lead
+        sensitivity, signed = Fraction(described.bound) * max(k, 1), family[0].signs[0]
+        if not sensitivity:
+            return {each.name: NoisyColumn(np.zeros(self._cells), described) for each in family}
+        noise = Laplace(described.epsilon)
+        drawn = add_noise([(exact, Fraction(2) ** bound.grid)], sensitivity, noise, signed=signed)
+        found, height = estimate_totals(drawn, signed=signed), RATIO**drawn.top
+        noisy, variances = (
+            (values * float(sensitivity) ** power).reshape(k + 1, -1)
+            for values, power in ((found.value, 1), (found.variance, 2))
+        )
+        described = replace(
+            described,
+            bound=described.bound * height,
+            clipped_people=found.unseen / height / TAIL,
+            starved=(bound.starved and not drawn.seen) or drawn.overflows,
+        )
+
+        def column(values: Floats, variance: Floats, epsilon: float) -> NoisyColumn:
+            typical = float(variance.mean()) if len(variance) else 0.0
+            return NoisyColumn(values, replace(described, variance=typical, epsilon=epsilon), variance)
+
+        first, variance = noisy.sum(axis=0) / max(k, 1), variances.sum(axis=0) / max(k, 1) ** 2
+        columns = {family[0].name: column(first, variance, described.epsilon)}
+        for measure, shortfall, its_variance in zip(family[1:], noisy[1:], variances[1:], strict=True):
+            columns[measure.name] = column(first - shortfall, variance + its_variance * (1 - 2 / k), 0)
         return columns
 
     def histograms(self, measure: Measure, described: NoisyMeasure) -> NoisyColumn:

@@ -17,6 +17,7 @@ from chunks.clipping import Floats, Ints, Mask
 from chunks.grouping import encode_runs
 from chunks.picking import Picker
 from mechanisms.bins import bin_of
+from mechanisms.grid import grid_of
 from mechanisms.keys import WEIGHT_UNIT
 from rewriter.plan import Measure
 
@@ -141,13 +142,18 @@ class OpenPart:
         powers = self._powers_of(measure, norm)
         return powers if norm == 1 else np.sqrt(powers)
 
-    def sums(self, measure: Measure, bound: float, norm: int) -> tuple[Ints, Fraction]:
+    def sums(self, measure: Measure, bound: float, norm: int, bands: int) -> tuple[Ints, Fraction]:
+        groups = self.groups if measure.adds_up else 1
         if bound == 0:
-            return np.zeros(self.groups, np.int64), Fraction(1)
-        owner, group, values = self._amounts_of(measure)
-        grid = clipping.grid_of(bound, counting=measure.kind != "sum")
-        units = clipping.clip(owner, values, self._powers_of(measure, norm), bound, norm, grid)
-        return clipping.add_by(group, units, self.groups), Fraction(2) ** grid
+            return np.zeros((bands, groups), np.int64), Fraction(1)
+        norms = self.norms(measure, norm)
+        if measure.adds_up:
+            (owner, group, values), powers = self._amounts_of(measure), self._powers_of(measure, norm)
+        else:
+            owner, group, values, powers = np.arange(len(norms)), np.zeros(len(norms), np.int64), norms, norms
+        grid = grid_of(bound, counting=measure.kind != "sum")
+        units = clipping.clip(owner, values, powers, bound, norm, grid)
+        return clipping.add_in_bands(owner, group, units, norms / bound, bands, groups), Fraction(2) ** grid
 
     def kept_values(self, measure: Measure, bound: int) -> tuple[Ints, pa.ChunkedArray]:
         """The groups and values of each owner's first `bound` pairs."""

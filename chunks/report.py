@@ -49,21 +49,22 @@ class Report:
             if bound is None or measure.scaled_like:
                 continue
             label = measure.label or measure.name
-            line = f"    {label}: at most {_number(bound.run)} a person"
+            line = f"    {label}: a bound of {_number(bound.run)} a person"
             if bound.chunk < bound.run:
                 line += f" ({_number(bound.chunk)} in one chunk)"
             if label in sealed.lost:
-                line += f"; clipping cost {sealed.lost[label]:.2%}"
+                above = f"{sealed.lost[label]:.2%}"
+                line += f"; {above} lies above that, in bands" if bound.banded else f"; clipping cost {above}"
             kept = noisy and noisy.measures.get(measure.name)
             if kept and measure.kind in ("count", "sum"):
                 line += f"; noise of about {_number(kept.variance**0.5)} in each cell"
             self.events.append(line)
-            if bound.starved:
+            if kept and kept.starved:
                 starved.append(label)
         if starved:
             self.warnings.append(
                 f"rollup {plan.name} had too few people to choose a bound for {', '.join(starved)}, so its "
-                "stored totals may be far too low. Keep your source files, and ingest them into a new "
+                "noisy totals may be far too low. Keep your source files, and ingest them into a new "
                 f"dataset whose policy declares `bounds` under rollups.{plan.name}, or seal more people "
                 "at a time."
             )

@@ -3,18 +3,22 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from fractions import Fraction
 
-from chunks.clipping import Ints, grid_of
+from chunks.clipping import Ints
+from mechanisms.band_estimates import TAIL, estimate_totals
+from mechanisms.bands import RATIO, add_noise
 from mechanisms.bins import ROW_WEIGHT
-from mechanisms.bounds import choose_bound, choose_chunk_bound
+from mechanisms.bounds import choose_bound, choose_chunk_bound, people_by_band
+from mechanisms.grid import grid_of
+from mechanisms.noise import Laplace
 from rewriter.facts import SealedBound
 from rewriter.plan import Measure
 
 _CHUNK_SHARE = 0.3
 _USUAL_GROUPS = 10
-_FEW_PEOPLE = 15
-_MOST_HEADROOM = 1.49
-"""Under one and a half, so that a bound of one row stays one row."""
+_LOOK_SHARE = 0.3
+"""Of a run bound's epsilon, for the look at who is above it."""
 
 
 def is_whole(measure: Measure) -> bool:
@@ -31,62 +35,55 @@ def settle_bound(
     earlier: Sequence[SealedBound],
     groups: int = 0,
     at_most: float | None = None,
+    banded: bool = True,
 ) -> tuple[SealedBound, float]:
     """The bound and its cost, at most `epsilon`. `chunks` is how many chunks one owner can have rows in.
 
-    The rows are read only through the two selections, whose epsilons add up. What is done with their results,
-    and with the bounds that earlier runs released, is free. `groups` and `at_most` are as for `choose_bound`.
+    The rows are read only through the selections and the look, whose epsilons add up. What is done with their
+    results, and with the bounds that earlier runs released, is free. `groups` and `at_most` are as for
+    `choose_bound`. Unless `banded`, what lies above the bound will be lost.
     """
     if measure.bound is not None:
         return _with_grid(measure, SealedBound(measure.bound, measure.bound)), 0.0
     chunk_epsilon = epsilon * _CHUNK_SHARE if chunks > 1 else 0.0
     run_epsilon = math.nextafter(epsilon - chunk_epsilon, 0)
-    whole = is_whole(measure)
-    run = choose_bound(
-        run_counts(),
+    whole, counts = is_whole(measure), run_counts()
+    chosen = choose_bound(
+        counts,
         whole=whole,
         counting=measure.kind != "sum",
-        epsilon=run_epsilon,
+        epsilon=run_epsilon * (1 - _LOOK_SHARE),
         spend_all=True,
         row_limit=_row_limit(measure),
         groups=groups or _usual_groups(chunks, run_epsilon),
         at_most=at_most,
     )
-    bound = SealedBound(run.bound, run.bound, clipped_people=run.clipped_people, starved=run.starved)
-    spent = run.epsilon_spent
+    if chosen.holds_all:
+        return _with_grid(
+            measure, SealedBound(chosen.bound, chosen.bound)
+        ), epsilon if chosen.epsilon_spent else 0
+    noise = Laplace((run_epsilon - chosen.epsilon_spent) * (1 - 1e-12))
+    look = add_noise(people_by_band(counts, whole, chosen.bound), Fraction(1), noise, signed=False)
+    # A query reads the next band well enough by itself. Further up, the noise of other runs could hide it.
+    height = 1 if banded and look.top == 1 and not chosen.blind else RATIO**look.top
+    run = chunk = chosen.bound * height
+    starved = chosen.blind and not look.seen
     sound = [each for each in earlier if not each.starved]
-    if run.starved and sound:
-        reused = min(sound[-1].run, sound[-1].chunk * chunks)
-        bound = replace(bound, run=reused, chunk=min(sound[-1].chunk, reused), starved=False)
-    elif chunks > 1 and not run.starved:
+    if starved and sound:
+        run = min(sound[-1].run, sound[-1].chunk * chunks)
+        chunk, starved = min(sound[-1].chunk, run), False
+    elif chunks > 1 and height == 1 and not chosen.blind:
         chunk = choose_chunk_bound(
-            chunk_counts(), whole=whole, epsilon=chunk_epsilon, run_bound=run.bound, chunks=chunks
+            chunk_counts(), whole=whole, epsilon=chunk_epsilon, run_bound=run, chunks=chunks
         )
-        if chunk.bound < run.bound:
-            # Those above the chunk's bound lose in proportion to that, so each counts as part of a person.
-            above = run.clipped_people + chunk.clipped_people * chunk.bound / run.bound
-            bound = replace(bound, chunk=chunk.bound, clipped_people=above)
-    if chunks == 1 and not (run.starved or groups or at_most):
-        bound = _with_headroom(bound, run.clipped_people, whole)
-    # Whether the second selection runs depends on the first, so it is paid for either way.
-    return _with_grid(measure, bound), spent + chunk_epsilon
+    above = 0 if banded else estimate_totals(look, signed=False).unseen / height / TAIL
+    # Whether the last selection runs depends on the others, so it is paid for either way.
+    return _with_grid(measure, SealedBound(run, chunk, 0, above, starved, banded)), epsilon
 
 
 def _usual_groups(chunks: int, epsilon: float) -> int:
     """Queries cut a long run into periods, which favours a lower bound. They run at about epsilon 1."""
     return round(min(chunks // 2, _USUAL_GROUPS) * min(epsilon, 1))
-
-
-def _with_headroom(bound: SealedBound, left_above: float, whole: bool) -> SealedBound:
-    """A small share of epsilon can't see the last few people, and what a seal clips is lost for good.
-
-    So the bound is raised to where a steep tail would leave few above it. That reads released values only.
-    """
-    factor = min(max(left_above / _FEW_PEOPLE, 1) ** 0.25, _MOST_HEADROOM)
-    run, chunk = (
-        float(round(each * factor)) if whole else each * factor for each in (bound.run, bound.chunk)
-    )
-    return replace(bound, run=run, chunk=chunk, clipped_people=bound.clipped_people * (bound.run / run) ** 2)
 
 
 def _row_limit(measure: Measure) -> float | None:

@@ -12,7 +12,7 @@ from chunks.cell_format import pack_histogram
 from chunks.clipping import Ints
 from chunks.duck import Connection, one_row
 from chunks.rollup_bounds import is_whole
-from chunks.rollup_sql import CELLS, RollupSql
+from chunks.rollup_sql import CELLS, SLOTS, RollupSql
 from mechanisms.bounds import ladder
 from rewriter.facts import SealedBound
 from rewriter.plan import RollupPlan
@@ -32,9 +32,9 @@ _POSITION_BITS = 24
 @dataclass(frozen=True)
 class Clipped:
     cells: str
-    """What follows FROM, for the columns `cell`, `chunk`, `k<i>`, `people`, `weight` and `t<i>`."""
+    """What follows FROM, for `slot`, `chunk`, `k<i>`, `band`, `people`, `weight`, `t<i>` and `size<i>`."""
     lost: Mapping[int, tuple[float, float]]
-    """For each measure with a bound of its own: what clipping removed, and the absolute total before."""
+    """For each measure with a bound of its own: what lies above the bounds, and the absolute total."""
 
 
 def norm_columns(plan: RollupPlan) -> dict[str, bool]:
@@ -71,20 +71,20 @@ class Clipper:
             self._make(rollup_sql.scales(index), self._sql.scales(index, bounds[measure.name]))
             lost[index] = one_row(self._db, self._sql.lost(index, bounds[measure.name]))
         self._make(CELLS, self._sql.cells(bounds))
-        source = CELLS
+        tables = {}
         for index, measure in enumerate(self._plan.measures):
-            if measure.kind in ("distinct", "histogram"):
+            if not measure.adds_up:
                 pack = self._bitmaps if measure.kind == "distinct" else self._histograms
                 packed = pack(index, bounds[measure.name])
                 table = {
-                    "cell": pa.array(list(packed), pa.int64()),
+                    "slot": pa.array(list(packed), pa.int64()),
                     f"t{index}": pa.array(list(packed.values()), pa.large_binary()),
                 }
-                name = f"seal_packed_{index}"
+                name = tables[f"t{index}"] = f"seal_packed_{index}"
                 self._db.register(name, pa.table(table))
                 self._cleanup.callback(self._db.unregister, name)
-                source += f" LEFT JOIN {name} USING (cell)"
-        return Clipped(source, lost)
+        self._make(SLOTS, self._sql.slots(bounds, tables))
+        return Clipped(SLOTS, lost)
 
     def _make(self, table: str, sql: str) -> None:
         self._db.execute(f"CREATE TEMP TABLE {table} AS {sql}")
@@ -99,7 +99,7 @@ class Clipper:
         with self._db.sql(f"{values} ORDER BY 1").to_arrow_reader(_BATCH_ROWS) as batches:
             for batch in batches:
                 positions = bit_positions(hash_values(batch["value"], key), STORED)
-                bits = _union([waiting, batch["cell"].to_numpy() << _POSITION_BITS | positions])
+                bits = _union([waiting, batch["slot"].to_numpy() << _POSITION_BITS | positions])
                 for cell, span in spans(bits >> _POSITION_BITS):
                     waiting = bits[span]
                     packed[cell] = pack_bits(waiting & (1 << _POSITION_BITS) - 1)
@@ -107,7 +107,7 @@ class Clipper:
 
     def _histograms(self, index: int, bound: SealedBound) -> dict[int, bytes]:
         table = self._db.sql(self._sql.histograms(index, bound)).to_arrow_table()
-        table = table.sort_by([("cell", "ascending"), ("bin", "ascending")])
+        table = table.sort_by([("slot", "ascending"), ("bin", "ascending")])
         cells, bins, weights = (column.to_numpy() for column in table.columns)
         return {cell: pack_histogram(bins[span], weights[span]) for cell, span in spans(cells)}
 

@@ -22,7 +22,7 @@ from chunks.rollup_sql import own_measures
 from chunks.row_engine import DuckRows, RowEngine
 from policy.types import quote_name
 from rewriter.facts import NoisyRollup, Run, SealedBound
-from rewriter.plan import CHUNK, WEIGHT, RollupPlan
+from rewriter.plan import BAND, CHUNK, WEIGHT, RollupPlan, size_column
 from rewriter.rollups import Shared
 
 SMALL_CELL = 5
@@ -39,7 +39,7 @@ class SealedRollup:
     """Cells with fewer than SMALL_CELL people."""
     fewest_people: int | None
     lost: dict[str, float]
-    """By label: the share of a measure's absolute total that clipping removed."""
+    """By label: the share of a measure's absolute total that lies above its bounds."""
     noisy: NoisyRollup | None = None
 
 
@@ -145,7 +145,8 @@ class _Sealer:
         else:
             write_cells(self._db, self.plan.name, exact)
         [(cells, small, fewest)] = self._db.execute(
-            f"SELECT COUNT(*), COUNT(*) FILTER (people < {SMALL_CELL}), MIN(people) FROM {clipped.cells}"
+            f"SELECT COUNT(*), COUNT(*) FILTER (people < {SMALL_CELL}), MIN(people) "
+            f"FROM {clipped.cells} WHERE band = 0"
         ).fetchall()
         labels = [measure.label or measure.name for measure in self.plan.measures]
         lost = {labels[index]: removed / (total or 1) for index, (removed, total) in clipped.lost.items()}
@@ -154,6 +155,9 @@ class _Sealer:
     def _exact_cells(self, source: str) -> str:
         dimensions = zip(key_names(self.plan.dimensions), self.plan.dimensions, strict=True)
         columns = [f"chunk AS {CHUNK}", *(f"{name} AS {quote_name(key.name)}" for name, key in dimensions)]
-        columns.append(f"weight AS {WEIGHT}")
-        columns += [f"t{index} AS {quote_name(each.name)}" for index, each in enumerate(self.plan.measures)]
-        return f"SELECT {', '.join(columns)} FROM {source} ORDER BY cell"
+        columns += [f"band AS {BAND}", f"weight AS {WEIGHT}"]
+        for index, measure in enumerate(self.plan.measures):
+            columns.append(f"t{index} AS {quote_name(measure.name)}")
+            if self.bounds[measure.name].banded and not measure.adds_up:
+                columns.append(f"size{index} AS {quote_name(size_column(measure.name))}")
+        return f"SELECT {', '.join(columns)} FROM {source} ORDER BY slot"

@@ -4,19 +4,25 @@
     CHUNK_NORMS   a row per owner and chunk: `cells`, and the L1 norm `n<i>`
     RUN_NORMS     a row per owner: `cells`, the norm `n<i>` over the run, and `top<i>`, the largest chunk's
     scales(i)     only for the owners that measure i clips, a row per chunk: `norm`, and how much is `kept`
+    CELLS         a row per cell, numbered, with the first band of each total
+    SLOTS         a row per cell and band (`mechanisms.bands`), whose `slot` is cell * MOST_BANDS + band
 
 Privacy: every step up to the last GROUP BY of a cell reads one owner's rows and the released bounds, and
 nothing else. So an owner adds integers that no other owner can influence, and whose L1 norm is within the
 chunk bound in each chunk and within the run bound over all. The cells are exact sums of those integers.
+The bands of a count or a sum divide those integers. Those of a sketch or a histogram hold further values and
+rows, such that the first n + 1 bands are within RATIO ** n times the bounds.
 """
 
 import hashlib
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 
 from chunks import measure_sql
 from chunks.clipping import on_grid
 from chunks.measure_sql import number
+from mechanisms.bands import MOST_BANDS, RATIO
 from mechanisms.bounds import ladder
+from mechanisms.grid import grid_of
 from mechanisms.keys import SEALED_MAX_CELLS, WEIGHT_UNIT
 from policy.types import DATE, INTEGER, SqlType
 from rewriter.facts import SealedBound
@@ -27,6 +33,7 @@ TOTALS = "seal_totals"
 CHUNK_NORMS = "seal_chunk_norms"
 RUN_NORMS = "seal_run_norms"
 CELLS = "seal_cells"
+SLOTS = "seal_slots"
 
 
 def scales(index: int) -> str:
@@ -40,6 +47,10 @@ def own_measures(plan: RollupPlan) -> dict[int, Measure]:
 
 def _list(*parts: str | Iterable[str]) -> str:
     return ", ".join(item for part in parts for item in ([part] if isinstance(part, str) else part))
+
+
+def _bands(bound: SealedBound) -> int:
+    return MOST_BANDS if bound.banded else 1
 
 
 def _is_float_sum(measure: Measure) -> bool:
@@ -90,9 +101,10 @@ class RollupSql:
         columns = dict(zip(self._cell, types, strict=True)) | more
         return f"ORDER BY {_list(portable_rank(self._salt, [('owner', INTEGER), *columns.items()]), columns)}"
 
-    def _with_cell_number(self, relation: str, *columns: str) -> str:
+    def _with_slot(self, relation: str, *columns: str) -> str:
         same = " AND ".join(f"c.{name} IS NOT DISTINCT FROM r.{name}" for name in self._cell)
-        return f"SELECT {_list('c.cell', columns)} FROM ({relation}) AS r JOIN {CELLS} AS c ON {same}"
+        listed = _list(f"c.cell * {MOST_BANDS} + band AS slot", (f"r.{name}" for name in columns))
+        return f"SELECT {listed} FROM ({relation}) AS r JOIN {CELLS} AS c ON {same}"
 
     def totals(self) -> str:
         columns = []
@@ -139,12 +151,16 @@ class RollupSql:
             kept = f"LEAST(cut, {_share('cut', 'total', allowance, 'PARTITION BY owner ORDER BY chunk')})"
         else:
             kept = f"cut * ({allowance} / GREATEST(total, 1))"
+        # As in `mechanisms.bands.place`. Just under 1, a share can't round a larger amount to a smaller one.
+        size = f"LEAST(GREATEST(norm / NULLIF(kept, 0), 1), {RATIO ** (_bands(bound) - 1)})"
+        rise = f"LEAST(GREATEST(({size} / pow({RATIO}, band) - 1) / {RATIO - 1}, 0), {number(1 - 2**-20)})"
         return f"""
             WITH chunks AS NOT MATERIALIZED ({chunks})
-            SELECT owner, chunk, norm, {kept} AS kept FROM chunks JOIN ({over}) USING (owner)"""
+            SELECT *, CAST(floor(log2({size}) / 2) AS BIGINT) AS band, {rise} AS rise
+            FROM (SELECT owner, chunk, norm, {kept} AS kept FROM chunks JOIN ({over}) USING (owner))"""
 
     def lost(self, index: int, bound: SealedBound) -> str:
-        """What clipping removes, and the absolute total."""
+        """What lies above the bounds, and the absolute total."""
         return f"""
             SELECT (SELECT COALESCE(SUM(norm - kept), 0) FROM {scales(index)}) * {number(2.0**bound.grid)},
                    COALESCE(SUM(n{index}), 0)
@@ -160,18 +176,27 @@ class RollupSql:
             SELECT *, CASE WHEN {picked} THEN {WEIGHT_UNIT // SEALED_MAX_CELLS} ELSE 0 END
             FROM {rows} WHERE cells > {SEALED_MAX_CELLS}"""
 
-    def cells(self, bounds: Mapping[str, SealedBound]) -> str:
-        """A row per cell, numbered in stored order, with the clipped total `t<i>` of each count and sum."""
-        totals, joins = [], {}
+    def _units(self, bounds: Mapping[str, SealedBound]) -> Iterator[tuple[str, int, str, str]]:
+        """For each column of totals: its name, its `scales`, an owner's units, and their upper part."""
         for index, measure in enumerate(self._plan.measures):
-            if measure.kind not in ("count", "sum"):
+            bound, lead = bounds[measure.name], self._place[measure.scaled_like or measure.name]
+            if not (measure.adds_up or bound.banded):
                 continue
-            lead = self._place[measure.scaled_like or measure.name]
+            name, grid = (f"t{index}", bound.grid)
+            if not measure.adds_up:
+                name, grid = f"size{index}", grid_of(bound.run, counting=True)
             # A count that shares another's bound is safe only while it is the smaller of the two.
             amount = f"a{index}" if lead == index else f"LEAST(a{index}, a{lead})"
-            factor = f"COALESCE(s{lead}.kept / s{lead}.norm, 1) * {number(2.0 ** -bounds[measure.name].grid)}"
+            factor = f"COALESCE(s{lead}.kept / s{lead}.norm, 1) * {number(2.0**-grid)}"
             units = f"CAST(trunc(CAST({amount} AS DOUBLE) * ({factor})) AS BIGINT)"
-            totals.append(f"CAST(SUM({units}) AS BIGINT) AS t{index}")
+            yield name, lead, units, f"CAST(trunc({units} * s{lead}.rise) AS BIGINT)"
+
+    def cells(self, bounds: Mapping[str, SealedBound]) -> str:
+        """A row per cell, numbered in stored order, with the first band of each column of totals."""
+        totals, joins = [], {}
+        for name, lead, units, raised in self._units(bounds):
+            first = f"WHEN s{lead}.band IS NULL THEN {units} WHEN s{lead}.band = 0 THEN {units} - {raised}"
+            totals.append(f"CAST(SUM(CASE {first} ELSE 0 END) AS BIGINT) AS {name}")
             joins[lead] = f"LEFT JOIN {scales(lead)} AS s{lead} USING (owner, chunk)"
         columns = _list(self._cell, "COUNT(*) AS people, CAST(SUM(weight) AS BIGINT) AS weight", totals)
         source = " ".join([f"({self._weighted_totals()})", *joins.values()])
@@ -179,8 +204,35 @@ class RollupSql:
             SELECT row_number() OVER (ORDER BY {_list(self._cell)}) AS cell, *
             FROM (SELECT {columns} FROM {source} GROUP BY ALL)"""
 
+    def _upper_bands(self, lead: int, bounds: Mapping[str, SealedBound]) -> str:
+        """Rows of `slot` and the totals that are clipped with measure `lead`, for the owners above it."""
+        amounts = {
+            name: f"CASE step WHEN 1 THEN {raised} ELSE {units} - {raised} END AS {name}"
+            for name, its_lead, units, raised in self._units(bounds)
+            if its_lead == lead
+        }
+        rows = f"""
+            SELECT {_list(self._cell, "band + step AS band", amounts.values())}
+            FROM {TOTALS} JOIN {scales(lead)} AS s{lead} USING (owner, chunk), range(2) steps(step)
+            WHERE s{lead}.band + step > 0 AND (step = 0 OR rise > 0)"""
+        return self._with_slot(rows, *amounts)
+
+    def slots(self, bounds: Mapping[str, SealedBound], packed: Mapping[str, str]) -> str:
+        """Each cell with its bands. `packed` names, for each sketch or histogram, a table of it by `slot`."""
+        names = [name for name, *_ in self._units(bounds)]
+        parts = [f"SELECT {_list(f'cell * {MOST_BANDS} AS slot', names)} FROM {CELLS}"]
+        parts += [self._upper_bands(i, bounds) for i, each in self._own.items() if bounds[each.name].banded]
+        parts += [f"FROM {table}" for table in packed.values()]
+        totals = [f"CAST(COALESCE(SUM({name}), 0) AS BIGINT) AS {name}" for name in names]
+        totals += [f"any_value({name}) AS {name}" for name in packed]
+        firsts = (f"CASE band WHEN 0 THEN {name} ELSE 0 END AS {name}" for name in ("people", "weight"))
+        return f"""
+            SELECT {_list(self._cell, f"slot % {MOST_BANDS} AS band", firsts)}, totals.*
+            FROM (SELECT slot, {_list(totals)} FROM ({" UNION ALL BY NAME ".join(parts)}) GROUP BY 1) totals
+            JOIN {CELLS} ON cell = slot // {MOST_BANDS}"""
+
     def kept_values(self, index: int, bound: SealedBound) -> str:
-        """Rows of (cell, value): each owner's first pairs in each chunk, then the first of those."""
+        """Rows of (slot, value). The first band has an owner's first pairs, and each further one the next."""
         owned = _list("owner", self._cell)
         if self._plan.measures[index].once_per_group:
             pairs = f"SELECT {owned}, person{index} AS value FROM {TOTALS} WHERE person{index} IS NOT NULL"
@@ -190,31 +242,40 @@ class RollupSql:
             )
         order = self._order(value=self._plan.measures[index].type)
         in_chunk, in_run = (min(int(limit), 2**62) for limit in (bound.chunk, bound.run))
+        ranks = (
+            f"(row_number() OVER (PARTITION BY {part} {order}) - 1) // {max(limit, 1)}"
+            for part, limit in (("owner, chunk", in_chunk), ("owner", in_run))
+        )
         kept = f"""
             WITH pairs AS ({pairs})
-            SELECT * FROM pairs ANTI JOIN {scales(index)} USING (owner)
-            UNION ALL
-            SELECT * FROM (
-                SELECT * FROM pairs SEMI JOIN {scales(index)} USING (owner)
-                QUALIFY row_number() OVER (PARTITION BY owner, chunk {order}) <= {in_chunk}
-            ) QUALIFY row_number() OVER (PARTITION BY owner {order}) <= {in_run}"""
-        return self._with_cell_number(kept, "value")
+            SELECT *, 0 AS band FROM pairs ANTI JOIN {scales(index)} USING (owner)
+            UNION ALL BY NAME
+            SELECT *, CAST(floor(log2(GREATEST(beyond * {RATIO}, 1)) / 2) AS BIGINT) AS band FROM (
+                SELECT *, GREATEST({_list(ranks)}) AS beyond
+                FROM pairs SEMI JOIN {scales(index)} USING (owner)
+            ) WHERE band < {_bands(bound) if in_chunk else 0}"""
+        return self._with_slot(kept, "value")
 
     def histograms(self, index: int, bound: SealedBound) -> str:
-        """Rows of (cell, bin, weight)."""
+        """Rows of (slot, bin, weight). Each band holds what a bound RATIO times as high would add."""
         bin_of = measure_sql.bin_of(f"v{index}", self._plan.measures[index].bits)
         cell = _list(self._cell)
-        share = _share("units", "norm", "kept", f"PARTITION BY owner, chunk ORDER BY {cell}, bin")
+        up_to = f"LEAST(norm, kept * pow({RATIO}, {{}}))".format
+        layers = f"""
+            SELECT owner, chunk, norm, layer AS band,
+                   {up_to("layer")} - CASE layer WHEN 0 THEN 0 ELSE {up_to("layer - 1")} END AS added
+            FROM {scales(index)}, range({_bands(bound)}) layers(layer) WHERE added > 0"""
+        share = _share("units", "norm", "added", f"PARTITION BY owner, chunk, band ORDER BY {cell}, bin")
         weights = f"""
             WITH binned AS (
                 SELECT owner, {cell}, {bin_of} AS bin, {2**-bound.grid} AS units
                 FROM {self._rows()} WHERE v{index} IS NOT NULL
             )
-            SELECT {cell}, bin, CAST(SUM(units) AS BIGINT) AS units
+            SELECT {cell}, band, bin, CAST(SUM(units) AS BIGINT) AS units
             FROM (
-                SELECT {cell}, bin, units FROM binned ANTI JOIN {scales(index)} USING (owner)
+                SELECT {cell}, 0 AS band, bin, units FROM binned ANTI JOIN {scales(index)} USING (owner)
                 UNION ALL
-                SELECT {cell}, bin, CAST({share} AS BIGINT)
-                FROM binned JOIN {scales(index)} USING (owner, chunk)
+                SELECT {cell}, band, bin, CAST({share} AS BIGINT)
+                FROM binned JOIN ({layers}) USING (owner, chunk)
             ) WHERE units > 0 GROUP BY ALL"""
-        return self._with_cell_number(weights, "bin", "units")
+        return self._with_slot(weights, "bin", "units")

@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 from chunks.clipping import Ints, add_by
 from chunks.gather_sql import term_column
 from chunks.open_part import Entries
+from mechanisms.bands import RATIO
 from rewriter.plan import Measure, SealedSource
 
 Unpack = Callable[[bytes], NDArray[Any]]
@@ -53,24 +54,37 @@ class SealedPart:
         weights = add_by(self.totals.group, _whole_numbers(self.totals.table["weight"]), self.groups)
         return np.minimum(weights, 2**62).astype(np.int64)
 
-    def sums(self, measure: Measure) -> Iterator[tuple[Ints, Fraction]]:
-        """A part for each term and grid. The plan decides which parts there are, never the cells."""
-        runs = self.totals.numbers("run")
-        for index, term in enumerate(self.source.measures[measure.name].terms):
+    def sums(self, measure: Measure, bands: int, lift: int) -> Iterator[tuple[Ints, Fraction]]:
+        """Totals by band and group, for each term and grid. Bands beyond the last count in the last.
+
+        The lowest `lift` bands, and those that a term lifts, join the first at their full worth.
+        """
+        sealed, runs = self.source.measures[measure.name], self.totals.numbers("run")
+        group, groups = (self.totals.group, self.groups) if measure.adds_up else (np.zeros_like(runs), 1)
+        for index, term in enumerate(sealed.terms + sealed.sizes):
+            if index == 0 and not measure.adds_up:
+                continue
             totals = _whole_numbers(self.totals.table[term_column(self.measures.index(measure), index)])
-            runs_by_grid = defaultdict(list)
+            alike = defaultdict(list)
             for run, grids in self.source.grids.items():
                 if term.stored in grids:
-                    runs_by_grid[grids[term.stored]].append(run)
-            for grid, alike in runs_by_grid.items():
-                rows = slice(None) if len(alike) == len(self.source.grids) else np.isin(runs, alike)
-                unit = term.coefficient * Fraction(2) ** grid
-                yield add_by(self.totals.group[rows], totals[rows], self.groups), unit
+                    alike[grids[term.stored], lift + term.lifts.get(run, 0)].append(run)
+            for (grid, lifted), its_runs in alike.items():
+                rows = slice(None) if len(its_runs) == len(self.source.grids) else np.isin(runs, its_runs)
+                band, amounts = self.totals.numbers("band")[rows], totals[rows]
+                if lifted:
+                    amounts = amounts.astype(object) * RATIO ** np.minimum(band, lifted).astype(object)
+                places = np.clip(band - lifted, 0, bands - 1) * groups + group[rows]
+                added = add_by(places, amounts, bands * groups).reshape(bands, groups)
+                yield added, term.coefficient * Fraction(2) ** grid
 
-    def cells(self, measure: Measure, unpack: Unpack) -> dict[int, list[NDArray[Any]]]:
-        """By group, the decoded sketches or histograms of its cells."""
-        lists = self.totals.table[term_column(self.measures.index(measure), 0)].combine_chunks()
-        groups = self.totals.group[pc.list_parent_indices(lists).to_numpy()]
+    def cells(self, measure: Measure, unpack: Unpack, lift: int) -> dict[int, list[NDArray[Any]]]:
+        """By group, the decoded sketches or histograms of its cells, in the first band and `lift` more."""
+        (term,) = self.source.measures[measure.name].terms
+        highest = lift + np.array([term.lifts.get(run, 0) for run in self.totals.numbers("run").tolist()])
+        entries = self.totals.where(self.totals.numbers("band") <= highest)
+        lists = entries.table[term_column(self.measures.index(measure), 0)].combine_chunks()
+        groups = entries.group[pc.list_parent_indices(lists).to_numpy()]
         found = defaultdict(list)
         for group, packed in zip(groups.tolist(), lists.flatten().to_pylist(), strict=True):
             if packed is not None:

@@ -24,6 +24,7 @@ from policy.types import quote_value
 from rewriter.facts import Run
 from rewriter.models import models_of
 from rewriter.plan import CHUNK, RollupPlan, rows_table
+from rewriter.ranges import declared_ranges
 from rewriter.rollups import Shared, plan_rollup, rollup_tables, shared_bounds
 
 _FLOAT_MARGIN = 1 - 1e-12
@@ -187,7 +188,11 @@ def _make_run(
         work.report.add_rollup(plan, sealed[plan.name])
     bounds = {name: rollup.bounds for name, rollup in sealed.items() if not rollup.noisy}
     noisy = {name: rollup.noisy for name, rollup in sealed.items() if rollup.noisy}
-    run = Run(max((run.id for run in runs), default=0) + 1, share.table, share.chunks, bounds, noisy)
+    tables = {share.table, *(other for plan in share.plans for other in plan.joined)}
+    ranges = {table: declared_ranges(table, work.policy) for table in sorted(tables)}
+    run = Run(
+        max((run.id for run in runs), default=0) + 1, share.table, share.chunks, bounds, noisy, ranges=ranges
+    )
     work.contents.runs.append(StoredRun(run, work.home.adopt(written, "sealed")))
     return list(sealed.values())
 

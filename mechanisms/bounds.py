@@ -1,4 +1,4 @@
-"""Choosing privately the most that one person may add to a measure.
+"""Choosing privately the bound that most people's totals fit. `bands` keeps what lies above it.
 
 The input counts people by the rung of a fixed ladder that their norm falls on. A bound takes three steps:
 count the people, find their bulk, and climb from there until few are left above.
@@ -11,31 +11,33 @@ and on every path the parts add up to no more than `epsilon_spent`, so the steps
 
 import math
 from dataclasses import dataclass
+from fractions import Fraction
 from functools import cache
 
 import numpy as np
 
 from mechanisms import exponential
 from mechanisms.arrays import Floats, Ints
+from mechanisms.bands import MOST_BANDS, RATIO, Parts, place
 from mechanisms.noise import Laplace
 
 # Shares of the measure's epsilon.
-_COUNT_SHARE, _RECOUNT_SHARE = 0.03, 0.11
-_LEAST_LOCATE_SHARE = 0.002
-_MOST_SHARE = 0.549
+_COUNT_SHARE, _MOST_SHARE = 0.02, 0.3
+_LEAST_LOCATE_SHARE, _LEAST_CLIMB_SHARE = 0.002, 0.04
+_COUNT_SHARE_OF_ALL = 0.12
 
 # Evidence, in nats: people times the epsilon of a step.
 _CLEAR_COUNT = 8.0
-_LOCATE_WANTS = 45.0
-_CLIMB_WANTS, _CLIMB_NEEDS = 60.0, 16.0
+_LOCATE_WANTS, _CLIMB_WANTS = 45.0, 60.0
 
 _WINDOW_OCTAVES = 3
 _ORDINARY_OCTAVES = (-2.0, 15.0)  # where the prior on the bulk is flat
 _ODDNESS = 0.4  # the prior's nats for each octave outside that range
-_CLIMB_COST = 2.8  # nats for each octave: a bound over 32 times too high has a chance under one in a million
-_BLIND_CLIMB_COST, _BLIND_CLIMB_NEEDS = 1.0, 8.0
+_CLIMB_COST = 4.5  # nats for each octave: a bound 9 times too high has a chance under one in a million
+_HEADROOM = 1.1
 _MOST_CHUNK_CLIMB_COST = 8.0
-_LEFT_ABOVE = 3.0  # a climb leaves about this many people, over its epsilon, above the bound
+_PERSON = 2**20
+_LEAST_FRACTION = 2.0**-6
 _NEGLIGIBLE_NOISE_EPSILON = 1000
 
 
@@ -44,9 +46,11 @@ class Choice:
     """A released bound. Every field is safe to show."""
 
     bound: float
-    clipped_people: float  # about how many people are above the bound; not a count of them
-    starved: bool  # too few people to trust the bound: it may clip nearly everything
     epsilon_spent: float
+    blind: bool = False
+    """There were too few people to choose from. The bound is a low one, and only the bands can tell more."""
+    holds_all: bool = False
+    """Nobody is above it."""
 
 
 @cache
@@ -81,58 +85,66 @@ def choose_bound(
     row_limit: float | None = None,
     at_most: float | None = None,
 ) -> Choice:
-    """A bound from `rung_counts`, for at most 55% of `epsilon`, or all of it if `spend_all`.
+    """A bound from `rung_counts`, for at most 32% of `epsilon`, or up to all of it if `spend_all`.
 
     `counting` says that the norms count rows, so that they start near 1. `groups` is how many noisy values
     the bound will serve: the more there are, the more clipping is worth. `row_limit` is the declared size of
     one row's value, and `at_most` a norm that nobody exceeds. All of these must be public or released.
     """
     if at_most is not None and at_most <= ladder(whole)[0]:
-        return Choice(at_most if at_most > 0 else float(ladder(whole)[0]), 0.0, False, 0.0)
+        return Choice(at_most if at_most > 0 else float(ladder(whole)[0]), 0.0, holds_all=True)
     row_limit = row_limit if row_limit and math.isfinite(row_limit) else None
-    allowed = epsilon * (1 - 1e-12 if spend_all else _MOST_SHARE)
-    people, fewest, spent = _count_people(int(counts.sum()), epsilon)
+    spent = epsilon * (_COUNT_SHARE_OF_ALL if spend_all else _COUNT_SHARE)
+    allowed = epsilon * (1 - 1e-12) - spent if spend_all else epsilon * _MOST_SHARE
+    people = float(Laplace(spent).add(np.array([counts.sum()]), 1)[0])
+    fewest = people - 2 / spent
+    if people * spent < _CLEAR_COUNT or fewest * allowed < _CLIMB_WANTS + _LOCATE_WANTS * (not counting):
+        low = row_limit or (1.0 if whole else _LEAST_FRACTION)
+        return _within(Choice(low, spent, blind=True), at_most, RATIO)
 
-    start, blind = 1.0, False
-    # With nobody there the bulk would come from its wide prior, so the count must be clear of its noise.
-    if not counting and people * _RECOUNT_SHARE * epsilon >= _CLEAR_COUNT:
-        wanted = max(_LOCATE_WANTS / fewest, _LEAST_LOCATE_SHARE * epsilon)
-        locate_epsilon = min(wanted, 0.45 * (allowed - spent))
+    start, locate_epsilon = 1.0, 0.0
+    if not counting:
+        locate_epsilon = max(_LOCATE_WANTS / fewest, _LEAST_LOCATE_SHARE * epsilon)
         start = float(ladder(whole)[exponential.draw(bulk_weights(counts, whole, locate_epsilon, row_limit))])
-        spent += locate_epsilon
-    elif not counting:
-        start, blind = row_limit or 1.0, row_limit is None
-
-    climb_epsilon = allowed - spent
+    climb_epsilon = allowed - locate_epsilon
     if not spend_all:
-        climb_epsilon = min(
-            climb_epsilon, max(_CLIMB_WANTS / fewest, _climb_share(people, epsilon) * epsilon)
-        )
-    spent = epsilon if spend_all else (spent + climb_epsilon) * (1 + 1e-12)
+        climb_epsilon = min(climb_epsilon, max(_CLIMB_WANTS / fewest, _LEAST_CLIMB_SHARE * epsilon))
+    spent = epsilon if spend_all else (spent + locate_epsilon + climb_epsilon) * (1 + 1e-12)
     tolerated = _worth_clipping(groups, epsilon if spend_all else epsilon - spent, people)
-    # A climb that did not start at the bulk may have far to go, so it is made cheaper if anyone is there.
-    cost = _BLIND_CLIMB_COST if blind and people * climb_epsilon >= _BLIND_CLIMB_NEEDS else _CLIMB_COST
-    rungs, weights = climb_weights(counts, whole, climb_epsilon, start, at_most, tolerated, cost)
+    rungs, weights = climb_weights(counts, whole, climb_epsilon, start, at_most, tolerated)
     bound = float(rungs[exponential.draw(weights)])
-
-    # Where one person would have been evidence enough, a count of nobody is itself to be trusted.
-    starved = max(people, 1.0) * climb_epsilon < _CLIMB_NEEDS * (2 if blind else 1)
-    if at_most is not None and at_most <= bound * (4 if starved else 1):
-        return Choice(at_most, 0.0, False, spent)
-    return Choice(bound, tolerated + _LEFT_ABOVE / climb_epsilon, starved, spent)
+    # A cheap climb can't see the last few people, so the bound is raised to where a steep tail would end.
+    bound *= _HEADROOM if tolerated * climb_epsilon < _CLIMB_COST else 1
+    return _within(Choice(float(math.floor(bound)) if whole else bound, spent), at_most, 1)
 
 
-def choose_chunk_bound(counts: Ints, *, whole: bool, epsilon: float, run_bound: float, chunks: int) -> Choice:
+def _within(choice: Choice, at_most: float | None, slack: float) -> Choice:
+    if at_most is not None and at_most <= choice.bound * slack:
+        return Choice(at_most, choice.epsilon_spent, holds_all=True)
+    return choice
+
+
+def people_by_band(counts: Ints, whole: bool, bound: float) -> Parts:
+    """`rung_counts` as the bands of one group. A person adds at most 1 to all of them together."""
+    sizes = ladder(whole) / bound
+    units = (np.minimum(sizes, 1) * _PERSON).astype(np.int64)
+    lower, rise = place(sizes, MOST_BANDS)
+    raised, people = (units * rise).astype(np.int64), np.zeros(MOST_BANDS + 1, np.int64)
+    np.add.at(people, lower, (units - raised) * counts)
+    np.add.at(people, lower + 1, raised * counts)
+    return [(people[:-1, None], Fraction(1, _PERSON))]
+
+
+def choose_chunk_bound(counts: Ints, *, whole: bool, epsilon: float, run_bound: float, chunks: int) -> float:
     """A bound for one chunk, from the `rung_counts` of each person's largest norm in any chunk.
 
     It lies between run_bound / chunks and run_bound, so one climb is enough.
     """
     if chunks <= 1 or run_bound <= ladder(whole)[0]:
-        return Choice(run_bound, 0.0, False, 0.0)
+        return run_bound
     cost = min(_CLIMB_COST, _MOST_CHUNK_CLIMB_COST / math.log2(chunks))
     rungs, weights = climb_weights(counts, whole, epsilon, run_bound / chunks, run_bound, 0, cost)
-    bound = float(rungs[exponential.draw(weights)])
-    return Choice(bound, 0.0 if bound >= run_bound else _LEFT_ABOVE / epsilon, False, epsilon)
+    return float(rungs[exponential.draw(weights)])
 
 
 def bulk_weights(counts: Ints, whole: bool, epsilon: float, row_limit: float | None) -> Floats:
@@ -168,23 +180,6 @@ def climb_weights(
     return rungs, exponential.weigh(
         penalties, exponential.rate_for(epsilon, 1), -octave_cost * np.log2(rungs)
     )
-
-
-def _count_people(exact: int, epsilon: float) -> tuple[float, float, float]:
-    """A noisy count, a cautious one (at least 1), and their cost. Counts again if noise drowns the first."""
-    first = _COUNT_SHARE * epsilon
-    people = float(Laplace(first).add(np.array([exact]), 1)[0])
-    if people * first >= _CLEAR_COUNT:
-        return people, max(1.0, people - 2 / first), first
-    second = _RECOUNT_SHARE * epsilon
-    again = float(Laplace(second).add(np.array([exact]), 1)[0])
-    people = max(0.0, (people * first**2 + again * second**2) / (first**2 + second**2))
-    return people, max(1.0, people - 2 / second), first + second
-
-
-def _climb_share(people: float, epsilon: float) -> float:
-    """With many people, those that a cheaper climb leaves above the bound matter less."""
-    return min(0.11, max(0.04, 0.11 * (25_000 / max(people * epsilon, 1.0)) ** 0.4))
 
 
 def _worth_clipping(groups: int, noise_epsilon: float, people: float) -> int:

@@ -47,6 +47,14 @@ class Noise(ABC):
     def half_width(self, sensitivity: float | Fraction, miss: float = 0.05) -> float:
         """The noise exceeds this with probability `miss`. Round it up for the integer noise of `add`."""
 
+    @abstractmethod
+    def exceeded(self, nats: float, draws: int = 1) -> float:
+        """At a sensitivity of 1, what `draws` draws add up to with a chance of under about exp(-nats)."""
+
+    @abstractmethod
+    def nats(self, values: Floats) -> Floats:
+        """The inverse of `exceeded`, for one draw and either sign."""
+
     def add(self, totals: BigInts, sensitivity: int) -> BigInts:
         """Noisy integers: int64 if `totals` is and they surely fit, else Python ints."""
         totals = np.asarray(totals)
@@ -81,6 +89,12 @@ class Laplace(Noise):
     def half_width(self, sensitivity: float | Fraction, miss: float = 0.05) -> float:
         return -math.log(miss) * self.scale(sensitivity)
 
+    def exceeded(self, nats: float, draws: int = 1) -> float:
+        return math.sqrt(nats * (nats + 4 * (draws - 1))) * self.scale(1)
+
+    def nats(self, values: Floats) -> Floats:
+        return np.abs(values) / self.scale(1)
+
 
 @dataclass(frozen=True)
 class Gaussian(Noise):
@@ -99,14 +113,25 @@ class Gaussian(Noise):
     def half_width(self, sensitivity: float | Fraction, miss: float = 0.05) -> float:
         return -NormalDist().inv_cdf(miss / 2) * self.scale(sensitivity)
 
+    def exceeded(self, nats: float, draws: int = 1) -> float:
+        return math.sqrt(2 * nats * draws) * self.scale(1)
+
+    def nats(self, values: Floats) -> Floats:
+        return (values / self.scale(1)) ** 2 / 2
+
 
 def noisy_sums(
-    parts: Sequence[tuple[BigInts, Fraction]], sensitivity: Fraction, noise: Noise, groups: int
+    parts: Sequence[tuple[BigInts, Fraction]],
+    sensitivity: Fraction,
+    noise: Noise,
+    groups: int,
+    among: int = 0,
 ) -> Floats:
     """Each group's sum of totals * unit over the parts, noised once.
 
     The exact sums are floored onto a grid that depends only on the sensitivity and the noise. Flooring moves
     the difference between neighbours by under one step in each group, which is added to the sensitivity.
+    Where the groups are some of a longer vector that is drawn in several calls, `among` is its length.
     """
     if sensitivity == 0:
         numerators, denominator = _exact_sums(parts, Fraction(1), groups)
@@ -115,7 +140,7 @@ def noisy_sums(
     exponent = magnitude + max(-_SENSITIVITY_BITS, math.frexp(noise.scale(1))[1] - _SCALE_BITS)
     step = Fraction(2) ** exponent
     numerators, denominator = _exact_sums(parts, step, groups)
-    rounding = groups if noise.norm == 1 else math.isqrt(groups) + 1
+    rounding = max(groups, among) if noise.norm == 1 else math.isqrt(max(groups, among)) + 1
     steps = noise.add(numerators // denominator, math.ceil(sensitivity / step) + rounding)
     with np.errstate(over="ignore"):
         values = np.ldexp(steps.astype(np.float64), exponent)

@@ -37,7 +37,7 @@ _ABSURD = 2.0**16  # an end this many times the value came from the empty domain
 
 @dataclass(frozen=True)
 class Quantiles:
-    """One entry for each group. NaN ends mean no interval; infinite ones, an unbounded interval."""
+    """One entry for each group. Infinite ends mean an unbounded interval."""
 
     value: Floats
     low: Floats
@@ -130,9 +130,9 @@ def private_quantiles(
         for which, (offset, its_rate) in aims.items():
             drawn[which, group], made[which, group] = ranks.draw(fraction, offset, its_rate), True
 
+    if not wants_interval:  # Its ends are those of the value's own slot.
+        drawn[1:], made[1:] = drawn[0], made[0]
     value, lower, upper = _read_draws(drawn, made, slots, floor, ceiling)
-    if not wants_interval:
-        lower, upper = np.full(groups, np.nan), np.full(groups, np.nan)
     scale = Laplace(_TOTAL_SHARE * epsilon).scale(sensitivity)
     return Quantiles(value, lower, upper, too_few, totals > row_weight / 2, totals / scale)
 

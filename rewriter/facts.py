@@ -27,9 +27,11 @@ class SealedBound:
     grid: int = 0
     """Stored integers count units of 2 ** grid."""
     clipped_people: float = 0
-    """How many people may lie above the bound, from the selection's parameters and not from the rows."""
+    """Without bands: how many people may lie above the bound. It is told from released values."""
     starved: bool = False
     """The selection privately found too few people to be trusted."""
+    banded: bool = False
+    """What lies above the bound is kept in bands (`mechanisms.bands`), so nothing was lost."""
 
 
 @dataclass(frozen=True)
@@ -94,6 +96,8 @@ class Run:
     """The rollups that were kept with their noise. None is also in `bounds`."""
     tag: str = ""
     """Names the origin of cells that were noised elsewhere, so that they are committed only once."""
+    ranges: Mapping[str, Mapping[str, tuple[float | None, float | None]]] | None = None
+    """By table and column, the declared ranges that its values were held to. None if they were not."""
 
     def keeps(self, rollup: str) -> bool:
         return rollup in self.bounds or rollup in self.noisy

@@ -9,11 +9,6 @@ from rewriter.scalars import casts, numbers
 from rewriter.scalars.coercion import literal, widen
 from rewriter.tree import Agg, Aggregate, Col, Expr, Lit, Names, Relation
 
-NULL_KEYS = (
-    "Subtotals add up the groups shown, so they miss small groups with a NULL key. "
-    "Group by COALESCE(key, ...) to count those."
-)
-
 
 def expand_grouping_sets(node: tree.GroupingSets, releases: Releases) -> Relation:
     """Totals over public keys are released once and added up, so subtotals agree and cost nothing more.
@@ -29,10 +24,8 @@ def expand_grouping_sets(node: tree.GroupingSets, releases: Releases) -> Relatio
         aggs
         and additive
         and tree.reads_private(source)
-        and (domain := find_domain(source, finest.keys, releases.facts, names))
+        and find_domain(source, finest.keys, releases.facts, names)
     ):
-        if any(isinstance(inner, Lit) and inner.value is None for inner in tree.walk(domain.relation)):
-            releases.notes.append(NULL_KEYS)
         parts = [
             [aggregate(f, [*agg.args]) for f in ("sum", "count")] if agg.func == "avg" else [agg]
             for agg in aggs

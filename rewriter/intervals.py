@@ -43,9 +43,12 @@ class _Unknown(Exception):
 
 
 class Intervals:
-    def __init__(self, released: Mapping[Col, Ends | None], withholding: set[str], names: Names) -> None:
+    def __init__(
+        self, released: Mapping[Col, Ends | None], withholding: set[str], complete: set[Col], names: Names
+    ) -> None:
+        """`complete` names the aggregates that allow for the groups which the releases `withholding` lack."""
         self._noisy: dict[Col, Ends | None] = dict(released)
-        self._withholding, self._names = withholding, names
+        self._withholding, self._complete, self._names = withholding, complete, names
         self._unsure: set[Relation] = set()
         """Relations where noise decides which rows there are."""
 
@@ -123,6 +126,7 @@ class Intervals:
         return replace(node, outputs=(*node.outputs, *added))
 
     def _over_rows(self, column: Col, call: Agg | Window, unsure: bool) -> list[tuple[Col, Any]]:
+        unsure &= column not in self._complete
         if not (unsure or self.is_noisy(call)):
             return []
         framing = (*call.partition, *call.order) if isinstance(call, Window) else ()
@@ -177,10 +181,10 @@ class Intervals:
         match call.op:
             case "widen" | "finite":
                 return low, high
-            case "cast" | "round":  # the ends of the value before rounding are no further off than it is
-                return low, high
-            case "floor" | "ceil" | "trunc":
-                return numbers.to_whole("floor", low), numbers.to_whole("ceil", high)
+            case "cast" | "floor" | "ceil" | "round" | "trunc":
+                return _rounded(call, low), _rounded(call, high)
+            case "perhaps":
+                return logic.choose("least", low, literal(0.0)), logic.choose("greatest", high, literal(0.0))
             case "add":
                 return numbers.add(low, args[1][0]), numbers.add(high, args[1][1])
             case "sub":
@@ -224,6 +228,13 @@ class Intervals:
             for side in zip(*ends, strict=True)
         )
         return low, high
+
+
+def _rounded(call: Call, end: Expr) -> Expr:
+    """Rounding never changes the order of two numbers, so an end is rounded as the value is."""
+    if call.op != "cast":
+        return replace(call, type=DOUBLE, args=(end,))
+    return end if call.type == DOUBLE else numbers.to_places("round", end, literal(min(call.type.scale, 15)))
 
 
 def _known(args: list[Ends]) -> Expr:

@@ -5,7 +5,7 @@ from typing import Literal, cast
 
 from policy.errors import Refused
 from policy.model import Policy
-from policy.types import BOOLEAN, DATE, DOUBLE, TIMESTAMP
+from policy.types import BOOLEAN, DATE, DOUBLE, TIMESTAMP, SqlType
 from rewriter.binding.aggregates import COVARIANCES, QUANTILES, VARIANCES
 from rewriter.binding.sketches import SET, SketchAgg
 from rewriter.people.tracked import UNIT, Tracked, link_of
@@ -30,6 +30,7 @@ class Total:
     flip: Flip | None = None
     written: Expr | None = None
     """With `flip`: the value as written, where `value` has the person in place of their id."""
+    extreme: Literal["min", "max"] | None = None
     meaning: object = field(init=False, repr=False)
 
     def __post_init__(self) -> None:
@@ -67,8 +68,10 @@ def statistic_of(agg: Agg, rows: Tracked) -> tuple[StatisticKind, tuple[Total, .
         squares = [numbers.multiply(each, each) for each in squared.get(agg.func, ())]
         value, sums = x, (x, y, numbers.multiply(x, y), *squares)
     elif agg.func in (*QUANTILES, "min", "max") and (value.type.is_number or value.type.is_time):
-        kind = "quantile" if agg.func in QUANTILES else agg.func
-        return cast(StatisticKind, kind), (Total("histogram", value),)
+        if agg.func in QUANTILES:
+            return "quantile", (Total("histogram", value),)
+        end = cast(Literal["min", "max"], agg.func)
+        return end, (Total("histogram", value, extreme=end),)
     elif agg.func == "the":
         raise Refused(
             "The query would pick a value from one person's row, in a scalar subquery or with ANY_VALUE.",
@@ -125,7 +128,9 @@ def describe(total: Total, name: str, rows: Tracked, policy: Policy) -> tuple[Me
         return Measure(name, "sum", value.type, low, high, label=f"SUM({spell(value)})"), value
     source = _unguarded(value).type
     kind = source.kind if source.kind in _BITS else "double"
-    measure = Measure(name, "histogram", DOUBLE, low, high, _BITS[kind], kind in ("integer", "date"))
+    measure = Measure(
+        name, "histogram", DOUBLE, low, high, _BITS[kind], kind in ("integer", "date"), extreme=total.extreme
+    )
     if value.type.is_time:
         day = 1 if value.type == DATE else 86_400
         measure = replace(measure, low=-719_162 * day, high=2_932_896 * day)  # years 1 to 9999
@@ -149,21 +154,21 @@ def summed_exactly(measure: Measure, value: Expr) -> tuple[Measure, Expr]:
     return measure, value
 
 
-def as_result(number: Expr, agg: Agg) -> Expr:
-    """A released double as the aggregate's own type."""
-    if agg.type == DATE:
+def as_result(number: Expr, type: SqlType) -> Expr:
+    """A released double as its aggregate's own type."""
+    if type == DATE:
         return dates.to_date(
             dates.from_epoch(numbers.multiply(numbers.to_places("round", number), literal(86_400)))
         )
-    if agg.type == TIMESTAMP:
+    if type == TIMESTAMP:
         return dates.from_epoch(number)
-    if agg.type == DOUBLE or agg.func == SET:
+    if type == DOUBLE:
         return number
-    most = 9e18 if agg.type.sql == "BIGINT" else 0.999999 * 10.0 ** (agg.type.digits - agg.type.scale)
+    most = 9e18 if type.sql == "BIGINT" else 0.999999 * 10.0 ** (type.digits - type.scale)
     template = (
         f"CASE WHEN {{0}} > {most:e} THEN {most:e} WHEN {{0}} < -{most:e} THEN -{most:e} ELSE {{0}} END"
     )
-    return call("cast", f"TRY_CAST({template} AS {agg.type.sql})", agg.type, widen(number, DOUBLE))
+    return call("cast", f"TRY_CAST({template} AS {type.sql})", type, widen(number, DOUBLE))
 
 
 def _unguarded(expr: Expr) -> Expr:

@@ -3,14 +3,14 @@
 The SQL reads these relations:
 
 - `rows_table(t)`: a public table, or the open rows of a private one, which also have `PERSON` and `CHUNK`
-- `cells_table(r)`: every stored cell of a rollup, with `RUN`, `CHUNK`, `WEIGHT`, dimensions and measures
+- `cells_table(r)`: all stored cells of a rollup: `RUN`, `CHUNK`, `BAND`, `WEIGHT`, dimensions and measures
 - `noisy_table(r)`: its noisy cells, with `CELL`, `RUN`, `CHUNK`, `DETAIL`, dimensions and measures
-- `Release.name`: an earlier release, with its keys and, for each statistic `s`, the doubles `s`, `s_low`
-  and `s_high`
+- `Release.name`: an earlier release, with its keys and, for each of its `columns` `s`, the doubles `s`,
+  `s_low` and `s_high`
 """
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import date
 from decimal import Decimal
 from fractions import Fraction
@@ -31,8 +31,13 @@ RUN = "_run"
 CODED = "_coded "
 """Before a private table's text column, names its twin: the same values, perhaps as an ENUM."""
 WEIGHT = "_weight"
+BAND = "_band"
 CELL = "_cell"
 DETAIL = "_detail"
+
+ROWS_LEFT_OUT, FEW_SHOWN, MANY_WITHHELD = "rows_left_out", "few_shown", "many_withheld"
+"""Of a release with a `Regrouping.rest`: the rows in no group that it shows; and 1 or 0 for whether they
+could be many groups beside those shown, and whether they are many beside the other rows."""
 
 UNBOUNDED = 1e30
 """Stands for an end of an interval about which nothing is known."""
@@ -53,6 +58,16 @@ def cells_table(rollup: str) -> str:
 
 def noisy_table(rollup: str) -> str:
     return quote_name(f"noisy_{rollup}")
+
+
+def size_column(measure: str) -> str:
+    """Beside a stored sketch or histogram: how many values or rows stand behind it, in bands like a count."""
+    return f"{measure}_size"
+
+
+def rest_columns(statistic: str) -> tuple[str, str]:
+    """With a `Regrouping.rest`: a count or a sum outside the groups shown, and the most in one such group."""
+    return f"{statistic}_rest", f"{statistic}_most"
 
 
 def variance_column(measure: str) -> str:
@@ -104,6 +119,21 @@ class Measure:
     """In a rollup: a count that shares the clipping and the bound of this other count."""
     label: str = ""
     flip: Flip | None = None
+    extreme: Literal["min", "max"] | None = None
+    """For a histogram that serves only this end: open rows add just each owner's extreme in each group."""
+    share: Fraction = Fraction(1)
+    """Its claim on epsilon, where an ordinary draw has 1."""
+
+    @property
+    def adds_up(self) -> bool:
+        return self.kind not in ("distinct", "histogram")
+
+    @property
+    def signs(self) -> tuple[bool, bool]:
+        """Whether a value can be negative, and whether one can be positive."""
+        if self.kind != "sum":
+            return False, True
+        return self.low is None or self.low < 0, self.high is None or self.high > 0
 
 
 StatisticKind = Literal[
@@ -138,6 +168,8 @@ class Term:
     column: str
     stored: str
     coefficient: Fraction = Fraction(1)
+    lifts: Mapping[int, int] = field(default_factory=dict)
+    """By run, how many bands join the first. `SealedMeasure.bound` allows for it."""
 
 
 @dataclass(frozen=True)
@@ -147,15 +179,21 @@ class SealedMeasure:
     """The L1 sensitivity of the terms' sum over all runs read, before any public fan-out."""
     clipped_people: float
     clipped_mass: float
-    """The sum over runs of (people who may lie above the bound) x (the bound)."""
+    """The sum over runs without bands of (people who may lie above the bound) x (the bound)."""
     starved: bool
+    """A run without bands chose its bound from too few people, so clipping may have taken any amount."""
+    banded: bool = False
+    blind: bool = False
+    """Every run had too few people to choose a bound, so only its bands tell the scale."""
+    sizes: tuple[Term, ...] = ()
+    """For a sketch or a histogram with bands: its `size_column`."""
 
 
 @dataclass(frozen=True)
 class SealedSource:
     rollup: str
     cells_sql: str
-    """A row per cell: `RUN`, `WEIGHT`, the keys, and each term's column."""
+    """A row per cell and band: `RUN`, `BAND`, `WEIGHT`, the keys, and each term's column."""
     measures: Mapping[str, SealedMeasure]
     grids: Mapping[int, Mapping[str, int]]
     """For each run read, the grid exponent of each stored measure."""
@@ -240,6 +278,33 @@ class TunedRows:
 
 
 @dataclass(frozen=True)
+class Regrouping:
+    """How the rest of the query reads a release's groups. By default it only lists them."""
+
+    summed: bool = False
+    """It adds up their counts or sums."""
+    singly: bool = False
+    """It ranks them, or does more than add them up, so an empty group would change the result."""
+    picked: bool = False
+    """Their noisy values decide which of them it keeps."""
+    rest: bool = False
+    """It needs to know what was left out, so the rows of withheld keys are pooled."""
+    keeps_empty: bool = False
+    """An outer join gives SQL the empty groups too."""
+    totals: tuple[str, ...] = ()
+    """Where it needs them, the statistics that are counts or sums. The last one counts the rows."""
+
+
+@dataclass(frozen=True)
+class Doubt:
+    """A public query of one boolean, over earlier releases, on whether a release lacks many of its rows."""
+
+    sql: str
+    """TRUE makes the release's values NULL, FALSE opens their intervals, and NULL leaves them be."""
+    note: str
+
+
+@dataclass(frozen=True)
 class Release:
     """One noisy table. Without keys it has one row; with keys and no domain, they are selected privately."""
 
@@ -262,6 +327,15 @@ class Release:
     """What one person can add to `rows_sql`."""
     guarded_sql: str | None = None
     """`rows_sql` with NULL in place of any error. It is slow, and runs only if `rows_sql` fails."""
+    regrouping: Regrouping = Regrouping()
+    doubts: tuple[Doubt, ...] = ()
+
+    @property
+    def columns(self) -> list[str]:
+        """Its columns after the keys. Each comes with `_low` and `_high`."""
+        rest = [column for name in self.regrouping.totals for column in rest_columns(name)]
+        rest += [ROWS_LEFT_OUT, FEW_SHOWN, MANY_WITHHELD]
+        return [statistic.name for statistic in self.statistics] + (rest if self.regrouping.rest else [])
 
     @cached_property
     def text(self) -> str:

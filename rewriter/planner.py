@@ -87,8 +87,8 @@ def _plan(
 def _finish(
     query: Query, releases: Releases, models: list[ModelTable]
 ) -> tuple[str, tuple[OutputColumn, ...], bool]:
-    noisy_columns = {**releases.intervals, **{model.estimate: None for model in models}}
-    intervals = Intervals(noisy_columns, releases.withholding, releases.names)
+    noisy_columns = {**releases.drafts.intervals, **{model.estimate: None for model in models}}
+    intervals = Intervals(noisy_columns, releases.withholding, releases.drafts.complete, releases.names)
     relation = intervals.carry(query.relation)
     values = [intervals.carry(expr) for _, expr in query.outputs]
     if any(map(tree.reads_private, (relation, *values))):

@@ -1,40 +1,42 @@
 """Collects the query's aggregates across people, and turns each into a `Release`."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
+from fractions import Fraction
 
-from policy.errors import Refused, TooLarge
-from policy.types import DOUBLE, quote_name
+from policy.errors import Refused
+from policy.types import INTEGER, quote_name
 from rewriter import tree
 from rewriter.binding.functions import INTERVAL_ENDS
-from rewriter.binding.sketches import SET, check_not_per_person
-from rewriter.domains import KeyDomain, find_domain
+from rewriter.binding.sketches import check_not_per_person
+from rewriter.domains import find_domain
+from rewriter.drafts import Draft, Drafts, adds_up
 from rewriter.facts import Facts
 from rewriter.fan_out import work_of
-from rewriter.measures import ROWS, Total, as_result, describe, statistic_of, summed_exactly
+from rewriter.measures import ROWS, Total, describe, statistic_of, summed_exactly
 from rewriter.owners import owner_of
-from rewriter.people.tracked import UNIT, Tracked
-from rewriter.plan import OWNER, Domain, Key, Measure, Release, Statistic
+from rewriter.people.tracked import UNIT, Link, Tracked
+from rewriter.plan import OWNER, Domain, Doubt, Key, Measure, Release, Statistic
+from rewriter.regrouping import Regrouper
 from rewriter.render import GUARDED, PRIVATE, PUBLIC
 from rewriter.scalars import logic, numbers
-from rewriter.scalars.coercion import literal
-from rewriter.sealed.source import choose_sources
+from rewriter.scalars.coercion import TRUE, literal
+from rewriter.sealed.source import choose_sources, in_declared_ranges, touches_sealed_time
 from rewriter.spelling import spell
 from rewriter.tree import Agg, Aggregate, Call, Col, Expr, Names, Relation
 from rewriter.tuning import tuned_rows
 from rewriter.weighting import Sources, Weighting, weigh
 
-MOST_RELEASES = 40
-
-
-@dataclass
-class _Draft:
-    name: str
-    aggregate: Aggregate
-    rows: Tracked
-    domain: KeyDomain | None
-    lookup: bool
-    """Its keys are the values that an enclosing query looks up; other rows do not matter."""
-    inner: bool
+_CHECK_SHARE = Fraction(1, 4)
+"""The claim on epsilon of a count that the query didn't ask for."""
+_LOW_CAP = 1000
+_CUT_ROWS = (
+    "The cap on a join may have cut some people's rows, so the intervals are open, and the values are NULL "
+    "if it surely cut many. Join fewer tables that have many rows for one person."
+)
+_WITHHELD_MATCHES = (
+    "The values are NULL, because they rest on an inner aggregate that withheld the keys of many rows. "
+    "Make its keys public or coarser, or spend more epsilon."
+)
 
 
 class Releases:
@@ -44,13 +46,18 @@ class Releases:
         self.facts, self.names, self._epsilon = facts, names, epsilon
         self._weighting = weighting
         self.notes: list[str] = []
-        self.intervals: dict[Col, tuple[Expr, Expr]] = {}
-        """For each released double, the columns that hold the ends of its interval."""
-        self.withholding: set[str] = set()
-        """The releases that may leave groups out."""
-        self._drafts: dict[object, _Draft] = {}
+        self.drafts = Drafts(names)
+        self.regrouper = Regrouper(self.drafts)
 
-    def release(self, aggregate: Aggregate, rows: Tracked, enclosing: Relation, *, inner: bool) -> Relation:
+    @property
+    def withholding(self) -> set[str]:
+        """The releases whose keys are selected privately, or shown only where they stand out."""
+        keyed = (draft for draft in self.drafts.all() if draft.aggregate.keys)
+        return {quote_name(draft.name) for draft in keyed if draft.domain is None or not draft.aggregate.aggs}
+
+    def release(
+        self, aggregate: Aggregate, rows: Tracked, enclosing: Relation, *, inner: bool, keeps_empty: bool
+    ) -> Relation:
         """The relation that stands for `aggregate` from here on. It reads no private row."""
         if any(isinstance(node, Call) and node.op in INTERVAL_ENDS for node in tree.walk(aggregate)):
             raise Refused(
@@ -68,7 +75,8 @@ class Releases:
                 if aggregate.keys
                 else None
             )
-            return self._read(self._draft(aggregate, rows, domain, lookup=False, inner=inner), aggregate)
+            draft = self._draft(Draft("", aggregate, rows, domain, inner=inner, keeps_empty=keeps_empty))
+            return self.drafts.read(draft, aggregate)
         return self._correlated(aggregate, rows, enclosing)
 
     def _correlated(self, aggregate: Aggregate, rows: Tracked, enclosing: Relation) -> Relation:
@@ -101,9 +109,9 @@ class Releases:
         lookup = domain is not None and not domain.declared
         if not lookup:
             domain = find_domain(grouped.input, keys, self.facts, self.names) or domain
-        draft = self._draft(grouped, replace(rows, relation=grouped.input), domain, lookup=lookup, inner=True)
+        draft = self._draft(Draft("", grouped, replace(rows, relation=grouped.input), domain, lookup, True))
         found = tree.join(
-            self._read(draft, grouped), where=tuple(logic.equal(c, asked) for c, asked in asked_keys)
+            self.drafts.read(draft, grouped), where=tuple(logic.equal(c, asked) for c, asked in asked_keys)
         )
         if aggregate.keys:
             return found
@@ -115,47 +123,50 @@ class Releases:
         )
         return tree.Extend(Aggregate(found, (), picked), outputs)
 
-    def _draft(
-        self, aggregate: Aggregate, rows: Tracked, domain: KeyDomain | None, *, lookup: bool, inner: bool
-    ) -> _Draft:
-        """An aggregate that appears twice, as a CTE's may, is drawn once, so that both uses agree."""
-        identity = _renumbered(tree.join(aggregate, *([domain.relation] if domain else [])))
-        name = f"release_{len(self._drafts) + 1}"
-        draft = self._drafts.setdefault(identity, _Draft(name, aggregate, rows, domain, lookup, inner))
-        draft.inner |= inner
-        if len(self._drafts) > MOST_RELEASES:
-            raise TooLarge(f"The query has over {MOST_RELEASES} private aggregations.", "Split it up.")
-        return draft
+    def _draft(self, new: Draft) -> Draft:
+        doubts = [self._cut_by(cap) for cap in tree.walk(new.aggregate) if isinstance(cap, tree.Cap)]
+        for lacks_rows in self.regrouper.joined_in(new.aggregate):
+            sql = PUBLIC.select(tree.ONE_ROW, [("void", logic.case([(lacks_rows, TRUE)]))])
+            doubts.append(Doubt(sql, _WITHHELD_MATCHES))
+        return self.drafts.add(replace(new, doubts=list(dict.fromkeys(filter(None, doubts)))))
 
-    def _read(self, draft: _Draft, aggregate: Aggregate) -> Relation:
-        stored = [(column, f"k{place}") for place, (column, _) in enumerate(aggregate.keys)]
-        outputs = []
-        for place, (column, agg) in enumerate(aggregate.aggs):
-            value, low, high = map(
-                self.names.column, (agg.type if agg.func == SET else DOUBLE, DOUBLE, DOUBLE)
-            )
-            stored += [(value, f"s{place}"), (low, f"s{place}_low"), (high, f"s{place}_high")]
-            self.intervals[value] = low, high
-            if agg.type.is_time:
-                self.intervals[column] = as_result(low, agg), as_result(high, agg)
-            outputs.append((column, as_result(value, agg)))
-        source = quote_name(draft.name)
-        if aggregate.keys and (draft.domain is None or not aggregate.aggs):
-            self.withholding.add(source)
-        return tree.Extend(tree.Stored(source, tuple(stored)), tuple(outputs))
+    def _cut_by(self, cap: tree.Cap) -> Doubt | None:
+        """Releases how many people a low cap on a join cuts, since their rows are simply missing."""
+        if cap.rows >= _LOW_CAP or touches_sealed_time(cap.input, self.facts):
+            return None
+        owner = tuple((self.names.column(column.type), column) for column in cap.owner)
+        size, people = self.names.column(INTEGER), self.names.column(INTEGER)
+        count = Agg(INTEGER, "count", ())
+        over = tree.join(
+            Aggregate(cap.input, owner, ((size, count),)), where=(logic.less(literal(cap.rows), size),)
+        )
+        person = owner[0][0]
+        rows = Tracked(over, person, {person: Link(UNIT, person, unique=len(owner) == 1)})
+        name = self.drafts.add(
+            Draft("", Aggregate(over, (), ((people, count),)), rows, None, checks=True)
+        ).name
+        return Doubt(
+            f"SELECT CASE WHEN s0_high >= 1 THEN s0 > 2.3 * (s0_high - s0) END FROM {name}", _CUT_ROWS
+        )
 
     def finish(self) -> tuple[Release, ...]:
-        return tuple(self._release(draft) for draft in self._drafts.values())
+        return tuple(map(self._release, self.drafts.all()))
 
-    def _release(self, draft: _Draft) -> Release:
-        aggregate, rows = draft.aggregate, draft.rows
-        totals, statistics = _statistics(draft)
+    def _release(self, draft: Draft) -> Release:
+        aggregate, rows, regrouping = draft.aggregate, draft.rows, draft.regrouping
+        asked = set(_statistics(draft)[0])
+        if regrouping.summed or regrouping.rest or (regrouping.singly and draft.domain):
+            counting = (self.names.column(INTEGER), Agg(INTEGER, "count", ()))
+            aggregate = replace(aggregate, aggs=(*aggregate.aggs, counting))
+            adding = tuple(f"s{place}" for place, (_, agg) in enumerate(aggregate.aggs) if adds_up(agg))
+            regrouping = replace(regrouping, totals=adding, keeps_empty=draft.keeps_empty)
+        totals, statistics = _statistics(replace(draft, aggregate=aggregate))
 
         def choose(grouped: Aggregate, wanted: dict[Total, str], notes: list[str]) -> Sources:
             return choose_sources(grouped, rows, wanted, self.facts, notes, self._epsilon)
 
         weighed = None
-        if self._weighting and aggregate.aggs:
+        if self._weighting and aggregate.aggs and not draft.checks:
             weighed = weigh(aggregate, rows, self._weighting, self.facts, self.names, choose, self.notes)
             aggregate, totals = weighed.aggregate, weighed.totals
         sealed, noisy, has_open_rows = weighed.sources if weighed else choose(aggregate, totals, self.notes)
@@ -172,6 +183,10 @@ class Releases:
                 measure = replace(measure, kind="people")
             if (one_row_each and measure.kind != "sum") or (measure.once_per_group and not aggregate.keys):
                 measure = replace(measure, bound=1)
+            if draft.checks or (total not in asked and not weighed):
+                measure = replace(measure, share=_CHECK_SHARE)
+            if measure.kind == "sum" and not in_declared_ranges(sealed, self.facts):
+                measure = replace(measure, low=None, high=None)
             measures.append(measure)
             outputs.append((name, value))
         if draft.lookup and draft.domain:  # The keys are distinct, so this join only spares work.
@@ -198,9 +213,11 @@ class Releases:
             weighted=weighed.reweighted if weighed else None,
             work=work_of(aggregate, self.facts) if has_open_rows else None,
             guarded_sql=GUARDED.select(aggregate.input, outputs) if has_open_rows else None,
+            regrouping=regrouping,
+            doubts=tuple(draft.doubts),
         )
 
-    def _domain(self, draft: _Draft) -> Domain | None:
+    def _domain(self, draft: Draft) -> Domain | None:
         if draft.domain is None:
             return None
         keys = [(f"k{place}", column) for place, (column, _) in enumerate(draft.aggregate.keys)]
@@ -212,7 +229,7 @@ class Releases:
         )
 
 
-def _statistics(draft: _Draft) -> tuple[dict[Total, str], tuple[Statistic, ...]]:
+def _statistics(draft: Draft) -> tuple[dict[Total, str], tuple[Statistic, ...]]:
     totals: dict[Total, str] = {}
 
     def name_of(total: Total) -> str:
@@ -229,8 +246,3 @@ def _statistics(draft: _Draft) -> tuple[dict[Total, str], tuple[Statistic, ...]]
     if not totals and draft.domain:
         name_of(ROWS)  # SELECT DISTINCT shows the keys whose count stands out
     return totals, tuple(statistics)
-
-
-def _renumbered(node: tree.Node) -> tree.Node:
-    columns = dict.fromkeys(inner for inner in tree.walk(node) if isinstance(inner, Col))
-    return tree.substitute(node, {column: replace(column, id=f"c{n}") for n, column in enumerate(columns)})

@@ -40,6 +40,8 @@ class RollupShape:
     totals: dict[str, Total]
     """Like `conditions` and `dimensions`, in canonical form."""
     policy: Policy
+    notes: tuple[str, ...]
+    """For every answer that it gives."""
 
     def same_bins(self, stored: str, total: Total) -> bool:
         kept = next(measure for measure, _ in self.measures if measure.name == stored)
@@ -66,7 +68,8 @@ def shape_of(name: str, facts: Facts) -> RollupShape:
     check_not_per_person(aggregate)
     block = tree.as_block(aggregate.input)
     scans = [leaf for leaf in block.leaves if isinstance(leaf, Scan)]
-    rows = inner_join([track_scan(scan, policy) for scan in scans], block.conditions, {}, policy, [])
+    notes: list[str] = []
+    rows = inner_join([track_scan(scan, policy) for scan in scans], block.conditions, {}, policy, notes)
     aggregate = replace(aggregate, input=rows.relation)
     for _, key in aggregate.keys:
         if tree.free_columns(key) & rows.links.keys():
@@ -78,12 +81,12 @@ def shape_of(name: str, facts: Facts) -> RollupShape:
     # Names follow the places in the SQL, so that stored cells keep their meaning in every release.
     names = {ROWS: COUNT}
     for place, agg in enumerate(aggs):
-        parts = statistic_of(agg, rows)[1]
+        parts = _stored_totals(agg, rows)
         if agg.func == "sum" and polynomial(agg.args[0]).atoms:
             parts = (Total("count", agg.args[0]), *parts)
         for number, total in enumerate(parts):
             names.setdefault(total, f"a{place}_{number}")
-    bounds = {statistic_of(agg, rows)[1][-1]: (written, bound) for agg, written, bound in declared}
+    bounds = {_stored_totals(agg, rows)[-1]: (written, bound) for agg, written, bound in declared}
     for total, (written, _) in bounds.items():
         if total not in names:
             raise Refused(
@@ -113,7 +116,13 @@ def shape_of(name: str, facts: Facts) -> RollupShape:
         ),
         {stored: Total(total.kind, canonical(total.value, renaming)) for total, stored in names.items()},
         policy,
+        tuple(notes),
     )
+
+
+def _stored_totals(agg: Agg, rows: Tracked) -> tuple[Total, ...]:
+    """A histogram keeps every row, so that it serves any quantile."""
+    return tuple(replace(total, extreme=None) for total in statistic_of(agg, rows)[1])
 
 
 def parse_rollup(name: str, policy: Policy) -> exp.Select:

@@ -7,6 +7,7 @@ Privacy: what `Gathered` takes from an owner follows from that owner's rows alon
 up to exactly those of all rows. The driver gets rung counts, and totals by public or selected group.
 """
 
+import math
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import closing
 from dataclasses import dataclass, replace
@@ -17,7 +18,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from chunks.clipping import Floats, Ints, Mask, add_by, grid_of
+from chunks.clipping import Floats, Ints, Mask, add_by
 from chunks.duck import connect_in_task
 from chunks.gathered import Gathered
 from chunks.grouping import arrow_type, find_keys
@@ -30,6 +31,7 @@ from chunks.spark.reading import type_in_spark
 from chunks.spark.slices import Batches, whole_owners
 from chunks.spark.workspace import frame_of
 from mechanisms.bounds import ladder
+from mechanisms.grid import grid_of
 from policy.types import INTEGER
 from rewriter.plan import OWNER, WEIGHT, Measure, Release
 
@@ -131,20 +133,24 @@ class SparkGathered(Gathered):
             measure, lambda part: part.rung_counts(measure, norm, whole), len(ladder(whole))
         )
 
-    def sums(self, measure: Measure | str, bound: float | None, norm: int) -> list[tuple[Ints, Fraction]]:
+    def sums(
+        self, measure: Measure | str, bound: float | None, norm: int, bands: int = 1, lift: int = 0
+    ) -> list[tuple[Ints, Fraction]]:
         own = self._find(measure)
         unit = Fraction(2) ** grid_of(bound, counting=own.kind != "sum") if bound else Fraction(1)
 
         def clipped(part: _Slice) -> Ints:
-            ((totals, its_unit),) = part.sums(own, bound, norm)
+            ((totals, its_unit),) = part.sums(own, bound, norm, bands)
             assert its_unit == unit
-            return totals
+            return totals.ravel()
 
-        return [(self._by_group(own, clipped), unit), *super().sums(own, bound, norm)]
+        shape = bands, self.groups if own.adds_up else 1
+        totals = self._by_group(own, clipped, math.prod(shape)).reshape(shape)
+        return [(totals, unit), *super().sums(own, bound, norm, bands, lift)]
 
-    def distinct(self, measure: Measure | str, bound: int | None) -> Ints:
+    def distinct(self, measure: Measure | str, bound: int | None, lift: int = 0) -> Ints:
         if self._release.sealed is not None:
-            return super().distinct(measure, bound)
+            return super().distinct(measure, bound, lift)
         own = self._find(measure)
         assert bound is not None
         pairs = self._map(
@@ -154,26 +160,28 @@ class SparkGathered(Gathered):
         return add_by(found["group"].to_numpy(), found["count"].to_numpy(), self.groups)
 
     def _positions(
-        self, measure: Measure, bound: int | None, place: Callable[[pa.Array], Ints]
+        self, measure: Measure, bound: int | None, lift: int, place: Callable[[pa.Array], Ints]
     ) -> dict[int, list[NDArray[Any]]]:
         other = None if place == self._stored_bits else place  # A method would take the driver's state along.
 
         def bits(part: _Slice) -> Triples:
-            of_group = part.sketch_bits(measure, bound, other)
+            of_group = part.sketch_bits(measure, bound, 0, other)
             return ((group, of_group(group), 1) for group in range(part.groups))
 
-        positions = super()._positions(measure, bound, place)
+        positions = super()._positions(measure, bound, lift, place)
         groups, found, _ = self._totals(measure, bits)
         for group, span in spans(groups):
             positions.setdefault(group, []).append(found[span])
         return positions
 
-    def histograms(self, measure: Measure | str, bound: float | None) -> list[tuple[Ints, Ints]]:
+    def histograms(
+        self, measure: Measure | str, bound: float | None, lift: int = 0
+    ) -> list[tuple[Ints, Ints]]:
         own = self._find(measure)
         groups, bins, weights = self._totals(
             own, lambda part: ((group, *each) for group, each in enumerate(part.histograms(own, bound)))
         )
-        merged = super().histograms(own, bound)
+        merged = super().histograms(own, bound, lift)
         for group, span in spans(groups):
             seen, index = np.unique(np.concatenate((merged[group][0], bins[span])), return_inverse=True)
             merged[group] = seen, add_by(index, np.concatenate((merged[group][1], weights[span])), len(seen))

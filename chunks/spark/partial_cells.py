@@ -21,7 +21,7 @@ _PARTS = "seal_parts"
 @dataclass(frozen=True)
 class PartialCells:
     cells: pa.Table
-    """The columns of `Clipped.cells`, without `cell`."""
+    """The columns of `Clipped.cells`, without `slot`."""
     lost: Mapping[int, tuple[float, float]]
 
     @classmethod
@@ -31,7 +31,7 @@ class PartialCells:
         """Numbered shares of the cells. A cell falls in the same one, whichever people it is over."""
         share = f"CAST(hash({_cell(plan)}) % {shares} AS BIGINT) AS share"
         table = db.sql(
-            f"SELECT * EXCLUDE (cell), {share} FROM {clipped.cells} ORDER BY share"
+            f"SELECT * EXCLUDE (slot), {share} FROM {clipped.cells} ORDER BY share"
         ).to_arrow_table()
         found, cells = dict(spans(table["share"].to_numpy())), table.drop_columns("share")
         # All losses meet in share 0. Apart, they could show the driver the total of a slice with one person.
@@ -48,6 +48,7 @@ class PartialCells:
                 columns.append(f"list(t{index}) FILTER (t{index} IS NOT NULL) AS t{index}")
             else:
                 columns.append(_sum(f"t{index}"))
+        columns += [_sum(name) for name in parts[0].cells.column_names if name.startswith("size")]
         db.register(_PARTS, pa.concat_tables(part.cells for part in parts))
         try:
             cells = db.sql(f"SELECT {', '.join(columns)} FROM {_PARTS} GROUP BY ALL").to_arrow_table()
@@ -68,14 +69,14 @@ class PartialCells:
         # Arrow has no 128-bit integers, so the keys get their types again.
         keys = zip(key_names(plan.dimensions), plan.dimensions, strict=True)
         typed = ", ".join(["chunk AS chunk", *(f"CAST({k} AS {key.type.sql}) AS {k}" for k, key in keys)])
-        numbered = f"row_number() OVER (ORDER BY {_cell(plan)}) AS cell"
+        numbered = f"row_number() OVER (ORDER BY {_cell(plan)}) AS slot"
         return Clipped(
             f"(SELECT {numbered}, * REPLACE ({typed}) FROM {name})", dict(sorted(self.lost.items()))
         )
 
 
 def _cell(plan: RollupPlan) -> str:
-    return ", ".join(["chunk", *key_names(plan.dimensions)])
+    return ", ".join(["chunk", *key_names(plan.dimensions), "band"])
 
 
 def _sum(column: str) -> str:

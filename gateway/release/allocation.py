@@ -79,9 +79,11 @@ def selects_keys(release: Release) -> bool:
 
 
 def may_choose_bound(release: Release, measure: Measure) -> bool:
-    """Sealed bounds were chosen at the seal, and a count of people in one group has the bound 1."""
-    one_per_owner = counts_owners(measure) and not release.keys
-    return release.rows_sql is not None and measure.bound is None and not one_per_owner
+    """Whether a part of its epsilon may go to a bound. A count of people in one group has the bound 1."""
+    if counts_owners(measure) and not release.keys:
+        return False
+    looks = release.sealed is not None and release.sealed.measures[measure.name].sizes
+    return bool(looks) or (release.rows_sql is not None and measure.bound is None)
 
 
 def counts_owners(measure: Measure) -> bool:
@@ -209,19 +211,19 @@ def _shares(
 ) -> list[tuple[Fraction, list[tuple[Measure, Fraction]]]]:
     """For each release, the epsilon of its key selection and of each measure. They add up to `epsilon`."""
     weights = [[(m, _draw_count(release, m)) for m in release.measures] for release in releases]
-    sizes = [sum(count for _, count in draws) for draws in weights]
-    release_weights = [max(size + selects_keys(r), 1) for r, size in zip(releases, sizes, strict=True)]
+    sizes = [sum((count for _, count in draws), Fraction(0)) for draws in weights]
+    release_weights = [size + selects_keys(r) or Fraction(1) for r, size in zip(releases, sizes, strict=True)]
     shares = []
     for release, draws, size, weight in zip(releases, weights, sizes, release_weights, strict=True):
         whole = epsilon * weight / sum(release_weights)
-        keys = (whole * KEY_SHARE if size else whole) if selects_keys(release) else Fraction(0)
+        keys = whole * max(KEY_SHARE, 1 - size) * selects_keys(release)
         shares.append((keys, [(m, (whole - keys) * count / size) for m, count in draws if count]))
     return shares
 
 
-def _draw_count(release: Release, measure: Measure) -> int:
+def _draw_count(release: Release, measure: Measure) -> Fraction:
     """A histogram is never released itself: each of its quantiles is a draw, and they share its bound."""
-    return len(quantiles_of(release, measure)) if measure.kind == "histogram" else 1
+    return measure.share * (len(quantiles_of(release, measure)) if measure.kind == "histogram" else 1)
 
 
 def _key_selection(share: Fraction, delta: Fraction, steps: int) -> KeySelection:

@@ -9,32 +9,46 @@ import numpy as np
 from chunks.gathered import Gathered
 from gateway.release.allocation import Draw, quantiles_of
 from gateway.release.preparation import PreparedRelease
-from gateway.release.sensitivity import find_bound, sealed_part, sensitivity_of
+from gateway.release.sensitivity import sealed_part, sensitivity_of, single_bound
+from gateway.release.span import Floats
 from gateway.release.statistics import Estimate
-from gateway.release.totals import STANDS_OUT
 from mechanisms.bins import ROW_WEIGHT
 from mechanisms.quantiles import private_quantiles
-from rewriter.plan import Statistic
+from rewriter.plan import Measure, Statistic
+
+_LEAST_EVIDENCE = 5
 
 
 @dataclass(frozen=True)
 class DrawnQuantile:
     statistic: Statistic
-    estimate: Estimate
-    stands_out: np.ndarray
+    measure: Measure
+    found: Estimate
+    evidence: Floats
+    """As for a `Total`."""
     too_few: np.ndarray
+
+    def estimate(self, widening: float) -> Estimate:
+        """NULL where too few people stand behind it. Past MIN and MAX, the exact extreme may be anywhere."""
+        value, kind = self.found.value, self.statistic.kind
+        low = value - (math.inf if kind == "min" else (value - self.found.low) * widening)
+        high = value + (math.inf if kind == "max" else (self.found.high - value) * widening)
+        low, high = (np.clip(end, self.measure.low, self.measure.high) for end in (low, high))
+        return (
+            Estimate(value, np.minimum(low, value), np.maximum(high, value)).finite().null_where(self.too_few)
+        )
 
 
 def draw_quantiles(
     prepared: PreparedRelease, draw: Draw, gathered: Gathered, groups: int
 ) -> list[DrawnQuantile]:
     release, measure = prepared.release, draw.measure
-    bound = find_bound(prepared, draw, gathered, groups)
+    bound = single_bound(prepared, draw, gathered, groups)
     sensitivity = sensitivity_of(prepared, measure, bound, groups)
-    histograms = gathered.histograms(measure, bound.bound)
+    histograms = gathered.histograms(measure, bound.open, bound.lift)
     statistics = quantiles_of(release, measure)
     epsilon = math.nextafter(draw.epsilon_after(bound.epsilon_spent) / len(statistics), 0)
-    starved = bound.starved or sealed_part(release, measure).starved
+    starved = bound.starved or bound.overflows or sealed_part(release, measure).starved
 
     drawn = []
     for statistic in statistics:
@@ -50,15 +64,9 @@ def draw_quantiles(
             low=measure.low,
             high=measure.high,
         )
-        low, high = found.low, found.high
-        if statistic.kind != "quantile":
-            low = high = np.full(groups, np.nan)
-        elif starved:  # Clipping may have changed the weight of every row.
-            low = np.full(groups, -np.inf if measure.low is None else measure.low)
-            high = np.full(groups, np.inf if measure.high is None else measure.high)
-        estimate = Estimate(found.value, np.minimum(low, found.value), np.maximum(high, found.value)).finite()
-        if statistic.null_without is not None:
-            estimate = estimate.null_where(~found.present)
-        stands_out = found.weight_in_scales > -math.log(STANDS_OUT)
-        drawn.append(DrawnQuantile(statistic, estimate, stands_out, found.too_few | starved))
+        evidence = found.weight_in_scales
+        too_few = found.too_few | ~found.present | (evidence < _LEAST_EVIDENCE) | starved
+        drawn.append(
+            DrawnQuantile(statistic, measure, Estimate(found.value, found.low, found.high), evidence, too_few)
+        )
     return drawn

@@ -1,5 +1,8 @@
 """Running one release, after the charge: gather, select keys, draw each measure, publish the noisy table."""
 
+import math
+from dataclasses import replace
+
 import numpy as np
 import pyarrow as pa
 
@@ -11,15 +14,17 @@ from gateway.release.noisy.distinct import noisy_distinct
 from gateway.release.noisy.quantiles import noisy_quantiles
 from gateway.release.preparation import MAX_KEYS, PreparedRelease, list_keys, too_many_keys
 from gateway.release.quantiles import DrawnQuantile, draw_quantiles
+from gateway.release.regrouping import UNDECLARED_KEYS, Drawn, picking_factor, table_of
 from gateway.release.sensitivity import combine
 from gateway.release.sketches import draw_sketches
-from gateway.release.statistics import Estimate, estimate
-from gateway.release.tables import empty_release, release_table
-from gateway.release.totals import DrawnTotal, draw_total
+from gateway.release.statistics import Estimate, Total, estimate
+from gateway.release.tables import empty_release
+from gateway.release.totals import draw_total
 from mechanisms.keys import SEALED_MAX_CELLS, WEIGHT_UNIT, select_keys, weight_limits
-from rewriter.plan import Measure, Release, Statistic
+from rewriter.plan import Domain, Measure, Release, Statistic
 
-UNDECLARED_KEYS = "Rows whose key is not among the declared values were left out."
+_SURELY_SELECTED = 3
+"""In scales of the noise, above the threshold for a private key."""
 
 
 def run_release(session: Session, prepared: PreparedRelease, budget: ReleaseBudget) -> list[str]:
@@ -30,18 +35,18 @@ def run_release(session: Session, prepared: PreparedRelease, budget: ReleaseBudg
     gathered = session.gather(release, domain)
     keys = gathered.keys if budget.keys is None else chosen_keys(prepared, budget.keys, gathered)
     cells = NoisyCells(session, release) if release.noisy else None
-    if cells and release.keys and domain is None:
-        # The seal released its keys, so they are public by now, and other rows count in them too.
-        keys = cells.keys_with(keys)
-        gathered = session.gather(release, keys)
+    if release.keys and domain is None and (cells or pools(release)):
+        # The keys are released, and so public by now: the seal's too, in which other rows count as well.
+        keys = cells.keys_with(keys) if cells else keys
+        gathered = session.gather(replace(release, domain=Domain("", complete=not pools(release))), keys)
     listed = keys.num_rows if release.keys else 1
     # Counted from public or released keys, because this number steers bounds and sensitivities.
-    groups = listed + (release.domain is not None and not release.domain.complete)
+    groups = listed + pools(release)
     if groups == 0:
         session.publish(release.name, empty_release(release))
         return []
 
-    totals: dict[str, DrawnTotal] = {}
+    totals: dict[str, Total] = {}
     quantiles: dict[str, DrawnQuantile] = {}
     sketches: dict[str, Estimate] = {}
     draws = {draw.measure.name: draw for draw in budget.draws}
@@ -62,22 +67,35 @@ def run_release(session: Session, prepared: PreparedRelease, budget: ReleaseBudg
         elif draw:
             totals[measure.name] = draw_total(prepared, draw, gathered, groups)
 
-    signs_of_rows = [t.stands_out for t in totals.values()] + [q.stands_out for q in quantiles.values()]
-    occupied = np.any([np.zeros(groups, bool), *signs_of_rows], axis=0)
-    shown = occupied[:listed] | always_shown(release, keys, listed)
-    drawn = sketches | {name: quantile.estimate for name, quantile in quantiles.items()}
-    estimates = [drawn.get(s.name) or _from_totals(s, totals) for s in release.statistics]
-    session.publish(release.name, release_table(release, keys, estimates, shown))
+    factor = picking_factor(release, listed)
+    totals = {name: replace(total, noise=total.noise * factor) for name, total in totals.items()}
+    estimates = sketches | {name: quantile.estimate(factor) for name, quantile in quantiles.items()}
+    signs_of_rows = [t.evidence for t in totals.values()] + [q.evidence for q in quantiles.values()]
+    drawn = Drawn(
+        keys,
+        {s.name: estimates.get(s.name) or _from_totals(s, totals) for s in release.statistics},
+        {s.name: totals[s.measures[0]] for s in release.statistics if s.name in release.regrouping.totals},
+        np.max([np.zeros(groups), *signs_of_rows], axis=0),
+        1 + (_SURELY_SELECTED - budget.keys.log_delta) / budget.keys.epsilon if budget.keys else math.inf,
+        misses_rows=bool(cells and release.regrouping.rest and cells.misses_rows()),
+    )
+    table, shown, notes = table_of(session, release, drawn)
+    session.publish(release.name, table)
 
-    notes = [UNDECLARED_KEYS] if occupied[listed:].any() or (cells and cells.leaves_rows_out()) else []
-    thin = [t.total.measure.label for t in totals.values() if t.total.starved]
+    notes += [UNDECLARED_KEYS] if cells and cells.leaves_rows_out() else []
+    thin = [t.measure.label for t in totals.values() if t.starved or t.overflows]
     thin += [q.statistic.label for q in quantiles.values() if q.too_few[:listed][shown].any()]
     return notes + ([too_few_note(thin)] if thin else [])
 
 
+def pools(release: Release) -> bool:
+    """Whether a last group, which is never shown, holds the rows of all other keys."""
+    return not release.domain.complete if release.domain else bool(release.keys) and release.regrouping.rest
+
+
 def total_with_noisy(
     prepared: PreparedRelease, measure: Measure, draw: Draw | None, gathered: Gathered, cells: NoisyCells
-) -> DrawnTotal:
+) -> Total:
     if measure.kind == "distinct":
         return noisy_distinct(prepared, measure, draw, gathered, cells)
     paid = [draw_total(prepared, draw, gathered, cells.groups)] if draw else []
@@ -100,7 +118,7 @@ def planned_notes(prepared: PreparedRelease) -> list[str]:
             )
     if any(statistic.kind in ("min", "max") for statistic in release.statistics):
         notes.append(
-            "MIN and MAX are private extreme quantiles, not the exact extremes, and have no interval."
+            "MIN and MAX give the most extreme value that enough people reach. The exact one lies beyond it."
         )
     return notes
 
@@ -144,25 +162,16 @@ def chosen_keys(prepared: PreparedRelease, selection: KeySelection, gathered: Ga
     return keys
 
 
-def always_shown(release: Release, keys: pa.Table, listed: int) -> np.ndarray:
-    if release.domain is None:
-        return np.ones(listed, bool)
-    shown = np.full(listed, not release.domain.hide_empty)
-    for column in keys.columns:
-        shown &= column.is_valid().to_numpy(zero_copy_only=False)
-    return shown
-
-
-def _from_totals(statistic: Statistic, totals: dict[str, DrawnTotal]) -> Estimate:
-    found = estimate(statistic.kind, [totals[name].total for name in statistic.measures])
+def _from_totals(statistic: Statistic, totals: dict[str, Total]) -> Estimate:
+    found = estimate(statistic.kind, [totals[name] for name in statistic.measures])
     if statistic.null_without is None:
         return found
-    return found.null_where(totals[statistic.null_without].total.value < 0.5)
+    return found.null_where(totals[statistic.null_without].value < 0.5)
 
 
 def too_few_note(labels: list[str]) -> str:
     named = ", ".join(dict.fromkeys(filter(None, labels))) or "some values"
     return (
-        f"Too few people stand behind {named} at this epsilon, so the answer may be far off. "
+        f"Too few people stand behind {named} at this epsilon, so it is NULL or its interval is open. "
         "Ask about more people, or spend more epsilon."
     )

@@ -16,12 +16,11 @@ import pyarrow as pa
 from chunks.clipping import Ints
 from chunks.gathered import Gathered
 from gateway.release.allocation import Allocation, Draw, needs_epsilon, quantiles_of
-from gateway.release.noisy.cells import with_allowance
-from gateway.release.noisy.distinct import STANDS_OUT, count_union
+from gateway.release.noisy.distinct import count_union, evidence_of
 from gateway.release.preparation import PreparedRelease
-from gateway.release.sensitivity import find_bound, known_bound, sealed_part, sensitivity_of
-from gateway.release.statistics import Estimate
-from gateway.release.totals import DrawnTotal, clipping_allowance
+from gateway.release.sensitivity import known_bound, sensitivity_of, single_bound
+from gateway.release.statistics import Estimate, Total
+from gateway.release.totals import clipped_total
 from mechanisms.flipping import MIN_EPSILON, flip_chance
 from policy.errors import Refused, TooLarge
 from policy.model import QueryDefaults
@@ -88,12 +87,12 @@ def _check_size(flip: Flip, groups: int) -> None:
 
 def draw_sketches(
     prepared: PreparedRelease, draw: Draw, gathered: Gathered, groups: int
-) -> tuple[DrawnTotal, dict[str, Estimate]]:
+) -> tuple[Total, dict[str, Estimate]]:
     """The counts, and by statistic the sketches as text."""
     release, measure, flip = prepared.release, draw.measure, draw.measure.flip
     assert flip
     _check_size(flip, groups)
-    bound = find_bound(prepared, draw, gathered, groups)
+    bound = single_bound(prepared, draw, gathered, groups)
     sensitivity = max(math.ceil(sensitivity_of(prepared, measure, bound, groups)), 1)
     epsilon = math.nextafter(draw.epsilon_after(bound.epsilon_spent) / sensitivity, 0)
 
@@ -102,26 +101,25 @@ def draw_sketches(
             np.asarray(values, np.int64) if flip.placed else bit_positions(xxh64_values(values), flip.shape)
         )
 
-    pairs = None if bound.bound is None else math.floor(bound.bound)
     value_type = "unknown" if flip.placed else cast(ValueType, measure.type.kind)
     if release.sealed:
-        ones, source = gathered.sketch_bits(measure, pairs), STORED
+        ones, source = gathered.sketch_bits(measure, bound.whole, bound.lift), STORED
         scheme = Scheme(flip.shape, "murmur3", gathered.sketch_key_id(), value_type)
     else:
-        ones, source = gathered.sketch_bits(measure, pairs, place), flip.shape
+        ones, source = gathered.sketch_bits(measure, bound.whole, 0, place), flip.shape
         scheme = Scheme(flip.shape, value_type=value_type)
     sketches = [
         flip_bitmap(fold(ones(group), source, flip.shape), scheme, epsilon) for group in range(groups)
     ]
 
     value, noise = np.array([count_union([sketch]) for sketch in sketches]).T
-    lost = clipping_allowance(prepared, draw, bound, value)
-    starved = bound.starved or sealed_part(release, measure).starved
-    total = with_allowance(measure, value, np.minimum(noise, UNBOUNDED), lost, starved)
+    total = clipped_total(
+        prepared, draw, bound, value, np.minimum(noise, UNBOUNDED), evidence_of(value, noise)
+    )
     no_ends = np.full(groups, np.nan)
     texts = {
         statistic.name: Estimate(np.array([to_text(sketch) for sketch in sketches], object), no_ends, no_ends)
         for statistic in quantiles_of(release, measure)
         if statistic.kind == "sketch"
     }
-    return DrawnTotal(total, value > STANDS_OUT * noise), texts
+    return total, texts

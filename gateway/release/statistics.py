@@ -9,6 +9,9 @@ import numpy as np
 from gateway.release.span import Floats, Span
 from rewriter.plan import UNBOUNDED, Measure, StatisticKind
 
+STANDS_OUT = 16.1
+"""The evidence that an empty group's noise reaches once in ten million times."""
+
 _TINY = 1e-100
 _STEADY = 2 / 3
 """A denominator is well away from 0 if noise leaves it at least this much of its value."""
@@ -24,13 +27,28 @@ class Total:
     """The half-width that holds 95% of the noise and of any sketch error."""
     clipping: Span
     """What may have to be added to the clipped total to get the exact one."""
-    open_below: bool = False
-    open_above: bool = False
-    """Its bound was chosen from too few people, so clipping may hide any amount on this side."""
+    evidence: Floats
+    """An empty group's noise gets this far from zero with a chance of about exp(-evidence)."""
+    starved: bool = False
+    """Too few people showed to tell how large they are, so clipping may hide any amount."""
+    overflows: bool = False
+    """People showed who are too large to be measured."""
+    per_person: float = math.inf
+    """The most that one of the people in it adds."""
+
+    @classmethod
+    def clipped(
+        cls, measure: Measure, value: Floats, noise: Floats, lost: Floats, evidence: Floats, **doubts: bool
+    ) -> "Total":
+        """A total from which clipping may have taken `lost`, on each side that its values can lie."""
+        below, above = measure.signs
+        return cls(measure, value, noise, Span(-lost * below, lost * above), evidence, **doubts)
 
     @property
-    def starved(self) -> bool:
-        return self.open_below or self.open_above
+    def unknown(self) -> bool:
+        """Not even its scale is known. Counts, and sums of a declared range, have theirs from one row."""
+        scaled = self.measure.kind != "sum" or None not in (self.measure.low, self.measure.high)
+        return self.overflows or (self.starved and not scaled)
 
     @property
     def span(self) -> Span:
@@ -57,6 +75,8 @@ class Estimate:
 
 def estimate(kind: StatisticKind, totals: Sequence[Total]) -> Estimate:
     """`totals` are in the order that `Statistic.measures` gives for this kind."""
+    if any(total.unknown for total in totals):
+        return Estimate(*np.full((3, len(totals[0].value)), np.nan))
     if kind == "total":
         return _total(totals[0]).finite()
     if kind in ("stddev_pop", "stddev_samp"):
@@ -71,8 +91,9 @@ def estimate(kind: StatisticKind, totals: Sequence[Total]) -> Estimate:
 
 def _total(total: Total) -> Estimate:
     span = total.span
-    low = np.where(total.open_below, -np.inf, span.low)
-    high = np.where(total.open_above, np.inf, span.high)
+    below, above = total.measure.signs
+    low = np.where(total.starved and below, -np.inf, span.low)
+    high = np.where(total.starved and above, np.inf, span.high)
     if total.measure.kind == "sum":
         return Estimate(total.value, low, high)
     # The exact count is a whole number, so rounding the ends inward loses no coverage.

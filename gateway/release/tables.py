@@ -1,6 +1,6 @@
 """A release as an Arrow table. Its types follow from the plan, never from the rows it happens to have."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping
 
 import numpy as np
 import pyarrow as pa
@@ -16,7 +16,7 @@ def empty_release(release: Release) -> pa.Table:
 
 
 def release_table(
-    release: Release, keys: pa.Table, estimates: Sequence[Estimate], shown: np.ndarray
+    release: Release, keys: pa.Table, estimates: Mapping[str, Estimate], shown: np.ndarray
 ) -> pa.Table:
     """The shown rows, sorted by key with NULLs last, because the engine's order depends on private rows."""
     schema = _schema(release)
@@ -27,7 +27,7 @@ def release_table(
         order = pc.sort_indices(keys, [(name, "ascending") for name in keys.column_names]).to_numpy()
     rows = order[shown[order]]
     columns = keys.take(rows).columns if release.keys else []
-    for estimate in estimates:
+    for estimate in map(estimates.__getitem__, release.columns):
         for numbers in (estimate.value, estimate.low, estimate.high):
             columns.append(pa.array(numbers[rows], from_pandas=True))  # NaN is NULL.
     table = pa.table(columns, names=schema.names)
@@ -36,9 +36,7 @@ def release_table(
 
 def _schema(release: Release) -> pa.Schema:
     keys = [(key.name, arrow_type(key.type)) for key in release.keys]
-    numbers = [
-        (s.name + end, pa.string() if s.kind == "sketch" and not end else pa.float64())
-        for s in release.statistics
-        for end in ("", "_low", "_high")
-    ]
+    texts = {statistic.name for statistic in release.statistics if statistic.kind == "sketch"}
+    names = (name + end for name in release.columns for end in ("", "_low", "_high"))
+    numbers = [(name, pa.string() if name in texts else pa.float64()) for name in names]
     return pa.schema(keys + numbers)

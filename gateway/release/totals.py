@@ -1,11 +1,10 @@
 """One measure's noisy totals, and how far from them the exact totals may lie.
 
-Privacy argument. `noisy_sums` is the only step here that sees clipped totals. All that follows it reads noisy
-values, released bounds and the parameters of their selection.
+Privacy argument. `add_noise` and `noisy_sums` are the only steps here that see clipped totals. All that
+follows them reads noisy values and released bounds.
 """
 
-import math
-from dataclasses import dataclass
+from dataclasses import replace
 from fractions import Fraction
 
 import numpy as np
@@ -13,66 +12,73 @@ import numpy as np
 from chunks.gathered import Gathered
 from gateway.release.allocation import Draw, counts_owners
 from gateway.release.preparation import PreparedRelease
-from gateway.release.sensitivity import OpenBound, find_bound, norm_of, sealed_part, sensitivity_of
+from gateway.release.sensitivity import Bound, find_bound, norm_of, sealed_part, sensitivity_of, single_bound
 from gateway.release.span import Floats, Span
 from gateway.release.statistics import Total
+from mechanisms.band_estimates import TAIL, estimate_totals
+from mechanisms.bands import RATIO, add_noise
 from mechanisms.noise import noisy_sums
 from sketches.bitmap import STORED
 from sketches.ones import count_from_ones
 
-STANDS_OUT = 1e-7
-"""The chance that an empty group's noise passes for a real total."""
 
-TAIL = 2
-"""Intervals assume that the people above a bound exceed it by at most this many bounds, on average."""
-
-
-@dataclass(frozen=True)
-class DrawnTotal:
-    total: Total
-    stands_out: np.ndarray
-
-
-def draw_total(prepared: PreparedRelease, draw: Draw, gathered: Gathered, groups: int) -> DrawnTotal:
-    release, measure = prepared.release, draw.measure
+def draw_total(prepared: PreparedRelease, draw: Draw, gathered: Gathered, groups: int) -> Total:
+    measure = draw.measure
+    if measure.kind == "distinct":
+        return _draw_distinct(prepared, draw, gathered, groups)
     bound = find_bound(prepared, draw, gathered, groups)
     sensitivity = sensitivity_of(prepared, measure, bound, groups)
-    noise = draw.noise(bound.epsilon_spent)
-    if measure.kind == "distinct":
-        pairs = None if bound.bound is None else math.floor(bound.bound)
-        parts = [(gathered.distinct(measure, pairs), Fraction(1))]
-    else:
-        parts = gathered.sums(measure, bound.bound, norm_of(draw))
-    value = noisy_sums(parts, sensitivity, noise, groups)
+    parts = gathered.sums(measure, bound.open, norm_of(draw), bound.bands, bound.lift)
+    if not (sensitivity and parts):  # Nobody can add anything.
+        return Total.clipped(measure, *np.zeros((4, groups)))
+    signed, scale = measure.signs[0], float(sensitivity)
+    bands = add_noise(parts, sensitivity, draw.noise(bound.epsilon_spent), signed=signed)
+    found = estimate_totals(bands, signed=signed)
+    bound = replace(bound, starved=bound.blind and not bands.seen, overflows=bands.overflows)
+    total = clipped_total(
+        prepared, draw, bound, found.value * scale, found.half_width * scale, found.evidence
+    )
+    clipping = total.clipping + Span(-found.below * scale, found.above * scale)
+    return replace(total, clipping=clipping, per_person=scale * RATIO**bands.top)
 
-    stands_out = np.abs(value) > noise.half_width(float(sensitivity), STANDS_OUT)
+
+def _draw_distinct(prepared: PreparedRelease, draw: Draw, gathered: Gathered, groups: int) -> Total:
+    bound = single_bound(prepared, draw, gathered, groups)
+    sensitivity = sensitivity_of(prepared, draw.measure, bound, groups)
+    noise = draw.noise(bound.epsilon_spent)
+    counts = gathered.distinct(draw.measure, bound.whole, bound.lift)
+    value = noisy_sums([(counts, Fraction(1))], sensitivity, noise, groups)
+    evidence = noise.nats(value / float(sensitivity or 1))
     half_width = np.full(groups, noise.half_width(float(sensitivity)))
-    if measure.kind == "distinct" and release.sealed is not None:
+    if prepared.release.sealed is not None:
         value, low, high = count_from_ones(value, float(half_width[0]), STORED)
         half_width = np.maximum(value - low, high - value)
+    return clipped_total(prepared, draw, bound, value, half_width, evidence)
 
+
+def clipped_total(
+    prepared: PreparedRelease, draw: Draw, bound: Bound, value: Floats, noise: Floats, evidence: Floats
+) -> Total:
     lost = clipping_allowance(prepared, draw, bound, value)
-    may_lose_positive = measure.kind != "sum" or measure.high is None or measure.high > 0
-    may_lose_negative = measure.kind == "sum" and (measure.low is None or measure.low < 0)
-    clipping = Span(-lost * may_lose_negative, lost * may_lose_positive)
-    starved = bound.starved or sealed_part(release, measure).starved
-    total = Total(
-        measure, value, half_width, clipping, starved and may_lose_negative, starved and may_lose_positive
+    starved = bound.starved or sealed_part(prepared.release, draw.measure).starved
+    return Total.clipped(
+        draw.measure, value, noise, lost, evidence, starved=starved, overflows=bound.overflows
     )
-    return DrawnTotal(total, stands_out)
 
 
-def clipping_allowance(prepared: PreparedRelease, draw: Draw, bound: OpenBound, value: Floats) -> Floats:
-    """What clipping may have taken from each group. Larger groups are taken to hold more of the loss."""
+def clipping_allowance(prepared: PreparedRelease, draw: Draw, bound: Bound, value: Floats) -> Floats:
+    """What clipping may have taken from each group, where no band shows which groups lost it.
+
+    That is what a look at the bands left unseen, and the loss in runs that were sealed without bands.
+    """
     sealed = sealed_part(prepared.release, draw.measure)
     size = np.abs(value)
     share = np.maximum(size / (size.sum() or 1), 1 / (2 * len(value)))
-    # A loss of a given L2 norm that is spread over the groups takes the root of its share from each.
-    open_share = share ** (1 / norm_of(draw))
-    lost: Floats = TAIL * (
-        bound.clipped_people * (bound.bound or 0) * open_share
-        + sealed.clipped_mass * prepared.fan_out * share
-    )
+    people = bound.unseen * share
+    if bound.unseen:  # By chance a group may hold more than its share of them.
+        people += np.sqrt(people * (1 - share))
+    lost: Floats = people * float(sensitivity_of(prepared, draw.measure, bound, None))
+    lost += TAIL * sealed.clipped_mass * prepared.fan_out * share
     if counts_owners(draw.measure):
-        return np.minimum(lost, TAIL * (bound.clipped_people + sealed.clipped_people))
+        return np.minimum(lost, bound.unseen + TAIL * sealed.clipped_people)
     return lost

@@ -9,16 +9,18 @@ import pyarrow as pa
 from chunks.engine import Session
 from chunks.grouping import find_keys, match_domain
 from gateway.release.allocation import ReleaseBudget
-from gateway.release.noisy.cells import NoisyCells, stands_out
+from gateway.release.noisy.cells import NoisyCells, evidence_of, stands_out
 from gateway.release.preparation import PreparedRelease
-from gateway.release.run import UNDECLARED_KEYS, always_shown, chosen_keys, domain_of, too_few_note
+from gateway.release.regrouping import Drawn, picking_factor, table_of
+from gateway.release.run import chosen_keys, domain_of, pools, too_few_note
 from gateway.release.span import Floats
-from gateway.release.statistics import Estimate
-from gateway.release.tables import empty_release, release_table
+from gateway.release.statistics import STANDS_OUT, Estimate, Total
+from gateway.release.tables import empty_release
 from gateway.release.weighted_totals import WeightedMeasure, WeightedTotals
 from learning.propensity import Propensity
 from learning.weighted import Noisy, Quantity, hidden_mean, hidden_total, weighted_mean, weighted_total
-from rewriter.plan import UNBOUNDED, Release, Reweighted, Statistic, WeightedStatistic
+from policy.types import DOUBLE
+from rewriter.plan import UNBOUNDED, Measure, Release, Reweighted, Statistic, WeightedStatistic
 
 OUTSIDE_CELLS = "Rows whose features are in no cell of the population were left out."
 _MOST_ROWS = 1_000_000
@@ -47,7 +49,7 @@ def run_weighted(
     assert weighted
     keys = _keys(session, prepared, budget)
     listed = keys.num_rows if release.keys else 1
-    groups = listed + (release.domain is not None and not release.domain.complete)
+    groups = listed + pools(release)
     if groups == 0:
         return empty_release(release), []
     source, draws = WeightedTotals(session, prepared, keys, groups, model), budget.draws
@@ -60,25 +62,26 @@ def run_weighted(
     fit_variance = _fit_variances(session, weighted, keys, groups, model, counts)
     drawn = _arranged(measures, weighted.sides, groups, model, fit_variance)
 
-    occupied = np.asarray(stands_out(drawn.totals.value, drawn.totals.variance, np.ones(1)).any(axis=0))
-    shown = occupied[:listed] | always_shown(release, keys, listed)
-    notes = [UNDECLARED_KEYS] if occupied[listed:].any() else []
+    evidence = evidence_of(drawn.totals.value, drawn.totals.variance, np.ones(1)).max(axis=0)
+    real, notes = np.flatnonzero(evidence[:listed] > STANDS_OUT), []
     if any(stands_out(m.drawn.value[0, -1], m.drawn.variance[0, -1], np.ones(1)).any() for m in measures):
         notes.append(OUTSIDE_CELLS)
-    estimates, limits = [], dict[str, Floats]()
+
+    estimates, totals, limits = {}, {}, dict[str, Floats]()
     for statistic, form in zip(release.statistics, weighted.statistics, strict=True):
-        estimate, ends = _estimate(statistic, form, drawn, np.flatnonzero(shown), notes)
-        estimates.append(estimate)
-        limits |= {
-            statistic.name + suffix: end[:listed][shown] for suffix, end in zip(_LIMITS, ends, strict=True)
-        }
-    table = release_table(release, keys, estimates, shown)
+        estimate, total, ends = _estimate(
+            statistic, form, drawn, real, picking_factor(release, listed), notes
+        )
+        estimates[statistic.name], totals[statistic.name] = estimate, total
+        limits |= {statistic.name + suffix: end for suffix, end in zip(_LIMITS, ends, strict=True)}
+    sums = {name: totals[name] for name in release.regrouping.totals}
+    table, shown, said = table_of(session, release, Drawn(keys, estimates, sums, evidence))
     order = np.zeros(len(table), np.int64)
     if release.keys:  # The table is sorted by now.
         [order] = match_domain(keys.filter(pa.array(shown)), [table.select(keys.column_names)], -1)
     for name, column in limits.items():
-        table = table.append_column(name, pa.array(column[order]))
-    return table, notes
+        table = table.append_column(name, pa.array(column[:listed][shown][order]))
+    return table, said + notes
 
 
 def under_hidden_bias(release: Release, table: pa.Table, gamma: float) -> pa.Table:
@@ -161,8 +164,13 @@ def _quantity(form: WeightedStatistic, drawn: _Drawn) -> Quantity:
 
 
 def _estimate(
-    statistic: Statistic, form: WeightedStatistic, drawn: _Drawn, shown: np.ndarray, notes: list[str]
-) -> tuple[Estimate, tuple[Floats, ...]]:
+    statistic: Statistic,
+    form: WeightedStatistic,
+    drawn: _Drawn,
+    shown: np.ndarray,
+    widening: float,
+    notes: list[str],
+) -> tuple[Estimate, Total, tuple[Floats, ...]]:
     of, is_mean = _quantity(form, drawn), form.func == "avg"
     found = (weighted_mean if is_mean else weighted_total)(
         of, drawn.totals, drawn.squared, drawn.fit_variance
@@ -172,11 +180,14 @@ def _estimate(
     # Clipping only lowers a count, or a sum of values that are never negative.
     signed = (of.bottom == 0) & (of.low < 0)
     below, above = (
-        found.half_width
+        found.half_width * widening
         + (np.where(signed, np.abs(slope), np.maximum(side * slope, 0)) * drawn.lost).sum(axis=0)
         for side in (-1, 1)
     )
-    if drawn.starved[((of.top != 0) | (of.bottom != 0))[:, 0]].any():
+    measure = Measure(statistic.name, "count" if form.func == "count" else "sum", DOUBLE, form.low, form.high)
+    starved = bool(drawn.starved[((of.top != 0) | (of.bottom != 0))[:, 0]].any())
+    total = Total.clipped(measure, value, found.half_width, 0 * ones, 0 * ones, starved=starved)
+    if starved:
         below, above = below + math.inf, above + math.inf
         notes.append(too_few_note([statistic.label]))
     for method, check in drawn.checks.items():
@@ -199,7 +210,8 @@ def _estimate(
     value = np.clip(value, least, most)
     low, high = np.maximum(value - below, least), np.minimum(value + above, most)
     estimate = Estimate(np.rint(value) if form.func == "count" else value, low, high).finite()
+    estimate = estimate.null_where(ones * total.unknown > 0)
     if statistic.null_without and not is_mean:
         estimate = estimate.null_where(drawn.totals.combined(of.bottom)[0] < 0.5)
     floor = of.low * ones if is_mean else min(of.low, 0) * found.size
-    return estimate, (floor, of.high * ones, ones * (form.whole_cells and of.rows <= 1))
+    return estimate, total, (floor, of.high * ones, ones * (form.whole_cells and of.rows <= 1))

@@ -20,7 +20,7 @@ from chunks.grouping import match_domain
 from gateway.release.allocation import Draw
 from gateway.release.noisy.cells import NoisyCells
 from gateway.release.preparation import PreparedRelease
-from gateway.release.sensitivity import find_bound, sealed_part, sensitivity_of
+from gateway.release.sensitivity import sealed_part, sensitivity_of, single_bound
 from gateway.release.span import Floats
 from gateway.release.totals import clipping_allowance
 from learning.propensity import STEPS_PER_UNIT, Propensity
@@ -133,9 +133,11 @@ class WeightedTotals:
     def _paid(self, draw: Draw, mean_weight: float) -> WeightedMeasure:
         assert draw.gaussian is None  # Merging cells can raise an L2 norm, and never an L1 norm.
         prepared, places = self._prepared, self.placing.places
-        bound = find_bound(prepared, draw, self.gathered, self._groups)
+        bound = single_bound(prepared, draw, self.gathered, self._groups)
         reach = sensitivity_of(prepared, draw.measure, bound, None)
-        parts = self.gathered.sums(draw.measure, bound.bound, 1)
+        parts = [
+            (each[0], unit) for each, unit in self.gathered.sums(draw.measure, bound.open, 1, 1, bound.lift)
+        ]
         values, variances = [], []
         for weights, share in weight_sets(self._model):
             weighted, largest = self.placing.exact(parts, weights)
@@ -147,12 +149,12 @@ class WeightedTotals:
             Noisy(np.array(values), np.array(variances)),
             clipping_allowance(prepared, draw, bound, values[0]) * mean_weight,
             float(reach),
-            bound.starved or sealed_part(prepared.release, draw.measure).starved,
+            bound.starved or bound.overflows or sealed_part(prepared.release, draw.measure).starved,
         )
 
     def _read(self, measure: Measure, cells: NoisyCells, placing: Placing) -> WeightedMeasure:
         """Cells that have their noise already are weighted for free."""
-        total, readings = cells.total(measure).total, list(cells.readings(measure))
+        total, readings = cells.total(measure), list(cells.readings(measure))
         variance = sum((reading.variance() for reading in readings), np.zeros(cells.groups))
         factors = [placing.factors(weights) for weights, _ in weight_sets(self._model)]
         reach = self._noisy_rows

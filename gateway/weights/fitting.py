@@ -198,4 +198,4 @@ def _count(
             drawn = total_with_noisy(prepared, release.measures[0], next(iter(draws), None), gathered, noisy)
         else:
             drawn = draw_total(prepared, draws[0], gathered, cells + 1)
-    return drawn.total, allocation.cost.epsilon
+    return drawn, allocation.cost.epsilon

@@ -14,11 +14,6 @@ from rewriter.scalars import logic
 from rewriter.scalars.coercion import TRUE, literal
 from rewriter.tree import Col, Expr, N, Relation, Subquery, Window
 
-EMPTY_GROUPS = (
-    "An aggregate over groups with public keys takes in the empty groups too, unlike SQL. "
-    "A HAVING on their COUNT(*) leaves out most of them."
-)
-
 
 def lists_people() -> Refused:
     return Refused(
@@ -43,6 +38,7 @@ class Lowering:
     def __init__(self, releases: Releases) -> None:
         self._releases = releases
         self._names, self._notes, self._policy = releases.names, releases.notes, releases.facts.policy
+        self._regrouper = releases.regrouper
 
     def relation(self, node: Relation, place: Place) -> Tracked:
         match node:
@@ -76,7 +72,10 @@ class Lowering:
         # Subqueries need to know the person, so the join is made without them first.
         rows = joins.inner_join(parts, settled, place.links, self._policy, self._notes)
         others = tuple(self._expr(c, rows, place) for c in block.conditions if c not in settled)
-        return replace(rows, relation=tree.join(rows.relation, where=others))
+        joined = tree.join(rows.relation, where=others)
+        if not rows.person:
+            self._regrouper.filtered(joined)
+        return replace(rows, relation=joined)
 
     def _expr(self, node: N, rows: Tracked, place: Place) -> N:
         if not tree.reads_private(node):
@@ -92,6 +91,8 @@ class Lowering:
         operand = node.operand and self._expr(node.operand, rows, place)
         output = self._expr(node.output, inner, inside)
         if not inner.spans_people:
+            if node.kind != "scalar":
+                self._regrouper.searched(inner.relation)
             return Subquery(node.type, node.kind, inner.relation, output, operand)
         asked = compared_link(operand, links) if operand else None
         found = compared_link(output, inner.links)
@@ -120,20 +121,24 @@ class Lowering:
             if link := link_of(expr, rows.links):
                 links[column] = link
             outputs.append((column, expr))
-        return replace(rows, relation=tree.Extend(rows.relation, tuple(outputs)), links=links)
+        extended = tree.Extend(rows.relation, tuple(outputs))
+        return replace(
+            rows, relation=extended if rows.person else self._regrouper.extended(extended), links=links
+        )
 
     def _aggregate(self, node: tree.Aggregate, place: Place) -> Tracked:
         if not (node.keys or node.aggs):
             return Tracked(tree.ONE_ROW)  # Nothing reads its values, and it has one row whatever it is given.
-        node = joins.as_inner_join(node) or node
+        unjoined = joins.as_inner_join(node)
+        node = unjoined or node
         rows = self.relation(node.input, replace(place, inner=True))
         keys = tuple((column, self._expr(key, rows, place)) for column, key in node.keys)
         aggs = tuple((column, self._expr(agg, rows, place)) for column, agg in node.aggs)
         node = tree.Aggregate(rows.relation, keys, aggs)
         links = {column: link for column, key in keys if (link := link_of(key, rows.links))}
         if not (rows.person and rows.spans_people):
-            if any(agg.func not in ("sum", "the") for _, agg in aggs) and self._has_empty_groups(node.input):
-                self._notes.append(EMPTY_GROUPS)
+            if not rows.person:
+                return Tracked(self._regrouper.aggregated(node))
             return Tracked(
                 node,
                 rows.person,
@@ -141,7 +146,10 @@ class Lowering:
                 rows.anchored,
             )
         if not links:
-            return Tracked(self._releases.release(node, rows, place.enclosing, inner=place.inner))
+            released = self._releases.release(
+                node, rows, place.enclosing, inner=place.inner, keeps_empty=unjoined is not None
+            )
+            return Tracked(released)
         if not _fixing_keys(tuple(key for _, key in keys), rows):
             raise Refused(
                 "The query groups by an id from the optional side of an outer join, which would list people.",
@@ -155,12 +163,6 @@ class Lowering:
             for c, link in links.items()
         }
         return Tracked(replace(node, keys=(*keys, (person, rows.person))), person, links)
-
-    def _has_empty_groups(self, relation: Relation) -> bool:
-        if isinstance(relation, tree.Stored):
-            has_keys = any(name == "k0" for _, name in relation.columns)
-            return has_keys and relation.source not in self._releases.withholding
-        return any(map(self._has_empty_groups, tree.inputs_of(relation)))
 
     def _union(self, node: tree.Union, place: Place) -> Tracked:
         parts = [self.relation(branch, place) for branch, _ in node.branches]
@@ -201,7 +203,9 @@ class Lowering:
         rows = self.relation(node.input, place)
         if not rows.spans_people:
             order = tuple(self._expr(key, rows, place) for key in node.order)
-            return replace(rows, relation=replace(node, input=rows.relation, order=order))
+            node = replace(node, input=rows.relation, order=order)
+            self._regrouper.sorted(node)
+            return replace(rows, relation=node)
         if node.limit is None and not node.offset:
             return rows
         if not place.inner:

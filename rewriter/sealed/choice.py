@@ -48,11 +48,10 @@ def choose(found: Sequence[Candidate], epsilon: float, pays_anyway: bool, notes:
     rivals = [each for each in found if each.noisy]
     rivals += [min(exact, key=_expected_noise)] if exact else []
 
-    def rank(each: Candidate) -> tuple[bool, bool, bool, float]:
+    def rank(each: Candidate) -> tuple[bool, bool, float]:
         surcharge = math.log(ABOUT_AS_ACCURATE) if each.sealed and not pays_anyway else 0
         return (
             bool(each.sealed) and epsilon == 0,
-            each.matched.assumes_same_nulls,
             bool(each.noisy and each.noisy.misses_small_groups),
             each.log_noise(epsilon or 1) + surcharge,
         )
@@ -70,7 +69,7 @@ def choose(found: Sequence[Candidate], epsilon: float, pays_anyway: bool, notes:
     return best
 
 
-def _expected_noise(candidate: Candidate) -> tuple[bool, int, float]:
+def _expected_noise(candidate: Candidate) -> tuple[int, float]:
     """Lower is better. Bounds are drawn at random, so a coarser rollup wins unless clearly noisier."""
     matched, measures = (
         candidate.matched,
@@ -78,4 +77,4 @@ def _expected_noise(candidate: Candidate) -> tuple[bool, int, float]:
     )
     noise = sum(math.log(measure.bound) for measure in measures if measure.bound) / max(len(measures), 1)
     fineness = sum(1 if expr.type == BOOLEAN else 2 for _, expr in matched.shape.dimensions)
-    return matched.assumes_same_nulls, sum(measure.starved for measure in measures), noise + 0.05 * fineness
+    return sum(measure.starved or measure.blind for measure in measures), noise + 0.05 * fineness

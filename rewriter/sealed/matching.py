@@ -44,7 +44,6 @@ class Match:
     conditions: list[Expr] = field(default_factory=list)
     keys: list[Expr] = field(default_factory=list)
     parts: dict[Total, list[Part]] = field(default_factory=dict)
-    assumes_same_nulls: bool = False
 
 
 def match(
@@ -172,9 +171,12 @@ class _Matcher:
                 return self._parts(Total("count", TRUE), TRUE, logic.all_of([where, counted]))
             except Mismatch:
                 pass
-        if additive and (found := self._combination(total, value, same_nulls=False)) is not None:
-            self._found.assumes_same_nulls = True
-            return [Part(stored, coefficient, where) for stored, coefficient in found.items()]
+        if additive and self._combination(total, value, same_nulls=False) is not None:
+            raise Mismatch(
+                f"keeps the columns of {spell(value)} apart, so it can't leave out rows where one is NULL",
+                5,
+                "Aggregate each column by itself, as in SUM(a) + SUM(b).",
+            )
         raise Mismatch("does not keep the aggregate that is asked for", 4)
 
     def _combination(

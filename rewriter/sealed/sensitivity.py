@@ -4,12 +4,15 @@ Privacy argument: a run bounds each person's L1 norm over all its cells, and ove
 Filtering cells and merging them into groups never raises an L1 norm. So k chunks of a run move by at most
 the smaller of the run's bound and k times the chunk's, and separate runs add up. The parts of one total
 that read the same stored measure have conditions that exclude each other, so the largest coefficient counts.
+Lifting a run by n bands counts nothing over RATIO ** n times, so its bounds grow by that factor.
 """
 
 from collections.abc import Callable
+from dataclasses import replace
 from datetime import date
 from fractions import Fraction
 
+from mechanisms.bands import RATIO, bands_between
 from rewriter.facts import Facts, Run, SealedBound
 from rewriter.plan import SealedMeasure, Term
 
@@ -42,22 +45,32 @@ def sealed_measure(
         per_owner = len(run.chunks & chunks) if facts.policy.protect == "person" else 1
         return min(Fraction(bound.run), per_owner * Fraction(bound.chunk))
 
-    def run_bound(run: Run) -> Fraction:
-        return sum(
-            (weight * reach(run, run.bounds[rollup][name]) for name, weight in weights.items()), Fraction(0)
+    used = [(run, run.bounds[rollup][name], weight) for run in runs for name, weight in weights.items()]
+    largest = max((float(weight) * bound.run for _, bound, weight in used), default=0)
+
+    def lift(run: Run, name: str) -> int:
+        """A run that had too few people joins the others, whose noise would otherwise hide its bands."""
+        bound = run.bounds[rollup][name]
+        return (
+            bands_between(float(weights[name]) * bound.run, largest) if bound.starved and bound.banded else 0
         )
+
+    def run_bound(run: Run) -> Fraction:
+        lifted = {name: weight * RATIO ** lift(run, name) for name, weight in weights.items()}
+        return sum((w * reach(run, run.bounds[rollup][name]) for name, w in lifted.items()), Fraction(0))
 
     def loss_each(run: Run, bound: SealedBound) -> float:
         """What a run clipped is spread over its chunks, so reading some of them meets only their share."""
         return min(float(reach(run, bound)), bound.run * len(run.chunks & chunks) / len(run.chunks))
 
-    used = [(run, run.bounds[rollup][name], weight) for run in runs for name, weight in weights.items()]
     return SealedMeasure(
-        terms,
+        tuple(replace(term, lifts={run.id: lift(run, term.stored) for run in runs}) for term in terms),
         over_one_owner(runs, chunks, facts, run_bound),
         clipped_people=sum(bound.clipped_people for _, bound, _ in used),
         clipped_mass=sum(
             bound.clipped_people * float(weight) * loss_each(run, bound) for run, bound, weight in used
         ),
-        starved=any(bound.starved for _, bound, _ in used),
+        starved=any(bound.starved and not bound.banded for _, bound, _ in used),
+        banded=any(bound.banded for _, bound, _ in used),
+        blind=any(all(run.bounds[rollup][name].starved for run in runs) for name in weights),
     )

@@ -1,24 +1,28 @@
 """Decides where a release's rows come from: open rows, a rollup, or both."""
 
+from collections.abc import Mapping
+from dataclasses import replace
 from datetime import date, timedelta
 from fractions import Fraction
 
+from mechanisms.grid import grid_of
 from policy.calendar import next_chunk
 from policy.errors import Refused
 from policy.types import BOOLEAN, INTEGER
 from rewriter import tree
 from rewriter.components import Components
-from rewriter.facts import Facts, Run
+from rewriter.facts import Facts, Run, SealedBound
 from rewriter.fan_out import work_of
 from rewriter.measures import Total
 from rewriter.people.tracked import Tracked
-from rewriter.plan import CHUNK, RUN, WEIGHT, NoisySource, SealedSource, Term, cells_table
+from rewriter.plan import BAND, CHUNK, RUN, WEIGHT, NoisySource, SealedSource, Term, cells_table, size_column
+from rewriter.ranges import declared_ranges
 from rewriter.render import GUARDED, PRIVATE
 from rewriter.rollup_shape import finest_table, shape_of
 from rewriter.scalars import logic
 from rewriter.scalars.coercion import TRUE
 from rewriter.sealed.choice import Candidate, choose
-from rewriter.sealed.matching import CHUNK_COLUMN, Match, Mismatch, match
+from rewriter.sealed.matching import CHUNK_COLUMN, Match, Mismatch, Part, match
 from rewriter.sealed.noisy import cells_per_group, check_sketches, noisy_source
 from rewriter.sealed.sensitivity import over_one_owner, runs_touching, sealed_measure
 from rewriter.sealed.suggestion import NotCovered, suggest_rollup
@@ -65,12 +69,21 @@ def choose_sources(
                 f"Query {table} without {other}.",
             )
     best = choose(_covering(aggregate, totals, table, sealed[scan], facts), epsilon, bool(open_chunks), notes)
-    if best.matched.assumes_same_nulls:
-        notes.append(
-            "A total over several columns was put together from totals stored for each. Unlike SQL, it "
-            "includes rows where only some of those columns are NULL."
-        )
+    notes += best.matched.shape.notes
     return best.sealed, best.noisy, bool(open_chunks)
+
+
+def touches_sealed_time(node: tree.Node, facts: Facts) -> bool:
+    return any(_sealed(scan.table, chunks, facts) for scan, chunks in touched_chunks(node, facts))
+
+
+def in_declared_ranges(source: SealedSource | None, facts: Facts) -> bool:
+    """Whether every run that it reads held its values to the ranges that the policy has now."""
+    return source is None or all(
+        run.ranges and all(declared_ranges(table, facts.policy) == own for table, own in run.ranges.items())
+        for run in facts.runs
+        if run.id in source.grids and not run.tag
+    )
 
 
 def _sealed(table: str, chunks: frozenset[date], facts: Facts) -> frozenset[date]:
@@ -178,33 +191,34 @@ def _source(
     matched: Match, totals: dict[Total, str], runs: list[Run], chunks: frozenset[date], facts: Facts
 ) -> SealedSource:
     shape = matched.shape
-    run, weight = Col(INTEGER, "cell_run"), Col(INTEGER, "cell_weight")
+    run, band, weight = (Col(INTEGER, f"cell_{name}") for name in ("run", "band", "weight"))
     # A measure's real type is the store's business; BOOLEAN is one that the renderer never casts to.
-    stored = {
-        name: Col(BOOLEAN, f"cell_{name}")
-        for parts in matched.parts.values()
-        for name in (p.stored for p in parts)
-    }
-    columns = [(run, RUN), (weight, WEIGHT), (CHUNK_COLUMN, CHUNK), *((c, c.id) for c, _ in shape.dimensions)]
-    cells = tree.Stored(
-        cells_table(shape.name), (*columns, *((c, name) for name, c in stored.items())), typed=True
-    )
-
-    outputs: list[tuple[str, Expr]] = [(RUN, run), (WEIGHT, weight)]
+    stored: dict[str, Col] = {}
+    outputs: list[tuple[str, Expr]] = [(RUN, run), (BAND, band), (WEIGHT, weight)]
     outputs += [(f"k{place}", key) for place, key in enumerate(matched.keys)]
+
+    def term(column: str, part: Part) -> Term:
+        value: Expr = stored.setdefault(part.stored, Col(BOOLEAN, f"cell_{part.stored}"))
+        if part.condition != TRUE:
+            value = Call(value.type, "when", "CASE WHEN {0} THEN {1} END", (part.condition, value))
+        outputs.append((column, value))
+        return Term(column, part.stored, part.coefficient)
+
     measures = {}
     for total, name in totals.items():
-        terms = []
-        for place, part in enumerate(matched.parts[total]):
-            value: Expr = stored[part.stored]
-            if part.condition != TRUE:
-                value = Call(value.type, "when", "CASE WHEN {0} THEN {1} END", (part.condition, value))
-            terms.append(Term(f"{name}_{place}", part.stored, part.coefficient))
-            outputs.append((terms[-1].column, value))
-        if len(terms) != 1 and total.kind in ("distinct", "histogram"):
+        parts, packed = matched.parts[total], total.kind in ("distinct", "histogram")
+        if packed and len(parts) != 1:
             raise Mismatch("does not keep the aggregate that is asked for", 4)
-        measures[name] = sealed_measure(tuple(terms), shape.name, runs, chunks, facts)
-
+        terms = tuple(term(f"{name}_{place}", part) for place, part in enumerate(parts))
+        measures[name] = sealed_measure(terms, shape.name, runs, chunks, facts)
+        if packed and measures[name].banded:
+            size = term(size_column(name), replace(parts[0], stored=size_column(parts[0].stored)))
+            measures[name] = replace(
+                measures[name], sizes=(replace(size, lifts=measures[name].terms[0].lifts),)
+            )
+    columns = [(run, RUN), (band, BAND), (weight, WEIGHT), (CHUNK_COLUMN, CHUNK)]
+    columns += [*((c, c.id) for c, _ in shape.dimensions), *((c, name) for name, c in stored.items())]
+    cells = tree.Stored(cells_table(shape.name), tuple(columns), typed=True)
     # Only the chunks that the sensitivity counts are read, whatever the filters would let through.
     counted = [logic.in_list(run, [Lit(INTEGER, each.id) for each in runs])]
     if any(not each.chunks <= chunks for each in runs):
@@ -215,13 +229,18 @@ def _source(
         shape.name,
         PRIVATE.select(relation, outputs),
         measures,
-        {each.id: {name: bound.grid for name, bound in each.bounds[shape.name].items()} for each in runs},
+        {each.id: _grids(each.bounds[shape.name]) for each in runs},
         int(over_one_owner(runs, chunks, facts, lambda _: Fraction(1))),
         _fan_out(matched, conditions),
         tree.is_simple(relation, *(value for _, value in outputs)),
         work_of(Aggregate(relation, tuple((Col(value.type, name), value) for name, value in outputs)), facts),
         GUARDED.select(relation, outputs),
     )
+
+
+def _grids(bounds: Mapping[str, SealedBound]) -> dict[str, int]:
+    sizes = {size_column(name): grid_of(b.run, counting=True) for name, b in bounds.items() if b.banded}
+    return sizes | {name: bound.grid for name, bound in bounds.items()}
 
 
 def _fan_out(matched: Match, conditions: tuple[Expr, ...]) -> tuple[str, ...]:

@@ -13,14 +13,15 @@ import pyarrow as pa
 from chunks.clipping import Ints, Mask
 from chunks.engine import Session
 from chunks.grouping import arrow_type, find_keys, match_domain
-from gateway.release.span import Floats, Span
-from gateway.release.statistics import Total
-from gateway.release.totals import TAIL, DrawnTotal
+from gateway.release.span import Floats
+from gateway.release.statistics import STANDS_OUT, Total
+from mechanisms.band_estimates import TAIL
 from policy.types import quote_name
 from rewriter.facts import NoisyMeasure
 from rewriter.plan import CELL, CHUNK, DETAIL, RUN, Measure, Release, noisy_table, variance_column
 
 _MOST_ROWS = 20_000_000
+_FEW_ROWS = 0.02
 
 
 def half_width(variance: Floats, draws: Floats) -> Floats:
@@ -28,9 +29,15 @@ def half_width(variance: Floats, draws: Floats) -> Floats:
     return np.asarray(np.sqrt(variance) * (1.96 + 0.16 / np.maximum(draws, 1)))
 
 
+def evidence_of(value: Floats, variance: Floats, draws: Floats) -> Floats:
+    """`Total.evidence` for a sum of Laplace draws."""
+    far = np.sqrt(variance) * (5.4 + 6 / np.sqrt(np.maximum(draws, 1)))
+    reached = np.abs(value) / np.maximum(far, 1e-100)
+    return np.asarray(STANDS_OUT * reached * np.minimum(reached, 1))
+
+
 def stands_out(value: Floats, variance: Floats, draws: Floats) -> Mask:
-    """Noise alone gets this far about once in ten million times."""
-    return np.asarray(np.abs(value) > np.sqrt(variance) * (5.4 + 6 / np.sqrt(np.maximum(draws, 1))))
+    return evidence_of(value, variance, draws) > STANDS_OUT
 
 
 @dataclass(frozen=True)
@@ -103,7 +110,7 @@ class NoisyCells:
                     weight[mine], self.groups,
                 )  # fmt: skip
 
-    def total(self, measure: Measure) -> DrawnTotal:
+    def total(self, measure: Measure) -> Total:
         value, variance, draws, lost = np.zeros((4, self.groups))
         starved = False
         for reading in self.readings(measure):
@@ -114,8 +121,8 @@ class NoisyCells:
             draws += reading.cells()
             lost += self.allowance(reading, stored) + self.withheld(reading, stored)
             starved |= reading.described.starved
-        total = with_allowance(measure, value, half_width(variance, draws), lost, starved)
-        return DrawnTotal(total, stands_out(value, variance, draws))
+        noise, evidence = half_width(variance, draws), evidence_of(value, variance, draws)
+        return Total.clipped(measure, value, noise, lost, evidence, starved=starved)
 
     def allowance(self, reading: Reading, sizes: Floats) -> Floats:
         """What clipping and the threshold may have taken from each group. `sizes` has a number per cell.
@@ -146,13 +153,23 @@ class NoisyCells:
 
     def leaves_rows_out(self) -> bool:
         """Whether the query reads a dimension, and the rows pooled for an undeclared key stand out."""
+        return self._source.reads_dimensions and self._share_below(1) > 0
+
+    def misses_rows(self) -> bool:
+        """Whether the groups lack many rows, which the seal pooled for their rare or undeclared keys."""
         source = self._source
-        if not source.reads_dimensions or not all("n" in run.measures for run in source.runs.values()):
-            return False
+        return source.reads_dimensions and self._share_below(1 + source.misses_small_groups) > _FEW_ROWS
+
+    def _share_below(self, detail: int) -> float:
+        """The share of all rows in cells of less detail, or 0 unless they stand out from the noise."""
+        if not all("n" in run.measures for run in self._source.runs.values()):
+            return 0
         table = self._stored("n", sketch=False)
-        pooled = table.filter(table[DETAIL].to_numpy() == 0)
+        pooled = table.filter(table[DETAIL].to_numpy() < detail)
         value, variance = (pooled[name].to_numpy().sum() for name in ("value", "variance"))
-        return bool(stands_out(value, variance, np.asarray(float(len(pooled)))))
+        if not stands_out(value, variance, np.asarray(float(len(pooled)))):
+            return 0
+        return float(abs(value) / max(table["value"].to_numpy().sum(), 1))
 
     def _stored(self, name: str, *, sketch: bool) -> pa.Table:
         variance = "" if sketch else f", {quote_name(variance_column(name))} AS variance"
@@ -164,23 +181,15 @@ class NoisyCells:
         )
 
 
-def with_allowance(measure: Measure, value: Floats, noise: Floats, lost: Floats, starved: bool) -> Total:
-    above = measure.kind != "sum" or measure.high is None or measure.high > 0
-    below = measure.kind == "sum" and (measure.low is None or measure.low < 0)
-    return Total(
-        measure, value, noise, Span(-lost * below, lost * above), starved and below, starved and above
-    )
-
-
-def add_totals(parts: Sequence[DrawnTotal]) -> DrawnTotal:
+def add_totals(parts: Sequence[Total]) -> Total:
     """The parts' noises are independent, so they add in quadrature."""
-    first, *others = (part.total for part in parts)
-    total = Total(
+    first, *others = parts
+    return Total(
         first.measure,
         sum((other.value for other in others), first.value),
-        np.hypot.reduce([part.total.noise for part in parts]),
+        np.hypot.reduce([part.noise for part in parts]),
         sum((other.clipping for other in others), first.clipping),
-        any(part.total.open_below for part in parts),
-        any(part.total.open_above for part in parts),
+        np.max([part.evidence for part in parts], axis=0),
+        any(part.starved for part in parts),
+        any(part.overflows for part in parts),
     )
-    return DrawnTotal(total, np.any([part.stands_out for part in parts], axis=0))

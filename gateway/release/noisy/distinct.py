@@ -8,10 +8,13 @@ import numpy as np
 
 from chunks.gathered import Gathered
 from gateway.release.allocation import Draw
-from gateway.release.noisy.cells import NoisyCells, with_allowance
+from gateway.release.noisy.cells import NoisyCells
 from gateway.release.preparation import PreparedRelease
-from gateway.release.sensitivity import find_bound, sensitivity_of
-from gateway.release.totals import TAIL, DrawnTotal, clipping_allowance
+from gateway.release.sensitivity import sensitivity_of, single_bound
+from gateway.release.span import Floats
+from gateway.release.statistics import Total
+from gateway.release.totals import clipping_allowance
+from mechanisms.band_estimates import TAIL
 from mechanisms.flipping import MIN_EPSILON, flip_chance
 from policy.errors import Refused
 from rewriter.plan import UNBOUNDED, Measure
@@ -22,12 +25,11 @@ from sketches.joint import fit_union, predicted_error
 from sketches.sketch import DEFAULT_SHAPE, Scheme, Sketch, flip_bitmap
 
 _SCHEME = Scheme(DEFAULT_SHAPE, "murmur3")
-STANDS_OUT = 6 / 1.96
 
 
 def noisy_distinct(
     prepared: PreparedRelease, measure: Measure, draw: Draw | None, gathered: Gathered, cells: NoisyCells
-) -> DrawnTotal:
+) -> Total:
     sketches: list[list[Sketch]] = [[] for _ in range(cells.groups)]
     lost, people, starved = np.zeros(cells.groups), 0.0, False
     for reading in cells.readings(measure):
@@ -47,10 +49,10 @@ def noisy_distinct(
         value, noise = np.array([count_union(each) for each in sketches]).T
     else:
         # Privacy: an owner changes at most `sensitivity` bits over all groups, each at its part of epsilon.
-        bound = find_bound(prepared, draw, gathered, cells.groups)
+        bound = single_bound(prepared, draw, gathered, cells.groups)
         sensitivity = max(math.ceil(sensitivity_of(prepared, measure, bound, cells.groups)), 1)
         epsilon = math.nextafter(draw.epsilon_after(bound.epsilon_spent) / sensitivity, 0)
-        ones = gathered.sketch_bits(measure, None if bound.bound is None else math.floor(bound.bound))
+        ones = gathered.sketch_bits(measure, bound.whole, bound.lift)
         unions = []
         for group, each in enumerate(sketches):
             exact = fold(ones(group), STORED, DEFAULT_SHAPE)
@@ -60,9 +62,14 @@ def noisy_distinct(
             )
         value, noise = np.array(unions).T
         lost += clipping_allowance(prepared, draw, bound, value)
-        starved |= bound.starved
-    total = with_allowance(measure, value, np.minimum(noise, UNBOUNDED), lost, starved)
-    return DrawnTotal(total, value > STANDS_OUT * noise)
+        starved |= bound.starved or bound.overflows
+    evidence = evidence_of(value, noise)
+    return Total.clipped(measure, value, np.minimum(noise, UNBOUNDED), lost, evidence, starved=starved)
+
+
+def evidence_of(count: Floats, half_width: Floats) -> Floats:
+    """`Total.evidence` for the counts of `count_union`, whose error is normal."""
+    return np.asarray((1.96 * count / np.maximum(half_width, 1e-9)) ** 2 / 2)
 
 
 def count_union(sketches: Sequence[Sketch]) -> tuple[float, float]:

@@ -6,13 +6,13 @@ import numpy as np
 
 from chunks.gathered import Gathered
 from gateway.release.allocation import Draw, quantiles_of
-from gateway.release.noisy.cells import NoisyCells, Reading, stands_out
+from gateway.release.noisy.cells import NoisyCells, Reading, evidence_of
 from gateway.release.preparation import PreparedRelease
 from gateway.release.quantiles import DrawnQuantile
-from gateway.release.sensitivity import find_bound, sealed_part, sensitivity_of
+from gateway.release.sensitivity import sealed_part, sensitivity_of, single_bound
 from gateway.release.span import Floats
 from gateway.release.statistics import Estimate
-from gateway.release.totals import TAIL
+from mechanisms.band_estimates import TAIL
 from mechanisms.bins import ROW_WEIGHT
 from mechanisms.histograms import NoisyHistograms, coarsen, quantiles_from
 from mechanisms.noise import Laplace
@@ -40,22 +40,15 @@ def noisy_quantiles(
 
     rows = np.sum([part.rows.sum(axis=1) for part in parts], axis=0)
     variance = np.sum([part.variance * part.rows.shape[1] for part in parts], axis=0)
-    occupied = stands_out(rows, variance, np.full(cells.groups, float(parts[0].rows.shape[1])))
-    too_thin = (rows < 3 * np.sqrt(variance)) | starved
+    evidence = evidence_of(rows, variance, np.full(cells.groups, float(parts[0].rows.shape[1])))
+    too_thin = (rows < np.maximum(3 * np.sqrt(variance), 0.5)) | starved
     drawn = []
     for statistic in quantiles_of(prepared.release, measure):
         value, low, high = quantiles_from(parts, _EXTREME.get(statistic.kind, statistic.quantile), lost)
         if measure.whole:
             value = np.rint(value)
             low, high = np.minimum(np.ceil(low), value), np.maximum(np.floor(high), value)
-        if starved:
-            low, high = np.full_like(low, -np.inf), np.full_like(high, np.inf)
-        if statistic.kind in _EXTREME:
-            low = high = np.full(cells.groups, np.nan)
-        estimate = Estimate(value, low, high).finite()
-        if statistic.null_without is not None:
-            estimate = estimate.null_where(rows < 0.5)
-        drawn.append(DrawnQuantile(statistic, estimate, occupied, too_thin))
+        drawn.append(DrawnQuantile(statistic, measure, Estimate(value, low, high), evidence, too_thin))
     return drawn
 
 
@@ -68,12 +61,12 @@ def _paid_part(
 ) -> tuple[NoisyHistograms, float, bool]:
     """Privacy: an owner's weight over all groups and bins is within the sensitivity, and edges are public."""
     measure = draw.measure
-    bound = find_bound(prepared, draw, gathered, groups)
+    bound = single_bound(prepared, draw, gathered, groups)
     sensitivity = max(math.ceil(sensitivity_of(prepared, measure, bound, groups) * ROW_WEIGHT), 1)
     noise = Laplace(draw.epsilon_after(bound.epsilon_spent))
-    exact = coarsen(gathered.histograms(measure, bound.bound), measure.bits, edges)
+    exact = coarsen(gathered.histograms(measure, bound.open, bound.lift), measure.bits, edges)
     rows = noise.add(exact, sensitivity).astype(np.float64) / ROW_WEIGHT
     variance = np.full(groups, (noise.std(sensitivity) / ROW_WEIGHT) ** 2)
     sealed = sealed_part(prepared.release, measure)
-    clipped = bound.clipped_people * (bound.bound or 0) + sealed.clipped_mass * prepared.fan_out
-    return NoisyHistograms(edges, rows, variance), clipped, bound.starved or sealed.starved
+    clipped = bound.unseen * sensitivity / ROW_WEIGHT + sealed.clipped_mass * prepared.fan_out
+    return NoisyHistograms(edges, rows, variance), clipped, bound.starved or bound.overflows or sealed.starved

@@ -1,0 +1,132 @@
+"""Bands, which keep what clipping would lose: how large the people above the bound really were.
+
+A person who is `size` times the bound is scaled down to it. Their clipped amounts are then divided between
+the two bands around that size, and band j counts `RATIO ** j` times in an answer. The division is such that
+all bands together give the unclipped total. So the bands are a histogram of people's totals, in every group.
+After the noise, an answer takes in the bands that stand out from it: see `band_estimates`.
+
+Privacy: dividing a whole number into two of its sign raises neither the L1 nor the L2 norm. So all bands of
+all groups together have the sensitivity of the clipped totals, and one draw of noise at the full epsilon
+serves them all.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from fractions import Fraction
+
+import numpy as np
+
+from mechanisms.arrays import BigInts, Floats, Ints
+from mechanisms.noise import Noise, noisy_sums
+
+RATIO = 4
+USUAL_BANDS = 10
+"""How many a query reads above a bound that was chosen from enough people."""
+MOST_BANDS = 24
+
+_FEW_GROUPS = 16
+_SURE_NATS = 17.0
+_NATS_BY_DISTANCE = (3.5, 9.0)
+"""Noise passes for people with a chance of exp(-nats). Tails are common and far clusters are rare, so a band
+needs less evidence one or two steps above a band that surely holds people."""
+
+Parts = Sequence[tuple[BigInts, Fraction]]
+"""Integer totals with a row for each band and a column for each group, each with its unit."""
+
+
+def place(sizes: Floats, bands: int) -> tuple[Ints, Floats]:
+    """For each size of 1 or more, the lower of its two bands, and the share that goes to the one above."""
+    sizes = np.clip(sizes, 1, float(RATIO) ** (bands - 1))
+    lower = (np.frexp(sizes)[1].astype(np.int64) - 1) // 2
+    return lower, (np.ldexp(sizes, (-2 * lower).astype(np.int32)) - 1) / (RATIO - 1)
+
+
+def bands_between(low: float, high: float) -> int:
+    """How many bands a bound of `low` can be raised by without passing `high`."""
+    return max(math.floor(math.log(high / low, RATIO)), 0) if 0 < low < high else 0
+
+
+@dataclass(frozen=True)
+class NoisyBands:
+    """Released values, in units of the sensitivity: a person above the bound adds about 1."""
+
+    by_group: Floats
+    """A row for each band up to the one above `top`, if there is one."""
+    positive: Floats
+    negative: Floats
+    """By band, what the groups add up to on each side of zero."""
+    top: int
+    """The highest band that stands out from the noise, or 0."""
+    seen: bool
+    """Some band surely holds people, or the noise is so low that even one would show."""
+    noise: Noise
+    pooled_draws: int
+    """How many draws of noise each of `positive` and `negative` holds."""
+    widening: float
+    pooled_widening: float
+    """How many times `noise` the bands above the first have: by group, and in each pooled draw."""
+
+    @property
+    def overflows(self) -> bool:
+        """People reach the last band, so there is no telling how large they are."""
+        return 0 < self.top == len(self.positive) - 1
+
+
+def add_noise(parts: Parts, sensitivity: Fraction, noise: Noise, *, signed: bool) -> NoisyBands:
+    """Spends `noise` once. `signed` says that totals may be negative."""
+    bands, groups = parts[0][0].shape
+    if groups > _FEW_GROUPS and bands > 1:
+        return _add_noise_in_halves(parts, sensitivity, noise, signed)
+    flat = [(totals.ravel(), unit) for totals, unit in parts]
+    noisy = noisy_sums(flat, sensitivity, noise, bands * groups).reshape(bands, groups) / float(sensitivity)
+    pooled = noisy.sum(axis=1)
+    # A group may stand out by itself while the sum of all groups' noise drowns it.
+    views = [(pooled[:, None], groups), (noisy, 1)]
+    found = [_highest(np.abs(view) if signed else view, noise, draws) for view, draws in views]
+    top, seen = max(top for top, _ in found), any(seen for _, seen in found)
+    negative = np.maximum(-pooled, 0) * signed
+    return NoisyBands(noisy[: top + 2], pooled + negative, negative, top, seen, noise, groups, 1, 1)
+
+
+def _add_noise_in_halves(parts: Parts, sensitivity: Fraction, noise: Noise, signed: bool) -> NoisyBands:
+    """The noise of many groups would drown a band. So half of each upper band is pooled over the groups.
+
+    Privacy: this is one draw on one vector, which holds the first band, half of each upper band by group, and
+    half of each upper band's positive and negative totals. Pooling keeps an L1 norm, and multiplies an L2
+    norm by at most the root of the number of groups, which is divided out. The entries by group of bands that
+    the pooled ones show to be empty would go unread, so they aren't drawn.
+    """
+    bands, groups = parts[0][0].shape
+    entries, spread = bands * (groups + 2), 2 if noise.norm == 1 else 2 * (math.isqrt(groups) + 1)
+
+    def drawn(vectors: Parts, over: int) -> Floats:
+        scaled = [(vector.ravel(), unit / over) for vector, unit in vectors]
+        noisy = noisy_sums(scaled, sensitivity, noise, len(scaled[0][0]), among=entries)
+        return noisy * (over / float(sensitivity))
+
+    def pooled(sign: int) -> Floats:
+        sides = [(totals[1:] * (sign if unit > 0 else -sign), abs(unit)) for totals, unit in parts]
+        return np.append(0, drawn([(np.maximum(side, 0).sum(axis=1), unit) for side, unit in sides], spread))
+
+    first = drawn([(totals[0], unit) for totals, unit in parts], 1)
+    positive, negative = pooled(1), pooled(-1) if signed else np.zeros(bands)
+    top, seen = _highest(np.column_stack((positive, negative)[: 1 + signed]) / spread, noise, 1)
+    for view, draws in ((first, 1), (first.sum(keepdims=True), groups)):
+        seen |= _highest(np.abs(view)[None], noise, draws)[1]
+    upper = drawn([(totals[1 : top + 2], unit) for totals, unit in parts], 2).reshape(-1, groups)
+    return NoisyBands(np.vstack((first, upper)), positive, negative, top, seen, noise, 1, 2, spread)
+
+
+def _highest(people: Floats, noise: Noise, draws: int) -> tuple[int, bool]:
+    """`NoisyBands.top` and `seen`, from a row for each band whose entries each hold `draws` draws."""
+    searched = math.log(people.shape[1])
+    pairs = people.copy()
+    pairs[:-1] += people[1:]  # A person spans two bands.
+    surely = noise.exceeded(_SURE_NATS + searched, 2 * draws)
+    sure = np.flatnonzero(pairs.max(axis=1) > surely)
+    top = start = int(sure.max(initial=0))
+    for band, needed in enumerate(_NATS_BY_DISTANCE, start + 1):
+        if band < len(people) and people[band].max() > noise.exceeded(needed + searched, draws):
+            top = band
+    return top, len(sure) > 0 or surely < 1

@@ -1,0 +1,204 @@
+"""Keeps SQL right that ranks, windows or aggregates a release's groups.
+
+A release differs from SQL's groups in three ways. It has a noisy row for each public key, empty or not.
+It lacks the private keys that were too rare to show. And whichever noisy value is picked as the largest tends
+to be too large. So each release is told how it is read (`plan.Regrouping`), and an aggregate over its groups
+takes in the rest that was left out, or else is NULL where that rest matters.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+from policy.types import BOOLEAN, DOUBLE
+from rewriter import tree
+from rewriter.drafts import Draft, Drafts
+from rewriter.measures import as_result, filtered
+from rewriter.plan import FEW_SHOWN, MANY_WITHHELD, ROWS_LEFT_OUT, rest_columns
+from rewriter.scalars import logic, numbers
+from rewriter.scalars.coercion import TRUE, literal, unwidened, widen
+from rewriter.tree import Agg, Aggregate, Call, Col, Expr, Lit, Node, Relation, Subquery, Window
+
+_RANKS = ("row_number", "rank", "dense_rank")
+_TOLERATED = 0.1
+"""Of a subtotal: how large the rest may be, when there is no telling which subtotal it belongs to."""
+
+
+@dataclass(frozen=True)
+class _Groups:
+    """A release, as some relation passes its groups on."""
+
+    draft: Draft
+    keys: frozenset[Col]
+    whole: bool = True
+    """The relation has each of them once."""
+
+
+class Regrouper:
+    def __init__(self, drafts: Drafts) -> None:
+        self._drafts, self._names = drafts, drafts.names
+
+    def filtered(self, block: tree.Block) -> None:
+        read = {column for test in block.conditions for column in tree.free_columns(test)}
+        if noisy := read & self._noisy(block):
+            for groups in self._groups_in(block):
+                # An empty group's total is near 0, but its mean may be anything.
+                groups.draft.read_as(picked=True, singly=not all(map(self._drafts.total_in, noisy)))
+
+    def sorted(self, sort: tree.Sort) -> None:
+        noisy = [key for key in sort.order if tree.free_columns(key) & self._noisy(sort.input)]
+        cuts = sort.limit is not None or sort.offset > 0
+        if cuts or (noisy and not self._largest_first(noisy[0])):
+            for groups in self._groups_in(sort.input):
+                groups.draft.read_as(singly=True, picked=cuts and bool(noisy))
+
+    def searched(self, relation: Relation) -> None:
+        """For the relation of an IN or an EXISTS."""
+        for groups in self._groups_in(relation):
+            groups.draft.read_as(singly=True)
+
+    def aggregated(self, node: Aggregate) -> Relation:
+        found = list(self._groups_in(node.input))
+        if not found or any(agg.func == "the" for _, agg in node.aggs):  # That only checks for a second row.
+            return node
+        if not node.aggs:
+            self.searched(node.input)
+        keys = [key for _, key in node.keys]
+        made = [(column, self._names.column(column.type), agg) for column, agg in node.aggs]
+        outputs = tuple((c, self._mended(raw, agg, keys, node.input, found)) for c, raw, agg in made)
+        return tree.Extend(replace(node, aggs=tuple((raw, agg) for _, raw, agg in made)), outputs)
+
+    def extended(self, node: tree.Extend) -> Relation:
+        found = list(self._groups_in(node.input))
+        first: list[tuple[Col, Expr]] = []
+        then = []
+        for column, expr in node.outputs:
+            if found and isinstance(expr, Window):
+                raw, frame = self._names.column(column.type), [*expr.partition, *(k.expr for k in expr.order)]
+                then.append((column, self._mended(raw, expr, frame, node.input, found)))
+                column = raw
+            first.append((column, expr))
+        return tree.Extend(replace(node, outputs=tuple(first)), tuple(then)) if then else node
+
+    def joined_in(self, aggregate: Aggregate) -> Iterator[Expr]:
+        """For private rows that are matched with releases: conditions under which too many find no match."""
+        for node in tree.walk(aggregate):
+            draft = self._drafts.read_by(node)
+            if draft and draft.aggregate.keys and draft.domain is None:
+                yield logic.negate(self._immaterial(draft, MANY_WITHHELD, aggregate))
+
+    def _mended(
+        self, raw: Col, call: Agg | Window, keys: list[Expr], rows: Relation, found: list[_Groups]
+    ) -> Expr:
+        """The value of `call`, given its value `raw` over the groups that are shown. `keys` cut it up."""
+        condition, summed = filtered(call.args[0]) if call.args else (TRUE, TRUE)
+        total = self._drafts.total_in(_bare(summed)) if not call.distinct else None
+        only = found[0] if len(found) == 1 else None
+        whole = bool(only and only.whole and condition == TRUE)
+        if call.func == "sum" and total:
+            draft, name = total
+            draft.read_as(summed=True)
+            if only and whole and isinstance(call, Agg) and only.keys <= set(map(_bare, keys)):
+                self._drafts.complete.add(raw)
+                return raw
+            rest = self._drafts.rest_of(draft, rest_columns(name)[0])
+            if whole and not keys and not getattr(call, "frame", ""):
+                self._drafts.complete.add(raw)
+                return as_result(numbers.add(widen(raw, DOUBLE), rest), call.type)
+            tolerated = numbers.multiply(numbers.absolute(widen(raw, DOUBLE)), literal(_TOLERATED))
+            small = logic.negate(logic.less(tolerated, numbers.absolute(rest)))
+            return self._only_if(logic.any_of([small, self._only_large(draft, rows)]), raw, rest, rows)
+        ranks = call.func in _RANKS and isinstance(call, Window)
+        for groups in found:
+            groups.draft.read_as(singly=True, picked=ranks or call.func in ("min", "max"))
+        if call.func == "max" and total and whole:
+            self._drafts.complete.add(raw)
+        if ranks or (call.func == "max" and total):  # The groups that are left out are small.
+            return raw
+        sure = logic.all_of(self._immaterial(groups.draft, FEW_SHOWN, rows) for groups in found)
+        rest_rows = only and call.func == "count" and self._drafts.rest_of(only.draft, ROWS_LEFT_OUT)
+        return self._only_if(sure, raw, rest_rows or None, rows)
+
+    def _only_if(self, sure: Expr, raw: Col, rest: Expr | None, rows: Relation) -> Expr:
+        """`raw` or NULL. Its interval allows for `rest`, which may or may not belong in it."""
+        value: Expr = raw
+        if rest:
+            if not any(self._picks(node) for node in tree.walk(rows)):
+                self._drafts.complete.add(raw)
+            perhaps = Call(DOUBLE, "perhaps", "0 * {0}", (rest,))
+            value = as_result(numbers.add(widen(raw, DOUBLE), perhaps), raw.type)
+        return logic.case([(sure, value)])
+
+    def _immaterial(self, draft: Draft, flag: str, rows: Node) -> Expr:
+        unflagged = logic.equal(self._drafts.rest_of(draft, flag), literal(0))
+        return logic.not_distinct(logic.any_of([unflagged, self._only_large(draft, rows)]), TRUE)
+
+    def _only_large(self, draft: Draft, rows: Node) -> Expr:
+        """Whether `rows` keeps only groups that are larger than any left out, as a top ten does."""
+        tests: list[Expr] = []
+        for node in tree.walk(rows):
+            if isinstance(node, tree.Sort) and node.limit and node.order and not node.offset:
+                total = self._largest_first(node.order[0]) and self._drafts.total_in(
+                    _bare(node.order[0].expr)
+                )
+                if total and total[0] is draft:
+                    tests.append(
+                        logic.less(literal(node.limit - 1), self._drafts.over_groups(draft, "count"))
+                    )
+            for test in node.conditions if isinstance(node, tree.Block) else ():
+                if isinstance(test, Call) and test.op in ("ge", "lt"):
+                    larger, floor = test.args if test.op == "ge" else test.args[::-1]
+                    total = self._drafts.total_in(_bare(larger))
+                    if total and total[0] is draft and isinstance(floor, Lit):
+                        tests.append(
+                            logic.less(self._drafts.rest_of(draft, rest_columns(total[1])[1]), floor)
+                        )
+        return logic.any_of(tests) if tests else Lit(BOOLEAN, False)
+
+    def _largest_first(self, key: tree.Order) -> bool:
+        return key.descending and self._drafts.total_in(_bare(key.expr)) is not None
+
+    def _picks(self, node: Node) -> bool:
+        """Whether noise decides which rows it keeps."""
+        if isinstance(node, tree.Block | tree.OuterJoin):
+            return any(tree.free_columns(test) & self._noisy(node) for test in node.conditions)
+        return isinstance(node, tree.Sort) and (node.limit is not None or node.offset > 0)
+
+    def _groups_in(self, relation: Relation) -> Iterator[_Groups]:
+        if (draft := self._drafts.read_by(relation)) and isinstance(relation, tree.Stored):
+            keys = frozenset(column for column, _ in relation.columns[: len(draft.aggregate.keys)])
+            yield from [_Groups(draft, keys)] if keys and not draft.lookup else []
+        if isinstance(relation, Aggregate) and not relation.keys:
+            return
+        whole = (
+            isinstance(relation, tree.Extend)
+            or (isinstance(relation, tree.Block) and len(relation.leaves) == 1 and not relation.conditions)
+            or (isinstance(relation, tree.Sort) and not self._picks(relation))
+        )
+        for source in tree.inputs_of(relation):
+            yield from (replace(each, whole=each.whole and whole) for each in self._groups_in(source))
+
+    def _noisy(self, relation: Relation) -> set[Col]:
+        """The columns whose values come from noise."""
+        noisy = {column for source in tree.inputs_of(relation) for column in self._noisy(source)}
+        made: list[tuple[Col, Expr]] = []
+        match relation:
+            case tree.Stored():
+                return set(tree.columns_of(relation)) & self._drafts.intervals.keys()
+            case tree.Extend():
+                made += relation.outputs
+            case Aggregate():
+                made += relation.keys + relation.aggs
+            case tree.Union():
+                made += (
+                    pair for _, row in relation.branches for pair in zip(relation.columns, row, strict=True)
+                )
+        return noisy | {
+            column
+            for column, expr in made
+            if not isinstance(expr, Subquery) and tree.free_columns(expr) & noisy
+        }
+
+
+def _bare(expr: Expr) -> Expr:
+    expr = unwidened(expr)
+    return _bare(expr.args[0]) if isinstance(expr, Call) and expr.op == "finite" else expr
