@@ -21,7 +21,7 @@ from rewriter.plan import FEW_SHOWN, MANY_WITHHELD, ROWS_LEFT_OUT, Release, rest
 UNDECLARED_KEYS = "Rows whose key is not among the declared values are in none of the groups."
 LEFT_OUT = "Groups that can't be told from empty ones were left out before ranking or aggregating the groups."
 NULL_FOR_THE_REST = (
-    "Some rows are in none of the groups. A total over all groups counts them, and any other aggregate of the "
+    "Some rows are in none of the groups. A total over all groups counts them, and another aggregate of the "
     "groups is NULL if they could change it much."
 )
 

@@ -7,6 +7,7 @@ from fractions import Fraction
 
 from gateway.release.allocation import allocate
 from gateway.release.run import run_release
+from mechanisms.bands import USUAL_BANDS
 from mechanisms.bins import ROW_WEIGHT
 from rewriter.planner import plan_query
 from tests.support.datasets import make_dataset
@@ -65,5 +66,9 @@ def _totals(gathered, measure):
             for key, (bins, weights) in zip(keys, gathered.histograms(measure, OPEN_BOUND), strict=False)
             for each, weight in zip(bins, weights, strict=True)
         }
-    parts = gathered.sums(measure, OPEN_BOUND, 1)
-    return {keys[n]: sum(int(totals[n]) * unit for totals, unit in parts) for n in range(gathered.groups)}
+    parts = gathered.sums(measure, OPEN_BOUND, 1, USUAL_BANDS)
+    return {
+        (keys[n], band): sum(int(totals[band, n]) * unit for totals, unit in parts)
+        for n in range(gathered.groups)
+        for band in range(USUAL_BANDS)
+    }

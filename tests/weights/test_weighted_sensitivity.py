@@ -8,7 +8,7 @@ import pytest
 
 from gateway.release import weighted_totals
 from gateway.release.allocation import allocate
-from gateway.release.sensitivity import OpenBound
+from gateway.release.sensitivity import Bound
 from gateway.release.weighted import run_weighted
 from learning.propensity import Propensity
 from mechanisms.noise import noisy_sums
@@ -48,7 +48,7 @@ def draws_of(data, weighting, sql, monkeypatch):
         return noisy_sums(parts, sensitivity, noise, groups)
 
     monkeypatch.setattr(weighted_totals, "noisy_sums", watched)
-    monkeypatch.setattr(weighted_totals, "find_bound", lambda *_: OpenBound(OPEN_BOUND))
+    monkeypatch.setattr(weighted_totals, "find_bound", lambda *_: Bound(OPEN_BOUND))
     with data.home.reading() as snapshot, data.engine.session(snapshot, 60) as session:
         plan = plan_query(sql, (), snapshot.facts, weighting=weighting)
         [prepared] = data.preparations.of(plan, snapshot, 60)

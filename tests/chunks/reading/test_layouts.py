@@ -72,7 +72,7 @@ def test_header_is_found_without_a_policy(tmp_path, name):
         ("id,n\n,pieces\n1,2\n", "line 2, column n: 'pieces' is not a valid integer"),
         ("id,n\né,1\n".encode() + "é,2\n".encode("cp1252"), "neither all UTF-8"),
         (b"id,n\n" + "Привет".encode("cp1251") + b",1\n", "neither all UTF-8"),
-        (gzip.compress(CLEAN.encode())[:-9], "cut short"),
+        (gzip.compress(CLEAN.encode(), mtime=0)[:-9], "cut short"),
         (b"PAR1\0\0\0\0", "can't be read"),
         (b"PK\x03\x04\0\0", "not a readable xlsx"),
     ],
