@@ -2,7 +2,6 @@
 
 import threading
 from functools import partial
-from importlib.metadata import version
 from typing import Annotated, Any
 
 from anyio import to_thread
@@ -20,6 +19,7 @@ from gateway.web.guard import Caller, Guard
 from gateway.web.idempotency import MAX_KEY_LENGTH, reply_once
 from gateway.web.model_routes import add_model_routes
 from gateway.web.replies import Unavailable, error_body, json_reply
+from hushql import __version__
 
 MAX_HISTORY = 1000
 
@@ -59,7 +59,7 @@ def create_app(dataset: Dataset, stopping: threading.Event | None = None) -> Fas
     app = FastAPI(
         title="hushql",
         summary="Differentially private answers to SQL.",
-        version=version("hushql"),
+        version=__version__,
         docs_url=None,
         redoc_url=None,
         redirect_slashes=False,

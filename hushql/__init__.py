@@ -40,6 +40,8 @@ from hushql.types import (
     TimestampFromTicks,
 )
 
+__version__ = "0.2.0"
+
 apilevel = "2.0"
 threadsafety = 2
 paramstyle = "qmark"

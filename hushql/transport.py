@@ -64,9 +64,12 @@ class Transport:
         attempt = 0
         while True:
             is_last = attempt == self._retries
+            pause = min(_FIRST_PAUSE_SECONDS * 3**attempt, _LONGEST_PAUSE_SECONDS)
             try:
                 reply = self._http.request(method, path, content=content, headers=headers)
-                if is_last or reply.status_code not in _RETRY_STATUSES:
+                asked = reply.headers.get("Retry-After", "")
+                pause = max(pause, float(asked) if asked.isdecimal() else 0)
+                if is_last or reply.status_code not in _RETRY_STATUSES or pause > _LONGEST_PAUSE_SECONDS:
                     return self._read(reply.status_code, reply.content)
             except httpx.RequestError as error:
                 if is_last:
@@ -74,7 +77,7 @@ class Transport:
                         f"No reply from {self._url}: {str(error).rstrip('.') or type(error).__name__}.",
                         "Check the URL, and that `hushql serve` is running.",
                     ) from error
-            time.sleep(min(_FIRST_PAUSE_SECONDS * 3**attempt, _LONGEST_PAUSE_SECONDS))
+            time.sleep(pause)
             attempt += 1
 
     def _read(self, status: int, content: bytes) -> dict[str, Any]:

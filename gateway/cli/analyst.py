@@ -1,8 +1,6 @@
 """The owner's commands over analysts and their tokens."""
 
 import re
-from collections.abc import Iterator
-from contextlib import contextmanager
 from datetime import UTC, datetime, timedelta
 from decimal import Decimal
 from pathlib import Path
@@ -18,7 +16,7 @@ from policy.calendar import parse_moment
 from policy.errors import BadInput
 
 if TYPE_CHECKING:
-    from gateway.ledger import Ledger
+    from gateway.dataset import Dataset
 
 app = typer.Typer(name="analyst")
 NameArgument = Annotated[str, typer.Argument(metavar="NAME", help="The analyst's name.")]
@@ -37,7 +35,7 @@ def _parse_expiry(text: str) -> datetime:
 
 @app.callback()
 def analyst() -> None:
-    """Add, list and revoke analysts.
+    """Add, list and revoke analysts, and lift their waits.
 
     \b
     Example:
@@ -70,30 +68,34 @@ def add(
     Example:
       export HUSHQL_TOKEN=$(hushql analyst add shop marketing --epsilon 5)
     """
-    with _ledger(home) as ledger:
-        show(ledger.add_analyst(name, epsilon, delta, expires=expires))
+    with _open(home) as dataset:
+        show(dataset.ledger.add_analyst(name, epsilon, delta, expires=expires))
 
 
 @app.command("list")
 def list_analysts(home: HomeArgument, output: ListingOption = Listing.table) -> None:
-    """Show each analyst's budget and what they spent.
+    """Show each analyst's budget, what they spent, and their failures of the last 24 hours.
 
     \b
     Example:
       hushql analyst list shop
     """
-    with _ledger(home) as ledger:
-        analysts = ledger.analysts()
+    with _open(home) as dataset:
+        ledger, allowed = dataset.ledger, dataset.home.policy.limits.failures_per_day
+        analysts = [each | ledger.failures.standing(each["name"], allowed) for each in ledger.analysts()]
     if output is Listing.json:
         print_json(analysts)
         return
     figures = [(part, name) for name in ("epsilon", "delta") for part in ("budget", "spent", "remaining")]
-    header = ["name", "status", *(f"{name} {part}" for part, name in figures), "expires"]
+    header = ["name", "status", *(f"{name} {part}" for part, name in figures), "failures", "expires"]
     rows = [
         [
             each["name"],
-            each["status"],
+            f"waits until {each['waits_until']}"
+            if each["waits_until"] and each["status"] == "active"
+            else each["status"],
             *(amount(each[part][name]) for part, name in figures),
+            str(each["failures"]),
             each["expires"] or "never",
         ]
         for each in analysts
@@ -105,20 +107,37 @@ def list_analysts(home: HomeArgument, output: ListingOption = Listing.table) -> 
 def revoke(home: HomeArgument, name: NameArgument) -> None:
     """End an analyst's token at once, on a running server too.
 
-    What they spent stays spent, also if you add the name again.
+    What they spent stays spent, and their failures still count, also if you add the name again.
 
     \b
     Example:
       hushql analyst revoke shop marketing
     """
-    with _ledger(home) as ledger:
-        ledger.revoke(name)
+    with _open(home) as dataset:
+        dataset.ledger.revoke(name)
     tell(f"Revoked {name}.")
 
 
-@contextmanager
-def _ledger(home: Path) -> Iterator["Ledger"]:
+@app.command()
+def lift(home: HomeArgument, name: NameArgument) -> None:
+    """End an analyst's wait after too many failures, on a running server too.
+
+    Whether a query fails can reveal a person, so first read theirs: `hushql log HOME --analyst NAME`.
+
+    \b
+    Example:
+      hushql analyst lift shop marketing
+    """
+    with _open(home) as dataset:
+        lifted = dataset.ledger.lift(name)
+    tell(
+        f"Lifted {lifted:,} of {name}'s failures. None counts now."
+        if lifted
+        else f"{name} has no failures to lift."
+    )
+
+
+def _open(home: Path) -> "Dataset":
     from gateway.dataset import Dataset
 
-    with Dataset.open(home) as dataset:
-        yield dataset.ledger
+    return Dataset.open(home)

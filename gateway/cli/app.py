@@ -54,9 +54,9 @@ _SQL_COMMENT = re.compile(r"--(\s|[^=]*\n)")
 
 def _print_version(wanted: bool) -> None:
     if wanted:
-        from importlib.metadata import version
+        from hushql import __version__
 
-        show(f"hushql {version('hushql')}")
+        show(f"hushql {__version__}")
         raise typer.Exit
 
 

@@ -90,10 +90,14 @@ def add(db: sqlite3.Connection, name: str, limit: Amount, expires: datetime | No
     return token
 
 
-def revoke(db: sqlite3.Connection, name: str, now: datetime) -> None:
+def require_known(db: sqlite3.Connection, name: str) -> None:
     if named(db, name) is None:
         known = [analyst.name for analyst in everyone(db)]
         raise BadInput(f"There is no analyst named {name!r}.", did_you_mean(name, known))
+
+
+def revoke(db: sqlite3.Connection, name: str, now: datetime) -> None:
+    require_known(db, name)
     db.execute("UPDATE analysts SET revoked = COALESCE(revoked, ?) WHERE name = ?", (stamp(now), name))
 
 

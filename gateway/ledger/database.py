@@ -10,11 +10,10 @@ from pathlib import Path
 
 from policy.errors import BadInput, HushqlError
 
-FORMAT_VERSION = 1
 _BUSY_SECONDS = 30
 
 # Amounts are decimal text, because SQLite's numbers are binary floats.
-_TABLES = (
+_FORMAT_1 = (
     "CREATE TABLE rule (accounting TEXT NOT NULL, renew TEXT NOT NULL)",
     """CREATE TABLE analysts (name TEXT PRIMARY KEY, epsilon TEXT NOT NULL, delta TEXT NOT NULL,
         token_hash BLOB NOT NULL UNIQUE, scram TEXT NOT NULL, added TEXT NOT NULL, expires TEXT,
@@ -31,6 +30,16 @@ _TABLES = (
         size INTEGER NOT NULL, body TEXT NOT NULL, UNIQUE (shelf, key))""",
     "CREATE INDEX shelved_by_age ON shelved (shelf)",
 )
+_FORMAT_2 = (
+    """CREATE TABLE running (entry INTEGER PRIMARY KEY, caller TEXT NOT NULL, time TEXT NOT NULL,
+        lock TEXT NOT NULL)""",
+    """CREATE TABLE failures (entry INTEGER PRIMARY KEY, caller TEXT NOT NULL, time TEXT NOT NULL,
+        cause TEXT NOT NULL, lifted INTEGER NOT NULL)""",
+    "CREATE INDEX failures_by_caller ON failures (caller, time)",
+)
+_FORMATS = (_FORMAT_1, _FORMAT_2)
+"""What each format adds to the one before."""
+FORMAT_VERSION = len(_FORMATS)
 
 # Closing any descriptor of a file drops the whole process's SQLite locks on it.
 _creating = threading.Lock()
@@ -51,7 +60,7 @@ class Database:
                 os.close(os.open(path, os.O_CREAT | os.O_EXCL | os.O_WRONLY, 0o600))
         except OSError as error:
             raise BadInput(f"Can't create the ledger {path}: {error.strerror}.") from error
-        self._check_format()
+        self._bring_up_to_date()
 
     @contextmanager
     def reading(self) -> Iterator[sqlite3.Connection]:
@@ -105,16 +114,19 @@ class Database:
                     raise
                 time.sleep(0.01)
 
-    def _check_format(self) -> None:
+    def _bring_up_to_date(self) -> None:
+        """Creates the tables, or migrates those of an older format, in one transaction."""
         with self.reading() as db:
             version = db.execute("PRAGMA user_version").fetchone()[0]
-        if version == 0:
+        if 0 <= version < FORMAT_VERSION:
             with self.writing() as db:
-                if db.execute("PRAGMA user_version").fetchone()[0] == 0:
-                    for statement in _TABLES:
+                version = db.execute("PRAGMA user_version").fetchone()[0]  # Another process may have done it.
+                for statements in _FORMATS[version:]:
+                    for statement in statements:
                         db.execute(statement)
-                    db.execute(f"PRAGMA user_version = {FORMAT_VERSION}")
-        elif version != FORMAT_VERSION:
+                    version += 1
+                    db.execute(f"PRAGMA user_version = {version}")
+        if version != FORMAT_VERSION:
             self.close()
             raise BadInput(
                 f"The ledger {self._path} has format {version}; this hushql reads format {FORMAT_VERSION}.",

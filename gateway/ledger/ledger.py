@@ -9,10 +9,12 @@ from decimal import Decimal
 from pathlib import Path
 from typing import Any, Self
 
+import hushql
 from gateway.ledger import analysts, shelf
 from gateway.ledger.accounting import Amount, Totals
 from gateway.ledger.analysts import Number, stamp
 from gateway.ledger.database import Database, LedgerUnavailable
+from gateway.ledger.failures import Failures
 from mechanisms.cost import Cost
 from policy.calendar import chunk_of, next_chunk
 from policy.errors import BadInput, BudgetExhausted, Refused
@@ -54,6 +56,7 @@ class Ledger:
         self._rule = (budget.accounting, budget.renew or "never")
         self._clock = clock
         self._database = Database(self.path)
+        self.failures = Failures(self._database, self.path.with_name("locks"), clock)
         with self._database.reading() as db:
             self._check_rule(db)
 
@@ -68,7 +71,8 @@ class Ledger:
 
     def charge(self, caller: str | None, cost: Cost, *, sql: str) -> int:
         """Charge the dataset and the analyst together. On return the charge is on disk."""
-        with self._database.writing(durable=bool(cost.epsilon or cost.delta)) as db:
+        paid = bool(cost.epsilon or cost.delta)
+        with self._database.writing(durable=paid) as db:
             for account, after in self._admit(db, caller, cost):
                 if not self._check_rule(db):
                     db.execute("INSERT INTO rule VALUES (?, ?)", self._rule)
@@ -82,7 +86,9 @@ class Ledger:
                 "INSERT INTO entries VALUES (NULL, ?, ?, ?, ?, ?, ?, ?)",
                 (stamp(self._clock()), caller or _OWNER, *parts, sql.encode(errors="replace").decode()),
             ).lastrowid
-        assert entry is not None
+            assert entry is not None
+            if paid:
+                self.failures.begin(db, entry, caller or _OWNER)
         return entry
 
     def check(self, caller: str | None, cost: Cost) -> None:
@@ -100,10 +106,10 @@ class Ledger:
         with suppress(LedgerUnavailable):  # a full disk must not withhold an answer that was paid for
             with self._database.reading() as db:
                 (caller,) = db.execute("SELECT caller FROM entries WHERE id = ?", (entry,)).fetchone()
-            shelf.put(self._database, f"answers/{caller}", key, answer)
+            shelf.put(self._database, f"answers/{caller}", _of_this_release(key), answer)
 
     def stored(self, caller: str | None, key: str) -> dict[str, Any] | None:
-        return shelf.get(self._database, f"answers/{caller or _OWNER}", key)
+        return shelf.get(self._database, f"answers/{caller or _OWNER}", _of_this_release(key))
 
     def record_reply(self, caller: str, key: str, reply: dict[str, Any]) -> None:
         """Keep the reply to a request with an idempotency key. These never push out stored answers."""
@@ -111,6 +117,9 @@ class Ledger:
 
     def stored_reply(self, caller: str, key: str) -> dict[str, Any] | None:
         return shelf.get(self._database, f"replies/{caller}", key)
+
+    def forget_reply(self, caller: str, key: str) -> None:
+        shelf.drop(self._database, f"replies/{caller}", key)
 
     def forget_answers(self) -> None:
         shelf.clear(self._database, "answers/")
@@ -161,7 +170,7 @@ class Ledger:
     def add_analyst(
         self, name: str, epsilon: Number, delta: Number | None = None, *, expires: datetime | None = None
     ) -> str:
-        """Return a new token. A revoked or expired name may be added again, and keeps what it spent."""
+        """Return a new token. A revoked or expired name may return, with its spending and its failures."""
         limit = analysts.limit_from(epsilon, delta, self._limit)
         with self._database.writing() as db:
             return analysts.add(db, name, limit, expires, self._clock())
@@ -185,6 +194,12 @@ class Ledger:
     def revoke(self, name: str) -> None:
         with self._database.writing() as db:
             analysts.revoke(db, name, self._clock())
+
+    def lift(self, name: str) -> int:
+        """End an analyst's wait: their failures so far stop counting. Returns how many those were."""
+        with self._database.writing() as db:
+            analysts.require_known(db, name)
+            return self.failures.lift(db, name)
 
     def authenticate(self, token: str) -> str:
         with self._database.reading() as db:
@@ -262,6 +277,11 @@ class Ledger:
         if renew := self._budget.renew:
             hint += f" It renews on {next_chunk(account.period, renew)} (UTC)."
         return BudgetExhausted(message, hint)
+
+
+def _of_this_release(key: str) -> str:
+    """So an upgrade expires stored answers, which it may correct, even while an older server stores more."""
+    return f"{hushql.__version__}/{key}"
 
 
 def _balance(accounts: list[_Account]) -> dict[str, dict[str, Decimal]]:

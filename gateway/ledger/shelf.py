@@ -40,6 +40,14 @@ def get(database: Database, shelf: str, key: str) -> dict[str, Any] | None:
     return document
 
 
+def drop(database: Database, shelf: str, key: str) -> None:
+    place = (shelf, _digest(key))
+    with database.writing(durable=False) as db:
+        (size,) = db.execute("SELECT size FROM shelved WHERE shelf = ? AND key = ?", place).fetchone() or (0,)
+        db.execute("DELETE FROM shelved WHERE shelf = ? AND key = ?", place)
+        db.execute("UPDATE shelves SET size = size - ? WHERE shelf = ?", (size, shelf))
+
+
 def newest(database: Database, prefix: str, limit: int) -> list[dict[str, Any]]:
     """From all shelves whose names start with `prefix`."""
     with database.reading() as db:

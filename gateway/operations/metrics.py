@@ -37,10 +37,20 @@ class _Figures(Collector):
             for name, value in amounts.items():
                 yield GaugeMetricFamily(f"hushql_{name}_{part}", "Of the dataset's budget.", float(value))
         analysts = GaugeMetricFamily("hushql_analysts", "By the status of their token.", labels=["status"])
-        statuses = Counter(each["status"] for each in ledger.analysts())
+        everyone = ledger.analysts()
+        statuses = Counter(each["status"] for each in everyone)
         for status in ("active", "expired", "revoked"):
             analysts.add_metric([status], statuses[status])
         yield analysts
+        failures = CounterMetricFamily("hushql_failures", "After a charge, ever.", labels=["analyst"])
+        waiting = GaugeMetricFamily(
+            "hushql_analyst_waiting", "1 after too many failures.", labels=["analyst"]
+        )
+        totals, allowed = ledger.failures.totals(), self._dataset.home.policy.limits.failures_per_day
+        for name in sorted({*totals, *(each["name"] for each in everyone)}):
+            failures.add_metric([name], totals.get(name, 0))
+            waiting.add_metric([name], bool(ledger.failures.standing(name, allowed)["waits_until"]))
+        yield from (failures, waiting)
 
 
 @contextmanager

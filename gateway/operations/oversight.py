@@ -1,4 +1,4 @@
-"""Wraps each function that can spend budget, so that all doors share one rate limit and one log."""
+"""Wraps each function that can spend budget, so that all doors share its limits and one log."""
 
 import time
 from collections.abc import Callable
@@ -6,6 +6,7 @@ from functools import wraps
 from typing import Any, TypeVar
 
 from gateway.dataset import Dataset
+from gateway.ledger.failures import one_request
 from gateway.operations.events import outcome_of
 
 Json = dict[str, Any]
@@ -19,9 +20,15 @@ def overseen(kind: str) -> Callable[[Work[Request]], Work[Request]]:
         def run(dataset: Dataset, caller: str | None, request: Request) -> Json:
             arrived = time.time()
             try:
+                policy = dataset.home.policy
                 if caller is not None:
-                    dataset.rates.admit(caller, dataset.home.policy.limits.queries_per_minute)
-                reply = work(dataset, caller, request)
+                    dataset.rates.admit(caller, policy.limits.queries_per_minute)
+                with one_request(policy.limits.failures_per_day):
+                    reply = work(dataset, caller, request)
+                if caller is not None and "explain" in reply and any(reply["cost"].values()):
+                    failures = dataset.ledger_under(policy.budget).failures
+                    if wait := failures.refusal(caller, policy.limits.failures_per_day):
+                        reply["notes"].append(f"{wait.message} {wait.hint}")
             except Exception as error:
                 dataset.events.note(kind, outcome_of(error), caller, arrived=arrived)
                 raise

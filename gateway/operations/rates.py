@@ -8,6 +8,14 @@ from collections.abc import Callable
 from policy.errors import RateLimited
 
 
+class MustWait(RateLimited):
+    """A refusal that knows how many seconds it will last."""
+
+    def __init__(self, message: str, hint: str, seconds: int) -> None:
+        super().__init__(message, hint)
+        self.seconds = seconds
+
+
 class Rates:
     """A token bucket for each analyst, which holds a minute's worth. A refusal takes nothing from it."""
 
@@ -23,8 +31,9 @@ class Rates:
             tokens = min(per_minute, tokens + (now - then) * per_minute / 60)
             if tokens < 1:
                 wait = math.ceil((1 - tokens) * 60 / per_minute)
-                raise RateLimited(
+                raise MustWait(
                     f"You may send {per_minute:,} queries a minute.",
                     f"Try again in {wait} s. The owner can raise `limits.queries_per_minute`.",
+                    wait,
                 )
             self._buckets[analyst] = tokens - 1, now

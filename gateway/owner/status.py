@@ -1,5 +1,6 @@
 """`hushql status`. Sizes follow the rows, so it is for the owner alone."""
 
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from datetime import date, timedelta
 from decimal import Decimal
@@ -32,8 +33,11 @@ def status(home: Home) -> Json:
     with home.reading() as snapshot:
         policy, contents = snapshot.facts.policy, home.contents()
         tables = [_table(home, policy, contents, name) for name in policy.tables]
+    allowed = policy.limits.failures_per_day
     with Ledger(home.ledger_path, policy.budget) as ledger:
         budget, analysts = ledger.budget(None), ledger.analysts()
+        analysts = [each | ledger.failures.standing(each["name"], allowed) for each in analysts]
+        failures = ledger.failures.recent()
     sealing = {
         part: sum((getattr(s, part) for s in contents.seals), Decimal(0)) for part in ("epsilon", "delta")
     }
@@ -47,10 +51,11 @@ def status(home: Home) -> Json:
             "renews": policy.budget.renew,
         },
         "analysts": [
-            {"name": each["name"], "status": each["status"]}
+            {key: each[key] for key in ("name", "status", "failures", "waits_until")}
             | {part: json_spend(**each[part]) for part in ("spent", "remaining")}
             for each in analysts
         ],
+        "failures": failures,
         "receipts": [
             receipt for number, seal in enumerate(contents.seals, 1) for receipt in _receipts(number, seal)
         ],
@@ -123,9 +128,26 @@ def status_text(found: Json) -> str:
         grid(header, tables, right=range(2, 7)),
         grid(["budget", "epsilon", "delta"], costs, right=(1, 2)),
     ]
+    if found["failures"]:
+        parts.append(_failures_text(found))
     if found["receipts"]:
         parts.append(f"Last seal: {found['receipts'][-1]['when']}. --receipts lists them all.")
     return "\n\n".join(parts)
+
+
+def _failures_text(found: Json) -> str:
+    waits = {each["name"]: each["waits_until"] for each in found["analysts"] if each["waits_until"]}
+    causes: dict[str, Counter[str]] = defaultdict(Counter)
+    for failure in found["failures"]:
+        causes[failure["analyst"] or "(owner)"][failure["cause"]] += 1
+    rows = [
+        [name, ", ".join(f"{count:,} {cause}" for cause, count in counts.items()), waits.get(name, "-")]
+        for name, counts in sorted(causes.items())
+    ]
+    text = grid(["analyst", "failed after a charge, in 24 hours", "waits until"], rows)
+    if waits:
+        text += "\n\nA failure can reveal a person. Read `hushql log` before you run `hushql analyst lift`."
+    return text
 
 
 def receipts_text(receipts: list[Json]) -> str:

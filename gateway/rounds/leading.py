@@ -20,7 +20,7 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 
 from chunks.home import Home
 from gateway.rounds.wire import NoSuchRoute, bearer, read_body, repeating
-from gateway.web.replies import Unavailable, describe_failure, json_reply, log, log_unexpected
+from gateway.web.replies import Unavailable, failure_reply, json_reply, log, log_unexpected
 from policy.errors import HushqlError, Refused, Unauthorized
 
 if TYPE_CHECKING:
@@ -62,7 +62,7 @@ class DeviceDoor:
         try:
             reply = await self._route(scope, receive)
         except Exception as error:
-            reply = json_reply(*describe_failure(error))
+            reply = failure_reply(error)
         await reply(scope, receive, send)
 
     def move_rounds_on(self) -> float:

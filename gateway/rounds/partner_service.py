@@ -21,7 +21,7 @@ from gateway.listening import http_server, listen, signals_stop, url_of
 from gateway.rounds.accounts import RoundAccount
 from gateway.rounds.wire import NoSuchRoute, bearer, read_body, repeating
 from gateway.terminal.text import tell
-from gateway.web.replies import describe_failure, json_reply, log_unexpected
+from gateway.web.replies import failure_reply, json_reply, log_unexpected
 from hushql.device.config import describe_fault
 from hushql.device.link import is_loopback
 from policy.errors import BadInput, Refused, Unauthorized
@@ -46,7 +46,7 @@ class PartnerDoor:
         try:
             reply = json_reply(await self._route(scope, receive))
         except Exception as error:
-            reply = json_reply(*describe_failure(error))
+            reply = failure_reply(error)
         await reply(scope, receive, send)
 
     def call(self, name: str, body: bytes) -> dict[str, Any]:

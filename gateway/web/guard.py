@@ -8,7 +8,7 @@ from starlette.datastructures import Headers
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from gateway.operations.events import Events, outcome_of
-from gateway.web.replies import describe_failure, json_reply
+from gateway.web.replies import failure_reply
 from policy.errors import RateLimited, Unauthorized
 from policy.model import Limits
 
@@ -52,7 +52,7 @@ class Guard:
         except Exception as error:
             if caller is None:
                 self._events.note("http", outcome_of(error))
-            reply = json_reply(*describe_failure(error))
+            reply = failure_reply(error)
             if not replied:
                 await reply(scope, receive, send)
         finally:

@@ -11,15 +11,21 @@ from typing import Any
 from pydantic import BaseModel
 from starlette.responses import Response
 
+import hushql
 from gateway.ledger import Ledger, LedgerUnavailable
 from gateway.web.replies import describe_failure, error_body, json_reply
-from policy.errors import Refused
+from policy.errors import RateLimited, Refused, Unauthorized
 
 MAX_KEY_LENGTH = 255
 
 _LOST = error_body(
     "reply_lost",
     "This request was started earlier and may have been charged, but its reply was not kept.",
+    "Check your history, then send it again with a new Idempotency-Key.",
+)
+_EXPIRED = error_body(
+    "reply_lost",
+    "This request was made before the server's upgrade and may have been charged, but its reply has expired.",
     "Check your history, then send it again with a new Idempotency-Key.",
 )
 
@@ -30,22 +36,27 @@ def reply_once(
     """Replaying a reply is free of privacy cost: the caller learns nothing that they hadn't paid for."""
     if not 0 < len(key) <= MAX_KEY_LENGTH:
         raise Refused(f"An Idempotency-Key has 1 to {MAX_KEY_LENGTH} characters.", "Use a random UUID.")
-    asked = _digest(repr(query))
+    known: dict[str, Any] = {"asked": _digest(repr(query)), "release": hushql.__version__}
     with _alone(ledger.path.with_name("requests") / _digest(f"{caller}/{key}")):
         if earlier := ledger.stored_reply(caller, key):
-            if earlier["asked"] != asked:
+            if earlier.get("release") != known["release"]:  # It may be wrong, and a retry never pays twice.
+                return json_reply(_EXPIRED, 409)
+            if earlier["asked"] != known["asked"]:
                 raise Refused("This Idempotency-Key was used for another request.", "Use a new one for each.")
             reply = json_reply(earlier["body"], earlier["status"])
             reply.headers["Idempotent-Replayed"] = "true"
             return reply
         # Should the process die after the charge, a retry finds this and does not pay again.
-        ledger.record_reply(caller, key, {"asked": asked, "body": _LOST, "status": 409})
+        ledger.record_reply(caller, key, known | {"body": _LOST, "status": 409})
         try:
             body, status = run(), 200
+        except (RateLimited, Unauthorized):  # Nothing was charged, so a later retry may run.
+            ledger.forget_reply(caller, key)
+            raise
         except Exception as error:  # kept too, because a time-out has been paid for
             body, status = describe_failure(error)
         with suppress(LedgerUnavailable):  # a full disk must not withhold an answer that was paid for
-            ledger.record_reply(caller, key, {"asked": asked, "body": body, "status": status})
+            ledger.record_reply(caller, key, known | {"body": body, "status": status})
         return json_reply(body, status)
 
 

@@ -7,12 +7,12 @@ from typing import Any
 
 from starlette.responses import Response
 
-from policy.errors import HushqlError
+from gateway.operations.rates import MustWait
+from policy.errors import HushqlError, RateLimited, Unauthorized
 
 log = logging.getLogger("hushql")
 
 _HEADERS = {"Cache-Control": "no-store", "X-Content-Type-Options": "nosniff"}
-_STATUS_HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 429: {"Retry-After": "1"}}
 
 
 class Internal(HushqlError):
@@ -27,7 +27,16 @@ class Unavailable(HushqlError):
 
 def json_reply(body: dict[str, Any], status: int = 200) -> Response:
     text = json.dumps(body, separators=(",", ":"), allow_nan=False)
-    return Response(text, status, _HEADERS | _STATUS_HEADERS.get(status, {}), "application/json")
+    return Response(text, status, _HEADERS, "application/json")
+
+
+def failure_reply(error: Exception) -> Response:
+    reply = json_reply(*describe_failure(error))
+    if isinstance(error, Unauthorized):
+        reply.headers["WWW-Authenticate"] = "Bearer"
+    if isinstance(error, RateLimited):
+        reply.headers["Retry-After"] = str(error.seconds if isinstance(error, MustWait) else 1)
+    return reply
 
 
 def error_body(code: str, message: str, hint: str) -> dict[str, Any]:
