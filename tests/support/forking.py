@@ -75,8 +75,8 @@ def starting_gate():
 
 
 @contextmanager
-def forked_server(home, *options):
-    server = Command("serve", home, "--port", 0, *options)
+def forked_server(home, *options, command="serve"):
+    server = Command(*command.split(), home, "--port", 0, *options)
     try:
         server.url = server.address()
         yield server
