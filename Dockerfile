@@ -11,9 +11,11 @@ WORKDIR /data
 # The dataset's HOME: its rollups, keys and ledger.
 VOLUME /data
 
+# The server refuses this address until it is given TLS or HUSHQL_BEHIND_PROXY=1: see docs/docker.md.
 ENV HUSHQL_HOST=0.0.0.0 HUSHQL_PORT=8000
 EXPOSE 8000
-HEALTHCHECK --interval=30s --timeout=5s --start-period=20s CMD python -c "import httpx, os; httpx.get('http://127.0.0.1:' + os.environ['HUSHQL_PORT'] + '/health', trust_env=False).raise_for_status()"
+# The check sends no token, and the certificate names another host than loopback.
+HEALTHCHECK --interval=30s --timeout=5s --start-period=20s CMD python -c "import httpx, os; httpx.get(('https' if os.environ.get('HUSHQL_TLS_CERT') else 'http') + '://127.0.0.1:' + os.environ['HUSHQL_PORT'] + '/health', trust_env=False, verify=False).raise_for_status()"
 
 ENTRYPOINT ["hushql"]
 CMD ["serve", "/data"]

@@ -12,9 +12,20 @@ from types import FrameType
 import uvicorn
 from starlette.types import ASGIApp
 
+from hushql.plain_http import is_loopback
 from policy.errors import BadInput
 
 _SHUTDOWN_SECONDS = 120
+
+
+def require_tls(host: str, tls_cert: Path | None, behind_proxy: bool) -> None:
+    """Call before listening: tokens and answers must not cross a network in the clear."""
+    if not (tls_cert or behind_proxy or is_loopback(host)):
+        raise BadInput(
+            f"Without TLS, hushql serves only on loopback, and the host {host!r} is beyond it.",
+            "Give --tls-cert and --tls-key. If a proxy adds TLS and nothing else can connect, "
+            "give --behind-proxy or set HUSHQL_BEHIND_PROXY=1.",
+        )
 
 
 def http_server(

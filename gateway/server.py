@@ -1,7 +1,6 @@
 """`hushql serve`: the HTTP door on uvicorn, the Postgres door, and sealing on schedule."""
 
 import gc
-import ipaddress
 import math
 import socket
 import sys
@@ -16,12 +15,13 @@ from chunks.seal import seal
 from chunks.spark import commands as on_spark
 from gateway.dataset import Dataset
 from gateway.http import create_app
-from gateway.listening import http_server, listen, signals_stop, url_of
+from gateway.listening import http_server, listen, require_tls, signals_stop, url_of
 from gateway.operations.logs import start_logging
 from gateway.operations.metrics import serving_metrics
 from gateway.postgres.server import Limits, serving_postgres
 from gateway.rounds.leading import leading
 from gateway.web.replies import log, log_unexpected
+from hushql.plain_http import is_loopback
 from policy.errors import HushqlError
 
 SEAL_EVERY_SECONDS = 60.0
@@ -35,11 +35,13 @@ def serve(
     pg_port: int | None = None,
     tls_cert: Path | None = None,
     tls_key: Path | None = None,
+    behind_proxy: bool = False,
     spark: str | None = None,
     metrics: tuple[str, int] | None = None,
     json_logs: bool = False,
 ) -> None:
     """Serve until SIGTERM or SIGINT, then finish the queries that are running. Port 0 picks a free one."""
+    require_tls(host, tls_cert, behind_proxy)
     start_logging(json_logs)
     stopping = threading.Event()
     with (
@@ -104,7 +106,7 @@ def sealing_on_schedule(
 
 def _announce_metrics(say: Callable[[str], None], listener: socket.socket) -> None:
     say(f"hushql is serving {url_of(listener, False)}/metrics")
-    if not ipaddress.ip_address(listener.getsockname()[0]).is_loopback:
+    if not is_loopback(listener.getsockname()[0]):
         log.warning("The metrics need no token. Keep analysts and strangers from their port.")
 
 
@@ -116,5 +118,3 @@ def _announce(
     if pg_listener:
         address = f"{f'[{host}]' if ':' in host else host}:{pg_listener.getsockname()[1]}"
         say(f"hushql is serving postgresql://ANALYST@{address}/hushql")
-    if not tls and not ipaddress.ip_address(host).is_loopback:
-        log.warning("Without TLS, tokens and answers cross the network in the clear.")

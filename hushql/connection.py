@@ -10,6 +10,7 @@ from hushql.answer import Answer
 from hushql.cursor import Cursor
 from hushql.errors import InterfaceError, OperationalError
 from hushql.models.replies import Fit, Vote
+from hushql.plain_http import parse_flag
 from hushql.transport import Transport
 from hushql.types import encode_params
 
@@ -22,13 +23,22 @@ def connect(
     timeout: float = 300,
     retries: int = 3,
     ca_file: str | None = None,
+    allow_http: bool | None = None,
 ) -> "Connection":
     """Nothing is sent until the first request.
 
-    `token` defaults to HUSHQL_TOKEN. `epsilon` is for the queries that name none.
+    `token` defaults to HUSHQL_TOKEN. `epsilon` is for the queries that name none. Beyond loopback, an
+    http:// URL needs `allow_http`, which defaults to HUSHQL_ALLOW_HTTP.
     """
     token = os.environ.get("HUSHQL_TOKEN", "") if token is None else token
-    return Connection(Transport(url, token.strip(), timeout, retries, ca_file), epsilon)
+    try:
+        allowed = parse_flag(
+            os.environ.get("HUSHQL_ALLOW_HTTP", "") if allow_http is None else str(allow_http)
+        )
+    except ValueError as error:
+        name = "HUSHQL_ALLOW_HTTP" if allow_http is None else "allow_http"
+        raise InterfaceError(f"{name} can't be read: {error}.", "Set it to true or false.") from None
+    return Connection(Transport(url, token.strip(), timeout, retries, ca_file, allowed), epsilon)
 
 
 class Connection:

@@ -9,12 +9,14 @@ from sqlalchemy.engine import URL, Connection, default, reflection
 from sqlalchemy.sql import compiler
 
 import hushql
+from hushql.plain_http import parse_flag
 
 _URL_OPTIONS: dict[str, Callable[[str], object]] = {
     "epsilon": Decimal,
     "timeout": float,
     "retries": int,
     "ca_file": str,
+    "allow_http": parse_flag,
 }
 _QUERY_OPTIONS = ("epsilon", "delta", "mechanism", "fresh", "dialect", "weights", "gamma")
 _TYPES: dict[str, Callable[..., types.TypeEngine[Any]]] = {
@@ -96,7 +98,8 @@ class HushqlDialect(default.DefaultDialect):
             try:
                 options[name] = _URL_OPTIONS[name](str(text))
             except (ValueError, ArithmeticError):
-                raise exc.ArgumentError(f"The URL's {name} must be a number, not {text!r}.") from None
+                kind = "true or false" if name == "allow_http" else "a number"
+                raise exc.ArgumentError(f"The URL's {name} must be {kind}, not {text!r}.") from None
         address = URL.create(self.driver, host=url.host, port=url.port)
         return [f"{address}/{url.database or ''}".rstrip("/")], options
 

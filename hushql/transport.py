@@ -6,15 +6,28 @@ import time
 from typing import Any
 
 from hushql.errors import InterfaceError, OperationalError, Unauthorized, error_for
+from hushql.plain_http import is_loopback
 
 _RETRY_STATUSES = (429, 502, 503, 504)
 _FIRST_PAUSE_SECONDS = 0.1
 _LONGEST_PAUSE_SECONDS = 5.0
-_LOOPBACK = ("localhost", "127.0.0.1", "::1")
 
 
 class Transport:
-    def __init__(self, url: str, token: str, timeout: float, retries: int, ca_file: str | None) -> None:
+    _instead_of_plain_http = (
+        "Use https. On a network that you trust, allow it with allow_http=True, --allow-http "
+        "or HUSHQL_ALLOW_HTTP=1."
+    )
+
+    def __init__(
+        self,
+        url: str,
+        token: str,
+        timeout: float,
+        retries: int,
+        ca_file: str | None,
+        allow_http: bool = False,
+    ) -> None:
         import ssl
 
         import httpx
@@ -25,6 +38,12 @@ class Transport:
             base = httpx.URL()
         if base.scheme not in ("http", "https") or not base.host or base.userinfo or base.query:
             raise InterfaceError("That is not a gateway's URL.", "One looks like http://127.0.0.1:8000.")
+        is_plain, is_local = base.scheme == "http", is_loopback(base.host)
+        if is_plain and not (is_local or allow_http):
+            raise InterfaceError(
+                f"{url} is plain HTTP, which keeps a token safe only on loopback.",
+                self._instead_of_plain_http,
+            )
         if not (token.isascii() and token.isprintable()):
             raise Unauthorized("The token holds characters that no token has.", "Copy it again.")
         verify: ssl.SSLContext | bool = True
@@ -33,7 +52,7 @@ class Transport:
                 verify = ssl.create_default_context(cafile=ca_file)
             except OSError as error:
                 raise InterfaceError(f"Can't load the certificates in {ca_file}: {error.strerror}.") from None
-        elif base.scheme == "http":  # loading the usual certificates would take longer than a query
+        elif is_plain:  # loading the usual certificates would take longer than a query
             verify = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
         self._url = url
         self._retries = max(retries, 0)
@@ -42,8 +61,9 @@ class Transport:
             headers={"Authorization": f"Bearer {token}"} if token else {},
             timeout=httpx.Timeout(timeout, connect=min(timeout, 10)),
             verify=verify,
-            # Naming a transport keeps a proxy in the environment away from a local gateway's tokens.
-            transport=httpx.HTTPTransport(verify=verify) if base.host in _LOOPBACK else None,
+            follow_redirects=False,
+            # Naming a transport shuts out a proxy in the environment, which could read a plain request.
+            transport=httpx.HTTPTransport(verify=verify) if is_plain or is_local else None,
         )
 
     def close(self) -> None:
@@ -81,6 +101,11 @@ class Transport:
             attempt += 1
 
     def _read(self, status: int, content: bytes) -> dict[str, Any]:
+        if 300 <= status < 400:
+            raise OperationalError(
+                f"{self._url} redirects elsewhere (HTTP {status}), and a token never follows.",
+                "Use the gateway's own URL. It may start with https.",
+            )
         try:
             body = json.loads(content)
             if status == 200 and isinstance(body, dict):

@@ -7,6 +7,7 @@ import typer
 
 from gateway.cli.engines import EngineName, EngineOption, MasterOption, spark_master
 from gateway.cli.options import (
+    AllowHttpOption,
     DialectOption,
     FormatOption,
     IntervalsOption,
@@ -66,6 +67,7 @@ def query(
     fresh: Annotated[bool, typer.Option("--fresh", help="Buy a new answer even if one is stored.")] = False,
     engine: EngineOption = EngineName.duckdb,
     master: MasterOption = None,
+    allow_http: AllowHttpOption = False,
 ) -> None:
     """Answer one SQL query privately.
 
@@ -81,7 +83,7 @@ def query(
     if gamma is not None and weights is None:
         raise BadInput("--gamma applies only to weighted answers.", "Add --weights NAME.")
     text = read_text("-") if sql == "-" else sql
-    with open_target(target, spark=spark_master(engine, master)) as source:
+    with open_target(target, allow_http=allow_http, spark=spark_master(engine, master)) as source:
         answer = source.query(
             text,
             params=[parse_param(value) for value in param or ()],
@@ -113,6 +115,7 @@ def shell(
     stop_on_error: Annotated[
         bool, typer.Option("--stop-on-error", help="End a script at its first error.")
     ] = False,
+    allow_http: AllowHttpOption = False,
 ) -> None:
     """Ask queries at a prompt, or run a script.
 
@@ -127,11 +130,13 @@ def shell(
     from gateway.shell import Settings, run_shell
 
     settings = Settings(epsilon, delta, dialect, output, intervals, stop_on_error, weights, gamma)
-    raise typer.Exit(run_shell(target, settings, file))
+    raise typer.Exit(run_shell(target, settings, file, allow_http))
 
 
 @app.command()
-def budget(target: TargetArgument, output: ListingOption = Listing.table) -> None:
+def budget(
+    target: TargetArgument, output: ListingOption = Listing.table, allow_http: AllowHttpOption = False
+) -> None:
     """Show what is spent and what remains.
 
     An analyst sees their own budget. The owner sees the dataset's, what the seals spent beside it, and
@@ -141,7 +146,7 @@ def budget(target: TargetArgument, output: ListingOption = Listing.table) -> Non
     Example:
       hushql budget shop --format json
     """
-    with open_target(target) as source:
+    with open_target(target, allow_http=allow_http) as source:
         found = source.budget()
     if output is Listing.json:
         print_json(found)

@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from gateway.cli.options import Listing, ListingOption, QueryEpsilon, TargetArgument
+from gateway.cli.options import AllowHttpOption, Listing, ListingOption, QueryEpsilon, TargetArgument
 from gateway.terminal.answers import print_json
 from gateway.terminal.target import open_target
 from gateway.terminal.text import show, tell
@@ -30,6 +30,7 @@ def evaluate(
     ] = None,
     rollup: Annotated[bool, typer.Option("--rollup", help="Only print the rollup that this needs.")] = False,
     output: ListingOption = Listing.table,
+    allow_http: AllowHttpOption = False,
 ) -> None:
     """A classifier's AUC, ROC curve, calibration, precision, recall and accuracy, from one query.
 
@@ -49,7 +50,7 @@ def evaluate(
         show(scores.rollup_sql())
         return
     draw = plotter(plot) if plot else None
-    with open_target(target) as asked:
+    with open_target(target, allow_http=allow_http) as asked:
         answer = asked.query(scores.query_sql(where), epsilon=epsilon)
     found = evaluate_answer(scores, answer)
     if output is Listing.json:

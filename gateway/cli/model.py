@@ -15,6 +15,7 @@ import typer
 
 from gateway.cli.ask import Mechanism
 from gateway.cli.options import (
+    AllowHttpOption,
     HomeArgument,
     Listing,
     ListingOption,
@@ -78,6 +79,7 @@ def fit(
     chunks: Annotated[
         str | None, typer.Option(metavar="A-B", help="With --exact: these chunks of a table without time.")
     ] = None,
+    allow_http: AllowHttpOption = False,
 ) -> None:
     """Fit a model, write it as JSON, and print its coefficients.
 
@@ -123,7 +125,7 @@ def fit(
             f"Rows: {rows:,.0f}. Chunks: {len(summaries):,}. This model has no noise: guard it like the rows."
         )
         return
-    with open_target(target) as source:
+    with open_target(target, allow_http=allow_http) as source:
         reply = source.fit_model(
             name, epsilon=epsilon, delta=delta, mechanism=mechanism and mechanism.value, features=feature,
             first=first, last=last, dry_run=dry_run, fresh=fresh,
@@ -240,6 +242,7 @@ def vote(
     last: Last = None,
     dry_run: DryRun = False,
     fresh: Fresh = False,
+    allow_http: AllowHttpOption = False,
 ) -> None:
     """Predict a few rows by a noisy vote of the chunks' own classifiers.
 
@@ -253,7 +256,7 @@ def vote(
     from gateway.modelling.request import MAX_VOTE_ROWS
     from hushql.models.format import Input
 
-    with open_target(target) as source:
+    with open_target(target, allow_http=allow_http) as source:
         models = {model["name"].lower(): model for model in source.schema().get("models", ())}
         if "inputs" not in models.get(name.lower(), ()):
             raise Refused(f"There is no model {name!r} to ask.", did_you_mean(name, models))

@@ -39,6 +39,22 @@ HomeArgument = Annotated[
 TargetArgument = Annotated[
     str, typer.Argument(metavar="TARGET", help="A HOME, or a URL with the token in HUSHQL_TOKEN.")
 ]
+AllowHttpOption = Annotated[
+    bool,
+    typer.Option(
+        "--allow-http",
+        envvar="HUSHQL_ALLOW_HTTP",
+        help="Send the token over plain HTTP, beyond loopback too.",
+    ),
+]
+BehindProxyOption = Annotated[
+    bool,
+    typer.Option(
+        "--behind-proxy",
+        envvar="HUSHQL_BEHIND_PROXY",
+        help="Listen beyond loopback without TLS, because a proxy adds it and nothing else can connect.",
+    ),
+]
 QueryEpsilon = Annotated[
     Decimal | None, epsilon_option("--epsilon", "What a whole query spends. Default: the policy's.")
 ]

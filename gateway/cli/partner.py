@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from gateway.cli.options import Listing, ListingOption, epsilon_option
+from gateway.cli.options import BehindProxyOption, Listing, ListingOption, epsilon_option
 from gateway.terminal.answers import print_json
 from gateway.terminal.text import grid, show
 from policy.errors import BadInput
@@ -44,6 +44,7 @@ def serve(
         Path | None, typer.Option(metavar="FILE", help="A PEM certificate, for HTTPS.")
     ] = None,
     tls_key: Annotated[Path | None, typer.Option(metavar="FILE", help="Its PEM private key.")] = None,
+    behind_proxy: BehindProxyOption = False,
 ) -> None:
     """Answer the leader until Ctrl-C or SIGTERM. The first start makes HOME, a key and the leader's token.
 
@@ -55,7 +56,7 @@ def serve(
 
     serve_partner(
         home, host, port, epsilon=epsilon, min_batch=min_batch, allow_exact=allow_exact, tls_cert=tls_cert,
-        tls_key=tls_key,
+        tls_key=tls_key, behind_proxy=behind_proxy,
     )  # fmt: skip
 
 

@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from gateway.cli.engines import EngineName, EngineOption, MasterOption, spark_master
-from gateway.cli.options import HomeArgument
+from gateway.cli.options import BehindProxyOption, HomeArgument
 
 app = typer.Typer()
 
@@ -33,9 +33,15 @@ def serve(
         ),
     ] = None,
     tls_cert: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="A PEM certificate, for TLS on both ports.")
+        Path | None,
+        typer.Option(
+            metavar="FILE", envvar="HUSHQL_TLS_CERT", help="A PEM certificate, for TLS on both ports."
+        ),
     ] = None,
-    tls_key: Annotated[Path | None, typer.Option(metavar="FILE", help="Its PEM private key.")] = None,
+    tls_key: Annotated[
+        Path | None, typer.Option(metavar="FILE", envvar="HUSHQL_TLS_KEY", help="Its PEM private key.")
+    ] = None,
+    behind_proxy: BehindProxyOption = False,
     log_format: Annotated[
         LogStyle, typer.Option(envvar="HUSHQL_LOG_FORMAT", help="json also logs a line for each query.")
     ] = LogStyle.text,
@@ -54,8 +60,8 @@ def serve(
 ) -> None:
     """Answer analysts over HTTP, and seal chunks as they fall due.
 
-    It runs until Ctrl-C or SIGTERM. Before tokens cross a network, give it a certificate or put a TLS
-    proxy in front of it.
+    It runs until Ctrl-C or SIGTERM. Beyond loopback it needs a certificate, or --behind-proxy and a
+    TLS proxy in front of each port.
 
     \b
     Example:
@@ -70,6 +76,7 @@ def serve(
         pg_port=pg_port,
         tls_cert=tls_cert,
         tls_key=tls_key,
+        behind_proxy=behind_proxy,
         spark=spark_master(engine, master),
         metrics=None if metrics_port is None else (metrics_host, metrics_port),
         json_logs=log_format is LogStyle.json,

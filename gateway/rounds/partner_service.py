@@ -17,13 +17,12 @@ from chunks.locks import flock
 from federated import messages
 from federated.partner import TOKEN_FILE, Partner, Terms
 from gateway.ledger import Ledger
-from gateway.listening import http_server, listen, signals_stop, url_of
+from gateway.listening import http_server, listen, require_tls, signals_stop, url_of
 from gateway.rounds.accounts import RoundAccount
 from gateway.rounds.wire import NoSuchRoute, bearer, read_body, repeating
 from gateway.terminal.text import tell
 from gateway.web.replies import failure_reply, json_reply, log_unexpected
 from hushql.device.config import describe_fault
-from hushql.device.link import is_loopback
 from policy.errors import BadInput, Refused, Unauthorized
 from policy.model import Budget
 
@@ -80,10 +79,10 @@ def serve_partner(
     allow_exact: bool,
     tls_cert: Path | None,
     tls_key: Path | None,
+    behind_proxy: bool,
 ) -> None:
     """Makes HOME on the first start. Serves until SIGTERM or SIGINT."""
-    if not tls_cert and not is_loopback(host):
-        raise BadInput("The partner serves plain HTTP only on loopback.", "Give --tls-cert and --tls-key.")
+    require_tls(host, tls_cert, behind_proxy)
     with (
         listen(host, port) as listener,
         closing(Partner(home)) as partner,

@@ -9,10 +9,10 @@ from gateway.terminal.text import read_text
 __all__ = ["Settings", "run_shell"]
 
 
-def run_shell(target: str, settings: Settings, file: str | None) -> int:
+def run_shell(target: str, settings: Settings, file: str | None, allow_http: bool) -> int:
     """Returns the exit status."""
     script = None if file is None and sys.stdin.isatty() else read_text(file or "-")
-    with open_target(target, keep_hot=True) as source:
+    with open_target(target, allow_http=allow_http, keep_hot=True) as source:
         session = Session(source, settings)
         if script is not None:
             session.run_script(script)

@@ -37,7 +37,7 @@ class Remote:
 
 
 @contextmanager
-def open_remote(url: str) -> Iterator[Remote]:
+def open_remote(url: str, allow_http: bool) -> Iterator[Remote]:
     token = os.environ.get("HUSHQL_TOKEN", "").strip()
     if not token:
         raise Unauthorized(
@@ -45,7 +45,7 @@ def open_remote(url: str) -> Iterator[Remote]:
             "Set HUSHQL_TOKEN to the token that the owner got from `hushql analyst add`.",
         )
     with _shared_errors():
-        connection = hushql.connect(url, token=token)
+        connection = hushql.connect(url, token=token, allow_http=allow_http)
     with connection:
         yield Remote(connection)
 

@@ -28,14 +28,16 @@ def is_url(target: str) -> bool:
 
 
 @contextmanager
-def open_target(target: str, keep_hot: bool = False, spark: str | None = None) -> Iterator[Target]:
+def open_target(
+    target: str, *, allow_http: bool = False, keep_hot: bool = False, spark: str | None = None
+) -> Iterator[Target]:
     if spark and is_url(target):
         raise BadInput("A server chooses its own engine.", "Leave out --engine, or give a HOME.")
     # Each side imports only its own libraries.
     if is_url(target):
         from gateway.terminal.remote import open_remote
 
-        with open_remote(target) as remote:
+        with open_remote(target, allow_http) as remote:
             yield remote
     else:
         from gateway.dataset import Dataset

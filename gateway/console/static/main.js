@@ -135,6 +135,9 @@ async function run() {
   await refresh().catch(() => {}); // The answer stands; the next run brings the budget up to date.
 }
 
+// The browser knows whether the page came over TLS or from loopback. If not, signing in takes a tick.
+byId("plain-http").hidden = isSecureContext;
+byId("allow-http").required = !isSecureContext;
 byId("sign-in").addEventListener("submit", (event) => {
   event.preventDefault();
   signIn(byId("token").value.trim());

@@ -240,3 +240,17 @@ def test_a_dry_run_forecasts_the_noise(gateway):
     [rows] = data.ask("SELECT COUNT(*) FROM visits", dry_run=True, mechanism="laplace")["forecast"]["noise"]
     assert rows["bound"] is rows["half_width"] is None
     assert rows["half_width_per_bound"] == pytest.approx(2.9957 / 1.6, 1e-3)
+
+
+def test_a_page_without_tls_sends_the_token_only_after_a_tick(console):
+    page, sent = console.page, []
+    page.add_init_script("Object.defineProperty(window, 'isSecureContext', {value: false})")
+    page.on("request", lambda request: sent.append(request.headers.get("authorization")))
+    page.goto(console.url)
+    page.locator("#token").fill(console.token)
+    page.keyboard.press("Enter")
+    expect(page.get_by_label("Send it anyway")).to_be_focused()
+    assert not any(sent)
+    page.keyboard.press("Space")
+    page.get_by_role("button", name="Sign in").click()
+    expect(page.locator("#sql")).to_be_focused()

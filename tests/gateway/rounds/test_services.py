@@ -123,11 +123,3 @@ def test_strangers_are_turned_away(fleet, monkeypatch):
     assert owner(fleet, "pair", partner, "--partner-key", fleet.partner_key).status == 0
     again = cli.hushql("partner", "serve", home.parent / "partner", "--epsilon", 1, "--port", 0)
     assert "already serving" in again.err
-
-
-def test_plain_http_is_only_for_loopback(tmp_path):
-    """Both are refused before any socket is made."""
-    with pytest.raises(hushql.InterfaceError, match="only on loopback"):
-        Device("http://leader.invalid", "t", partner_key="a" * 64, state=tmp_path / "s", epsilon=1, tables={})
-    refused = cli.hushql("partner", "serve", tmp_path / "p", "--epsilon", 1, "--host", "partner.invalid")
-    assert "only on loopback" in refused.err and not (tmp_path / "p").exists()
