@@ -35,7 +35,8 @@ _FUNCTIONS = """
     regexp_matches reverse right rtrim split_part starts_with strpos substr substring trim upper century
     date_diff date_part date_sub date_trunc day dayname dayofmonth dayofweek dayofyear decade epoch hour
     isodow isoyear last_day make_date make_timestamp minute month monthname quarter second to_days to_hours
-    to_minutes to_months to_seconds to_weeks to_years try_strptime week weekday weekofyear year
+    to_microseconds to_minutes to_months to_seconds to_weeks to_years try_strptime week weekday weekofyear
+    year
 """
 _LOCKED: dict[str, Any] = {
     "enable_external_access": False,

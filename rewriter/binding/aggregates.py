@@ -32,6 +32,7 @@ _NAMES: dict[type[exp.Expr], str] = {
 }  # fmt: skip
 _PAIRS = (*COVARIANCES, *QUANTILES, "arg_min", "arg_max")
 _ROWS_DIGITS = 11  # no query lives to add 10 ** 11 rows
+_MOST_GROUPED = 32  # one bit each, in a number of 10 digits
 
 
 def bind_aggregate(node: exp.Expr, bind: Bind) -> Expr | None:
@@ -71,6 +72,8 @@ def _plain(node: exp.Expr, bind: Bind) -> Agg | None:
         return Agg(INTEGER, "count", ())
     args = [bind(arg) for arg in nodes]
     if name == "grouping":
+        if len(args) > _MOST_GROUPED:
+            raise Refused(f"GROUPING takes at most {_MOST_GROUPED} keys.", "Split it into several calls.")
         return Agg(exact_type(10), name, tuple(args))
     if len(args) != (2 if name in _PAIRS else 1):
         raise Refused(f"{shown(node)} has the wrong number of arguments.", "Check the call.")
@@ -101,9 +104,9 @@ def aggregate(name: str, args: list[Expr], *, distinct: bool = False) -> Agg:
         return Agg(value.type, name, (numbers.canonical(value),))
     if name in ("sum", "avg"):
         value = as_number(value, what)
-        total = (
-            exact_type(value.type.digits + _ROWS_DIGITS, value.type.scale) if value.type.is_exact else DOUBLE
-        )
+        total = value.type
+        if total.is_exact:
+            total = exact_type(total.digits + _ROWS_DIGITS, total.scale)
         value = value if total.is_exact else numbers.finite(widen(value, DOUBLE))
         return Agg(total if name == "sum" else DOUBLE, name, (value,), distinct)
     if distinct:

@@ -16,8 +16,8 @@ from rewriter.binding.functions import FUNCTIONS, HARMLESS_OPTIONS, SHAPES, appl
 from rewriter.binding.parse import SEE_DOCS, only, parameter_number, shown, unsupported
 from rewriter.binding.scope import Query, Scope
 from rewriter.scalars import casts, logic, numbers, text
-from rewriter.scalars.coercion import TRUE, literal, unify
-from rewriter.tree import Agg, Aggregate, Block, Call, Expr, Extend, Relation, Sort, Subquery
+from rewriter.scalars.coercion import LONG_WHOLE, TRUE, literal, unify
+from rewriter.tree import Agg, Aggregate, Block, Call, Expr, Extend, Lit, Relation, Sort, Subquery
 
 _BIGINT_SUM_DIGITS = 30
 _TYPES = {
@@ -155,7 +155,7 @@ def _special_form(node: exp.Expr, scope: Scope) -> Expr | None:
 
 def _holds_bigint_sum(value: Expr) -> bool:
     """In Postgres the SUM of a bigint is a numeric, and divides with a fraction. Its width tells."""
-    if value.type.digits < _BIGINT_SUM_DIGITS:
+    if value.type.digits < _BIGINT_SUM_DIGITS and (value.type is not LONG_WHOLE or isinstance(value, Lit)):
         return False
     return any(map(_holds_bigint_sum, value.args)) if isinstance(value, Call) else value.type.digits < 38
 

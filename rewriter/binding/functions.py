@@ -61,9 +61,8 @@ FUNCTIONS: dict[str, Callable[..., Expr]] = {
     "contains": lambda value, part: text.plain("contains", BOOLEAN, value, part),
     "length": text.length,
     "strpos": text.position,
-    "substring": lambda value, start, count=None: text.cut("substring", value, *filter(None, (start, count))),
-    "left": lambda value, count: text.cut("left", value, count),
-    "right": lambda value, count: text.cut("right", value, count),
+    "substring": text.substring,
+    **{name: partial(text.end_of, name) for name in ("left", "right")},
     "replace": lambda value, old, new=literal(""): text.replace(value, old, new),  # noqa: B008
     "split_part": text.split_part,
     "concat_ws": partial(text.concat_skipping_nulls, "concat_ws"),

@@ -1,6 +1,5 @@
 """Binds the syntax that names a unit of time, and + and -, which may move a date."""
 
-import re
 from collections.abc import Callable
 
 from sqlglot import exp
@@ -8,12 +7,11 @@ from sqlglot import exp
 from policy.errors import Refused
 from policy.types import DATE
 from rewriter.binding.parse import only, shown
-from rewriter.scalars import dates, numbers
-from rewriter.scalars.coercion import literal
+from rewriter.scalars import dates, numbers, spans
+from rewriter.scalars.coercion import as_whole, literal
 from rewriter.tree import Expr, Lit
 
 Bind = Callable[[exp.Expr], Expr]
-Span = list[tuple[Expr, str]]
 
 
 def bind_time(node: exp.Expr, bind: Bind) -> Expr | None:
@@ -32,14 +30,15 @@ def bind_time(node: exp.Expr, bind: Bind) -> Expr | None:
             return dates.difference(node.text("unit") or "day", start, end, whole_units=whole_units)
         case exp.DateAdd():
             only(node, ("this", "expression", "unit"))
-            span = _span(node.expression, bind) or [(bind(node.expression), node.text("unit") or "day")]
-            return _shift(bind(node.this), span)
+            span, unit = _span(node.expression, bind), node.text("unit") or "day"
+            return spans.shift(bind(node.this), span or spans.of_units(bind(node.expression), unit))
         case exp.DateBin():
             only(node, ("this", "expression"))
-            span = _span(node.this, bind) or []
-            if len(span) != 1 or span[0][0] != literal(1):
-                raise Refused(f"{shown(node)} is supported only for a width of 1 unit.", "Use DATE_TRUNC.")
-            return dates.truncate(span[0][1], bind(node.expression))
+            span = _span(node.this, bind)
+            for unit in spans.UNITS:
+                if span == spans.of_units(literal(1), unit):
+                    return dates.truncate(unit, bind(node.expression))
+            raise Refused(f"{shown(node)} is supported only for a width of 1 unit.", "Use DATE_TRUNC.")
     return None
 
 
@@ -55,7 +54,7 @@ def _add_or_subtract(node: exp.Add | exp.Sub, bind: Bind) -> Expr:
     if not left.type.is_time:
         return numbers.add(left, right) if adding else numbers.subtract(left, right)
     if left.type == DATE and right.type.is_number:
-        return _shift(left, [(right, "day")], backwards=not adding)
+        return _shift(left, spans.of_units(as_whole(right, "Adding days"), "day"), backwards=not adding)
     if left.type == DATE and not adding and (right.type == DATE or isinstance(right, Lit)):
         return dates.difference("day", right, left)
     raise Refused(
@@ -63,27 +62,24 @@ def _add_or_subtract(node: exp.Add | exp.Sub, bind: Bind) -> Expr:
     )
 
 
-def _shift(value: Expr, span: Span, *, backwards: bool = False) -> Expr:
-    for amount, unit in span:
-        value = dates.shift(value, numbers.negative(amount) if backwards else amount, unit)
-    return value
+def _shift(value: Expr, span: spans.Span, *, backwards: bool = False) -> Expr:
+    return spans.shift(value, spans.opposite(span) if backwards else span)
 
 
-def _span(node: exp.Expr, bind: Bind) -> Span | None:
-    """The amounts and units of an interval; None if the node is no interval."""
+def _span(node: exp.Expr, bind: Bind) -> spans.Span | None:
+    """None if the node is no interval."""
     if isinstance(node, exp.Paren):
         return _span(node.this, bind)
     if isinstance(node, exp.Mul):
         for interval, factor in ((node.this, node.expression), (node.expression, node.this)):
             if span := _span(interval, bind):
-                return [(numbers.multiply(amount, bind(factor)), unit) for amount, unit in span]
+                return spans.times(span, bind(factor))
     is_cast = isinstance(node, exp.Cast) and node.args["to"].is_type("interval")
     if not (is_cast or isinstance(node, exp.Interval)) or node.this is None:
         return None
-    amount = bind(node.this)
-    if unit := node.text("unit"):
-        return [(amount, unit)]
-    words = str(amount.value) if isinstance(amount, Lit) else ""
-    if not re.fullmatch(r"(\s*[+-]?\d{1,10}\s*[A-Za-z]+)+\s*", words):
+    amount, unit = bind(node.this), node.text("unit")
+    if unit and not node.args.get("fraction_in_string"):  # '1.5 days' keeps its fraction; '1.5' DAY doesn't
+        return spans.of_units(amount, unit)
+    if not (isinstance(amount, Lit) and isinstance(amount.value, str)):
         raise Refused(f"The interval {shown(node)} is not understood.", "Write it as INTERVAL 3 MONTH.")
-    return [(literal(int(count)), unit) for count, unit in re.findall(r"([+-]?\d+)\s*([A-Za-z]+)", words)]
+    return spans.of_text(f"{amount.value} {unit}".strip())

@@ -6,7 +6,7 @@ from policy.calendar import parse_moment
 from policy.errors import Refused
 from policy.types import BOOLEAN, DATE, DOUBLE, NULL, TEXT, TIMESTAMP, SqlType
 from rewriter.scalars import dates, numbers
-from rewriter.scalars.coercion import as_number, call, parse_text, widen
+from rewriter.scalars.coercion import LONG_WHOLE, as_number, call, parse_text, widen
 from rewriter.scalars.logic import as_condition
 from rewriter.scalars.text import to_text
 from rewriter.tree import Expr, Lit
@@ -31,6 +31,8 @@ def in_utc(value: Expr) -> Expr:
 
 def cast(value: Expr, type: SqlType) -> Expr:
     source = value.type
+    if source is LONG_WHOLE and type == DOUBLE:
+        return call("widen", "{0}", DOUBLE, value)
     if source in (type, NULL):
         return widen(value, type)
     if type == TEXT:

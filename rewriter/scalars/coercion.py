@@ -2,11 +2,12 @@
 
 import math
 import sys
+from dataclasses import replace
 from datetime import date, datetime
 from decimal import Decimal
 
 from policy.errors import Refused
-from policy.types import BOOLEAN, DATE, DOUBLE, NULL, TEXT, TIMESTAMP, SqlType, Value
+from policy.types import BOOLEAN, DATE, DOUBLE, NULL, TEXT, TIMESTAMP, SqlType, Value, quote_value
 from rewriter.evaluate import evaluate
 from rewriter.render import PUBLIC
 from rewriter.tree import Call, Expr, Lit
@@ -14,8 +15,12 @@ from rewriter.tree import Call, Expr, Lit
 TRUE = Lit(BOOLEAN, True)
 FALSE = Lit(BOOLEAN, False)
 
-# Checked before the cast, which would accept zone names and years that overflow later arithmetic.
-_ISO_TIME = r"\s*\d{{4}}-\d\d?-\d\d?([ T]\d\d?:\d\d(:\d\d(\.\d{{1,9}})?)?(Z|[+-]\d\d(:?\d\d)?)?)?\s*"
+LONG_WHOLE = replace(DOUBLE)
+"""The DOUBLE that whole numbers become beyond 38 digits. It equals DOUBLE, and only `is` tells them apart."""
+
+# The engine reads 01/02/20 as a day of the year 1, and takes PM for a time zone, which it drops.
+_MISREAD_TIME = r"(?i)^\s*\d{{1,3}}\D|\spm"
+_YEARS = {DATE: (date.min, date.max), TIMESTAMP: (datetime.min, datetime.max)}
 
 
 def call(op: str, template: str, type: SqlType, *args: Expr) -> Expr:
@@ -23,19 +28,29 @@ def call(op: str, template: str, type: SqlType, *args: Expr) -> Expr:
     node = Call(type, op, template, args)
     if not all(isinstance(arg, Lit) for arg in args):
         return node
-    value = evaluate(f"SELECT {PUBLIC.expr(node)}")[0][0]
-    if value is None or (type.is_time and not isinstance(value, date)):
-        return Lit(type, None)
-    return literal(float(value) if type == DOUBLE else value)
+    sql = PUBLIC.expr(node)
+    value = evaluate(f"SELECT {within_years(sql, type) if type.is_time else sql}")[0][0]
+    return Lit(type, None) if value is None else literal(float(value) if type == DOUBLE else value)
+
+
+def within_years(sql: str, type: SqlType) -> str:
+    """SQL for the same date or timestamp, but NULL outside years 1 to 9999."""
+    first, last = map(quote_value, _YEARS[type])
+    return f"CASE WHEN {sql} BETWEEN {first} AND {last} THEN {sql} END"
 
 
 def exact_type(digits: int, scale: int = 0) -> SqlType:
     """The type that holds every number of so many digits; beyond 38 digits there is only DOUBLE."""
     if digits > 38:
-        return DOUBLE
+        return DOUBLE if scale else LONG_WHOLE
     if scale:
         return SqlType("decimal", max(digits, scale), scale)
     return SqlType("integer", 20 if digits == 19 else digits)  # 19 is kept for what is known to fit BIGINT
+
+
+def is_integer(type: SqlType) -> bool:
+    """Whether SQL would have an integer here, however many digits it may take."""
+    return type.kind == "integer" or type is LONG_WHOLE
 
 
 def literal(value: Value) -> Lit:
@@ -72,7 +87,7 @@ def widen(expr: Expr, type: SqlType) -> Expr:
         return Lit(type, value)
     if expr.type.sql == type.sql and expr.type.kind == type.kind:
         return expr
-    return Call(type, "widen", "{0}", (expr,))
+    return Call(type, "widen", "CAST({0} AS BIGINT)" if expr.type == BOOLEAN else "{0}", (expr,))
 
 
 def unwidened(expr: Expr) -> Expr:
@@ -90,9 +105,13 @@ def unrounded(expr: Expr) -> Expr:
 
 def parse_text(text: Expr, type: SqlType) -> Expr:
     """Text as another type: NULL where it does not parse, but a refusal for a literal that does not."""
-    source = f"CASE WHEN regexp_full_match({{0}}, '{_ISO_TIME}') THEN {{0}} END" if type.is_time else "{0}"
     target = f"DECIMAL({type.digits},0)" if type.sql == "HUGEINT" else type.sql
-    parsed = call("parse", f"TRY_CAST({source} AS {target})", type, text)
+    template = f"TRY_CAST({{0}} AS {target})"
+    if type.is_time:
+        template = (
+            f"CASE WHEN NOT regexp_matches({{0}}, '{_MISREAD_TIME}') THEN {within_years(template, type)} END"
+        )
+    parsed = call("parse", template, type, text)
     if isinstance(text, Lit) and text.value is not None and isinstance(parsed, Lit) and parsed.value is None:
         hint = "Write dates as '1998-12-31'." if type.is_time else "Correct the literal."
         raise Refused(f"{text.value!r} is not a valid {type}.", hint)
@@ -100,7 +119,7 @@ def parse_text(text: Expr, type: SqlType) -> Expr:
 
 
 def common_type(left: SqlType, right: SqlType) -> SqlType | None:
-    if left == right or right == NULL:
+    if left == right != DOUBLE or right == NULL:
         return left
     if left == NULL:
         return right
@@ -110,7 +129,7 @@ def common_type(left: SqlType, right: SqlType) -> SqlType | None:
     if not (left.is_number and right.is_number):
         return None
     if DOUBLE in (left, right):
-        return DOUBLE
+        return LONG_WHOLE if is_integer(left) and is_integer(right) else DOUBLE
     if left.kind == right.kind == "integer":
         return max(left, right, key=lambda type: type.digits)
     scale = max(left.scale, right.scale)
@@ -178,12 +197,16 @@ def as_time(expr: Expr, what: str) -> Expr:
     return widen(expr, DATE) if expr.type == NULL else expr
 
 
-def as_whole(expr: Expr, what: str, limit: int) -> Expr:
-    """A whole number as INTEGER, or NULL beyond the limit."""
+def as_whole(expr: Expr, what: str) -> Expr:
     if (expr := as_number(expr, what)).type.kind != "integer":
         raise Refused(f"{what} needs a whole number, not {expr.type}.", "Write CAST(x AS INTEGER).")
-    template = f"TRY_CAST(CASE WHEN {{0}} BETWEEN -{limit} AND {limit} THEN {{0}} END AS INTEGER)"
-    return call("whole", template, exact_type(10), expr)
+    return expr
+
+
+def within(whole: Expr, low: int, high: int) -> Expr:
+    """The same whole number, but NULL outside the range."""
+    template = f"CASE WHEN {{0}} BETWEEN {low} AND {high} THEN {{0}} END"
+    return call("whole", template, literal(max(-low, high)).type, whole)
 
 
 def literal_text(expr: Expr, what: str, longest: int = 1000) -> str:

@@ -1,6 +1,7 @@
-"""Functions of dates and timestamps. Every result lies within years 0 to 9999, or is NULL."""
+"""Functions of dates and timestamps. Every result lies within years 1 to 9999, or is NULL."""
 
 import re
+from collections.abc import Collection
 
 from policy.errors import Refused, did_you_mean
 from policy.types import DATE, DOUBLE, TEXT, TIMESTAMP
@@ -13,6 +14,8 @@ from rewriter.scalars.coercion import (
     exact_type,
     literal_text,
     widen,
+    within,
+    within_years,
 )
 from rewriter.tree import Expr
 
@@ -21,25 +24,17 @@ _UNITS = ("decade", "year", "quarter", "month", "week", "day", *_CLOCK_UNITS)
 _PARTS = (*_UNITS, "century", "isoyear", "dow", "isodow", "doy", "epoch")
 _SPELLINGS = {
     "dayofweek": "dow", "weekday": "dow", "dayofweekiso": "isodow", "dayofyear": "doy", "dayofmonth": "day",
-    "weekofyear": "week", "mon": "month", "min": "minute", "sec": "second",
+    "weekofyear": "week", "mon": "month", "min": "minute", "sec": "second", "centurie": "century",
+    "millennia": "millennium",
 }  # fmt: skip
-_LONGEST_SHIFT = {
-    "decade": 1000,
-    "year": 10**4,
-    "quarter": 10**5,
-    "month": 10**5,
-    "week": 10**6,
-    "day": 10**7,
-}
 _DAY_CODES = "YymdbBaAjUWuwGV%"
 _CLOCK_CODES = "HIMSpf"
-_IN_RANGE = "CASE WHEN {0} >= DATE '0001-01-01' AND {0} < DATE '10000-01-01' THEN {0} END"
 
 BY_DAY = "by_day"
 """The op of a call whose value depends only on the day of its first argument."""
 
 
-def _unit(name: str, known: tuple[str, ...]) -> str:
+def unit_named(name: str, known: Collection[str]) -> str:
     unit = name.lower().removesuffix("s")
     unit = _SPELLINGS.get(unit, unit)
     if unit not in known:
@@ -47,22 +42,25 @@ def _unit(name: str, known: tuple[str, ...]) -> str:
     return unit
 
 
-def _in_range(value: Expr) -> Expr:
-    return call("in_range", _IN_RANGE, value.type, value)
+def in_range(value: Expr) -> Expr:
+    return call("in_range", within_years("{0}", value.type), value.type, value)
 
 
 def part(name: str, value: Expr) -> Expr:
-    unit, value = _unit(name, _PARTS), as_time(value, name.upper())
+    unit, value = unit_named(name, _PARTS), as_time(value, name.upper())
     if unit == "epoch":
         return call("epoch", "epoch({0})", DOUBLE, value)
     return call(unit if unit in _CLOCK_UNITS else BY_DAY, f"date_part('{unit}', {{0}})", exact_type(4), value)
 
 
 def truncate(name: str, value: Expr) -> Expr:
-    unit, value = _unit(name, _UNITS), as_time(value, "DATE_TRUNC")
+    unit, value = unit_named(name, _UNITS), as_time(value, "DATE_TRUNC")
     if unit in _CLOCK_UNITS:
         return call("truncate", f"date_trunc('{unit}', {{0}})", TIMESTAMP, widen(value, TIMESTAMP))
-    return call(BY_DAY, f"date_trunc('{unit}', {{0}})", value.type, value)
+    start = call(BY_DAY, f"date_trunc('{unit}', {{0}})", value.type, value)
+    return (
+        in_range(start) if unit == "decade" else start
+    )  # The first year, and its first week, begin on day 1.
 
 
 def to_date(value: Expr) -> Expr:
@@ -74,18 +72,9 @@ def named(name: str, value: Expr) -> Expr:
     return call(BY_DAY, f"{name}({{0}})", DATE if name == "last_day" else TEXT, as_time(value, name.upper()))
 
 
-def shift(value: Expr, amount: Expr, name: str) -> Expr:
-    """A date stays a date when moved by days or more."""
-    unit, value = _unit(name, _UNITS), as_time(value, "Adding an interval")
-    amount = as_whole(amount, "An interval", _LONGEST_SHIFT.get(unit, 10**9))
-    type = TIMESTAMP if unit in _CLOCK_UNITS else value.type
-    moved = f"({{0}} + to_{unit}s(CAST({{1}} AS INTEGER)))"
-    return call("shift", _IN_RANGE.replace("{0}", moved), type, value, amount)
-
-
 def difference(name: str, start: Expr, end: Expr, *, whole_units: bool = False) -> Expr:
     """Boundaries crossed, as DuckDB counts, or whole units passed, as Presto does."""
-    unit, function = _unit(name, _UNITS), "date_sub" if whole_units else "date_diff"
+    unit, function = unit_named(name, _UNITS), "date_sub" if whole_units else "date_diff"
     ends = (widen(as_time(value, "DATE_DIFF"), TIMESTAMP) for value in (start, end))
     return call("difference", f"{function}('{unit}', {{0}}, {{1}})", exact_type(12), *ends)
 
@@ -108,19 +97,17 @@ def parse_time(value: Expr, format: Expr) -> Expr:
     if _codes(format, "STRPTIME") & set("jUWuwGV"):
         raise Refused("STRPTIME does not take week or day-of-year codes.", "Use %Y, %m and %d.")
     call("check", "try_strptime('', {0})", TIMESTAMP, format)
-    return _in_range(
-        call("strptime", "try_strptime({0}, {1})", TIMESTAMP, as_text(value, "STRPTIME"), format)
-    )
+    return in_range(call("strptime", "try_strptime({0}, {1})", TIMESTAMP, as_text(value, "STRPTIME"), format))
 
 
 def make_date(year: Expr, month: Expr, day: Expr) -> Expr:
-    parts = (as_whole(value, "MAKE_DATE", 9999) for value in (year, month, day))
+    parts = (within(as_whole(value, "MAKE_DATE"), 1, 9999) for value in (year, month, day))
     template = "CAST(try_strptime({0} || '/' || {1} || '/' || {2}, '%Y/%m/%d') AS DATE)"
-    return _in_range(call("make_date", template, DATE, *parts))
+    return in_range(call("make_date", template, DATE, *parts))
 
 
 def from_epoch(seconds: Expr) -> Expr:
     micros = "TRY_CAST(CASE WHEN abs({0}) < 3e11 THEN {0} END * 1e6 AS BIGINT)"
-    return _in_range(
+    return in_range(
         call("from_epoch", f"make_timestamp({micros})", TIMESTAMP, as_double(seconds, "TO_TIMESTAMP"))
     )

@@ -2,10 +2,12 @@
 
 from policy.types import BOOLEAN, DOUBLE, SqlType
 from rewriter.scalars.coercion import (
+    LONG_WHOLE,
     as_double,
     as_number,
     call,
     exact_type,
+    is_integer,
     literal,
     literal_whole,
     unify,
@@ -58,7 +60,7 @@ def negative(value: Expr) -> Expr:
 
 def multiply(left: Expr, right: Expr) -> Expr:
     args = [as_number(left, "*"), as_number(right, "*")]
-    type = DOUBLE
+    type = LONG_WHOLE if all(is_integer(arg.type) for arg in args) else DOUBLE
     if all(arg.type.is_exact for arg in args):
         type = exact_type(sum(arg.type.digits for arg in args), sum(arg.type.scale for arg in args))
     if type.kind == "decimal":  # each factor keeps its scale, at the product's width
@@ -87,11 +89,20 @@ def _division(op: str, sign: str, left: Expr, right: Expr) -> Expr:
     right = args[1]  # The guards must see the number, and not a spelling of it such as '-1'.
     if not (isinstance(right, Lit) and right.value != -1):
         type = _room_for_sign(type)
+    if type is LONG_WHOLE and op == "intdiv":
+        return call("trunc", "trunc({0}, 0)", type, divide(*args))
+    if type is LONG_WHOLE:
+        args[0] = with_all_digits(args[0])
     return call(op, f"{{0}} {sign} {_divisor(right)}", type, *(widen(arg, type) for arg in args))
 
 
+def with_all_digits(whole: Expr) -> Expr:
+    """A whole number held as a double, but NULL where it is too large for its last digits to be right."""
+    return call("finite", f"CASE WHEN abs({{0}}) < {2**53} THEN {{0}} END", LONG_WHOLE, whole)
+
+
 def whole_divide(left: Expr, right: Expr) -> Expr:
-    if any(as_number(side, "//").type.kind != "integer" for side in (left, right)):
+    if not all(is_integer(as_number(side, "//").type) for side in (left, right)):
         return divide(left, right)  # as in DuckDB
     return _division("intdiv", "//", left, right)
 
@@ -112,7 +123,7 @@ def sign(value: Expr) -> Expr:
 def to_whole(name: str, value: Expr) -> Expr:
     """FLOOR or CEIL."""
     type = (value := as_number(value, name.upper())).type
-    if type.kind == "integer":
+    if is_integer(type):
         return value
     result = exact_type(type.digits - type.scale + 1) if type.is_exact else DOUBLE
     return call(name, f"{name}({{0}})", result, value if result.is_exact else widen(value, DOUBLE))
@@ -124,7 +135,7 @@ def to_places(name: str, value: Expr, places: Expr | None = None) -> Expr:
     type = (value := as_number(value, name.upper())).type
     if type.is_exact and count >= type.scale:
         return value
-    roomy = result = DOUBLE
+    roomy = result = LONG_WHOLE if is_integer(type) else DOUBLE
     if type.is_exact and type.digits < 38:  # rounding up may carry into one more digit
         roomy = SqlType("decimal", type.digits + 1, type.scale)
         result = exact_type(type.digits + 1 - type.scale + max(count, 0), max(count, 0))
@@ -156,11 +167,11 @@ def finite(value: Expr) -> Expr:
     stored = isinstance(value, Col) and value.origin
     if value.type != DOUBLE or stored or (isinstance(value, Call) and value.op in ("finite", "widen")):
         return value
-    return call("finite", "CASE WHEN isfinite({0}) THEN {0} END", DOUBLE, value)
+    return call("finite", "CASE WHEN isfinite({0}) THEN {0} END", value.type, value)
 
 
 def canonical(value: Expr) -> Expr:
     """One spelling for equal values, so that a group cannot show whether a member wrote 0.0 or -0.0."""
     if value.type != DOUBLE or (isinstance(value, Col) and value.origin):
         return value
-    return call("finite", "CASE WHEN {0} = 0 THEN 0 WHEN isfinite({0}) THEN {0} END", DOUBLE, value)
+    return call("finite", "CASE WHEN {0} = 0 THEN 0 WHEN isfinite({0}) THEN {0} END", value.type, value)

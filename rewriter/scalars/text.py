@@ -3,8 +3,9 @@
 import re
 
 from policy.errors import Refused
-from policy.types import BOOLEAN, DOUBLE, TEXT, SqlType
+from policy.types import BOOLEAN, DOUBLE, INTEGER, TEXT, SqlType
 from rewriter.scalars.coercion import (
+    LONG_WHOLE,
     as_text,
     as_whole,
     call,
@@ -13,24 +14,34 @@ from rewriter.scalars.coercion import (
     literal_text,
     literal_whole,
     widen,
+    within,
 )
 from rewriter.scalars.logic import case, is_null, slots
-from rewriter.tree import Expr, Lit
+from rewriter.scalars.numbers import with_all_digits
+from rewriter.tree import Call, Expr, Lit
 
 LONGEST = 4096
-"""Text that a query builds is cut here. Else nested doubling could exhaust memory on one person's row."""
+"""Text that a query builds is NULL if longer. Else nested doubling could exhaust memory on one row."""
 
 _LENGTH = exact_type(12)
-_PLACES = 1_000_000
+_PLACES = 2**32  # The engine raises at places from here on, and holds no text that long.
 _MOST_WILDCARDS = 6
+_IF_SHORT = f"CASE WHEN length({{0}}) <= {LONGEST} THEN {{0}} END"
 
 # No expression may tell apart doubles that are equal, as 0.0 and -0.0 are. The engine runs a correlated
 # subquery once for equal values, so one person's spelling would decide its result for everybody.
 _DOUBLE_AS_TEXT = "CASE WHEN {0} = 0 THEN '0.0' WHEN isnan({0}) THEN 'nan' ELSE CAST({0} AS VARCHAR) END"
 
 
-def _cut(template: str) -> str:
-    return f"left({template}, {LONGEST})"
+def _built(op: str, template: str, *args: Expr) -> Expr:
+    """The cut is one character past the limit, so that what was too long still shows as too long."""
+    cut = call(op, f"left({template}, {LONGEST + 1})", TEXT, *args)
+    return call("finite", _IF_SHORT, TEXT, cut)
+
+
+def _growing(part: Expr) -> Expr:
+    """For a step that never shortens this part: its check covers the part's, so that a chain needs one."""
+    return part.args[0] if isinstance(part, Call) and part.template == _IF_SHORT else part
 
 
 def plain(name: str, type: SqlType, *args: Expr) -> Expr:
@@ -50,41 +61,60 @@ def trim(name: str, value: Expr, characters: Expr | None = None) -> Expr:
     return plain(name, TEXT, value, *([characters] if characters else []))
 
 
-def cut(name: str, value: Expr, *places: Expr) -> Expr:
-    """SUBSTRING, LEFT or RIGHT."""
-    wholes = [as_whole(place, name.upper(), _PLACES) for place in places]
-    return call(name, f"{name}({slots(1 + len(wholes))})", TEXT, as_text(value, name.upper()), *wholes)
+def substring(value: Expr, start: Expr, count: Expr | None = None) -> Expr:
+    places = [
+        within(as_whole(place, "SUBSTRING"), -_PLACES, _PLACES - 1) for place in (start, count) if place
+    ]
+    return call(
+        "substring", f"substring({slots(1 + len(places))})", TEXT, as_text(value, "SUBSTRING"), *places
+    )
+
+
+def end_of(name: str, value: Expr, count: Expr) -> Expr:
+    """LEFT or RIGHT."""
+    return call(
+        name, f"{name}({{0}}, {{1}})", TEXT, as_text(value, name.upper()), _place(count, name.upper())
+    )
+
+
+def _place(place: Expr, what: str) -> Expr:
+    """Where all places past an end of the text mean the same, the nearest one that the engine takes."""
+    far = _PLACES - 1
+    template = f"CASE WHEN {{0}} > {far} THEN {far} WHEN {{0}} < -{far} THEN -{far} ELSE {{0}} END"
+    return call("whole", template, literal(far).type, as_whole(place, what))
 
 
 def to_text(value: Expr) -> Expr:
     if value.type.kind in ("text", "null"):
         return widen(value, TEXT)
+    if value.type is LONG_WHOLE:
+        value = call("cast", "TRY_CAST({0} AS BIGINT)", INTEGER, with_all_digits(value))
     return call("to_text", _DOUBLE_AS_TEXT if value.type == DOUBLE else "CAST({0} AS VARCHAR)", TEXT, value)
 
 
 def concatenate(*parts: Expr) -> Expr:
-    return call("concat", _cut(slots(len(parts), between=" || ")), TEXT, *map(to_text, parts))
+    return _built("concat", slots(len(parts), between=" || "), *(_growing(to_text(part)) for part in parts))
 
 
 def concat_skipping_nulls(name: str, *parts: Expr) -> Expr:
     """CONCAT or CONCAT_WS."""
     if not (2 if name == "concat_ws" else 1) <= len(parts) <= 100:
         raise Refused(f"{name.upper()} has too few or too many arguments.", "Give it up to 100.")
-    return call(name, _cut(f"{name}({slots(len(parts))})"), TEXT, *map(to_text, parts))
+    return _built(name, f"{name}({slots(len(parts))})", *(_growing(to_text(part)) for part in parts))
 
 
 def replace(value: Expr, old: Expr, new: Expr) -> Expr:
-    literal_text(new, "The replacement in REPLACE", 100)
-    args = (as_text(arg, "REPLACE") for arg in (value, old, new))
-    return call("replace", _cut("replace({0}, {1}, {2})"), TEXT, *args)
+    added = len(literal_text(new, "The replacement in REPLACE", 100))
+    value, old = as_text(value, "REPLACE"), as_text(old, "REPLACE")
+    if added <= (len(str(old.value or " ")) if isinstance(old, Lit) else 1):
+        return plain("replace", TEXT, value, old, new)
+    return _built(
+        "replace", "replace({0}, {1}, {2})", _growing(value) if isinstance(old, Lit) else value, old, new
+    )
 
 
 def split_part(value: Expr, separator: Expr, place: Expr) -> Expr:
-    args = (
-        as_text(value, "SPLIT_PART"),
-        as_text(separator, "SPLIT_PART"),
-        as_whole(place, "SPLIT_PART", _PLACES),
-    )
+    args = as_text(value, "SPLIT_PART"), as_text(separator, "SPLIT_PART"), _place(place, "SPLIT_PART")
     return call("split_part", "split_part({0}, {1}, {2})", TEXT, *args)
 
 
