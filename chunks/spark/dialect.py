@@ -66,6 +66,8 @@ _PLAIN_CASTS = {
     *(("boolean", target) for target in ("integer", "decimal", "double", "text")),
     *(("decimal", "double"), ("date", "text"), ("date", "timestamp"), ("timestamp", "date")),
 }
+_MOST_PLACES = 2**31 - 1
+"""No text in Spark is longer, and a larger place would wrap around."""
 _KEEP = "_qualifies"
 
 
@@ -183,9 +185,15 @@ class _Translator:
         value, target = node.this, spark_type(node.to)
         kinds = source, goal = self._kinds.of(value), self._kinds.of(node)
         tried = isinstance(node, exp.TryCast)
+        # The rewriter casts each call to the type that it has anyway, and brackets a call that it converts.
+        pins = not tried or (source is None and isinstance(value, exp.Func | exp.Window | exp.Binary))
         if goal == "integer" and isinstance(value, exp.Trunc) and not value.args.get("decimals"):
             text = self.text(value.this)  # Spark's cast truncates.
-        elif goal == "integer" and not tried and isinstance(value, exp.Floor | exp.Ceil):
+        elif (
+            goal == "integer"
+            and (not tried or source == "decimal")
+            and isinstance(value, exp.Floor | exp.Ceil)
+        ):
             text = f"{value.key}({self.text(value.this)})"
         elif isinstance(value, exp.IntDiv) and target != "BIGINT":  # Spark's DIV gives only 64 bits.
             left, right = (f"({self.text(side)})" for side in value.iter_expressions())
@@ -194,8 +202,8 @@ class _Translator:
             text = f"round({self.text(value)})"
         elif tried and source == "double" and target == "BIGINT":
             text = f"rint({self.text(value)})"
-        elif source in (goal, "null") or kinds in _PLAIN_CASTS or (not tried and goal != "text"):
-            text = self.text(value)  # A plain CAST only pins a type that holds the value, or reads a literal.
+        elif source in (goal, "null") or kinds in _PLAIN_CASTS or (pins and goal != "text"):
+            text = self.text(value)  # It only pins a type that holds the value, or reads a literal.
         else:
             raise NotOnSpark(f"CAST from {source or 'this expression'} to {goal}")
         if tried and target == "BIGINT" and source == "double":  # Spark lets 2 ** 63 through.
@@ -232,7 +240,7 @@ class _Translator:
 def _literal_whole(node: exp.Expr) -> int | None:
     while isinstance(node, exp.Cast | exp.Paren):
         node = node.this
-    return int(node.name) if isinstance(node, exp.Literal) and node.is_int else None
+    return min(int(node.name), _MOST_PLACES) if isinstance(node, exp.Literal) and node.is_int else None
 
 
 def _name_of(node: exp.Expr) -> str:
