@@ -71,7 +71,7 @@ class Renderer:
                 )
                 return f"SELECT {items or 1} FROM {rows_table(relation.table)} t"
             case tree.Stored():
-                item = "t.{0} AS {2}" if relation.typed else "CAST(t.{0} AS {1}) AS {2}"
+                item = "t.{0} AS {2}" if relation.typed else "TRY_CAST(t.{0} AS {1}) AS {2}"
                 items = ", ".join(
                     item.format(quote_name(name), c.type.sql, c.id) for c, name in relation.columns
                 )
@@ -148,8 +148,12 @@ class Renderer:
             case _:
                 raise TypeError(f"cannot render {type(expr).__name__}")
         # The cast pins the engine's type to ours, which is what the overflow arguments are about.
-        pinned = expr.type.is_exact or expr.type.is_time or (isinstance(expr, Call) and expr.op == "widen")
-        return f"CAST({sql} AS {expr.type.sql})" if pinned else f"({sql})"
+        # Should a value ever lie outside its type all the same, it becomes NULL and raises nothing.
+        if expr.type.is_exact or expr.type.is_time:
+            return f"TRY_CAST({sql} AS {expr.type.sql})"
+        return (
+            f"CAST({sql} AS {expr.type.sql})" if isinstance(expr, Call) and expr.op == "widen" else f"({sql})"
+        )
 
     def _function(self, call: Agg | Window, tail: str = "") -> str:
         arguments = self._list(call.args) or ("*" if call.func == "count" else "")
