@@ -43,7 +43,7 @@ def bind_expr(node: exp.Expr, scope: Scope) -> Expr:
         _literal(node, scope)
         or _subquery_form(node, scope)
         or aggregates.bind_aggregate(node, bind)
-        or time_syntax.bind_time(node, bind)
+        or time_syntax.bind_time(node, bind, scope.binder.dialect)
         or _special_form(node, scope)
     )
     if found:

@@ -14,7 +14,7 @@ from rewriter.tree import Expr, Lit
 Bind = Callable[[exp.Expr], Expr]
 
 
-def bind_time(node: exp.Expr, bind: Bind) -> Expr | None:
+def bind_time(node: exp.Expr, bind: Bind, dialect: str) -> Expr | None:
     match node:
         case exp.Add() | exp.Sub():
             return _add_or_subtract(node, bind)
@@ -26,7 +26,7 @@ def bind_time(node: exp.Expr, bind: Bind) -> Expr | None:
         case exp.DateDiff():
             only(node, ("this", "expression", "unit", "date_part_boundary"))
             start, end = bind(node.expression), bind(node.this)
-            whole_units = not node.args.get("date_part_boundary")
+            whole_units = dialect != "duckdb" and not node.args.get("date_part_boundary")
             return dates.difference(node.text("unit") or "day", start, end, whole_units=whole_units)
         case exp.DateAdd():
             only(node, ("this", "expression", "unit"))

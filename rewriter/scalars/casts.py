@@ -6,7 +6,7 @@ from policy.calendar import parse_moment
 from policy.errors import Refused
 from policy.types import BOOLEAN, DATE, DOUBLE, NULL, TEXT, TIMESTAMP, SqlType
 from rewriter.scalars import dates, numbers
-from rewriter.scalars.coercion import LONG_WHOLE, as_number, call, parse_text, widen
+from rewriter.scalars.coercion import LONG_WHOLE, as_number, call, parse_text, try_cast, widen
 from rewriter.scalars.logic import as_condition
 from rewriter.scalars.text import to_text
 from rewriter.tree import Expr, Lit
@@ -52,5 +52,4 @@ def cast(value: Expr, type: SqlType) -> Expr:
         source.is_exact and source.scale <= type.scale and source.digits - source.scale <= room
     ):
         return widen(value, type)
-    target = f"DECIMAL({type.digits},0)" if type.sql == "HUGEINT" else type.sql
-    return call("cast", f"TRY_CAST({{0}} AS {target})", type, value)
+    return call("cast", try_cast(type), type, value)

@@ -103,10 +103,15 @@ def unrounded(expr: Expr) -> Expr:
     return expr if rounds else inner
 
 
+def try_cast(type: SqlType) -> str:
+    """The template of a cast that gives NULL for what the type does not hold. HUGEINT alone has 39 digits."""
+    cast = f"TRY_CAST({{0}} AS {type.sql})"
+    return f"TRY_CAST({cast} AS DECIMAL({type.digits},0))" if type.sql == "HUGEINT" else cast
+
+
 def parse_text(text: Expr, type: SqlType) -> Expr:
     """Text as another type: NULL where it does not parse, but a refusal for a literal that does not."""
-    target = f"DECIMAL({type.digits},0)" if type.sql == "HUGEINT" else type.sql
-    template = f"TRY_CAST({{0}} AS {target})"
+    template = try_cast(type)
     if type.is_time:
         template = (
             f"CASE WHEN NOT regexp_matches({{0}}, '{_MISREAD_TIME}') THEN {within_years(template, type)} END"

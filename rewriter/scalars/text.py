@@ -13,6 +13,7 @@ from rewriter.scalars.coercion import (
     literal,
     literal_text,
     literal_whole,
+    try_cast,
     widen,
     within,
 )
@@ -88,7 +89,7 @@ def to_text(value: Expr) -> Expr:
     if value.type.kind in ("text", "null"):
         return widen(value, TEXT)
     if value.type is LONG_WHOLE:
-        value = call("cast", "TRY_CAST({0} AS BIGINT)", INTEGER, with_all_digits(value))
+        value = call("cast", try_cast(INTEGER), INTEGER, with_all_digits(value))
     return call("to_text", _DOUBLE_AS_TEXT if value.type == DOUBLE else "CAST({0} AS VARCHAR)", TEXT, value)
 
 
