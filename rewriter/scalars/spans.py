@@ -80,7 +80,7 @@ def shift(value: Expr, span: Span) -> Expr:
     interval = " + ".join(f"to_{part}({{{place}}})" for place, part in enumerate(span.parts, start=1))
     if span.factor:
         shares = (f"abs({{{place}}}) / {_FARTHEST[part]}" for place, part in enumerate(span.parts, start=1))
-        guard = f"CASE WHEN abs({{0}}) * ({' + '.join(shares)}) <= 1 THEN {{0}} END"
+        guard = f"CASE WHEN abs({{0}}) * greatest({', '.join(shares)}) <= 1 THEN {{0}} END"
         args.append(call("finite", guard, DOUBLE, span.factor, *args))
     template = f"{{0}} + ({interval})" + (f" * {{{len(args)}}}" if span.factor else "")
     type = TIMESTAMP if span.factor or "microseconds" in span.parts else value.type

@@ -1,159 +1,113 @@
-"""No expression that the binder takes can raise, whatever one person's row holds."""
+"""Guards keep each value in its range and cost no good value. tests/fuzz chains them over every edge."""
 
-import itertools
 from datetime import date, datetime
-from decimal import Decimal
 
 import pyarrow as pa
 import pytest
 
-from chunks.duck import connect
+from chunks.duck import connect_in_task
 from policy import types
 from policy.errors import HushqlError, Refused, TooLarge
 from policy.load import parse_policy
 from rewriter import tree
-from rewriter.binding.functions import FUNCTIONS, INTERVAL_ENDS
 from rewriter.binding.parse import parse
 from rewriter.binding.select import bind
 from rewriter.facts import Facts, TableFacts
 from rewriter.planner import plan_query
 from rewriter.render import PRIVATE
 
-EXTREMES = {
-    "i": (types.INTEGER, pa.int64(), [0, -1, 1, 13, 2**63 - 1, -(2**63), None]),
-    "f": (types.DOUBLE, pa.float64(), [0.0, -1.0, 0.5, 1e308, -1e308, 5e-324, None]),
-    "m": (
-        types.SqlType("decimal", 18, 2),
-        pa.decimal128(18, 2),
-        [Decimal("9" * 16 + ".99"), Decimal("-0.01"), 0],
-    ),
-    "w": (
-        types.SqlType("decimal", 38, 20),
-        pa.decimal128(38, 20),
-        [Decimal("9" * 18 + "." + "9" * 20), 0, -1],
-    ),
-    "t": (
-        types.TEXT,
-        pa.string(),
-        ["", "n/a", "é\\", "1e999", "nan", "infinity", "0000-01-01", "9" * 50, "2020-01-01 00:00:00+99"],
-    ),
-    "d": (types.DATE, pa.date32(), [date.min, date.max, None]),
-    "s": (types.TIMESTAMP, pa.timestamp("us"), [datetime.min, datetime.max]),
-    "b": (types.BOOLEAN, pa.bool_(), [True, False, None]),
+ROW = {
+    "n": (types.INTEGER, 1_500_000_000),
+    "i": (types.INTEGER, 3),
+    "f": (types.DOUBLE, 1.5),
+    "t": (types.TEXT, "hello"),
+    "long": (types.TEXT, "a" * 4096),
+    "d": (types.DATE, date(2020, 2, 29)),
+    "s": (types.TIMESTAMP, datetime(2020, 1, 6, 10)),
 }
 POLICY = parse_policy("budget: {epsilon: 1}\ntables: {x: {public: true}}")
-FACTS = Facts(POLICY, {"x": TableFacts({name: spec[0] for name, spec in EXTREMES.items()})}, (), date.today())
-
-# Columns, and values that only an expression can make: infinity, NaN, 38 digits, the year 0.
-OPERANDS = [
-    *EXTREMES,
-    "(f * f)",
-    "(f * f - f * f)",
-    "(i * i)",
-    "CAST(t AS DATE)",
-    "DATE_TRUNC('decade', d)",
-]
-UNITS = ["decade", "year", "quarter", "month", "week", "day", "hour", "second"]
-ONE = [
-    *(f"{name}($)" for name in FUNCTIONS if name.isidentifier() and name not in INTERVAL_ENDS),
-    *(f"CAST($ AS {to})" for to in ["INT", "HUGEINT", "DECIMAL(4,3)", "DECIMAL(38,30)", "DOUBLE", "DATE"]),
-    *(f"CAST($ AS {to})" for to in ["TIMESTAMP", "VARCHAR", "BOOLEAN"]),
-    *(f"DATE_TRUNC('{unit}', $)" for unit in UNITS),
-    *(f"DATE_DIFF('{unit}', $, DATE '9999-12-31')" for unit in UNITS),
-    *(f"$ {sign} INTERVAL (i) {unit}" for unit in UNITS for sign in "+-"),
-    *(
-        f"$ {sign} INTERVAL {count} {unit}"
-        for count, unit in [(10**4, "year"), (10**7, "day")]
-        for sign in "+-"
-    ),
-    "-$",
-    "$ // -1",
-    "$ % -1",
-    "$ // 0",
-    "$ / 0",
-    "ROUND($, 1)",
-    "ROUND($, -15)",
-    "TRUNC($, 15)",
-    "POWER($, -1)",
-    "POWER($, 0.5)",
-    "$ LIKE '%!_' ESCAPE '!'",
-    "$ ILIKE 'É%'",
-    "STRFTIME($, '%Y %j %G %V %A %f %y')",
-    "STRPTIME($, '%Y-%m-%d')",
-    "MAKE_DATE($, i, i)",
-    "REGEXP_EXTRACT($, '(a)|(.)', 2)",
-    "SUBSTRING(t, $, $)",
-    "SPLIT_PART(t, t, $)",
-    "$ IN (1, 2.5)",
-    "$ > 9223372036854775807",
-    "$ + 1 > 0.5",
-    "$ * 2 = 1",
-    "$ - 1 < -5",
-]
-TWO = [
-    "$ + $",
-    "$ - $",
-    "$ * $",
-    "$ / $",
-    "$ // $",
-    "$ % $",
-    "$ < $",
-    "$ = $",
-    "$ || $",
-    "POWER($, $)",
-    "COALESCE($, $)",
-    "LEFT($, $)",
-    "LOG($, $)",
-]
-AGGREGATES = [
-    "SUM($)",
-    "AVG($)",
-    "STDDEV($)",
-    "CORR($, f)",
-    "COVAR_POP($, $)",
-    "MEDIAN($)",
-    "QUANTILE_DISC($, 0.3)",
-    "SUM($) OVER ()",
-    "AVG($) OVER (ORDER BY i)",
-    "LAG($, 1, 0) OVER ()",
-]
+FACTS = Facts(POLICY, {"x": TableFacts({name: type for name, (type, _) in ROW.items()})}, (), date.today())
 
 
 @pytest.fixture(scope="module")
-def db(tmp_path_factory):
-    # The lists' lengths differ, so cycling through them pairs each value with many others.
-    columns = {
-        name: pa.array([values[(row + row // 9 * shift) % len(values)] for row in range(189)], arrow)
-        for shift, (name, (_, arrow, values)) in enumerate(EXTREMES.items())
-    }
-    connection = connect(tmp_path_factory.mktemp("spill"))
-    connection.register("incoming", pa.table(columns))
-    connection.execute("CREATE TABLE rows_x AS FROM incoming; SET threads = 1")
-    return connection
+def value_of():
+    with connect_in_task() as db:
+        db.register("rows_x", pa.table({name: [value] for name, (_, value) in ROW.items()}))
 
-
-@pytest.mark.parametrize("templates", [ONE, TWO, AGGREGATES], ids=["one", "two", "aggregates"])
-def test_no_value_makes_an_expression_raise(db, templates):
-    ran = 0
-    for template in templates:
-        pairs = itertools.product(OPERANDS, repeat=2) if templates is TWO else ((x, x) for x in OPERANDS)
-        selects = []
-        for first, second in pairs:
-            sql = f"SELECT {template.replace('$', first, 1).replace('$', second)} FROM x"
-            try:
-                query = bind(parse(sql).query, FACTS, (), "duckdb", tree.Names())
-            except Refused:
-                continue
-            selects.append(
-                f"SELECT max(hash(v)) FROM ({PRIVATE.select(query.relation, [('v', query.outputs[0][1])])})"
+        def value(expression, dialect="duckdb"):
+            query = bind(
+                parse(f"SELECT {expression} FROM x", dialect).query, FACTS, (), dialect, tree.Names()
             )
-        for select in selects:
-            try:
-                db.execute(select).fetchall()
-            except Exception as error:
-                pytest.fail(f"{select}: {error}")
-        ran += len(selects)
-    assert ran > 3 * len(templates)
+            return db.execute(PRIVATE.select(query.relation, query.outputs)).fetchone()[0]
+
+        yield value
+
+
+@pytest.mark.parametrize(
+    ("expression", "expected"),
+    [
+        ("TIMESTAMP '1970-01-01' + n * INTERVAL 1 SECOND", datetime(2017, 7, 14, 2, 40)),
+        ("TIMESTAMP '1970-01-01' + (n * 1000 + i) * INTERVAL 1 MS", datetime(2017, 7, 14, 2, 40, 0, 3000)),
+        ("DATE '0001-01-01' + INTERVAL (i * 39995) MONTH", date(9999, 10, 1)),
+        ("d + INTERVAL '1 year 1 month'", date(2021, 3, 29)),
+        ("d + INTERVAL '1 day 1 month'", date(2020, 3, 30)),
+        ("d + f * INTERVAL 1 DAY", datetime(2020, 3, 1, 12)),
+        ("d + INTERVAL (f) DAY", date(2020, 3, 1)),
+        ("d + INTERVAL '1.5' DAY", date(2020, 3, 1)),
+        ("d - INTERVAL '1.5 days'", datetime(2020, 2, 27, 12)),
+        ("TIME_BUCKET(CAST('1 hour' AS INTERVAL), s + INTERVAL (f) SECOND)", datetime(2020, 1, 6, 10)),
+        ("DATE_DIFF('week', s, TIMESTAMP '2020-01-13 09:00:00')", 1),
+        ("CAST('2020/01/0' || i AS DATE)", date(2020, 1, 3)),
+        ("SUBSTRING(t, 2, n)", "ello"),
+        ("RIGHT(t, n * n)", "hello"),
+        ("SPLIT_PART(t, 'l', n)", ""),
+        ("(i * i + 2) // 2", 5),
+        ("CAST(i * i + 2 AS DOUBLE) // 2", 5.5),
+        ("CAST(i * i * i AS VARCHAR)", "27"),
+        ("LENGTH(long || '')", 4096),
+        ("LENGTH(" + " || ".join(["t"] * 60) + ")", 300),
+        ("LENGTH(" + "REPLACE(" * 20 + "t" + ", 'h', 'h-')" * 20 + ")", 25),
+    ],
+)
+def test_a_guard_lets_a_good_value_through(value_of, expression, expected):
+    assert value_of(expression) == expected
+
+
+@pytest.mark.parametrize(
+    "expression",
+    [
+        "CAST(IF(i = 3, '9999-12-31 24:00:00', t) AS TIMESTAMP)",
+        "CAST(IF(i = 3, '0000-01-01', t) AS DATE)",
+        "CAST(IF(i = 3, '01/02/20', t) AS DATE)",
+        "CAST(IF(i = 3, '2020-01-01 10:00 PM', t) AS TIMESTAMP)",
+        "DATE_TRUNC('decade', MAKE_DATE(i, 1, 1))",
+        "STRPTIME('infinity', '%Y')",
+        "long || 'b'",
+        "REPLACE(long || 'b', 'a', '')",
+        "REPLACE(long || 'b', LEFT(long, 9), 'cc')",
+        "(n * n + 1) % 10",
+        "CAST(n * n + 1 AS VARCHAR)",
+    ],
+)
+def test_a_value_that_would_be_out_of_range_or_wrong_is_null(value_of, expression):
+    assert value_of(expression) is None
+
+
+@pytest.mark.parametrize(
+    ("expression", "dialect", "expected"),
+    [
+        ("(i * i + 2) / 2", "postgres", 5),
+        ("SUM(i * i) / 2", "postgres", 4.5),
+        ("SUM(i * i) / 2", "presto", 4),
+    ],
+)
+def test_long_whole_numbers_divide_as_the_dialect_does(value_of, expression, dialect, expected):
+    assert value_of(expression, dialect) == expected
+
+
+def test_grouping_cannot_outgrow_its_digits():
+    with pytest.raises(Refused, match="GROUPING takes at most 32"):
+        plan_query(f"SELECT GROUPING({', '.join('i' * 62)}) * 9 FROM x GROUP BY ROLLUP (i)", (), FACTS)
 
 
 @pytest.mark.parametrize(

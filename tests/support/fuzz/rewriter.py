@@ -77,7 +77,7 @@ class Fuzzer:
         if not execute:
             return None
         self.tally["executed"] += 1
-        with_them, without = (_outcome(data, request) for data in pair)
+        with_them, without = (outcome(data, request) for data in pair)
         if with_them != without:
             return f"one person turned {without!r} into {with_them!r}"
         return with_them if with_them.startswith("fault") else None
@@ -106,7 +106,8 @@ def _private_statements(release):
         yield gather_sql.sealed_totals(release, release.sealed)
 
 
-def _outcome(data, request):
+def outcome(data, request):
+    """How a query ends, in words that leave out its noise."""
     before = data.spent()
     try:
         reply = answer(data, None, request)
