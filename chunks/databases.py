@@ -29,6 +29,11 @@ _HOT_SHARE = 0.5
 """Of a database's limit: how much the tables kept in memory may take."""
 _MOST_CODES = 10_000
 _FEW_CELLS_BYTES = 32 << 20
+_BLIND_OPTIMIZERS = {
+    "expression_rewriter", "in_clause", "unused_columns", "column_lifetime", "common_subexpressions",
+    "common_aggregate", "duplicate_groups",
+}  # fmt: skip
+"""Those that look only at the SQL. Others would use statistics, or undo what `rewriter.arrange` fixed."""
 _BYTES = {"bytes": 1, "KiB": 2**10, "MiB": 2**20, "GiB": 2**30, "TiB": 2**40, "PiB": 2**50}
 
 
@@ -114,6 +119,9 @@ class Database:
             "enable_external_access": "false",
             "lock_configuration": "true",
         }
+        if self._private:
+            known = {name for (name,) in db.execute("FROM duckdb_optimizers()").fetchall()}
+            settings = {"disabled_optimizers": quote_value(",".join(known - _BLIND_OPTIMIZERS))} | settings
         if self._simple:  # Waking another thread would take longer than the work.
             settings = {"threads": "1"} | settings
         # GLOBAL, so that they hold for every cursor.

@@ -1,14 +1,17 @@
 """Writes the tree as DuckDB SQL."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from datetime import date, datetime
 
 from policy.errors import Refused
-from policy.types import INTEGER, quote_name, quote_value
+from policy.types import INTEGER, Kind, Value, quote_name, quote_value
 from rewriter import tree
+from rewriter.arrange import arranged
 from rewriter.plan import CHUNK, PERSON, rows_table
 from rewriter.portable import portable_rank
 from rewriter.ranges import clamped
+from rewriter.steps import Join, Shared, WithDecoy
 from rewriter.tree import Agg, Call, Col, Expr, Lit, Order, Relation, Subquery, Window
 
 _QUANTILES = ("quantile_cont", "quantile_disc")
@@ -16,6 +19,11 @@ _ROUNDING_SUMS = ("sum", "avg", "var_pop", "var_samp", "stddev_pop", "stddev_sam
 _ROUNDING_PAIRS = ("covar_pop", "covar_samp", "corr", "regr_slope", "regr_intercept", "regr_r2")
 _BY_POSITION = ("row_number", "ntile", "lag", "lead", "first_value", "last_value", "nth_value")
 _COPY = Col(INTEGER, "row_copy")
+_UNTYPED_NULL = Col(INTEGER, "NULL")
+_BLANKS: dict[Kind, Value] = {
+    "null": False, "boolean": False, "integer": 0, "decimal": 0, "double": 0.0, "text": "",
+    "date": date(2000, 1, 1), "timestamp": datetime(2000, 1, 1),
+}  # fmt: skip
 
 
 def _by_position(window: Window) -> bool:
@@ -33,10 +41,24 @@ class Renderer:
     steady: bool
     portable: bool = False
     """A cap keeps the same rows on every engine, at some cost in time."""
+    arranges: bool = False
+    """The SQL states the order of its work, for a database that runs it as it is written."""
     guarded: bool = False
-    """A call that raises gives NULL."""
+    """A call that raises gives NULL. It needs `arranges`, since TRY can hold no subquery."""
 
     def select(self, relation: Relation, outputs: Iterable[tuple[str, Expr]]) -> str:
+        if not self.arranges:
+            return self._named(relation, outputs)
+        named = dict(outputs)
+        relation, values = arranged(relation, list(named.values()))
+        shared = {node.name: node for node in tree.walk(relation) if isinstance(node, Shared)}
+        defined = ", ".join(
+            f"{node.name} AS MATERIALIZED ({self.relation(node.input)})"
+            for node in sorted(shared.values(), key=lambda node: node.depth)
+        )
+        return f"WITH {defined} " * bool(shared) + self._named(relation, zip(named, values, strict=True))
+
+    def _named(self, relation: Relation, outputs: Iterable[tuple[str, Expr]]) -> str:
         items = ", ".join(f"{self.expr(expr)} AS {quote_name(name)}" for name, expr in outputs)
         return self._select(items, relation)
 
@@ -101,12 +123,32 @@ class Renderer:
             case tree.Union():
                 ids = [column.id for column in relation.columns]
                 return " UNION ALL ".join(
-                    f"({self.select(branch, zip(ids, outputs, strict=True))})"
+                    f"({self._named(branch, zip(ids, outputs, strict=True))})"
                     for branch, outputs in relation.branches
                 )
             case tree.Cap():
                 return self._cap(relation)
+            case Join():
+                return self._join(relation)
+            case WithDecoy():
+                decoy = self._list(
+                    Lit(column.type, _BLANKS[column.type.kind]) if column in relation.keys else _UNTYPED_NULL
+                    for column in tree.columns_of(relation)
+                )
+                rows = self._select_unsorted(self._list(tree.columns_of(relation)), relation.input)
+                return f"{rows} UNION ALL SELECT {decoy}"
+            case Shared():
+                return f"SELECT * FROM {relation.name}"
         raise TypeError(f"cannot render {type(relation).__name__}")
+
+    def _join(self, join: Join) -> str:
+        left, right = self.relation(join.left), self.relation(join.right)
+        # An equality can't raise, and inside TRY it would not be seen as a key.
+        keys = [f"({key.template.format(*map(self.expr, key.args))})" for key in join.keys]
+        on = " AND ".join([*keys, *map(self.expr, join.conditions)])
+        if not on and join.kind == "INNER":
+            return f"SELECT * FROM ({left}) CROSS JOIN ({right})"
+        return f"SELECT * FROM ({left}) {join.kind} JOIN ({right}) ON {on or 'TRUE'}"
 
     def _cap(self, cap: tree.Cap) -> str:
         rows, owner = self._select_unsorted("*", cap.input), self._list(cap.owner)
@@ -128,6 +170,11 @@ class Renderer:
         return self._select_unsorted(kept + items, rows)
 
     def expr(self, expr: Expr, ties: tuple[Col, ...] = ()) -> str:
+        sql = self._unguarded(expr, ties)
+        # Around each call, so that a value can't depend on which parts the engine happens to skip.
+        return f"TRY({sql})" if self.guarded and isinstance(expr, Call) else sql
+
+    def _unguarded(self, expr: Expr, ties: tuple[Col, ...]) -> str:
         match expr:
             case Col():
                 return expr.id
@@ -211,7 +258,7 @@ class Renderer:
         return " AND ".join(map(self.expr, conditions)) or "TRUE"
 
 
-PRIVATE = Renderer(steady=True)
-GUARDED = Renderer(steady=True, guarded=True)
+PRIVATE = Renderer(steady=True, arranges=True)
+GUARDED = replace(PRIVATE, guarded=True)
 SEALING = Renderer(steady=True, portable=True)
 PUBLIC = Renderer(steady=False)

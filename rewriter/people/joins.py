@@ -66,7 +66,7 @@ def inner_join(
     )
     caps = _caps(private, pairs, policy)
     relations: list[Relation] = []
-    for part in parts:
+    for part in sorted(parts, key=lambda part: _fineness(part, policy), reverse=True):  # as they will run
         if part.person in caps and part.person:
             provided = set(tree.columns_of(part.relation))
             local = tuple(condition for condition in rest if tree.free_columns(condition) <= provided)
@@ -94,18 +94,17 @@ def _cap_note(rows: int) -> str:
     return f"A join within a person uses at most {rows:,} of that person's rows from each further table."
 
 
+def _fineness(part: Tracked, policy: Policy) -> tuple[bool, int]:
+    """Tables with time, and children, tend to have more rows for one person."""
+    tables = [node.table for node in tree.walk(part.relation) if isinstance(node, tree.Scan) and node.person]
+    return max(((bool(policy.time_of(t)), len(policy.lineage(t))) for t in tables), default=(False, 0))
+
+
 def _caps(private: list[Tracked], pairs: list[tuple[Link, Link]], policy: Policy) -> dict[Col, int]:
     """Caps all sides but the finest, so that the join grows with a person's rows and not their square."""
     single = {side.person for sides in pairs for side in sides if side.unique}
     many = [part for part in private if part.spans_people and part.person not in single]
-
-    def fineness(part: Tracked) -> tuple[bool, int]:
-        scans = [node for node in tree.walk(part.relation) if isinstance(node, tree.Scan) and node.person]
-        return max(
-            (policy.time_of(scan.table) is not None, len(policy.lineage(scan.table))) for scan in scans
-        )
-
-    capped = sorted(many, key=fineness, reverse=True)[1:]
+    capped = sorted(many, key=lambda part: _fineness(part, policy), reverse=True)[1:]
     if len(capped) > len(_CAPS):
         raise TooLarge(
             f"The query joins more than {len(_CAPS) + 1} tables that may each have many rows for one person.",
