@@ -4,6 +4,7 @@ import glob
 import threading
 from collections.abc import Mapping
 from contextlib import ExitStack, closing, suppress
+from datetime import date
 from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -16,7 +17,7 @@ from chunks.cell_format import read_cells
 from chunks.duck import connect, one_row, parquet_scan
 from chunks.sealed_part import UnpackedCells
 from chunks.statements import Statements
-from policy.types import DATE, INTEGER, TEXT, quote_name, quote_value
+from policy.types import DATE, INTEGER, TEXT, SqlType, quote_name, quote_value
 from rewriter.plan import CELL, CHUNK, CODED, PERSON, RUN, cells_table, has_twin, noisy_table, rows_table
 
 if TYPE_CHECKING:
@@ -57,6 +58,8 @@ class Database:
         simple: bool = False,
     ) -> None:
         self.statements = Statements(self.cursor)
+        self.on_disk: dict[str, dict[Path, date | None]] = {}
+        """For each private table that is read from several files, the chunk in each."""
         self._simple = simple
         self._home = home
         self._snapshot = snapshot
@@ -96,6 +99,12 @@ class Database:
                         self._missing[relation](db)
                         del self._missing[relation]
 
+    def leave_out(self, table: str, chunks: frozenset[date], db: duckdb.DuckDBPyConnection) -> None:
+        """For this connection only, a table `on_disk` skips the files of these chunks."""
+        files = [path for path, chunk in self.on_disk[table].items() if chunk not in chunks]
+        rows = _with_twins(self._rows_in(table, files), self._plain_twins(table))
+        db.execute(f"CREATE OR REPLACE TEMP VIEW {rows_table(table)} AS {rows}")
+
     def close(self) -> None:
         with self._cleanup:
             self.statements.close()
@@ -128,24 +137,30 @@ class Database:
         db.execute("; ".join(f"SET GLOBAL {name} = {value}" for name, value in settings.items()))
         return db
 
-    def _add_rows(self, table: str, db: duckdb.DuckDBPyConnection) -> None:
+    def _columns(self, table: str) -> dict[str, SqlType]:
         facts = self._snapshot.facts
         columns = dict(facts.tables[table].columns) if table in facts.tables else {}
-        if not facts.policy.tables[table].public:
-            columns |= {PERSON: INTEGER, CHUNK: DATE}
-        if not columns:
-            return
-        files = list(self._snapshot.row_files.get(table, ()))
+        return columns if facts.policy.tables[table].public else columns | {PERSON: INTEGER, CHUNK: DATE}
+
+    def _rows_in(self, table: str, files: list[Path]) -> str:
         listed = ", ".join(
             f"CAST({quote_name(name) if files else 'NULL'} AS {column.sql}) AS {quote_name(name)}"
-            for name, column in columns.items()
+            for name, column in self._columns(table).items()
         )
-        source = parquet_scan(files)
-        rows = f"SELECT {listed} FROM {source}" if files else f"SELECT {listed} LIMIT 0"
-        texts = [] if facts.policy.tables[table].public else [n for n, c in columns.items() if c == TEXT]
-        texts = [name for name in texts if has_twin(name, columns)]
+        return f"SELECT {listed} FROM {parquet_scan(files)}" if files else f"SELECT {listed} LIMIT 0"
+
+    def _plain_twins(self, table: str) -> dict[str, str]:
+        columns = self._columns(table)
+        texts = [name for name, type in columns.items() if type == TEXT and PERSON in columns]
+        return {name: quote_name(name) for name in texts if has_twin(name, columns)}
+
+    def _add_rows(self, table: str, db: duckdb.DuckDBPyConnection) -> None:
+        if not (columns := self._columns(table)):
+            return
+        files = list(self._snapshot.row_files.get(table, ()))
+        rows, texts, in_memory = self._rows_in(table, files), list(self._plain_twins(table)), False
         if files and self._hot_room:
-            [(count,)] = db.execute(f"SELECT COUNT(*) FROM {source}").fetchall()
+            [(count,)] = db.execute(f"SELECT COUNT(*) FROM {parquet_scan(files)}").fetchall()
             # 16 bytes a value, and text beyond that at a typical rate of compression.
             size = 16 * count * len(columns) + 2 * sum(path.stat().st_size for path in files)
             if size <= self._hot_room:
@@ -156,8 +171,10 @@ class Database:
                     hot = _with_twins(rows, twins)
                     db.execute(f"CREATE TABLE {quote_name(f'hot_{table}')} AS {hot}{order}")
                     self._hot_room -= size
-                    rows = f"FROM {quote_name(f'hot_{table}')}"
+                    rows, in_memory = f"FROM {quote_name(f'hot_{table}')}", True
                     texts = [name for name in texts if name not in twins]
+        if len(files) > 1 and PERSON in columns and not in_memory:
+            self.on_disk[table] = _chunks_in(files, db)
         plain = _with_twins(rows, {name: quote_name(name) for name in texts})
         db.execute(f"CREATE VIEW {rows_table(table)} AS {plain}")
 
@@ -182,6 +199,14 @@ class Database:
             cells = cells.append_column(CELL, pa.array(range(len(cells)), pa.int64()))
         db.register("all_runs", cells)
         db.execute(f"CREATE TABLE {(cells_table if self._private else noisy_table)(rollup)} AS FROM all_runs")
+
+
+def _chunks_in(files: list[Path], db: duckdb.DuckDBPyConnection) -> dict[Path, date | None]:
+    """From the files' footers. None where those don't tell."""
+    listed = ", ".join(quote_value(glob.escape(str(path))) for path in files)
+    footers = f"parquet_metadata([{listed}]) WHERE path_in_schema = '{CHUNK}'"
+    found = dict(db.execute(f"SELECT file_name, TRY_CAST(stats_min_value AS DATE) FROM {footers}").fetchall())
+    return {path: found.get(str(path)) for path in files}
 
 
 def _with_twins(rows: str, twins: Mapping[str, str]) -> str:
@@ -217,7 +242,8 @@ class Databases:
         self.version = snapshot.facts.version
         self.scan_memory = snapshot.facts.policy.limits.scan_memory
         self.public = Database(home, snapshot, private=False, keep_hot=keep_hot)
-        self.private = Database(home, snapshot, private=True, keep_hot=keep_hot)
+        self.new_private = partial(Database, home, snapshot, private=True)
+        self.private = self.new_private(keep_hot=keep_hot)
         self.simple_public = Database(home, snapshot, private=False, simple=True)
         self.simple_private = Database(home, snapshot, private=True, simple=True)
         self._run_files = snapshot.run_files.values()

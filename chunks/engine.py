@@ -4,9 +4,10 @@ import logging
 import sqlite3
 import threading
 import time
-from collections.abc import Callable, Iterator, Sized
+from collections.abc import Callable, Iterator, Mapping, Sized
 from contextlib import closing, contextmanager, suppress
 from dataclasses import replace
+from datetime import date
 from functools import cache, partial
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -21,7 +22,7 @@ from chunks.statements import Statement
 from chunks.watchdog import Watchdog
 from policy.errors import HushqlError, Refused, TooLarge
 from rewriter.facts import Facts
-from rewriter.plan import Plan, Release
+from rewriter.plan import Plan, Release, rows_table
 
 if TYPE_CHECKING:
     from chunks.home import Home, Snapshot
@@ -33,9 +34,10 @@ Rows = TypeVar("Rows", bound=Sized)
 
 _STALE_CHECK_SECONDS = 2.0
 _BATCH_ROWS = 2**16
-_UNGROUPED_BYTES = 48 << 20
+_UNGROUPED_ROW_BYTES = 400
+"""Of `scan_memory`, for each row of a table that leaves DuckDB without being grouped."""
 _FAILURES = (duckdb.Error, pa.ArrowException, MemoryError, OSError)
-_EXHAUSTED = (duckdb.InterruptException, duckdb.OutOfMemoryException, MemoryError, TimeoutError)
+EXHAUSTED = (duckdb.InterruptException, duckdb.OutOfMemoryException, MemoryError, TimeoutError)
 
 
 def too_large() -> TooLarge:
@@ -44,6 +46,12 @@ def too_large() -> TooLarge:
         "The query could not be finished within the limits on time and memory.",
         "Narrow the time range, join fewer tables, or ask for fewer groups. The owner can raise `limits`.",
     )
+
+
+def retry_notice(error: BaseException) -> str:
+    """For the owner's log. It leaves out the error's text, which may quote a row."""
+    told = f"A statement on private rows raised {type(error).__name__}, and was run again guarded."
+    return f"{told} This is a bug in hushql: please report it."
 
 
 class Engine:
@@ -124,6 +132,10 @@ class Session:
         self._cursors: dict[Database, duckdb.DuckDBPyConnection] = {}
         self._published: dict[str, pa.Table] = {}
         self._registered: dict[tuple[Database, str], pa.Table] = {}
+        self._private = databases.private
+        self._unread: Mapping[str, frozenset[date]] = {}
+        self._narrowed: dict[tuple[Database, str], frozenset[date]] = {}
+        self._faults: list[tuple[int, str]] = []
         self._statements: list[tuple[Database, Statement]] = []
 
     def public_rows(self, sql: str, max_rows: int) -> pa.Table:
@@ -154,7 +166,7 @@ class Session:
         """`fetch` limits the rows in DuckDB too, so that it never builds a result only to have it refused."""
         try:
             rows = fetch()
-        except _EXHAUSTED:
+        except EXHAUSTED:
             raise too_large() from None
         except _FAILURES as error:
             self._note(error)
@@ -175,30 +187,33 @@ class Session:
         """Makes a released table visible to the later SQL of this session."""
         self._published[name] = table
 
+    def reads_release(self, sql: str) -> bool:
+        return any(name in sql for name in self._published)
+
     def gather(self, release: Release, domain: pa.Table | None) -> Gathered:
         """Reads private data: call it only after the charge."""
         self._room = self._databases.scan_memory
+        self._unread = release.work.unread if release.work else {}
         try:
             if release.tuned and any(map(self._finds_rows, release.tuned.unless)):
                 release = replace(release, tuned=None)
-            only_simple_cells = release.rows_sql is None and release.sealed and release.sealed.simple
-            gather = partial(
-                Gathered,
+            elif release.tuned:
+                release = replace(release, rows_sql=release.tuned.sql)
+            return Gathered(
                 release,
                 domain,
-                fetch=self._fetch_cells if only_simple_cells else self._fetch,
+                fetch=partial(self._fetch_for, release),
                 secret=self._secret,
                 unpacked=self._databases.unpacked,
+                ungrouped=domain is None and counts_by_key(release) and self._fits_ungrouped(release),
             )
-            if domain is None and counts_by_key(release):  # The totals are the same either way.
-                self._room = min(self._room, _UNGROUPED_BYTES)
-                with suppress(MemoryError):
-                    return gather(ungrouped=True)
-                self._room = self._databases.scan_memory
-            return gather()
         except _FAILURES as error:
             self._note(error)
             raise too_large() from None
+
+    def deadline(self) -> float:
+        """When its SQL is interrupted, in `time.monotonic`."""
+        return self._deadline
 
     def allow(self, timeout: float) -> None:
         """Starts the clock again."""
@@ -216,18 +231,58 @@ class Session:
             database.statements.give_back(statement)
         for cursor in self._cursors.values():
             cursor.close()
+        if self._private is not self._databases.private:
+            self._private.close()
+        for level, line in self._faults:  # Only now, or the log would show the work's end before the wait's.
+            _log.log(level, line)
 
     def _finds_rows(self, sql: str) -> bool:
-        """It picks between two ways to the same rows, so only the clock can show it."""
+        """It picks between two ways to the same rows. If it fails, the plain way is taken."""
         known = self._databases.finds_rows
         if sql not in known:
-            known[sql] = len(self._fetch(f"{sql} LIMIT 1")) > 0
-        return known[sql]
+            unread, self._unread = self._unread, {}  # The result serves queries of any chunks.
+            try:
+                known[sql] = len(self._fetch(f"{sql} LIMIT 1")) > 0
+            except _FAILURES as error:
+                self._recover_from(error)
+            self._unread = unread
+        return known.get(sql, True)
+
+    def _fits_ungrouped(self, release: Release) -> bool:
+        """By the table's size and not the filtered rows', so that no query can steer the choice."""
+        if not (release.work and (table := release.work.only_table)):
+            return False
+        most = self._databases.scan_memory // _UNGROUPED_ROW_BYTES
+        return not self._finds_rows(f"SELECT 1 FROM {rows_table(table)} HAVING count(*) > {most}")
+
+    def _fetch_for(self, release: Release, sql: str) -> pa.Table:
+        """No generated SQL should raise. Should one all the same, that must not show, so it is run guarded."""
+        room, sealed = self._room, release.sealed
+        only_simple_cells = release.rows_sql is None and sealed and sealed.simple
+        try:
+            return self._fetch_cells(sql) if only_simple_cells else self._fetch(sql)
+        except _FAILURES as error:
+            self._recover_from(error)
+        self._room = room
+        if release.rows_sql and release.guarded_sql and release.rows_sql in sql:
+            sql = sql.replace(release.rows_sql, release.guarded_sql)
+        elif sealed and sealed.guarded_sql:
+            sql = sql.replace(sealed.cells_sql, sealed.guarded_sql)
+        return self._fetch(sql)
+
+    def _recover_from(self, error: BaseException) -> None:
+        """Raises it again if a limit was met. After a fatal error, goes on in a database of its own."""
+        if self._met_a_limit(error):
+            raise error
+        self._faults.append((logging.WARNING, retry_notice(error)))
+        if _is_fatal(error) and self._private is self._databases.private:
+            self._databases.broken = True
+            self._private = self._databases.new_private(keep_hot=False)
 
     def _fetch(self, sql: str) -> pa.Table:
         """What leaves DuckDB is outside its memory limit, so it is counted as it comes."""
         batches = []
-        with self._cursor(self._databases.private, sql).sql(sql).to_arrow_reader(_BATCH_ROWS) as reader:
+        with self._cursor(self._private, sql).sql(sql).to_arrow_reader(_BATCH_ROWS) as reader:
             for batch in reader:
                 self._room -= batch.get_total_buffer_size()
                 if self._room < 0:
@@ -277,11 +332,26 @@ class Session:
             if name in sql and self._registered.get((database, name)) is not table:
                 cursor.register(name, table)
                 self._registered[database, name] = table
+        for name in list(database.on_disk):
+            unread = self._unread.get(name, frozenset())
+            if unread != self._narrowed.get((database, name), frozenset()):
+                database.leave_out(name, unread, cursor)
+                self._narrowed[database, name] = unread
         return cursor
 
+    def _met_a_limit(self, error: BaseException) -> bool:
+        """An error in the middle of a result comes through Arrow, and only its text tells its kind."""
+        out_of_memory = str(error).startswith("Out of Memory Error")
+        return isinstance(error, EXHAUSTED) or out_of_memory or time.monotonic() >= self._deadline
+
     def _note(self, error: BaseException) -> None:
-        if isinstance(error, duckdb.FatalException | duckdb.InternalException):
+        """Only the error's type is logged, as its text may quote a row or the SQL."""
+        if _is_fatal(error):
             self._databases.broken = True
-        # Which limit was met, and when, depends on the rows, and padding has not begun to hide it.
-        if not (isinstance(error, _EXHAUSTED) or time.monotonic() >= self._deadline):
-            _log.info("A query failed: %s", type(error).__name__)  # Its text may quote a row or the SQL.
+        if not self._met_a_limit(error):  # Which limit was met depends on the rows.
+            self._faults.append((logging.INFO, f"A query failed: {type(error).__name__}"))
+
+
+def _is_fatal(error: BaseException) -> bool:
+    in_a_result = str(error).startswith(("FATAL Error", "INTERNAL Error"))
+    return isinstance(error, duckdb.FatalException | duckdb.InternalException) or in_a_result

@@ -1,10 +1,11 @@
 """A range of a model's chunks, sealed and open: what is public about it, and what it holds."""
 
+import logging
 import time
 from collections import Counter
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
-from dataclasses import dataclass
+from contextlib import ExitStack, closing, contextmanager
+from dataclasses import dataclass, replace
 from datetime import date, timedelta
 
 import duckdb
@@ -13,12 +14,14 @@ import pyarrow as pa
 
 from chunks.catalog import ModelRun
 from chunks.duck import Connection, connect, parquet_scan
+from chunks.engine import EXHAUSTED, retry_notice
 from chunks.home import Home, Snapshot
 from chunks.model_format import StoredChunk, read_chunks
 from chunks.model_rows import ChunkRows, chunk_rows
 from chunks.model_seal import renewed, summarised
 from chunks.report import describe_chunks
 from hushql.models.encoding import Floats
+from hushql.models.format import Variable
 from learning.bounded_gram import empty_gram
 from learning.summaries import own_classifier
 from mechanisms.arrays import BigInts
@@ -28,6 +31,8 @@ from policy.types import quote_value
 from rewriter.facts import Facts
 from rewriter.models import ModelPlan
 from rewriter.plan import CHUNK
+
+_log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -57,6 +62,15 @@ class Selection:
     def sealed_variance(self) -> float:
         """Of the noise that seals put in each entry of the summed matrix."""
         return sum(len(chunks) * (run.noise_std or 0) ** 2 for run, chunks in self.runs)
+
+    def price(self, person_rows: int, votes: int = 0) -> float:
+        """The most seconds that a person adds to a fit, or to so many votes. They may be alone in one chunk."""
+        design = self.plan.design
+        size = len(design.terms) * design.outputs if votes else len(design.terms) + design.outputs
+        microseconds = 500 + 3 * size**2 + votes * (0.1 + size / 100)
+        if self.open_chunks:
+            microseconds += (3000 + 2 * size**2 + person_rows * (4 + size**2 / 100)) * (3 if votes else 1)
+        return microseconds / 10**6
 
     def require_exact(self, what: str) -> None:
         if any(run.noise_std is not None for run, _ in self.runs):
@@ -122,6 +136,10 @@ class ModelSource:
         self._db, self._home, self._chosen, self._plan = db, home, chosen, chosen.plan
         self._files = snapshot.row_files.get(chosen.plan.spec.table, ())
         self._deadline = time.monotonic() + timeout
+        self.faults: list[str] = []
+
+    def deadline(self) -> float:
+        return self._deadline
 
     def grams(self) -> tuple[BigInts, Floats]:
         """The bounded matrices' exact sum, and the sum of those that got their noise at a seal."""
@@ -159,18 +177,42 @@ class ModelSource:
             return
         listed = ", ".join(map(quote_value, sorted(chunks)))
         source = f"{parquet_scan(self._files)} WHERE {CHUNK} IN ({listed})"
-        with chunk_rows(self._db, self._plan, source) as found:
+        with ExitStack() as stack:
+            try:
+                found = stack.enter_context(chunk_rows(self._db, self._plan, source))
+            except EXHAUSTED:
+                raise
+            except duckdb.Error as error:  # No generated SQL should raise, and if it does that must not show.
+                self.faults.append(retry_notice(error))
+                found = stack.enter_context(chunk_rows(self._db, _guarded(self._plan), source))
             for rows in found:
                 if time.monotonic() > self._deadline:
                     raise TimeoutError
                 yield rows
 
 
+def _guarded(plan: ModelPlan) -> ModelPlan:
+    """A feature, target or filter that raises gives NULL."""
+
+    def tried(variable: Variable) -> Variable:
+        return variable.model_copy(update={"sql": f"TRY({variable.sql})"})
+
+    design = plan.design
+    guarded = {
+        "features": tuple(map(tried, design.features)),
+        "target": tried(design.target),
+        "where": design.where and tried(design.where),
+    }
+    return replace(plan, design=design.model_copy(update=guarded))
+
+
 @contextmanager
 def open_source(home: Home, snapshot: Snapshot, chosen: Selection, timeout: float) -> Iterator[ModelSource]:
     try:
         with home.scratch() as scratch, closing(connect(scratch, snapshot.facts.policy.limits.memory)) as db:
-            yield ModelSource(db, home, snapshot, chosen, timeout)
+            yield (source := ModelSource(db, home, snapshot, chosen, timeout))
+            for fault in source.faults:  # Only now, after the caller's wait.
+                _log.warning(fault)
     except (duckdb.Error, pa.ArrowException, MemoryError, OSError):  # their own text could quote a row
         raise TooLarge(
             "The model could not be read within the limits on time and memory.", "Narrow the time range."

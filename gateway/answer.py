@@ -1,8 +1,10 @@
-"""The one function that every door calls: plan, charge, add noise to clipped totals, finish, record."""
+"""The one function that every door calls: plan, charge, add noise to clipped totals, finish, wait, record."""
 
 import hashlib
+import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from decimal import Decimal
 from fractions import Fraction
 from typing import Any
@@ -12,13 +14,13 @@ from gateway.dataset import Dataset
 from gateway.ledger import Ledger
 from gateway.modelling.coefficients import query_coefficients
 from gateway.operations.oversight import overseen
-from gateway.operations.padding import padded
-from gateway.release.allocation import FREE, Allocation, allocate
+from gateway.operations.waiting import Wait, plan_wait, waiting
+from gateway.release.allocation import FREE, Allocation, Draw, allocate, needs_epsilon
 from gateway.release.explain import explain
-from gateway.release.fan_out import check_released_fan_out
 from gateway.release.finish import Result, finish
 from gateway.release.forecast import forecast
 from gateway.release.preparation import PreparedRelease, too_many_keys
+from gateway.release.price import checked_price
 from gateway.release.run import planned_notes, run_release
 from gateway.release.sketches import check_sketches, epsilon_beside_sketches
 from gateway.request import QueryRequest
@@ -73,7 +75,9 @@ def answer(dataset: Dataset, caller: str | None, request: QueryRequest) -> Json:
 
         dataset.engine.check(plan, facts)
         prepared = dataset.preparations.of(plan, snapshot, limits.seconds)
-        allocation = _allocate(prepared, epsilon, delta, mechanism, ledger, caller)
+        prices = [release.price for release in prepared]
+        wait = plan_wait(checked_price(prices, limits), _epsilon_for_wait(plan, epsilon), limits)
+        allocation = _allocate(prepared, epsilon, delta, mechanism, wait, ledger, caller)
         check_sketches(prepared, allocation)
         notes = [*plan.notes, *(note for release in prepared for note in planned_notes(release))]
         if dry_run:
@@ -82,16 +86,18 @@ def answer(dataset: Dataset, caller: str | None, request: QueryRequest) -> Json:
                 notes.append("An answer to this query is stored, and asking for it is free.")
             elif reason:
                 notes.append(f"This query would be refused. {reason}")
-            body = _dry_run(plan, prepared, allocation, notes) | bill(ledger, caller, allocation.cost)
+            body = _dry_run(plan, prepared, allocation, wait, notes) | bill(ledger, caller, allocation.cost)
             expected = forecast(prepared, allocation, stored=stored is not None, affordable=not reason)
             return (weights.named(body) if weights and plan.releases else body) | {"forecast": expected}
 
         # No private row has been read up to here, and nothing after this line earns a refund.
         entry = None if free else ledger.charge(caller, allocation.cost, sql=request.sql)
         with dataset.engine.session(snapshot, limits.seconds) as session:
-            with padded(0 if free else limits.pad_seconds):
-                for release, budget in zip(prepared, allocation.releases, strict=True):
-                    check_released_fan_out(session, release.release, limits.fan_out)
+            with waiting(wait, session.deadline, limits.pad_seconds):
+                for place, (release, budget) in enumerate(zip(prepared, allocation.releases, strict=True)):
+                    if session.reads_release(release.release.text):
+                        prices[place] = dataset.preparations.price(release, session, facts)
+                        wait.cover(checked_price(prices, limits), limits)
                     notes += (weights.run_release if weights else run_release)(session, release, budget)
                 result = finish(session, plan)
             session.allow(limits.seconds)  # Only released values are read from here on.
@@ -132,31 +138,58 @@ def _storage_key(plan: Plan, epsilon: Decimal, delta: Decimal, mechanism: str, v
     return hashlib.sha256(described.encode()).hexdigest()
 
 
+def _epsilon_for_wait(plan: Plan, epsilon: Decimal) -> Decimal:
+    """Sketches keep the epsilon that they ask for, unless there is no other to take a share of."""
+    if any(map(needs_epsilon, plan.releases)):
+        return epsilon
+    return sum((m.flip.epsilon for each in plan.releases for m in each.measures if m.flip), Decimal(0))
+
+
 def _allocate(
     prepared: Sequence[PreparedRelease],
     epsilon: Decimal,
     delta: Decimal,
     mechanism: str,
+    wait: Wait,
     ledger: Ledger,
     caller: str | None,
 ) -> Allocation:
     if delta == 0 and any(each.too_many_keys and not each.release.is_free for each in prepared):
         raise too_many_keys()
     releases = [release.release for release in prepared]
-    allocation = allocate(releases, epsilon, delta, mechanism)
+
+    def using(noise: str) -> Allocation:
+        rest = allocate(releases, wait.rest_of(epsilon), delta, noise)
+        rest = rest if any(map(needs_epsilon, releases)) else _with_less_for_sketches(rest, wait)
+        return replace(rest, cost=wait.added_to(rest.cost))
+
+    allocation = using(mechanism)
     if (
         mechanism == "auto"
         and allocation.mechanism == "gaussian"
         and shortfall(ledger, caller, allocation.cost)
     ):
-        return allocate(releases, epsilon, delta, "laplace")  # It needs no delta of its own.
+        return using("laplace")  # It needs no delta of its own.
     return allocation
 
 
+def _with_less_for_sketches(allocation: Allocation, wait: Wait) -> Allocation:
+    kept, cost = Fraction(1 - wait.share), allocation.cost
+
+    def less(draw: Draw) -> Draw:
+        return replace(
+            draw, share=draw.share * kept, epsilon=math.nextafter(Fraction(draw.epsilon) * kept, 0)
+        )
+
+    budgets = tuple(replace(each, draws=tuple(map(less, each.draws))) for each in allocation.releases)
+    cost = replace(cost, epsilon=wait.rest_of(cost.epsilon), rho=wait.rest_of(wait.rest_of(cost.rho)))
+    return replace(allocation, releases=budgets, cost=cost)
+
+
 def _dry_run(
-    plan: Plan, prepared: Sequence[PreparedRelease], allocation: Allocation, notes: list[str]
+    plan: Plan, prepared: Sequence[PreparedRelease], allocation: Allocation, wait: Wait, notes: list[str]
 ) -> Json:
-    lines = explain(plan, prepared, allocation)
+    lines = explain(plan, prepared, allocation, wait)
     return _body(*_explained(plan, lines), allocation, notes) | {"explain": lines}
 
 

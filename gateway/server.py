@@ -18,6 +18,7 @@ from gateway.http import create_app
 from gateway.listening import http_server, listen, require_tls, signals_stop, url_of
 from gateway.operations.logs import start_logging
 from gateway.operations.metrics import serving_metrics
+from gateway.operations.waiting import longest_request
 from gateway.postgres.server import Limits, serving_postgres
 from gateway.rounds.leading import leading
 from gateway.web.replies import log, log_unexpected
@@ -50,7 +51,7 @@ def serve(
         leading(dataset.home, create_app(dataset, stopping)) as app,
     ):
         limits = dataset.home.policy.limits
-        grace = math.ceil(2 * limits.seconds + limits.pad_seconds)  # a query's public half, then the rest
+        grace = math.ceil(longest_request(limits))
         server = http_server(app, stopping, tls_cert, tls_key, grace)
         with signals_stop(server), ExitStack() as running:
             pg_listener = None

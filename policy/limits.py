@@ -17,6 +17,8 @@ def parse_limits(node: Node) -> Limits:
         "memory": lambda entry: _size(entry, LEAST_MEMORY),
         "scan_memory": lambda entry: _size(entry, 10**6),
         "fan_out": lambda entry: entry.whole(1, 10**15),
+        "person_rows": lambda entry: entry.whole(1, 10**9),
+        "person_seconds": lambda entry: _seconds(entry, zero=False),
         "queries_per_minute": lambda entry: entry.whole(1, 10**9),
         "failures_per_day": lambda entry: entry.whole(1, 10**9),
         "open_requests": lambda entry: entry.whole(1, 10_000),

@@ -36,7 +36,11 @@ class Limits(Section):
     scan_memory: int = 2 * 10**9
     """Bytes that one aggregation may take out of the engine, to be clipped."""
     fan_out: int = 10_000
-    """How often a query may repeat the work on one private row."""
+    """How often public tables and UNION ALL may repeat one private row."""
+    person_rows: int = 100
+    """The rows of one person in a table, up to which the delay hides their time."""
+    person_seconds: float = 0.25
+    """The most time that such a person may add to a query."""
     queries_per_minute: int = 30_000
     failures_per_day: int = 3
     """After so many failures that were charged, in 24 hours, an analyst's paid requests wait."""

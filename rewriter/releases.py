@@ -11,11 +11,11 @@ from rewriter.binding.sketches import check_not_per_person
 from rewriter.domains import find_domain
 from rewriter.drafts import Draft, Drafts, adds_up
 from rewriter.facts import Facts
-from rewriter.fan_out import work_of
 from rewriter.measures import ROWS, Total, describe, statistic_of, summed_exactly
 from rewriter.owners import owner_of
 from rewriter.people.tracked import UNIT, Link, Tracked
 from rewriter.plan import OWNER, Domain, Doubt, Key, Measure, Release, Statistic
+from rewriter.price import work_of
 from rewriter.regrouping import Regrouper
 from rewriter.render import GUARDED, PRIVATE, PUBLIC
 from rewriter.scalars import logic, numbers

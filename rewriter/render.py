@@ -138,7 +138,7 @@ class Renderer:
                 rows = self._select_unsorted(self._list(tree.columns_of(relation)), relation.input)
                 return f"{rows} UNION ALL SELECT {decoy}"
             case Shared():
-                return f"SELECT * FROM {relation.name}"
+                return f"SELECT * FROM {relation.name}" if self.arranges else self.relation(relation.input)
         raise TypeError(f"cannot render {type(relation).__name__}")
 
     def _join(self, join: Join) -> str:

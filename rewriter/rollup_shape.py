@@ -14,7 +14,7 @@ from rewriter.binding.select import bind
 from rewriter.binding.sketches import check_not_per_person
 from rewriter.facts import Facts
 from rewriter.measures import ROWS, Total, describe, statistic_of
-from rewriter.people.joins import inner_join
+from rewriter.people.joins import SEALING_CAPS, inner_join
 from rewriter.people.tracked import Tracked, track_scan
 from rewriter.plan import Measure
 from rewriter.prune import prune
@@ -69,7 +69,9 @@ def shape_of(name: str, facts: Facts) -> RollupShape:
     block = tree.as_block(aggregate.input)
     scans = [leaf for leaf in block.leaves if isinstance(leaf, Scan)]
     notes: list[str] = []
-    rows = inner_join([track_scan(scan, policy) for scan in scans], block.conditions, {}, policy, notes)
+    rows = inner_join(
+        [track_scan(scan, policy) for scan in scans], block.conditions, {}, policy, notes, SEALING_CAPS
+    )
     aggregate = replace(aggregate, input=rows.relation)
     for _, key in aggregate.keys:
         if tree.free_columns(key) & rows.links.keys():

@@ -12,11 +12,15 @@ from rewriter.tree import Aggregate, Block, Col, Expr, Scan
 
 Outputs = list[tuple[str, Expr]]
 
+_VAST = 10
+"""A cap is left out only if it is so many times an ordinary person's rows. Whoever exceeds it slows the
+query for everybody, and that must be out of an ordinary person's reach."""
+
 
 def tuned_rows(aggregate: Aggregate, outputs: Outputs, facts: Facts) -> TunedRows | None:
     """`outputs` are the owner, the keys and then the measures."""
     unless: list[str] = []
-    block = tree.as_block(_without_caps(aggregate.input, unless))
+    block = tree.as_block(_without_caps(aggregate.input, _VAST * facts.policy.limits.person_rows, unless))
     block, twins = _with_twins(block, {key for _, key in aggregate.keys}, facts)
     count = 1 + len(aggregate.keys)
     outputs = [(name, twins.get(value, value)) for name, value in outputs[:count]] + outputs[count:]
@@ -43,12 +47,12 @@ def _with_twins(block: Block, keys: set[Expr], facts: Facts) -> tuple[Block, dic
     return replace(block, leaves=tuple(leaves)), twins
 
 
-def _without_caps(node: Any, unless: list[str]) -> Any:
+def _without_caps(node: Any, least: int, unless: list[str]) -> Any:
     """Only a cap on one table can be seen from that table's sizes to cut nothing."""
-    node = tree.map_children(node, lambda child: _without_caps(child, unless))
+    node = tree.map_children(node, lambda child: _without_caps(child, least, unless))
     if isinstance(node, Block):
         return tree.join(*node.leaves, where=node.conditions)
-    if isinstance(node, tree.Cap):
+    if isinstance(node, tree.Cap) and node.rows >= least:
         first, *others = tree.as_block(node.input).leaves
         if isinstance(first, Scan) and not others:
             unless.append(

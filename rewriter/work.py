@@ -1,14 +1,19 @@
-"""The work that one person can add to a query, as a formula over public facts."""
+"""What a private statement does, in the form from which its price is worked out."""
 
-from dataclasses import dataclass
-from typing import Literal
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from datetime import date
+
+from rewriter.tree import Aggregate
 
 
 @dataclass(frozen=True)
 class Work:
-    """A formula that bounds the work on one private row. Text is a public query of one number."""
+    """All of it is public. It follows from the statement's SQL, so it adds nothing to a plan's text."""
 
-    op: Literal["product", "sum", "min", "max"]
-    parts: tuple["Work | str | int", ...]
-    after_release: bool = False
-    """Some of the queries read an earlier release."""
+    aggregate: Aggregate = field(repr=False)
+    """The aggregate across people, as `arrange.py` has it run."""
+    unread: Mapping[str, frozenset[date]] = field(repr=False)
+    """By table, the chunks that the filters on time rule out."""
+    only_table: str | None = field(repr=False)
+    """Where it only filters one table and builds no text for its keys, that table."""

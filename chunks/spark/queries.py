@@ -3,6 +3,7 @@
 import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, closing, contextmanager, suppress
+from functools import partial
 from pathlib import Path
 
 import pyarrow as pa
@@ -82,7 +83,8 @@ class _SparkSession(Session):
                 if name in sql:
                     self._rows.name(name, frame_of(spark, released))
             rows = self._rows.keep(self._rows.by_owner(sql).sortWithinPartitions(OWNER))
-            sealed = {"fetch": self._fetch, "secret": self._secret, "unpacked": self._databases.unpacked}
+            fetch = partial(self._fetch_for, release)
+            sealed = {"fetch": fetch, "secret": self._secret, "unpacked": self._databases.unpacked}
             return SparkGathered(release, domain, rows, self._collect, self._rows.keep, **sealed)
 
     def interrupt_if_late(self) -> None:

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from gateway.audit.evidence import lower_bound
 from gateway.audit.lab import Attack, Lab
+from gateway.operations.waiting import SLEEP
 
 FALSE_ALARM = 9e-7
 """For all the attacks of a run together."""
@@ -33,6 +34,8 @@ class Finding:
 def run_audit(attacks: Sequence[Attack], effort: float) -> Iterator[Finding]:
     for attack in attacks:
         with tempfile.TemporaryDirectory(prefix="hushql-audit-") as folder, ExitStack() as cleanup:
+            if not attack.timed:
+                cleanup.callback(SLEEP.reset, SLEEP.set(lambda _: None))
             evidence = attack.play(Lab(Path(folder), effort, cleanup))
         bound = lower_bound(evidence, FALSE_ALARM / len(attacks))
         yield Finding(

@@ -7,7 +7,7 @@ and of matrices that a seal released, so nothing after the charge can fail on th
 
 import hashlib
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from decimal import ROUND_UP, Context, Decimal
 from fractions import Fraction
 from typing import Any
@@ -20,7 +20,7 @@ from gateway.billing import bill, shortfall
 from gateway.dataset import Dataset
 from gateway.modelling.request import FitRequest
 from gateway.operations.oversight import overseen
-from gateway.operations.padding import padded
+from gateway.operations.waiting import Wait, plan_wait, waiting
 from gateway.release.allocation import FREE
 from hushql.models.format import Design
 from learning import bounded_gram
@@ -65,7 +65,12 @@ def fit_in(dataset: Dataset, snapshot: Snapshot, caller: str | None, request: Fi
     design, places = subset(plan.design, request.features)
     _require_ranges(plan.name, design)
     chosen = select_chunks(plan, snapshot, request.first, request.last)
-    offers = _offers(design, chosen, epsilon, delta, request.mechanism)
+    limits = facts.policy.limits
+    wait = plan_wait(
+        chosen.price(limits.person_rows) * bool(chosen.most_chunks(weighted=True)), epsilon, limits
+    )
+    offers = _offers(design, chosen, wait.rest_of(epsilon), delta, request.mechanism)
+    offers = [replace(each, cost=wait.added_to(each.cost)) for each in offers]
     offer = next((each for each in offers if not shortfall(ledger, caller, each.cost)), offers[-1])
 
     asked = (Fraction(epsilon), Fraction(delta), request.mechanism)
@@ -86,7 +91,7 @@ def fit_in(dataset: Dataset, snapshot: Snapshot, caller: str | None, request: Fi
         elif reason := shortfall(ledger, caller, offer.cost):
             notes.append(f"This fit would be refused. {reason}")
         reply: Json = {"model": None, "mechanism": offer.mechanism, "cached": False, "notes": notes}
-        return reply | {"explain": _explain(design, chosen, std)} | bill(ledger, caller, offer.cost)
+        return reply | {"explain": _explain(design, chosen, std, wait)} | bill(ledger, caller, offer.cost)
 
     if release is None:
         # No private row has been read up to here, and nothing after this line earns a refund.
@@ -95,14 +100,13 @@ def fit_in(dataset: Dataset, snapshot: Snapshot, caller: str | None, request: Fi
             if offer.noise
             else None
         )
-        limits = facts.policy.limits
         with (
-            padded(limits.pad_seconds if offer.noise else 0),
             open_source(dataset.home, snapshot, chosen, limits.seconds) as source,
+            waiting(wait, source.deadline, limits.pad_seconds),
         ):
             exact, gram = (bounded_gram.select(part, places) for part in source.grams())
-        if offer.noise:
-            gram = gram + bounded_gram.add_noise([exact], offer.most_moved, offer.noise)[0]
+            if offer.noise:
+                gram = gram + bounded_gram.add_noise([exact], offer.most_moved, offer.noise)[0]
         spent = {"epsilon": float(offer.cost.epsilon), "delta": float(offer.cost.delta)}
         release = {
             "gram": gram.tolist(),
@@ -165,11 +169,12 @@ def _offers(
     return [gaussian, laplace] if gaussian.std < laplace.std else [laplace]
 
 
-def _explain(design: Design, chosen: Selection, std: float) -> list[str]:
+def _explain(design: Design, chosen: Selection, std: float, wait: Wait) -> list[str]:
     plan, chunks = chosen.plan, chosen.most_chunks(weighted=True)
     weight = f"Rows' weight for one person: at most {plan.spec.rows_per_person} a chunk, times {chunks}."
     return [
         f"Model {plan.name}: {design.family}, {len(design.terms)} terms, from a noisy Gram matrix.",
         *([weight] if chunks else []),
         f"Noise: a standard deviation of {std:,.1f} in each entry, where one row adds about 1.",
+        *wait.explained(),
     ]

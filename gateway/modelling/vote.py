@@ -9,7 +9,7 @@ from gateway.modelling.errors import shared_errors
 from gateway.modelling.fit import Json, pure_cost, storage_key
 from gateway.modelling.request import VoteRequest
 from gateway.operations.oversight import overseen
-from gateway.operations.padding import padded
+from gateway.operations.waiting import plan_wait, waiting
 from gateway.release.allocation import FREE
 from hushql.models.encoding import count_votes, encode
 from hushql.models.expressions import codes_of
@@ -39,9 +39,12 @@ def vote(dataset: Dataset, caller: str | None, request: VoteRequest) -> Json:
         with shared_errors():
             x = encode(design, codes_of(design, design.features, request.rows))
 
-        cost, reach = pure_cost(epsilon, rows), chosen.most_chunks(weighted=False)
+        limits = facts.policy.limits
+        wait = plan_wait(chosen.price(limits.person_rows, rows), epsilon, limits)
+        for_votes = wait.rest_of(epsilon)
+        cost, reach = wait.added_to(pure_cost(for_votes, rows)), chosen.most_chunks(weighted=False)
         most_voters = plan.slices * (len(chosen.open_chunks) + sum(len(each) for _, each in chosen.runs))
-        share = float(epsilon) / rows
+        share = float(for_votes) / rows
         notes = [
             f"Each row has epsilon {share:.3g}; one person can sway {reach} of up to {most_voters} votes."
         ]
@@ -57,16 +60,18 @@ def vote(dataset: Dataset, caller: str | None, request: VoteRequest) -> Json:
                 notes.append("These predictions are stored, and asking for them is free.")
             elif reason := shortfall(ledger, caller, cost):
                 notes.append(f"This vote would be refused. {reason}")
-            explain = [f"Model {plan.name}: a noisy vote for each row, {rows:,} in all."]
+            explain = [f"Model {plan.name}: a noisy vote for each row, {rows:,} in all.", *wait.explained()]
             return reply | {"explain": explain} | bill(ledger, caller, cost)
         if stored is not None:
             return reply | stored | {"cached": True} | bill(ledger, caller, FREE.cost)
 
         # No private row has been read up to here, and nothing after this line earns a refund.
         entry = ledger.charge(caller, cost, sql=request.described("VOTE", plan.name))
-        with padded(facts.policy.limits.pad_seconds):
-            with open_source(dataset.home, snapshot, chosen, facts.policy.limits.seconds) as source:
-                votes = count_votes(source.voters(), x, len(design.classes))
-            drawn = {"predictions": [design.classes[n] for n in noisy_votes(votes, below(epsilon), reach)]}
+        with (
+            open_source(dataset.home, snapshot, chosen, limits.seconds) as source,
+            waiting(wait, source.deadline, limits.pad_seconds),
+        ):
+            votes = count_votes(source.voters(), x, len(design.classes))
+            drawn = {"predictions": [design.classes[n] for n in noisy_votes(votes, below(for_votes), reach)]}
         ledger.record(entry, key, drawn)
         return reply | drawn | bill(ledger, caller, cost)

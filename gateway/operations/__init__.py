@@ -1,1 +1,1 @@
-"""Running a gateway: rates, padding, logs and metrics."""
+"""Running a gateway: rates, waits, logs and metrics."""

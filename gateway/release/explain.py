@@ -2,18 +2,20 @@
 
 from collections.abc import Sequence
 
+from gateway.operations.waiting import Wait
 from gateway.release.allocation import Allocation, ReleaseBudget
 from gateway.release.forecast import ExpectedNoise, expected_noise
 from gateway.release.preparation import PreparedRelease
 from rewriter.plan import Plan
 
 
-def explain(plan: Plan, prepared: Sequence[PreparedRelease], allocation: Allocation) -> list[str]:
+def explain(plan: Plan, prepared: Sequence[PreparedRelease], allocation: Allocation, wait: Wait) -> list[str]:
     cost = allocation.cost
     if plan.releases:
         lines = [f"Cost: epsilon {cost.epsilon:f}, delta {cost.delta:g}, with {allocation.mechanism} noise"]
     else:
         lines = ["Cost: nothing, because the query reads no private table; its answer is exact"]
+    lines += wait.explained()
     for release, budget in zip(prepared, allocation.releases, strict=True):
         lines.append(f"Release {release.release.name}")
         lines += [f"  {line}" for line in _describe_release(release, budget)]

@@ -2,16 +2,18 @@
 
 import math
 import threading
-from dataclasses import dataclass, replace
+from collections import Counter
+from dataclasses import dataclass, field, replace
 from functools import partial
 
 import pyarrow as pa
 
 from chunks.engine import Engine, Session
 from chunks.home import Snapshot
-from gateway.release.fan_out import check_fan_out, public_count
+from gateway.release.price import check_fan_out, public_count, release_price
 from gateway.release.tables import empty_release
 from policy.errors import TooLarge
+from rewriter.facts import Facts
 from rewriter.plan import Domain, Plan, Release
 
 MAX_KEYS = 200_000
@@ -28,6 +30,8 @@ class PreparedRelease:
     """How often public joins may repeat one sealed cell."""
     too_many_keys: bool = False
     """The public keys were too many to list, so the release selects its keys privately."""
+    price: Counter[str] = field(default_factory=Counter)
+    """The nanoseconds that one person can add, by what takes them."""
 
 
 class Preparations:
@@ -45,27 +49,33 @@ class Preparations:
             prepared = self._kept.get(key)
         if prepared is None:
             with self._engine.session(snapshot, timeout) as session:
-                prepared = _prepare(plan, session)
-                self._check_fan_out(prepared, session, snapshot)
+                prepared = self._prepare(plan, session, snapshot.facts)
             with self._lock:
                 self._kept[key] = prepared
                 if len(self._kept) > _PLANS_KEPT:
                     del self._kept[next(iter(self._kept))]
         return prepared
 
-    def _check_fan_out(
-        self, prepared: tuple[PreparedRelease, ...], session: Session, snapshot: Snapshot
-    ) -> None:
-        count, limit = (
-            partial(self._count, session, snapshot.facts.version),
-            snapshot.facts.policy.limits.fan_out,
-        )
-        for each in prepared:
-            check_fan_out(each.release.work, count, limit)
-            check_fan_out(each.fan_out, count, limit)
+    def price(self, prepared: PreparedRelease, session: Session, facts: Facts) -> Counter[str]:
+        """With the earlier releases that `session` has."""
+        release, count = prepared.release, partial(self._count, session, facts.version)
+        groups = len(prepared.domain) if prepared.domain is not None else None if release.keys else 0
+        check_fan_out(prepared.fan_out, facts.policy.limits)
+        return release_price(release, groups, facts.policy, count)
+
+    def _prepare(self, plan: Plan, session: Session, facts: Facts) -> tuple[PreparedRelease, ...]:
+        prepared = []
+        for release in plan.releases:
+            each = _prepare_release(release, session)
+            prepared.append(replace(each, price=self.price(each, session, facts)))
+            session.publish(release.name, _stand_in(each))
+        _check_binds(session, plan.finish_sql)
+        return tuple(prepared)
 
     def _count(self, session: Session, version: int, sql: str) -> int:
-        """Many queries join a public table on the same key. Releases are all empty at this point."""
+        """Many queries join a public table on the same key, but each has releases of its own."""
+        if session.reads_release(sql):
+            return public_count(session, sql)
         if (count := self._counts.get((sql, version))) is None:
             if len(self._counts) >= _COUNTS_KEPT:
                 self._counts.clear()
@@ -86,13 +96,13 @@ def too_many_keys() -> TooLarge:
     )
 
 
-def _prepare(plan: Plan, session: Session) -> tuple[PreparedRelease, ...]:
-    prepared = []
-    for release in plan.releases:
-        prepared.append(_prepare_release(release, session))
-        session.publish(release.name, empty_release(release))
-    _check_binds(session, plan.finish_sql)
-    return tuple(prepared)
+def _stand_in(prepared: PreparedRelease) -> pa.Table:
+    """What is known of a release beforehand: its public keys, with NULL for every value."""
+    empty, keys = empty_release(prepared.release), prepared.domain
+    if keys is None:
+        return empty
+    values = [pa.nulls(len(keys), type) for type in empty.schema.types[keys.num_columns :]]
+    return pa.table([*keys.columns, *values], schema=empty.schema)
 
 
 def _prepare_release(release: Release, session: Session) -> PreparedRelease:

@@ -10,8 +10,10 @@ from rewriter.people.tracked import UNIT, Link, Links, Tracked, compared_link
 from rewriter.scalars import logic
 from rewriter.tree import Call, Cap, Col, Expr, Names, Relation
 
-_CAPS = (10_000, 1_000, 100, 31, 15, 10, 7, 5, 4)
+_CAPS = (10_000, 1_000, 21, 10, 6, 4, 3, 3, 3)
 """Rows kept per person on each further side of a many-to-many join, by the number of such sides."""
+SEALING_CAPS = (10_000, 1_000, 100, 31, 15, 10, 7, 5, 4)
+"""Higher, because what a seal cuts is lost for good, and no analyst can time it."""
 
 
 def linked_sides(condition: Expr, links: Links) -> tuple[Link, Link] | None:
@@ -36,7 +38,12 @@ def _not_within_a_person(parts: list[Tracked]) -> Refused:
 
 
 def inner_join(
-    parts: list[Tracked], conditions: tuple[Expr, ...], outer: Links, policy: Policy, notes: list[str]
+    parts: list[Tracked],
+    conditions: tuple[Expr, ...],
+    outer: Links,
+    policy: Policy,
+    notes: list[str],
+    sizes: tuple[int, ...] = (),
 ) -> Tracked:
     private = [part for part in parts if part.person]
     if not private:
@@ -64,7 +71,7 @@ def inner_join(
         for condition in conditions
         if not (_says_only_same_person(condition, links) and linked_sides(condition, links) in pairs)
     )
-    caps = _caps(private, pairs, policy)
+    caps = _caps(private, pairs, policy, sizes or _CAPS)
     relations: list[Relation] = []
     for part in sorted(parts, key=lambda part: _fineness(part, policy), reverse=True):  # as they will run
         if part.person in caps and part.person:
@@ -100,17 +107,34 @@ def _fineness(part: Tracked, policy: Policy) -> tuple[bool, int]:
     return max(((bool(policy.time_of(t)), len(policy.lineage(t))) for t in tables), default=(False, 0))
 
 
-def _caps(private: list[Tracked], pairs: list[tuple[Link, Link]], policy: Policy) -> dict[Col, int]:
-    """Caps all sides but the finest, so that the join grows with a person's rows and not their square."""
-    single = {side.person for sides in pairs for side in sides if side.unique}
-    many = [part for part in private if part.spans_people and part.person not in single]
-    capped = sorted(many, key=lambda part: _fineness(part, policy), reverse=True)[1:]
-    if len(capped) > len(_CAPS):
+def _caps(
+    private: list[Tracked], pairs: list[tuple[Link, Link]], policy: Policy, sizes: tuple[int, ...]
+) -> dict[Col, int]:
+    """Caps the sides that multiply, all but the finest, so the join does not grow with a person's square.
+
+    A side does not multiply if it has one row for a person, or its key equals a column of a side before it.
+    """
+    fixes = [(a.person, b.person) for sides in pairs for a, b in (sides, sides[::-1]) if b.unique]
+    fixes = [(known, fixed) for known, fixed in fixes if known != fixed]
+    waiting = [
+        part.person
+        for part in sorted(private, key=lambda part: _fineness(part, policy), reverse=True)
+        if part.person and part.spans_people
+        if not any(link.unique and link.kind == UNIT for link in part.links.values())
+    ]
+    many = []
+    while waiting:
+        side = next((fixed for known, fixed in fixes if fixed in waiting and known not in waiting), None)
+        if side is None:
+            side = min(waiting, key=lambda each: any(each == fixed for _, fixed in fixes))
+            many.append(side)
+        waiting.remove(side)
+    if len(many) > len(sizes) + 1:
         raise TooLarge(
-            f"The query joins more than {len(_CAPS) + 1} tables that may each have many rows for one person.",
+            f"The query joins more than {len(sizes) + 1} tables that may each have many rows for one person.",
             "Aggregate some of them for each person first.",
         )
-    return {part.person: _CAPS[len(capped) - 1] for part in capped if part.person}
+    return {side: sizes[len(many) - 2] for side in many[1:]}
 
 
 def outer_join(

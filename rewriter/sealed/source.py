@@ -12,10 +12,10 @@ from policy.types import BOOLEAN, INTEGER
 from rewriter import tree
 from rewriter.components import Components
 from rewriter.facts import Facts, Run, SealedBound
-from rewriter.fan_out import work_of
 from rewriter.measures import Total
 from rewriter.people.tracked import Tracked
 from rewriter.plan import BAND, CHUNK, RUN, WEIGHT, NoisySource, SealedSource, Term, cells_table, size_column
+from rewriter.price import work_of
 from rewriter.ranges import declared_ranges
 from rewriter.render import GUARDED, PRIVATE
 from rewriter.rollup_shape import finest_table, shape_of

@@ -1,0 +1,126 @@
+"""The wait after a charge: what it costs, and holding the answer or its failure back until it ends.
+
+Privacy: what happens before the charge is public. After it, the work's time plus the delay is private by
+mechanisms/delay.py, and when and how the request ends follows from that sum alone: a time-out too, and the
+step of `pad_seconds`. Callers store, log and count only after the wait, or another request could see it.
+"""
+
+import math
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass, replace
+from decimal import ROUND_UP, Context, Decimal
+
+from chunks.engine import too_large
+from mechanisms.cost import Cost
+from mechanisms.delay import Delay, epsilon_for_mean
+from policy.errors import TooLarge
+from policy.model import Limits
+
+_SHARES = ((0.003, 10), (1.0, 50))
+"""To keep the mean wait within so many seconds, it takes up to so many percent of epsilon. At least 1."""
+_PART_OF_THE_LIMIT = 4
+_STOPPING_SECONDS = 0.25
+"""For interrupted work to end in."""
+_EXACT = Context(prec=120, rounding=ROUND_UP)
+
+SLEEP: ContextVar[Callable[[float], object]] = ContextVar("sleep", default=time.sleep)
+"""The audit's attacks that read no clock set it for themselves. No request, flag or policy can."""
+
+
+@dataclass
+class Wait:
+    price: float = 0
+    """The most seconds that one person adds."""
+    share: Decimal = Decimal(0)
+    """Of the request's epsilon."""
+    epsilon: Decimal = Decimal(0)
+
+    @property
+    def delay(self) -> Delay:
+        return Delay(self.price, math.nextafter(float(self.epsilon), 0))
+
+    def cover(self, price: float, limits: Limits) -> None:
+        """Raises the price. Released values may do so too, since the delay is drawn after the work."""
+        mean, longest = replace(self.delay, price=price).mean, limits.seconds / _PART_OF_THE_LIMIT
+        if mean > longest:
+            whole = 1.001 * epsilon_for_mean(price, longest) / float(self.share)
+            needed = Context(prec=2, rounding=ROUND_UP).create_decimal(whole)
+            more = (
+                f"Ask with an epsilon of {needed:f} or more, or simplify" if whole < math.inf else "Simplify"
+            )
+            raise TooLarge(
+                f"At this epsilon, hiding the {duration(price)} that one person can add would take a wait of "
+                f"{duration(mean)}, and the limit is {duration(longest)}.",
+                f"{more} the query. The owner can raise `limits.seconds`.",
+            )
+        self.price = max(self.price, price)
+
+    def rest_of(self, epsilon: Decimal) -> Decimal:
+        return _EXACT.multiply(epsilon, 1 - self.share) if self.share else epsilon
+
+    def added_to(self, cost: Cost) -> Cost:
+        """`cost` is that of all else, and states its rho."""
+        if not self.share:
+            return cost
+        rho = _EXACT.add(cost.rho, _EXACT.divide(_EXACT.multiply(self.epsilon, self.epsilon), 2))
+        epsilon = _EXACT.add(cost.epsilon, self.epsilon).normalize(_EXACT)
+        return replace(cost, epsilon=Decimal(f"{epsilon:f}"), rho=rho)
+
+    def explained(self) -> list[str]:
+        if not self.share:
+            return []
+        return [
+            f"Delay: epsilon {float(self.epsilon):.4g}, for a wait of about {duration(self.delay.mean)}, "
+            f"as one person can add up to {duration(self.price)}"
+        ]
+
+
+def plan_wait(price: float, epsilon: Decimal, limits: Limits) -> Wait:
+    """From public facts alone, before the charge. The wait takes its share of `epsilon`."""
+    if not price:
+        return Wait()
+    longest = limits.seconds / _PART_OF_THE_LIMIT
+    percent = max(
+        math.ceil(min(100 * epsilon_for_mean(price, min(mean, longest)) / float(epsilon), most))
+        for mean, most in _SHARES
+    )
+    share = Decimal(percent) / 100
+    wait = Wait(0, share, _EXACT.multiply(epsilon, share))
+    wait.cover(price, limits)
+    return wait
+
+
+@contextmanager
+def waiting(wait: Wait, deadline: Callable[[], float], step: float) -> Iterator[None]:
+    """Around all that reads private data. `deadline` tells when that is interrupted, in `time.monotonic`."""
+    if not wait.share:
+        yield
+        return
+    began = time.monotonic()
+    failure = None
+    try:
+        yield
+    except Exception as error:
+        failure = error
+    end = time.monotonic() + wait.delay.draw()
+    if end >= deadline():
+        # Interrupted work stops at a moment that depends on the rows, so this one lies safely after it.
+        end, failure = max(end, deadline() + 2 * wait.delay.mean + _STOPPING_SECONDS), too_large()
+    if step:
+        end += -(end - began) % step
+    SLEEP.get()(max(0, end - time.monotonic()))
+    if failure:
+        raise failure
+
+
+def longest_request(limits: Limits) -> float:
+    """Seconds: the public half, the rest with the longest wait, and padding."""
+    return (2 + 2 / _PART_OF_THE_LIMIT) * limits.seconds + _STOPPING_SECONDS + limits.pad_seconds
+
+
+def duration(seconds: float) -> str:
+    size, unit = next(((s, u) for s, u in ((1, "s"), (1e-3, "ms")) if seconds >= s), (1e-6, "µs"))
+    return f"{float(f'{seconds / size:.2g}'):,g} {unit}"

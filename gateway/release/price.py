@@ -1,0 +1,74 @@
+"""The most time that one person can add to a release, in the engine and after it, and the limits on that."""
+
+import math
+from collections import Counter
+from collections.abc import Iterable
+
+from chunks.engine import Session
+from chunks.gather_sql import has_own_scan
+from gateway.operations.waiting import duration
+from policy.errors import TooLarge
+from policy.model import Limits, Policy
+from rewriter.plan import Release
+from rewriter.price import Count, Price, price_of
+
+# In nanoseconds, for each of a person's totals that leaves the engine.
+_ENTRY, _PER_MEASURE, _PRIVATE_KEY, _PER_BYTE = 100, 40, 500, 3
+
+
+def public_count(session: Session, sql: str) -> int:
+    """At least 1: an outer join keeps a row that matches nothing."""
+    values = session.public_rows(sql, 1).column(0).to_pylist()
+    return max([1, *(math.ceil(value) for value in values if value is not None)])
+
+
+def release_price(release: Release, groups: int | None, policy: Policy, count: Count) -> Counter[str]:
+    """Nanoseconds, by what takes them. `groups` is the number of public keys, where that is known."""
+    parts: Counter[str] = Counter()
+    if release.work:
+        price = price_of(release.work, policy, count)
+        check_fan_out(price.fan_out, policy.limits)
+        own_scans = [measure for measure in release.measures if has_own_scan(measure)]
+        shared = len(release.measures) - len(own_scans)
+        if shared or (release.keys and release.domain is None):
+            parts += price.parts + _totals(release, price, groups, shared)
+        for _ in own_scans:
+            parts += price.parts + _totals(release, price, None, 4)
+    if release.sealed and release.sealed.work:
+        price = price_of(release.sealed.work, policy, count)
+        runs = groups and groups * release.sealed.overlap
+        parts += price.parts + _totals(release, price, runs, len(release.measures))
+    gathers_twice = release.keys and release.domain is None and (release.noisy or release.weighted)
+    return parts + parts if gathers_twice else parts
+
+
+def _totals(release: Release, price: Price, groups: int | None, measures: int) -> Counter[str]:
+    entries = min(price.rows, math.inf if groups is None or release.weighted else groups + 1)
+    each = _ENTRY + _PER_MEASURE * measures + _PER_BYTE * price.key_bytes
+    each += _PRIVATE_KEY * bool(release.keys and (release.domain is None or release.weighted))
+    return Counter({f"clipping ({entries:,.0f} totals of one person)": round(entries * each)})
+
+
+def checked_price(prices: Iterable[Counter[str]], limits: Limits) -> float:
+    """The seconds of all of a query's releases together."""
+    parts: Counter[str] = sum(prices, Counter())
+    seconds = parts.total() / 10**9
+    if seconds > limits.person_seconds:
+        [(costliest, _)] = parts.most_common(1)
+        raise TooLarge(
+            f"One person could add {duration(seconds)} to the query, most of all through {costliest}, "
+            f"and the limit is {duration(limits.person_seconds)}.",
+            "Join on keys, filter or aggregate tables before joining them, and use shorter text and simpler "
+            "patterns. The owner can raise `limits.person_seconds`.",
+        )
+    return seconds
+
+
+def check_fan_out(repeats: float, limits: Limits) -> None:
+    if repeats > limits.fan_out:
+        shown = f"{repeats:,.0f}" if repeats < 10**15 else "over 10^15"
+        raise TooLarge(
+            f"The query could repeat one private row {shown} times, and the limit is {limits.fan_out:,}.",
+            "Join public tables on their keys, or filter or aggregate them first. "
+            "The owner can raise `limits.fan_out`.",
+        )

@@ -1,0 +1,284 @@
+"""The price of a statement: the most time that one ordinary person's rows can add to it.
+
+Privacy: clipping bounds what a person adds to an answer, but not the time that they take. The price bounds
+that, and the delay is scaled to it. It follows from the query, the policy and public tables, so neither it nor
+a refusal that rests on it reveals anything. An ordinary person has up to `limits.person_rows` rows in a table.
+"""
+
+from collections import Counter
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, replace
+from datetime import date
+from functools import cache, partial
+
+from policy.model import Policy, Reference
+from policy.types import TEXT
+from rewriter import tree
+from rewriter.arrange import arranged
+from rewriter.facts import Facts
+from rewriter.people.tracked import UNIT, link_kinds
+from rewriter.render import PUBLIC
+from rewriter.row_costs import STORED_TEXT, cost_of, length_of
+from rewriter.steps import Join, Shared, is_private, people_of
+from rewriter.timeline import touched_chunks
+from rewriter.tree import Col, Expr, Relation, Subquery, Window
+from rewriter.work import Work
+
+Count = Callable[[str], int]
+"""Runs a public query of one number."""
+
+_COUPLE = 2
+# In nanoseconds, for each row.
+_COLUMN, _BYTE, _PASS, _HASH, _SORT, _FRAME, _GROUP = 3, 0.3, 10, 40, 400, 1500, 4000
+_KEEPS_VALUES = ("quantile_cont", "quantile_disc", "arg_min", "arg_max", "merge")
+_MEASURES = {"count": 1, "sum": 2, "avg": 2}
+"""How often a release works out an aggregate's arguments. Any other may take 8."""
+
+
+def work_of(aggregate: tree.Aggregate, facts: Facts) -> Work:
+    read: dict[str, frozenset[date]] = {}
+    for scan, chunks in touched_chunks(aggregate, facts):
+        read[scan.table] = read.get(scan.table, frozenset()) | chunks
+    unread = {
+        table: frozenset(chunk for chunk in facts.tables[table].covered - chunks if chunk <= facts.today)
+        for table, chunks in read.items()
+    }
+    first, *others = tree.as_block(aggregate.input).leaves
+    builds_text = any(key.type == TEXT and not isinstance(key, Col) for _, key in aggregate.keys)
+    only_table = first.table if isinstance(first, tree.Scan) and not (others or builds_text) else None
+    rows, _ = arranged(aggregate, ())
+    assert isinstance(rows, tree.Aggregate)
+    return Work(rows, unread, only_table)
+
+
+@dataclass(frozen=True)
+class Price:
+    parts: Counter[str]
+    """Nanoseconds, by what takes them."""
+    rows: float
+    """How many of the statement's rows may be one person's."""
+    key_bytes: float
+    fan_out: float
+    """The most that public tables and UNION ALL repeat one row."""
+
+
+@dataclass(frozen=True)
+class _Rows:
+    """One person's rows in a relation."""
+
+    most: float
+    joined: float
+    """What they count as in a join: fewer than `most` for a table that is taken to describe the person."""
+    repeats: float = 1
+    keys: tuple[frozenset[Col], ...] = ()
+    """No two of them agree in all the columns of any of these."""
+
+    def unique_on(self, exprs: Iterable[Expr]) -> bool:
+        return any(map(set(exprs).issuperset, self.keys))
+
+
+_ONE = _Rows(1, 1, keys=(frozenset(),))
+
+
+def price_of(work: Work, policy: Policy, count: Count) -> Price:
+    return _Pricer(work, policy, count).price()
+
+
+class _Pricer:
+    def __init__(self, work: Work, policy: Policy, count: Count) -> None:
+        self._top, self._policy, self._count = work.aggregate, policy, count
+        scans = {node for node in tree.walk(self._top) if isinstance(node, tree.Scan) and node.person}
+        self._uses = Counter(scan.table for scan in scans)
+        self._kinds = link_kinds(policy)
+        self._parts: Counter[str] = Counter()
+        self._texts: dict[Col, Callable[[], float]] = {}
+        self._shared: dict[str, _Rows] = {}
+        self._fan_out = 1.0
+
+    def price(self) -> Price:
+        rows = self._rows(self._top.input)
+        keys = [key for _, key in self._top.keys]
+        self._evaluate(rows.most, keys)
+        self._add("grouping by person", rows.most, _HASH + self._width(keys))
+        for _, agg in self._top.aggs:
+            self._evaluate(rows.most * _MEASURES.get(agg.func, 8), agg.args)
+            self._add("grouping by person", rows.most, self._width(agg.args))
+        return Price(self._parts, rows.most, sum(length_of(key, self._length) for key in keys), self._fan_out)
+
+    def _add(self, part: str, rows: float, nanoseconds: float) -> None:
+        self._parts[f"{part} ({rows:,.0f} rows of one person)"] += round(rows * nanoseconds)
+
+    def _length(self, column: Col) -> float:
+        return self._texts[column]() if column in self._texts else STORED_TEXT
+
+    def _width(self, exprs: Iterable[Expr]) -> float:
+        """The cost of hashing, comparing or copying them."""
+        return sum(_COLUMN + _BYTE * length_of(expr, self._length) for expr in exprs)
+
+    def _evaluate(self, rows: float, exprs: Iterable[Expr]) -> None:
+        for expr in exprs:
+            texts = any(isinstance(node, Expr) and node.type == TEXT for node in tree.walk_expr(expr))
+            self._add("functions of text" if texts else "expressions", rows, cost_of(expr, self._length))
+
+    def _define(self, column: Col, *values: Expr) -> None:
+        if column.type == TEXT and column not in values:
+            longest = max(length_of(value, self._length) for value in values)
+            self._texts[column] = lambda: longest
+
+    def _public(self, relation: Relation) -> None:
+        """Its own work is the same whoever has rows. Its text is measured if anything comes to read it."""
+        for column in tree.columns_of(relation):
+            self._texts[column] = cache(partial(self._longest, relation, column))
+
+    def _longest(self, relation: Relation, column: Col) -> float:
+        return self._count(f"SELECT max(strlen(k0)) FROM ({_renumbered(relation, [column])})")
+
+    def _rows(self, relation: Relation) -> _Rows:
+        rows = self._step(relation)
+        self._fan_out = max(self._fan_out, rows.repeats)
+        return rows
+
+    def _step(self, node: Relation) -> _Rows:
+        match node:
+            case tree.Scan() | tree.Stored():
+                return self._scan(node)
+            case Shared():
+                if node.name not in self._shared:
+                    self._shared[node.name] = rows = self._rows(node.input)
+                    self._add("subqueries", rows.most, _PASS + self._width(tree.columns_of(node)))
+                return self._shared[node.name]
+            case Join():
+                return self._join(node)
+            case tree.Union():
+                return self._union(node)
+        (source,) = tree.inputs_of(node)
+        rows = self._rows(source)
+        match node:
+            case tree.Block():
+                self._evaluate(rows.most, node.conditions)
+            case tree.Extend():
+                for column, value in node.outputs:
+                    self._extend(rows, source, column, value)
+            case tree.Aggregate():
+                return self._aggregate(node, rows)
+            case tree.Cap():
+                self._add("the cap on a join", rows.joined, _SORT + 10 * self._width(tree.columns_of(node)))
+                most = node.rows if len(node.owner) == 1 else rows.most
+                return replace(rows, most=min(rows.most, most), joined=min(rows.joined, most))
+        return rows
+
+    def _scan(self, node: tree.Scan | tree.Stored) -> _Rows:
+        most = self._policy.limits.person_rows
+        rows = _Rows(most, most)
+        if isinstance(node, tree.Scan):
+            tables = self._policy.tables
+            keys = {(t.unit.parent, t.unit.key) for t in tables.values() if isinstance(t.unit, Reference)}
+            rows = replace(rows, keys=tuple(frozenset([c]) for c in node.columns if c.origin in keys))
+            if (node.table, tables[node.table].unit) in keys:
+                rows = _ONE
+            elif self._describes_the_person(node.table):
+                rows = replace(rows, joined=min(most, _COUPLE))
+        self._add("reading", rows.most, _PASS + self._width(tree.columns_of(node)))
+        return rows
+
+    def _describes_the_person(self, table: str) -> bool:
+        """It has no time, is no child, and is read once."""
+        policy = self._policy
+        return not policy.time_of(table) and len(policy.lineage(table)) == 1 and self._uses[table] == 1
+
+    def _join(self, join: Join) -> _Rows:
+        left = self._rows(join.left)
+        lefts, rights = ([key.args[side] for key in join.keys] for side in (0, 1))
+        if is_private(join.right):
+            part, right = "joins and subqueries within a person", self._rows(join.right)
+            self._add(part, right.joined, 2 * _HASH + self._width(tree.columns_of(join.right)))
+            rows = _paired(left, right, lefts, rights)
+            if join.kind != "INNER":
+                rows = replace(rows, most=max(rows.most, left.most) + right.most * (join.kind == "FULL"))
+        else:
+            part, matches = "joins with public tables", self._matches(join)
+            self._public(join.right)
+            keys = left.keys if matches == 1 else ()
+            rows = _Rows(left.most * matches, left.joined * matches, left.repeats * matches, keys)
+        self._evaluate(left.most, lefts)
+        self._add(part, left.most, bool(lefts) * _HASH + self._width(lefts))
+        self._evaluate(rows.most, join.conditions)
+        self._add(part, rows.most, _PASS + _COLUMN * len(tree.columns_of(join.right)) + self._width(lefts))
+        return rows
+
+    def _matches(self, join: Join) -> int:
+        """The most rows of a public right side that share one key."""
+        rows = _renumbered(join.right, [key.args[1] for key in join.keys])
+        if not join.keys:
+            return self._count(f"SELECT count(*) FROM ({rows})")
+        known = [f"k{place} IS NOT NULL" for place, key in enumerate(join.keys) if key.op == "eq"]
+        keys = ", ".join(f"k{place}" for place in range(len(join.keys)))
+        sizes = f"SELECT count(*) AS n FROM ({rows}) WHERE {' AND '.join(known) or 'TRUE'} GROUP BY {keys}"
+        return self._count(f"SELECT max(n) FROM ({sizes})")
+
+    def _union(self, union: tree.Union) -> _Rows:
+        found = []
+        for branch, outputs in union.branches:
+            if is_private(branch):
+                found.append(self._rows(branch))
+                self._evaluate(found[-1].most, outputs)
+        for place, column in enumerate(union.columns):
+            self._define(column, *(outputs[place] for _, outputs in union.branches))
+        if len(union.branches) == 1:
+            return found[0]
+        most = sum(rows.most for rows in found)
+        return _Rows(most, most, sum(rows.repeats for rows in found))
+
+    def _extend(self, rows: _Rows, source: Relation, column: Col, value: Expr) -> None:
+        if isinstance(value, Subquery):
+            self._public(value.relation)
+            asked = [value.operand] if value.operand else []
+            self._evaluate(rows.most, asked)
+            self._add("subqueries", rows.most, bool(asked) * _HASH + self._width(asked))
+        elif isinstance(value, Window):
+            read = [*value.args, *value.partition, *(key.expr for key in value.order)]
+            self._evaluate(rows.most, read)
+            sorting = _SORT + 10 * self._width((*read, *tree.columns_of(source)))
+            self._add("windows", rows.most, sorting + _FRAME * bool(value.args))
+        else:
+            self._evaluate(rows.most, [value])
+        self._define(column, value)
+
+    def _aggregate(self, node: tree.Aggregate, rows: _Rows) -> _Rows:
+        people = people_of(node.input)
+        keys = {c: key for c, key in node.keys if key not in people and not self._is_unit(key)}
+        groups = replace(rows, keys=(frozenset(keys),)) if keys else _ONE
+        read = [*(key for _, key in node.keys), *(arg for _, agg in node.aggs for arg in agg.args)]
+        self._evaluate(rows.most, read)
+        part = "grouping within a person"
+        self._add(part, rows.most, _HASH + self._width(read))
+        self._add(part, groups.most, _HASH + self._width(read))
+        for _, agg in node.aggs:
+            rounds = agg.func not in ("count", "min", "max", "the") and not agg.args[0].type.is_exact
+            if agg.distinct or agg.func in _KEEPS_VALUES or (rounds and agg.args[0].type.is_number):
+                self._add(part, rows.most, _SORT + 10 * self._width(agg.args))
+                self._add(part, groups.most, _GROUP)
+        for column, value in node.keys + node.aggs:
+            self._define(column, value)
+        return groups
+
+    def _is_unit(self, key: Expr) -> bool:
+        return isinstance(key, Col) and key.origin is not None and self._kinds.get(key.origin) == UNIT
+
+
+def _paired(left: _Rows, right: _Rows, lefts: list[Expr], rights: list[Expr]) -> _Rows:
+    if right.unique_on(rights):
+        return left
+    if left.unique_on(lefts):
+        return right
+    most = min(left.most * right.joined, left.joined * right.most)
+    return _Rows(most, min(most, left.joined * right.joined), left.repeats * right.repeats)
+
+
+def _renumbered(relation: Relation, keys: list[Expr]) -> str:
+    """SQL for the keys, as `k<i>`. Columns are renumbered, so that queries can share its count."""
+    columns = dict.fromkeys(node for node in tree.walk(relation) if isinstance(node, Col))
+    plain = {column: replace(column, id=f"c{number}") for number, column in enumerate(columns)}
+    named = [(f"k{place}", tree.substitute(key, plain)) for place, key in enumerate(keys)]
+    rows = tree.substitute(relation, plain)
+    return PUBLIC.select(rows, named) if named else PUBLIC.relation(rows)
