@@ -256,7 +256,7 @@ class Session:
         return not self._finds_rows(f"SELECT 1 FROM {rows_table(table)} HAVING count(*) > {most}")
 
     def _fetch_for(self, release: Release, sql: str) -> pa.Table:
-        """No generated SQL should raise. Should one all the same, that must not show, so it is run guarded."""
+        """No generated SQL should raise. If one does, that must not show, so it is run again guarded."""
         room, sealed = self._room, release.sealed
         only_simple_cells = release.rows_sql is None and sealed and sealed.simple
         try:

@@ -64,7 +64,7 @@ class Selection:
         return sum(len(chunks) * (run.noise_std or 0) ** 2 for run, chunks in self.runs)
 
     def price(self, person_rows: int, votes: int = 0) -> float:
-        """The most seconds that a person adds to a fit, or to so many votes. They may be alone in one chunk."""
+        """The most seconds that a person, perhaps alone in a chunk, adds to a fit or to so many votes."""
         design = self.plan.design
         size = len(design.terms) * design.outputs if votes else len(design.terms) + design.outputs
         microseconds = 500 + 3 * size**2 + votes * (0.1 + size / 100)

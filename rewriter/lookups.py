@@ -24,7 +24,7 @@ def connected(op: str, parts: Sequence[Expr]) -> Call:
 
 
 def looked_up(subquery: Subquery, rows: Relation, new: NewColumn) -> tuple[Relation, list[Call], Expr]:
-    """The table, the conditions of a LEFT JOIN to it from `rows`, and the subquery's value after that join."""
+    """The table, the conditions of a LEFT JOIN to it from `rows`, and the subquery's value after it."""
     outer = sorted(tree.free_columns(subquery), key=lambda column: column.id)
     asked, renamed, matches = _distinct(rows, outer, new)
     subquery = tree.substitute(subquery, renamed)

@@ -1,8 +1,8 @@
 """The price of a statement: the most time that one ordinary person's rows can add to it.
 
 Privacy: clipping bounds what a person adds to an answer, but not the time that they take. The price bounds
-that, and the delay is scaled to it. It follows from the query, the policy and public tables, so neither it nor
-a refusal that rests on it reveals anything. An ordinary person has up to `limits.person_rows` rows in a table.
+that, and the delay is scaled to it. It follows from the query, the policy and public tables, so a refusal
+that rests on it reveals nothing. An ordinary person has up to `limits.person_rows` rows in each table.
 """
 
 from collections import Counter
@@ -12,7 +12,7 @@ from datetime import date
 from functools import cache, partial
 
 from policy.model import Policy, Reference
-from policy.types import TEXT
+from policy.types import TEXT, Value
 from rewriter import tree
 from rewriter.arrange import arranged
 from rewriter.facts import Facts
@@ -29,7 +29,7 @@ Count = Callable[[str], int]
 
 _COUPLE = 2
 # In nanoseconds, for each row.
-_COLUMN, _BYTE, _PASS, _HASH, _SORT, _FRAME, _GROUP = 3, 0.3, 10, 40, 400, 1500, 4000
+_COLUMN, _BYTE, _PASS, _HASH, _SORT, _FRAME, _GROUP = 3, 0.3, 10, 45, 700, 2000, 4000
 _KEEPS_VALUES = ("quantile_cont", "quantile_disc", "arg_min", "arg_max", "merge")
 _MEASURES = {"count": 1, "sum": 2, "avg": 2}
 """How often a release works out an aggregate's arguments. Any other may take 8."""
@@ -84,6 +84,13 @@ def price_of(work: Work, policy: Policy, count: Count) -> Price:
     return _Pricer(work, policy, count).price()
 
 
+def declared_values(expr: Expr, policy: Policy) -> tuple[Value, ...]:
+    """Empty unless it is a column that has them."""
+    origin = expr.origin if isinstance(expr, Col) else None
+    column = origin and policy.tables[origin[0]].columns.get(origin[1])
+    return (column and column.values) or ()
+
+
 class _Pricer:
     def __init__(self, work: Work, policy: Policy, count: Count) -> None:
         self._top, self._policy, self._count = work.aggregate, policy, count
@@ -109,7 +116,10 @@ class _Pricer:
         self._parts[f"{part} ({rows:,.0f} rows of one person)"] += round(rows * nanoseconds)
 
     def _length(self, column: Col) -> float:
-        return self._texts[column]() if column in self._texts else STORED_TEXT
+        if column in self._texts:
+            return self._texts[column]()
+        values = declared_values(column, self._policy)
+        return max((len(str(value).encode()) for value in values), default=STORED_TEXT)
 
     def _width(self, exprs: Iterable[Expr]) -> float:
         """The cost of hashing, comparing or copying them."""

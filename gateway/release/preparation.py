@@ -61,7 +61,7 @@ class Preparations:
         release, count = prepared.release, partial(self._count, session, facts.version)
         groups = len(prepared.domain) if prepared.domain is not None else None if release.keys else 0
         check_fan_out(prepared.fan_out, facts.policy.limits)
-        return release_price(release, groups, facts.policy, count)
+        return release_price(release, groups, facts, count)
 
     def _prepare(self, plan: Plan, session: Session, facts: Facts) -> tuple[PreparedRelease, ...]:
         prepared = []

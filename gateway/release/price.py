@@ -8,12 +8,14 @@ from chunks.engine import Session
 from chunks.gather_sql import has_own_scan
 from gateway.operations.waiting import duration
 from policy.errors import TooLarge
-from policy.model import Limits, Policy
+from policy.model import Limits
+from rewriter.facts import Facts
 from rewriter.plan import Release
-from rewriter.price import Count, Price, price_of
+from rewriter.price import Count, Price, declared_values, price_of
+from rewriter.rollup_shape import shape_of
 
 # In nanoseconds, for each of a person's totals that leaves the engine.
-_ENTRY, _PER_MEASURE, _PRIVATE_KEY, _PER_BYTE = 100, 40, 500, 3
+_ENTRY, _PER_MEASURE, _PER_BYTE, _PRIVATE_KEY, _PACKED_CELL = 100, 40, 3, 600, 2500
 
 
 def public_count(session: Session, sql: str) -> int:
@@ -22,9 +24,10 @@ def public_count(session: Session, sql: str) -> int:
     return max([1, *(math.ceil(value) for value in values if value is not None)])
 
 
-def release_price(release: Release, groups: int | None, policy: Policy, count: Count) -> Counter[str]:
+def release_price(release: Release, groups: int | None, facts: Facts, count: Count) -> Counter[str]:
     """Nanoseconds, by what takes them. `groups` is the number of public keys, where that is known."""
     parts: Counter[str] = Counter()
+    policy = facts.policy
     if release.work:
         price = price_of(release.work, policy, count)
         check_fan_out(price.fan_out, policy.limits)
@@ -38,15 +41,28 @@ def release_price(release: Release, groups: int | None, policy: Policy, count: C
         price = price_of(release.sealed.work, policy, count)
         runs = groups and groups * release.sealed.overlap
         parts += price.parts + _totals(release, price, runs, len(release.measures))
-    gathers_twice = release.keys and release.domain is None and (release.noisy or release.weighted)
+        cells = min(price.rows, price.fan_out * _cells_in_a_chunk(release.sealed.rollup, facts))
+        packed = sum(not measure.adds_up for measure in release.measures)
+        parts["merging sketches and histograms"] += round(cells * packed * _PACKED_CELL)
+    again = release.noisy or release.weighted or release.regrouping.rest
+    gathers_twice = release.keys and release.domain is None and again
     return parts + parts if gathers_twice else parts
 
 
 def _totals(release: Release, price: Price, groups: int | None, measures: int) -> Counter[str]:
     entries = min(price.rows, math.inf if groups is None or release.weighted else groups + 1)
     each = _ENTRY + _PER_MEASURE * measures + _PER_BYTE * price.key_bytes
-    each += _PRIVATE_KEY * bool(release.keys and (release.domain is None or release.weighted))
+    if release.keys and (release.domain is None or release.weighted):  # They are sorted.
+        each += _PRIVATE_KEY + 10 * _PER_BYTE * price.key_bytes
     return Counter({f"clipping ({entries:,.0f} totals of one person)": round(entries * each)})
+
+
+def _cells_in_a_chunk(rollup: str, facts: Facts) -> float:
+    """Infinite unless every dimension has declared values."""
+    cells = 1.0
+    for _, key in shape_of(rollup, facts).dimensions:
+        cells *= len(declared_values(key, facts.policy)) or math.inf
+    return cells
 
 
 def checked_price(prices: Iterable[Counter[str]], limits: Limits) -> float:
