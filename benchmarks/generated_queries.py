@@ -9,6 +9,7 @@ import tempfile
 from datetime import date
 from pathlib import Path
 
+from tests.support import finishes
 from tests.support.datasets import AMPLE_BUDGET, make_dataset
 from tests.support.neighbours import changes, neighbouring_shops
 from tests.support.queries import SHARP, differences, open_query, sealed_query
@@ -38,7 +39,23 @@ def main() -> int:
         for sql in wrong + unbounded:
             print(f"  {sql}")
         failures += len(wrong + unbounded)
-    return int(failures > 0)
+    return int(failures + wrong_finishes(count // 4) > 0)
+
+
+def wrong_finishes(count: int) -> int:
+    failures = 0
+    for stage, before in {"open": None, "sealed": date(2024, 7, 1)}.items():
+        with tempfile.TemporaryDirectory() as folder:
+            data, plain = finishes.make_finishing(Path(folder), before)
+            queries = map(finishes.finishing_query, range(count))
+            wrong = [q.sql for q in queries if finishes.differences(q, data.ask(q.sql), plain)]
+        print(
+            f"{stage}: {count} queries that rank, window or subtotal groups, {len(wrong)} wrong",
+            *wrong,
+            sep="\n  ",
+        )
+        failures += len(wrong)
+    return failures
 
 
 if __name__ == "__main__":

@@ -22,7 +22,8 @@ from policy.model import Policy
 from policy.types import TEXT
 from rewriter.facts import Facts, Run, TableFacts
 
-FORMAT = 1
+FORMAT = 2
+"""Format 1 lacks only fields that have defaults, so it is read as it is, and raised by the next save."""
 
 
 @dataclass(frozen=True)
@@ -169,8 +170,10 @@ class Catalog:
             return _CONTENTS.validate_json(self._read("contents"))
 
     def save(self, contents: Contents) -> None:
-        with self._mutex:
+        with self._mutex, self._db:
+            self._db.execute("BEGIN IMMEDIATE")
             self._db.execute("UPDATE catalog SET version = ?, contents = ?", _row(contents))
+            self._db.execute(f"PRAGMA user_version = {FORMAT}")
 
     def _read(self, column: str) -> Any:
         with self._mutex, self._errors():

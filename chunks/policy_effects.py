@@ -9,6 +9,7 @@ from chunks import retention
 from chunks.catalog import Contents
 from chunks.report import describe_chunks
 from policy.model import Policy
+from rewriter.ranges import declared_ranges
 from rewriter.rollups import rollup_tables
 
 _SHOWN_CHARACTERS = 70
@@ -63,6 +64,11 @@ def _consequences(old: Policy, new: Policy, contents: Contents, today: date) -> 
                 )
             elif after.keep_days is None or after.keep_days > (before.keep_days or after.keep_days):
                 yield f"{name}: open rows stay longer than was declared when they were ingested."
+        if declared_ranges(name, old) != declared_ranges(name, new) and stored.facts.watermark > date.min:
+            yield (
+                f"{name}: sealed values keep the `min` and `max` that they were sealed with, so answers that "
+                "read such a column in sealed time get open intervals."
+            )
         if set(before.ignore) - set(after.ignore):
             yield f"{name}: columns that its first batch ignored are still left out."
     for name in new.rollups:

@@ -10,7 +10,7 @@ from rewriter.binding.sketches import SET
 from rewriter.domains import KeyDomain
 from rewriter.measures import as_result
 from rewriter.people.tracked import Tracked
-from rewriter.plan import Doubt, Regrouping
+from rewriter.plan import Doubt, Regrouping, rest_table
 from rewriter.tree import Agg, Aggregate, Col, Expr, Names, Relation, Subquery
 
 MOST_RELEASES = 40
@@ -84,17 +84,18 @@ class Drafts:
         return self._totals.get(expr)
 
     def rest_of(self, draft: Draft, column: str) -> Expr:
-        """One of the columns that tell what the release left out. It is the same in every row."""
+        """One of the columns that tell what the release left out."""
         draft.read_as(rest=True)
-        return self.over_groups(draft, "max", column)
+        stored = self._with_ends(self.names.column(DOUBLE), column)
+        return Subquery(
+            DOUBLE, "scalar", tree.Stored(quote_name(rest_table(draft.name)), tuple(stored)), stored[0][0]
+        )
 
-    def over_groups(self, draft: Draft, func: str, column: str | None = None) -> Expr:
-        """One aggregate of a column over all the rows of a release."""
-        stored = self._with_ends(self.names.column(DOUBLE), column) if column else []
-        agg = Agg(DOUBLE if column else INTEGER, func, tuple(value for value, _ in stored[:1]))
-        self.complete.add(result := self.names.column(agg.type))
-        rows = Aggregate(tree.Stored(quote_name(draft.name), tuple(stored)), (), ((result, agg),))
-        return Subquery(result.type, "scalar", rows, result)
+    def groups_of(self, draft: Draft) -> Expr:
+        """How many groups the release shows."""
+        self.complete.add(count := self.names.column(INTEGER))
+        rows = Aggregate(tree.Stored(quote_name(draft.name), ()), (), ((count, Agg(INTEGER, "count", ())),))
+        return Subquery(INTEGER, "scalar", rows, count)
 
     def _with_ends(self, value: Col, name: str) -> list[tuple[Col, str]]:
         low, high = self.intervals[value] = self.names.column(DOUBLE), self.names.column(DOUBLE)

@@ -65,9 +65,15 @@ def size_column(measure: str) -> str:
     return f"{measure}_size"
 
 
-def rest_columns(statistic: str) -> tuple[str, str]:
-    """With a `Regrouping.rest`: a count or a sum outside the groups shown, and the most in one such group."""
-    return f"{statistic}_rest", f"{statistic}_most"
+def rest_table(release: str) -> str:
+    """With a `Regrouping.rest`: one row, on what the release's groups leave out."""
+    return f"{release}_rest"
+
+
+def rest_columns(statistic: str) -> tuple[str, str, str]:
+    """Of a count or a sum: its total outside the groups shown, the most in one group left out, and how many
+    of the groups shown have more than that."""
+    return f"{statistic}_rest", f"{statistic}_most", f"{statistic}_larger"
 
 
 def variance_column(measure: str) -> str:
@@ -331,11 +337,10 @@ class Release:
     doubts: tuple[Doubt, ...] = ()
 
     @property
-    def columns(self) -> list[str]:
-        """Its columns after the keys. Each comes with `_low` and `_high`."""
+    def rest_columns(self) -> list[str]:
+        """Those of its `rest_table`, if it has one. Each comes with `_low` and `_high`."""
         rest = [column for name in self.regrouping.totals for column in rest_columns(name)]
-        rest += [ROWS_LEFT_OUT, FEW_SHOWN, MANY_WITHHELD]
-        return [statistic.name for statistic in self.statistics] + (rest if self.regrouping.rest else [])
+        return [*rest, ROWS_LEFT_OUT, FEW_SHOWN, MANY_WITHHELD] if self.regrouping.rest else []
 
     @cached_property
     def text(self) -> str:

@@ -4,6 +4,7 @@ from decimal import ROUND_CEILING, ROUND_FLOOR, Context, Decimal
 
 from policy.model import Policy, Reference
 from policy.types import DOUBLE, SqlType, Value
+from rewriter.facts import Run
 from rewriter.tree import Call, Col, Expr, Lit
 
 Range = tuple[float | None, float | None]
@@ -25,6 +26,15 @@ def declared_ranges(table: str, policy: Policy) -> dict[str, Range]:
 def range_of(column: Col, policy: Policy) -> Range:
     table, name = column.origin or ("", "")
     return declared_ranges(table, policy).get(name, (None, None)) if table else (None, None)
+
+
+def changed_since(run: Run, policy: Policy) -> set[tuple[str, str]]:
+    """The tables and columns whose range is no longer the one that the run held their values to."""
+    return {
+        (table, column)
+        for table, then in (run.ranges or {}).items()
+        for column, _ in then.items() ^ declared_ranges(table, policy).items()
+    }
 
 
 def clamped(column: Col, limits: Range) -> Expr:

@@ -83,7 +83,8 @@ class Regrouper:
         """For private rows that are matched with releases: conditions under which too many find no match."""
         for node in tree.walk(aggregate):
             draft = self._drafts.read_by(node)
-            if draft and draft.aggregate.keys and draft.domain is None:
+            lists_all = draft and (draft.lookup or (draft.domain and not draft.domain.declared))
+            if draft and draft.aggregate.keys and not lists_all:
                 yield logic.negate(self._immaterial(draft, MANY_WITHHELD, aggregate))
 
     def _mended(
@@ -103,18 +104,22 @@ class Regrouper:
             rest = self._drafts.rest_of(draft, rest_columns(name)[0])
             if whole and not keys and not getattr(call, "frame", ""):
                 self._drafts.complete.add(raw)
-                return as_result(numbers.add(widen(raw, DOUBLE), rest), call.type)
+                none_shown = logic.equal(self._drafts.groups_of(draft), literal(0))
+                shown = logic.case([(none_shown, literal(0.0))], widen(raw, DOUBLE))
+                return as_result(numbers.add(shown, rest), call.type)
             tolerated = numbers.multiply(numbers.absolute(widen(raw, DOUBLE)), literal(_TOLERATED))
             small = logic.negate(logic.less(tolerated, numbers.absolute(rest)))
             return self._only_if(logic.any_of([small, self._only_large(draft, rows)]), raw, rest, rows)
         ranks = call.func in _RANKS and isinstance(call, Window)
         for groups in found:
             groups.draft.read_as(singly=True, picked=ranks or call.func in ("min", "max"))
-        if call.func == "max" and total and whole:
-            self._drafts.complete.add(raw)
-        if ranks or (call.func == "max" and total):  # The groups that are left out are small.
+        if ranks and not self._smallest_first(call):  # Like ORDER BY, it ranks the groups that are shown.
             return raw
         sure = logic.all_of(self._immaterial(groups.draft, FEW_SHOWN, rows) for groups in found)
+        if call.func == "max" and total:
+            self._drafts.complete |= {raw} if whole else set()
+            most = self._drafts.rest_of(total[0], rest_columns(total[1])[1])
+            sure = logic.any_of([sure, logic.negate(logic.less(widen(raw, DOUBLE), most))])
         rest_rows = only and call.func == "count" and self._drafts.rest_of(only.draft, ROWS_LEFT_OUT)
         return self._only_if(sure, raw, rest_rows or None, rows)
 
@@ -141,9 +146,8 @@ class Regrouper:
                     _bare(node.order[0].expr)
                 )
                 if total and total[0] is draft:
-                    tests.append(
-                        logic.less(literal(node.limit - 1), self._drafts.over_groups(draft, "count"))
-                    )
+                    larger = self._drafts.rest_of(draft, rest_columns(total[1])[2])
+                    tests.append(logic.less(literal(node.limit - 1), larger))
             for test in node.conditions if isinstance(node, tree.Block) else ():
                 if isinstance(test, Call) and test.op in ("ge", "lt"):
                     larger, floor = test.args if test.op == "ge" else test.args[::-1]
@@ -156,6 +160,10 @@ class Regrouper:
 
     def _largest_first(self, key: tree.Order) -> bool:
         return key.descending and self._drafts.total_in(_bare(key.expr)) is not None
+
+    def _smallest_first(self, call: Agg | Window) -> bool:
+        first = call.order[:1] if isinstance(call, Window) else ()
+        return any(not key.descending and self._drafts.total_in(_bare(key.expr)) for key in first)
 
     def _picks(self, node: Node) -> bool:
         """Whether noise decides which rows it keeps."""

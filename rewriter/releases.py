@@ -16,11 +16,12 @@ from rewriter.owners import owner_of
 from rewriter.people.tracked import UNIT, Link, Tracked
 from rewriter.plan import OWNER, Domain, Doubt, Key, Measure, Release, Statistic
 from rewriter.price import work_of
+from rewriter.ranges import changed_since
 from rewriter.regrouping import Regrouper
 from rewriter.render import GUARDED, PRIVATE, PUBLIC
 from rewriter.scalars import logic, numbers
 from rewriter.scalars.coercion import TRUE, literal
-from rewriter.sealed.source import choose_sources, in_declared_ranges, touches_sealed_time
+from rewriter.sealed.source import choose_sources, runs_read, touches_sealed_time
 from rewriter.spelling import spell
 from rewriter.tree import Agg, Aggregate, Call, Col, Expr, Names, Relation
 from rewriter.tuning import tuned_rows
@@ -33,6 +34,11 @@ _CUT_ROWS = (
     "The cap on a join may have cut some people's rows, so the intervals are open, and the values are NULL "
     "if it surely cut many. Join fewer tables that have many rows for one person."
 )
+_OTHER_RANGE = (
+    "Some of this time was sealed under another `min` or `max` of {}.{}, so the intervals are open."
+)
+_ALWAYS = "SELECT FALSE"
+"""As a `Doubt`, it opens the intervals."""
 _WITHHELD_MATCHES = (
     "The values are NULL, because they rest on an inner aggregate that withheld the keys of many rows. "
     "Make its keys public or coarser, or spend more epsilon."
@@ -132,8 +138,10 @@ class Releases:
 
     def _cut_by(self, cap: tree.Cap) -> Doubt | None:
         """Releases how many people a low cap on a join cuts, since their rows are simply missing."""
-        if cap.rows >= _LOW_CAP or touches_sealed_time(cap.input, self.facts):
+        if cap.rows >= _LOW_CAP:
             return None
+        if touches_sealed_time(cap.input, self.facts):  # The rows are gone, and can't be counted.
+            return Doubt(_ALWAYS, _CUT_ROWS)
         owner = tuple((self.names.column(column.type), column) for column in cap.owner)
         size, people = self.names.column(INTEGER), self.names.column(INTEGER)
         count = Agg(INTEGER, "count", ())
@@ -171,6 +179,10 @@ class Releases:
             aggregate, totals = weighed.aggregate, weighed.totals
         sealed, noisy, has_open_rows = weighed.sources if weighed else choose(aggregate, totals, self.notes)
         owner, stability = owner_of(aggregate, rows, self.facts)
+        runs = runs_read(sealed, noisy, self.facts)
+        changed = {origin for run in runs for origin in changed_since(run, self.facts.policy)}
+        read = {node.origin for node in tree.walk(aggregate) if isinstance(node, Col) and node.origin}
+        stale = [Doubt(_ALWAYS, _OTHER_RANGE.format(*origin)) for origin in sorted(changed & read)]
         measures: list[Measure] = []
         outputs = [(OWNER, owner), *((f"k{place}", key) for place, (_, key) in enumerate(aggregate.keys))]
         one_row_each = any(link.unique and link.kind == UNIT for link in rows.links.values())
@@ -185,7 +197,7 @@ class Releases:
                 measure = replace(measure, bound=1)
             if draft.checks or (total not in asked and not weighed):
                 measure = replace(measure, share=_CHECK_SHARE)
-            if measure.kind == "sum" and not in_declared_ranges(sealed, self.facts):
+            if measure.kind == "sum" and (stale or not all(run.ranges for run in runs)):
                 measure = replace(measure, low=None, high=None)
             measures.append(measure)
             outputs.append((name, value))
@@ -214,7 +226,7 @@ class Releases:
             work=work_of(aggregate, self.facts) if has_open_rows else None,
             guarded_sql=GUARDED.select(aggregate.input, outputs) if has_open_rows else None,
             regrouping=regrouping,
-            doubts=tuple(draft.doubts),
+            doubts=(*draft.doubts, *stale),
         )
 
     def _domain(self, draft: Draft) -> Domain | None:

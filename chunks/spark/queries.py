@@ -1,7 +1,7 @@
 """The query engine with `--engine spark`: open rows are read by Spark, and all else by DuckDB as ever."""
 
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import ExitStack, closing, contextmanager, suppress
 from functools import partial
 from pathlib import Path
@@ -19,7 +19,7 @@ from chunks.spark.rows import SparkRows
 from chunks.spark.workspace import check_shared, frame_of, stamped, stored_rows
 from policy.types import DOUBLE, SqlType
 from rewriter.facts import Facts
-from rewriter.plan import OWNER, Plan, Release, rows_table
+from rewriter.plan import OWNER, Plan, Release, rest_table, rows_table
 
 LEAST_TIMEOUT_SECONDS = 600.0
 
@@ -39,7 +39,9 @@ class SparkEngine(Engine):
 
     def check(self, plan: Plan, facts: Facts) -> None:
         """Spark plans the SQL over an empty folder, so that no refusal can depend on the rows."""
-        relations = _tables(facts) | {release.name: _columns(release) for release in plan.releases}
+        relations = _tables(facts) | {
+            name: columns for release in plan.releases for name, columns in _released(release).items()
+        }
         with plain_failures(), closing(SparkRows(self.spark)) as rows:
             for sql in filter(None, (release.rows_sql for release in plan.releases)):
                 for name in (name for name in relations if name in sql):
@@ -118,6 +120,12 @@ def _tables(facts: Facts) -> dict[str, Mapping[str, SqlType]]:
     }
 
 
-def _columns(release: Release) -> Mapping[str, SqlType]:
-    values = (each.name + end for each in release.statistics for end in ("", "_low", "_high"))
-    return {key.name: key.type for key in release.keys} | dict.fromkeys(values, DOUBLE)
+def _released(release: Release) -> dict[str, Mapping[str, SqlType]]:
+    def doubles(names: Iterable[str]) -> dict[str, SqlType]:
+        return {name + end: DOUBLE for name in names for end in ("", "_low", "_high")}
+
+    keys = {key.name: key.type for key in release.keys}
+    return {
+        release.name: keys | doubles(each.name for each in release.statistics),
+        rest_table(release.name): doubles(release.rest_columns),
+    }

@@ -11,7 +11,7 @@ import pyarrow as pa
 from chunks.engine import Engine, Session
 from chunks.home import Snapshot
 from gateway.release.price import check_fan_out, public_count, release_price
-from gateway.release.tables import empty_release
+from gateway.release.tables import empty_release, publish_rest
 from policy.errors import TooLarge
 from rewriter.facts import Facts
 from rewriter.plan import Domain, Plan, Release
@@ -69,6 +69,7 @@ class Preparations:
             each = _prepare_release(release, session)
             prepared.append(replace(each, price=self.price(each, session, facts)))
             session.publish(release.name, _stand_in(each))
+            publish_rest(session, release, {})
         _check_binds(session, plan.finish_sql)
         return tuple(prepared)
 

@@ -5,7 +5,7 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pyarrow as pa
@@ -15,7 +15,7 @@ from chunks.engine import Session
 from gateway.release.noisy.cells import evidence_of
 from gateway.release.span import Floats
 from gateway.release.statistics import STANDS_OUT, Estimate, Total
-from gateway.release.tables import release_table
+from gateway.release.tables import publish_rest, release_table
 from rewriter.plan import FEW_SHOWN, MANY_WITHHELD, ROWS_LEFT_OUT, Release, rest_columns
 
 UNDECLARED_KEYS = "Rows whose key is not among the declared values are in none of the groups."
@@ -54,10 +54,10 @@ def picking_factor(release: Release, groups: int) -> float:
 
 
 def table_of(session: Session, release: Release, drawn: Drawn) -> tuple[pa.Table, Mask, list[str]]:
-    """The table to publish, which of the keys it shows, and its notes."""
+    """The table to publish, which of the keys it shows, and its notes. Publishes the rest itself."""
     listed = drawn.keys.num_rows if release.keys else 1
     estimates, notes = _doubted(session, release, drawn)
-    sure = drawn.evidence > STANDS_OUT
+    doubted, sure = bool(notes), drawn.evidence > STANDS_OUT
     if release.domain is not None and sure[listed:].any():
         notes.append(UNDECLARED_KEYS)
     use, named = release.regrouping, np.ones(listed, bool)
@@ -76,8 +76,9 @@ def table_of(session: Session, release: Release, drawn: Drawn) -> tuple[pa.Table
             shown = counted | named
         notes += [LEFT_OUT] * bool((named & ~shown).any())
     if use.rest:
-        estimates |= _rest(release, drawn, shown, counted)
-        notes += [NULL_FOR_THE_REST] * bool((estimates[ROWS_LEFT_OUT].value != 0).any())
+        rests = _rest(release, replace(drawn, misses_rows=drawn.misses_rows or doubted), shown, counted)
+        publish_rest(session, release, rests)
+        notes += [NULL_FOR_THE_REST] * bool(rests[ROWS_LEFT_OUT][0] != 0)
     return release_table(release, drawn.keys, estimates, shown), shown, notes
 
 
@@ -142,15 +143,14 @@ def _whole_shares(counts: Floats) -> Floats:
     return np.asarray(np.diff(np.rint(np.cumsum(kept)), prepend=0))
 
 
-def _rest(release: Release, drawn: Drawn, shown: Mask, counted: Mask) -> dict[str, Estimate]:
+def _rest(
+    release: Release, drawn: Drawn, shown: Mask, counted: Mask
+) -> dict[str, tuple[float, float, float]]:
     """The columns of `Release.rest_columns`. A part that may be all noise counts only in the interval."""
     size = len(drawn.evidence)
     _, pool = parts = np.flatnonzero(~counted), np.arange(len(counted), size)
     real = [_evidence_together(drawn, part) > _REST_STANDS_OUT for part in parts]
     others = np.concatenate(parts)
-
-    def same(value: float, low: float, high: float) -> Estimate:
-        return Estimate(*(np.full(size, each) for each in (value, min(low, value), max(high, value))))
 
     rests = {}
     for name, total in drawn.totals.items():
@@ -161,12 +161,14 @@ def _rest(release: Release, drawn: Drawn, shown: Mask, counted: Mask) -> dict[st
         if total.measure.kind != "sum":
             value, low, high = max(round(value), 0), max(math.ceil(low), 0), math.floor(high)
         unknown = drawn.misses_rows or total.unknown
-        most = (total.value + total.noise)[others].max(initial=0)
-        if release.domain is None:
-            smallest = total.value[: len(shown)].min(initial=math.inf)
-            most = min(most, smallest, drawn.withheld_people * total.per_person)
-        rest, largest = rest_columns(name)
-        rests |= {rest: same(math.nan if unknown else value, low, high), largest: same(most, most, most)}
+        values = total.value[: len(shown)][shown]
+        most = (np.abs(total.value) + total.noise)[others].max(initial=0)
+        if release.domain is None:  # It has fewer people than any that is shown, but may have a large one.
+            usual = np.abs(values).min(initial=math.inf)
+            most = min(most, max(usual, total.per_person), drawn.withheld_people * total.per_person)
+        rest, largest, larger = rest_columns(name)
+        rests[rest] = (math.nan if unknown else value, min(low, value), max(high, value))
+        rests |= {largest: (most,) * 3, larger: (float((values >= most).sum()),) * 3}
     rows = release.regrouping.totals[-1]
     rests[ROWS_LEFT_OUT] = left_out = rests[rest_columns(rows)[0]]
     limits = {
@@ -174,4 +176,4 @@ def _rest(release: Release, drawn: Drawn, shown: Mask, counted: Mask) -> dict[st
         FEW_SHOWN: _MOST_GROUPS_LEFT_OUT * shown.sum(),
         MANY_WITHHELD: _MOST_ROWS_LEFT_OUT * max(drawn.totals[rows].value[: len(shown)][counted].sum(), 0),
     }
-    return rests | {flag: same(*[float(not left_out.value[0] <= most)] * 3) for flag, most in limits.items()}
+    return rests | {flag: (float(not left_out[0] <= most),) * 3 for flag, most in limits.items()}

@@ -18,7 +18,7 @@ from gateway.release.regrouping import UNDECLARED_KEYS, Drawn, picking_factor, t
 from gateway.release.sensitivity import combine
 from gateway.release.sketches import draw_sketches
 from gateway.release.statistics import Estimate, Total, estimate
-from gateway.release.tables import empty_release
+from gateway.release.tables import empty_release, publish_rest
 from gateway.release.totals import draw_total
 from mechanisms.keys import SEALED_MAX_CELLS, WEIGHT_UNIT, select_keys, weight_limits
 from rewriter.plan import Domain, Measure, Release, Statistic
@@ -44,6 +44,7 @@ def run_release(session: Session, prepared: PreparedRelease, budget: ReleaseBudg
     groups = listed + pools(release)
     if groups == 0:
         session.publish(release.name, empty_release(release))
+        publish_rest(session, release, {})
         return []
 
     totals: dict[str, Total] = {}

@@ -108,7 +108,9 @@ def _beside_sealed(bound: Bound, sealed: SealedMeasure, reach: Fraction) -> Boun
     blind = bound.blind and (sealed.blind or not reach) and (sealed.banded or bound.bands > 1)
     banded = sealed.banded or bound.bands > 1
     return replace(
-        bound, blind=blind, bands=MOST_BANDS if blind or sealed.blind else USUAL_BANDS if banded else 1
+        bound,
+        blind=blind,
+        bands=MOST_BANDS if blind or (sealed.blind and sealed.banded) else USUAL_BANDS if banded else 1,
     )
 
 

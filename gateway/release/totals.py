@@ -31,7 +31,8 @@ def draw_total(prepared: PreparedRelease, draw: Draw, gathered: Gathered, groups
     parts = gathered.sums(measure, bound.open, norm_of(draw), bound.bands, bound.lift)
     if not (sensitivity and parts):  # Nobody can add anything.
         return Total.clipped(measure, *np.zeros((4, groups)))
-    signed, scale = measure.signs[0], float(sensitivity)
+    # A sum that can't be negative may still be made of sealed terms that are.
+    signed, scale = measure.signs[0] or any(unit < 0 for _, unit in parts), float(sensitivity)
     bands = add_noise(parts, sensitivity, draw.noise(bound.epsilon_spent), signed=signed)
     found = estimate_totals(bands, signed=signed)
     bound = replace(bound, starved=bound.blind and not bands.seen, overflows=bands.overflows)

@@ -15,7 +15,7 @@ from gateway.release.regrouping import Drawn, picking_factor, table_of
 from gateway.release.run import chosen_keys, domain_of, pools, too_few_note
 from gateway.release.span import Floats
 from gateway.release.statistics import STANDS_OUT, Estimate, Total
-from gateway.release.tables import empty_release
+from gateway.release.tables import empty_release, publish_rest
 from gateway.release.weighted_totals import WeightedMeasure, WeightedTotals
 from learning.propensity import Propensity
 from learning.weighted import Noisy, Quantity, hidden_mean, hidden_total, weighted_mean, weighted_total
@@ -51,6 +51,7 @@ def run_weighted(
     listed = keys.num_rows if release.keys else 1
     groups = listed + pools(release)
     if groups == 0:
+        publish_rest(session, release, {})
         return empty_release(release), []
     source, draws = WeightedTotals(session, prepared, keys, groups, model), budget.draws
     opted = np.maximum(counts, 0)

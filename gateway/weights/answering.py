@@ -21,7 +21,7 @@ from gateway.weights.report import warnings_about
 from gateway.weights.store import load_drift, load_fit, versions
 from policy.errors import Refused
 from policy.model import Policy
-from rewriter.plan import UNBOUNDED, Plan
+from rewriter.plan import UNBOUNDED, Plan, rest_table
 
 Json = dict[str, Any]
 
@@ -52,11 +52,11 @@ class Reweighing:
             session.publish(name, table)
         else:  # It lists keys, and has no number to weight.
             notes = run_release(session, prepared, budget)
-            table = session.public_rows(f"FROM {name}", 2**31)
-        sink = pa.BufferOutputStream()
-        with pa.ipc.new_stream(sink, table.schema) as writer:
-            writer.write_table(table)
-        self._tables[name] = base64.b64encode(sink.getvalue()).decode()
+        for each in [name, rest_table(name)] if prepared.release.rest_columns else [name]:
+            table, sink = session.public_rows(f"FROM {each}", 2**31), pa.BufferOutputStream()
+            with pa.ipc.new_stream(sink, table.schema) as writer:
+                writer.write_table(table)
+            self._tables[each] = base64.b64encode(sink.getvalue()).decode()
         return notes
 
     def kept(self) -> Json:
@@ -76,10 +76,12 @@ class Reweighing:
     def with_ranges(self, session: Session, plan: Plan, stored: Json) -> Json:
         """Finishes the query once more, with each interval widened for hidden bias."""
         body = self.named(stored)
-        tables = body.pop(_KEPT)
-        for release in plan.releases:
-            table = pa.ipc.open_stream(base64.b64decode(tables[release.name])).read_all()
-            session.publish(release.name, under_hidden_bias(release, table, self._gamma))
+        releases = {release.name: release for release in plan.releases}
+        for name, text in body.pop(_KEPT).items():
+            table = pa.ipc.open_stream(base64.b64decode(text)).read_all()
+            session.publish(
+                name, under_hidden_bias(releases[name], table, self._gamma) if name in releases else table
+            )
         widened = finish(session, plan)
         # A query that reads its own intervals may give other rows now, and those get no range.
         found: dict[str, list[list[Interval]]] = {}

@@ -16,7 +16,6 @@ from rewriter.measures import Total
 from rewriter.people.tracked import Tracked
 from rewriter.plan import BAND, CHUNK, RUN, WEIGHT, NoisySource, SealedSource, Term, cells_table, size_column
 from rewriter.price import work_of
-from rewriter.ranges import declared_ranges
 from rewriter.render import GUARDED, PRIVATE
 from rewriter.rollup_shape import finest_table, shape_of
 from rewriter.scalars import logic
@@ -77,13 +76,9 @@ def touches_sealed_time(node: tree.Node, facts: Facts) -> bool:
     return any(_sealed(scan.table, chunks, facts) for scan, chunks in touched_chunks(node, facts))
 
 
-def in_declared_ranges(source: SealedSource | None, facts: Facts) -> bool:
-    """Whether every run that it reads held its values to the ranges that the policy has now."""
-    return source is None or all(
-        run.ranges and all(declared_ranges(table, facts.policy) == own for table, own in run.ranges.items())
-        for run in facts.runs
-        if run.id in source.grids and not run.tag
-    )
+def runs_read(sealed: SealedSource | None, noisy: NoisySource | None, facts: Facts) -> list[Run]:
+    read = {*(sealed.grids if sealed else ()), *(noisy.runs if noisy else ())}
+    return [run for run in facts.runs if run.id in read and not run.tag]
 
 
 def _sealed(table: str, chunks: frozenset[date], facts: Facts) -> frozenset[date]:

@@ -98,7 +98,7 @@ def test_terms_of_repeated_and_blanked_cells(tmp_path):
     shop = Shop(tmp_path)
     shop.seal(EARLY + LATE, rollup(100.0))
     cells = """
-        SELECT _run, _weight, shop, CASE WHEN shop = 'b' THEN price END AS x, n, prices,
+        SELECT _run, _band, _weight, shop, CASE WHEN shop = 'b' THEN price END AS x, n, prices,
                CASE WHEN shop = 'a' THEN items END AS items, 4611686018427387904 AS huge
         FROM cells_by_shop, range(2)"""
     release = shop.release(keys=(), measures=[MEASURES[n] for n in ("price", "n", "items", "prices")])
@@ -109,7 +109,7 @@ def test_terms_of_repeated_and_blanked_cells(tmp_path):
     with shop.session() as session:
         gathered = session.gather(replace(release, sealed=sealed), None)
     assert exact(gathered.sums("price", None, 1)) == [2 * (3 * 3 - 6 / 2)]
-    assert gathered.sums("n", None, 1)[0][0].tolist() == [10 * 2**62]
+    assert gathered.sums("n", None, 1)[0][0].tolist() == [[10 * 2**62]]
     assert gathered.distinct("items", None).tolist() == [1]
     assert gathered.histograms("prices", None)[0][1].sum() == 2 * 5 * ROW_WEIGHT
 

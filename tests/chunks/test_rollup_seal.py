@@ -5,32 +5,19 @@ import duckdb
 import numpy as np
 import pytest
 
-from chunks import rollup_bounds
 from chunks.cell_format import pack_histogram, unpack_histogram
 from chunks.rollup_seal import selections
-from mechanisms.bounds import Choice, rung_counts
+from mechanisms.bounds import rung_counts
 from policy.errors import BadInput
 from rewriter.facts import Run, SealedBound
-from tests.support.rollups import MEASURES, MONTHS, Shop, exact, rollup
+from tests.support.rollups import MEASURES, MONTHS, Shop, exact, fix_bounds, rollup
 
 ROWS = [(person, month, "ab"[person % 2], 2.5, 1) for person in range(30) for month in MONTHS]
 
 
 @pytest.fixture
 def asked(monkeypatch):
-    """The calls that the selections get. They answer 8 for the run and 4 for a chunk."""
-    calls = []
-
-    def answering(bound):
-        def choose(counts, *, epsilon, **_):
-            calls.append((counts, epsilon))
-            return Choice(bound, 1, False, epsilon)
-
-        return choose
-
-    monkeypatch.setattr(rollup_bounds, "choose_bound", answering(8.0))
-    monkeypatch.setattr(rollup_bounds, "choose_chunk_bound", answering(4.0))
-    return calls
+    return fix_bounds(monkeypatch, 8.0, 4.0)
 
 
 def test_the_file_holds_sorted_cells_and_nothing_about_people(tmp_path):
@@ -43,7 +30,7 @@ def test_the_file_holds_sorted_cells_and_nothing_about_people(tmp_path):
     with duckdb.connect(path, read_only=True) as db:
         assert db.sql("SHOW TABLES").fetchall() == [("cells_by_shop",), ("format",)]
         cells = db.sql("FROM cells_by_shop")
-        assert cells.columns == ["_chunk", "shop", "_weight", *MEASURES]
+        assert cells.columns == ["_chunk", "shop", "_band", "_weight", *MEASURES]
         assert cells.fetchall() == cells.order("_chunk, shop").fetchall()
 
 
@@ -55,19 +42,21 @@ def test_selections_see_rung_counts_and_share_epsilon(tmp_path, asked):
     sealed = Shop(tmp_path).seal(rows, plan, epsilon=0.5)
     sizes = np.abs([row[3] for row in rows]).reshape(99, 2)
     expected = [([2] * 99, True), ([1] * 99, True), (sizes.sum(axis=1), False), (sizes.max(axis=1), False)]
-    assert [counts.tolist() for counts, _ in asked] == [rung_counts(*each).tolist() for each in expected]
-    assert [epsilon for _, epsilon in asked] == pytest.approx([0.175, 0.075] * selections(plan))
+    assert [counts.tolist() for counts, _ in asked if counts is not None] == [
+        rung_counts(*each).tolist() for each in expected
+    ]
+    assert [epsilon for _, epsilon in asked] == pytest.approx([0.1225, 0.0525, 0.075] * selections(plan))
     assert 0.499 < sealed.epsilon_spent <= 0.5
     assert (sealed.bounds["price"].run, sealed.bounds["price"].chunk) == (8, 4)
 
 
 def test_one_bound_serves_where_owners_keep_to_a_chunk(tmp_path, asked):
     sealed = Shop(tmp_path).seal(ROWS, replace(rollup(names=("n",)), owner_spans_chunks=False))
-    assert [epsilon for _, epsilon in asked] == pytest.approx([1])
+    assert [epsilon for _, epsilon in asked] == pytest.approx([0.7, 0.3])
     assert sealed.bounds["n"].chunk == 8
 
 
-def test_clipping_keeps_proportions_and_reports_the_loss(tmp_path, asked):
+def test_clipping_keeps_proportions_and_the_bands_keep_the_rest(tmp_path, asked):
     shop = Shop(tmp_path)
     rows = [(1, month, "a", price, 1) for month in MONTHS for price in [1.0, None] * 5]
     sealed = shop.seal(rows, rollup())
@@ -75,13 +64,16 @@ def test_clipping_keeps_proportions_and_reports_the_loss(tmp_path, asked):
     assert [float(exact(gathered.sums(name, None, 1))[0]) for name in ("n", "n_price")] == pytest.approx(
         [8, 4]
     )
+    for name, whole in (("n", 30), ("n_price", 15), ("price", 15)):
+        by_band = exact(gathered.sums(name, None, 1, 3))
+        assert float(sum(total * 4**band for band, total in enumerate(by_band))) == pytest.approx(whole)
     assert sealed.lost["n"] == pytest.approx(22 / 30)
     assert sealed.lost["prices"] == pytest.approx(7 / 15)
     assert sealed.lost["units"] > sealed.lost["buyers"] == 0
 
 
 def test_a_starved_selection_reuses_an_earlier_bound(tmp_path, monkeypatch):
-    monkeypatch.setattr(rollup_bounds, "choose_bound", lambda *_, **__: Choice(1.0, 5, True, 0.7))
+    fix_bounds(monkeypatch, 1.0, 1.0, blind=True)
     shop = Shop(tmp_path)
     assert shop.seal(ROWS, rollup(names=("n",))).bounds["n"].starved
     shop.runs.insert(0, Run(0, "sales", frozenset(), {"by_shop": {"n": SealedBound(100, 4)}}))

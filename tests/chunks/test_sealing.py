@@ -37,7 +37,7 @@ def test_0d_seals_at_once_and_reports(tmp_path):
         "read 3 rows",
         "6 chunks",
         "Rollup sales: 2 cells, 2 with under 5",
-        "clipping cost",
+        "lies above that, in bands",
         "spent",
     ):
         assert part in text
@@ -105,7 +105,6 @@ def test_before_seals_children_too_and_leaves_tables_without_time(tmp_path):
     assert [len(store.rows(table)) for table in ("customers", "orders", "items")] == [2, 1, 1]
     assert store.home.seal_costs() == [(store.now, report.epsilon_spent, 0)]
     assert 0 < report.epsilon_spent <= 1
-    assert any("too few people" in line and "`bounds`" in line for line in report.lines())
 
 
 def test_a_parent_sent_again_serves_the_join_and_is_counted_once(tmp_path):

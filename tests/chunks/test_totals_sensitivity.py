@@ -3,15 +3,17 @@
 import random
 from collections import Counter
 from fractions import Fraction
+from itertools import product
 
 import numpy as np
 import pytest
 
-from chunks import clipping, rollup_bounds
+from chunks import clipping
+from mechanisms.bands import RATIO
 from mechanisms.bins import ROW_WEIGHT
-from mechanisms.bounds import Choice
+from mechanisms.grid import grid_of
 from mechanisms.keys import SEALED_MAX_CELLS, WEIGHT_UNIT
-from tests.support.rollups import MONTHS, Shop, exact, rollup
+from tests.support.rollups import MONTHS, Shop, exact, fix_bounds, rollup
 
 SHOPS = ["a", "b", "c", None]
 RUN_BOUND, CHUNK_BOUND = 7.0, 3.0
@@ -36,28 +38,29 @@ def neighbours():
     return crowd, [rng.sample(crowd + rows, len(crowd + rows)) for rows in strangers]
 
 
-def flat_histograms(gathered, bound):
+def flat_histograms(gathered, bound, lift):
     return Counter(
         {
             (group, int(place)): int(weight)
-            for group, histogram in enumerate(gathered.histograms("prices", bound))
+            for group, histogram in enumerate(gathered.histograms("prices", bound, lift))
             for place, weight in zip(*histogram, strict=True)
         }
     )
 
 
-def assert_within(without, added, bound, *, sums, norms=(1,)):
-    for name in sums:
-        for norm in norms:
-            totals = (exact(each.sums(name, bound, norm)) for each in (without, added))
-            moved = sum(abs(a - b) ** norm for a, b in zip(*totals, strict=True))
-            assert 0 < moved <= Fraction(bound) ** norm, (name, norm)
+def assert_within(without, added, bound, *, sums, norms=(1,), lift=0):
+    """Over all bands together, where the first `lift` count in full."""
+    bound *= RATIO**lift
+    for name, norm, bands in product(sums, norms, (1, 5)):
+        totals = (exact(each.sums(name, bound, norm, bands, lift)) for each in (without, added))
+        moved = sum(abs(a - b) ** norm for a, b in zip(*totals, strict=True))
+        assert 0 < moved <= Fraction(bound) ** norm, (name, norm)
     for name, most in (("items", int(bound)), ("buyers", 1)):
-        moved = added.distinct(name, int(bound)) - without.distinct(name, int(bound))
+        moved = added.distinct(name, int(bound), lift) - without.distinct(name, int(bound), lift)
         assert moved.min() >= 0 and moved.max() <= most and moved.sum() <= bound, name
-    before, after = flat_histograms(without, bound), flat_histograms(added, bound)
+    before, after = flat_histograms(without, bound, lift), flat_histograms(added, bound, lift)
     assert not before - after
-    assert int(bound * ROW_WEIGHT) - 1 <= (after - before).total() <= bound * ROW_WEIGHT
+    assert min(bound, CHUNK_BOUND) * ROW_WEIGHT * 0.99 <= (after - before).total() <= bound * ROW_WEIGHT
 
 
 def weights_moved(without, added, *limits):
@@ -91,10 +94,7 @@ def test_open_key_weights(tmp_path):
 
 
 def test_sealed_cells_over_the_run_and_in_each_chunk(tmp_path, monkeypatch):
-    monkeypatch.setattr(rollup_bounds, "choose_bound", lambda *_, **__: Choice(RUN_BOUND, 0, False, 0))
-    monkeypatch.setattr(
-        rollup_bounds, "choose_chunk_bound", lambda *_, **__: Choice(CHUNK_BOUND, 0, False, 0)
-    )
+    fix_bounds(monkeypatch, RUN_BOUND, CHUNK_BOUND)
     crowd, others = neighbours()
     shops = [Shop(tmp_path / str(index)) for index in range(4)]
     for shop, rows in zip(shops, [crowd, *others], strict=True):
@@ -107,7 +107,9 @@ def test_sealed_cells_over_the_run_and_in_each_chunk(tmp_path, monkeypatch):
         shops[0].gather(),
     )
     for shop in shops[1:]:
-        assert_within(whole, shop.gather(everywhere), RUN_BOUND, sums=("n", "n_price", "price", "units"))
+        added = shop.gather(everywhere)
+        for lift in (0, 1, 3):
+            assert_within(whole, added, RUN_BOUND, sums=("n", "n_price", "price", "units"), lift=lift)
         moved = weights_moved(private, shop.gather(), 1, 1)
         assert 0.99 * WEIGHT_UNIT < moved.total() <= WEIGHT_UNIT and len(moved) <= SEALED_MAX_CELLS
 
@@ -115,7 +117,8 @@ def test_sealed_cells_over_the_run_and_in_each_chunk(tmp_path, monkeypatch):
     lone = Shop(tmp_path / "lone")
     lone.seal([(p, MONTHS[1] if p == 0 else month, *rest) for p, month, *rest in others[0]], rollup())
     added = lone.gather(everywhere, cells_sql=one_chunk)
-    assert_within(february, added, CHUNK_BOUND, sums=("n", "n_price", "price", "units"))
+    for lift in (0, 2):
+        assert_within(february, added, CHUNK_BOUND, sums=("n", "n_price", "price", "units"), lift=lift)
 
 
 @pytest.mark.parametrize("norm", [1, 2])
@@ -125,7 +128,7 @@ def test_clipping_is_exact_and_ignores_order_near_the_bound(norm):
         values = rng.normal(size=(100, 7))
         values *= bound / np.linalg.norm(values, norm, axis=1, keepdims=True)
         owner, values = np.repeat(np.arange(100), 7), values.ravel()
-        grid = clipping.grid_of(bound, counting=False)
+        grid = grid_of(bound, counting=False)
         powers = clipping.norm_powers(owner, values, 100, norm)
         order = rng.permutation(700)
         assert (powers == clipping.norm_powers(owner[order], values[order], 100, norm)).all()

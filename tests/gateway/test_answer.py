@@ -94,14 +94,14 @@ def test_all_parts_of_a_query_together_cost_its_epsilon(data, mechanism):
 def test_no_matching_row_is_a_noisy_row_like_any_other(data):
     result = data.ask("SELECT COUNT(*), SUM(income), AVG(age) FROM people WHERE age > 200", epsilon=1)
     ((count, total, mean),) = result["rows"]
-    assert count >= 0 and total is not None and 0 <= mean <= 120
+    assert count >= 0 and total is None and 0 <= mean <= 120  # Only age has a range.
     assert result["cost"]["epsilon"] == 1
 
 
-def test_min_and_max_are_labelled_and_have_no_interval(data):
+def test_min_and_max_are_labelled_and_their_intervals_reach_the_declared_ends(data):
     result = data.ask("SELECT MIN(age), MAX(age) FROM people")
-    assert (result["rows"], result["intervals"]) == ([[20, 69]], [[None, None]])
-    assert any("extreme quantiles" in note for note in result["notes"])
+    assert (result["rows"], result["intervals"]) == ([[20, 69]], [[[0, 20], [69, 120]]])
+    assert any("enough people reach" in note for note in result["notes"])
 
 
 def test_public_tables_are_exact_and_free(data, no_private_reads):

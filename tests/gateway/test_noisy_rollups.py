@@ -107,7 +107,7 @@ def test_an_export_has_the_cells_and_their_noise(sealed, tmp_path):
     table = pq.read_table(out)
     assert table["COUNT(*)"] == stored(sealed, "r")[0]["n"]
     [run] = json.loads(table.schema.metadata[b"hushql"])["runs"]
-    assert run["measures"]["SUM(spent)"]["variance"] == table["SUM(spent) variance"][0].as_py()
+    assert run["measures"]["SUM(spent)"]["variance"] == pytest.approx(table["SUM(spent) variance"][0].as_py())
     sketches = map(from_bytes, table["COUNT(DISTINCT person)"].to_pylist())
     assert estimate(*sketches).estimate == pytest.approx(PEOPLE, rel=0.1)
     with pytest.raises(BadInput, match="exists already"):

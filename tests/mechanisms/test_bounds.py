@@ -55,7 +55,7 @@ def test_the_steps_add_up_to_no_more_than_is_reported(people, counting, spend_al
     for epsilon in (0.1, 0.7, 1e5):
         spent.clear()
         choice = choose(np.full(people, 3), counting=counting, epsilon=epsilon, spend_all=spend_all)
-        assert sum(spent) <= choice.epsilon_spent <= epsilon * (1 if spend_all else 0.55)
+        assert sum(spent) <= choice.epsilon_spent <= epsilon * (1 if spend_all else 0.3201)
         assert sum(spent) == pytest.approx(choice.epsilon_spent)
 
 
@@ -69,49 +69,34 @@ def test_many_people_make_the_choice_cheap():
 def test_huge_epsilon_clips_nobody(norms, counting):
     choice = choose(norms, counting=counting, epsilon=1e5, groups=10**6)
     assert max(norms) <= choice.bound <= max(*norms, 1) * 2**12
-    assert not choice.starved
-    assert choice.clipped_people < 0.01
+    assert not choice.blind
 
 
 @pytest.mark.parametrize("counting", [True, False])
-def test_nobody_gives_a_small_bound(counting):
-    certain = choose([], counting=counting, epsilon=1e5)
-    assert certain.bound <= 256
-    assert not certain.starved
-    choices = [choose([], counting=counting) for _ in range(100)]
-    assert sum(choice.starved and choice.bound <= 64 for choice in choices) >= 85
+@pytest.mark.parametrize("epsilon", [0.01, 1, 1e5])
+def test_nobody_gives_a_blind_low_bound(counting, epsilon):
+    choice = choose([], counting=counting, epsilon=epsilon)
+    assert choice.blind and choice.bound <= 1
 
 
 def test_few_people_fall_back_to_the_declared_size_of_a_row():
-    assert 5000 <= np.median([choose([4000] * 5, row_limit=5000.0).bound for _ in range(31)]) <= 20_000
+    assert choose([4000] * 5, row_limit=5000.0).bound == 5000
 
 
-@pytest.mark.parametrize(("people", "counting", "epsilon"), [(1000, False, 0.15), (100, True, 1.0)])
-def test_modest_numbers_of_people_are_not_starved(people, counting, epsilon):
-    choices = [choose(np.full(people, 3), counting=counting, epsilon=epsilon) for _ in range(100)]
-    assert sum(not choice.starved and 3 <= choice.bound <= 24 for choice in choices) >= 85
+@pytest.mark.parametrize("counting", [True, False])
+def test_many_people_get_a_bound_near_their_size(counting):
+    choices = [choose(np.full(2000, 3), counting=counting) for _ in range(40)]
+    assert sum(not choice.blind and 3 <= choice.bound <= 24 for choice in choices) >= 30
 
 
 def test_one_outlier_does_not_set_the_bound():
     assert choose([50] * 2000 + [1e15]).bound < 50 * 256
 
 
-@pytest.mark.parametrize("options", [{"epsilon": 1.0, "groups": 1}, {"epsilon": 0.15, "spend_all": True}])
-def test_the_allowance_covers_what_clipping_loses(options):
-    ranks = (np.arange(5000) + 0.5) / 5000
-    for norms in (50 / np.sqrt(ranks), np.random.default_rng(0).lognormal(9, 1, 5000)):
-        choices = [choose(norms, **options) for _ in range(100)]
-        losses = [np.maximum(norms - choice.bound, 0).sum() for choice in choices]
-        assert (
-            sum(loss <= 2 * c.clipped_people * c.bound for loss, c in zip(losses, choices, strict=True)) >= 85
-        )
-        assert np.median(losses) < 0.05 * norms.sum()
-
-
 def test_a_known_cap_is_never_passed():
     capped = choose(np.full(5000, 9), counting=True, at_most=9)
-    assert (capped.bound, capped.clipped_people, capped.starved) == (9, 0, False)
-    assert choose([1, 1], counting=True, at_most=1) == bounds.Choice(1, 0, False, 0)
+    assert (capped.bound, capped.holds_all) == (9, True)
+    assert choose([1, 1], counting=True, at_most=1) == bounds.Choice(1, 0, holds_all=True)
 
 
 def test_a_chunk_bound_lies_within_the_run_bound():
@@ -119,11 +104,13 @@ def test_a_chunk_bound_lies_within_the_run_bound():
         counts = rung_counts(np.full(5000, norm), True)
         return choose_chunk_bound(counts, whole=True, epsilon=0.1, run_bound=64, chunks=chunks)
 
-    assert chunk(1, 1) == bounds.Choice(64, 0, False, 0)
-    assert chunk(500, 16) == bounds.Choice(64, 0, False, 0.1)
-    assert chunk(1, 16).bound >= 4
-    assert 10 <= np.median([chunk(10, 16).bound for _ in range(41)]) <= 24
+    assert chunk(1, 1) == chunk(500, 16) == 64
+    assert chunk(1, 16) >= 4
+    assert 10 <= np.median([chunk(10, 16) for _ in range(41)]) <= 24
 
 
-def test_an_empty_seal_rarely_gets_a_large_bound():
-    assert sum(choose([], epsilon=0.2, spend_all=True).bound > 256 for _ in range(600)) <= 9
+@pytest.mark.parametrize("whole", [True, False])
+def test_a_person_adds_at_most_one_to_all_bands_together(whole):
+    for person in np.eye(len(ladder(whole)), dtype=np.int64):
+        [(people, unit)] = bounds.people_by_band(person, whole, 3.0)
+        assert people.min() >= 0 and int(people.sum()) * unit <= 1

@@ -115,7 +115,7 @@ def test_huge_epsilon_gives_the_truth_to_a_bin():
         assert whole.value[3] == round(whole.value[3]) == pytest.approx(exact[3], rel=2**-BITS)
         assert whole.present.all()
         assert not whole.too_few.any()
-        assert np.isnan(whole.low).all() == (kind != "quantile")
+        assert (whole.low <= whole.value).all() and (whole.value <= whole.high).all()
 
 
 @pytest.mark.parametrize("quantile", [0, 0.1, 0.3, 0.5, 0.8, 1])

@@ -13,6 +13,7 @@ POLICY = "tables: {calls: {unit: pid, keep_rows: forever}}"
 @pytest.mark.parametrize("join", ["JOIN", "LEFT JOIN"])
 def test_only_the_heavy_person_is_capped_and_every_scan_keeps_the_same_rows(tmp_path, monkeypatch, join):
     monkeypatch.setattr(joins, "_CAPS", (5, 5, 5))
+    monkeypatch.setattr("rewriter.releases._LOW_CAP", 5)
     calls = pa.table({"pid": [0] * 30 + [1] * 5 + [2] * 2, "n": [2**n for n in range(37)]})
     data = make_dataset(tmp_path, POLICY, calls=calls)
     pairs = f"FROM calls a {join} calls b USING (pid)"

@@ -39,7 +39,6 @@ def test_the_interval_holds_the_exact_value(open_shop, plain, expr):
         "SELECT RANK() OVER (ORDER BY COUNT(*)) FROM orders GROUP BY channel",
         "SELECT COUNT(*) > 10 FROM orders",
         "SELECT 1 / (SUM(amount) - SUM(amount) + 1e-9) FROM orders",
-        "SELECT SUM(n) FROM (SELECT COUNT(*) n FROM orders GROUP BY category)",
         "SELECT COUNT(*) FROM (SELECT channel FROM orders GROUP BY 1 HAVING COUNT(*) > 3)",
     ],
 )
@@ -61,5 +60,5 @@ def test_the_ends_can_be_selected_and_filtered_on(open_shop):
 
 
 def test_a_rollup_over_public_keys_adds_up(open_shop):
-    rows = open_shop.rows("SELECT COUNT(*) FROM orders GROUP BY ROLLUP (QUARTER(day)) ORDER BY 1", epsilon=1)
-    assert sum(count for (count,) in rows[:-1]) == rows[-1][0]
+    rows = open_shop.rows("SELECT COUNT(*) FROM orders GROUP BY ROLLUP (QUARTER(day)) ORDER BY 1")
+    assert len(rows) == 5 and sum(count for (count,) in rows[:-1]) == rows[-1][0]

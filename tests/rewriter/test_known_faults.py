@@ -18,6 +18,7 @@ tables:
     keep_rows: forever
     columns:
       sex: {type: text, values: [F, M, X]}
+      educ: {type: integer, min: 0, max: 2}
   orders: {unit: pid, keep_rows: forever}
 """
 
@@ -67,7 +68,7 @@ def test_all_parts_together_cost_the_querys_epsilon(data):
 
 def test_the_bound_applies_to_the_expression(data):
     sql = "SELECT SUM(CASE WHEN pid = 7 THEN income * 1000000 ELSE 0 END) FROM people"
-    assert statistics.median(abs(a["rows"][0][0]) for a in fresh(data, sql, 15, epsilon=1)) < 1e6
+    assert statistics.median(abs(a["rows"][0][0] or 0) for a in fresh(data, sql, 15, epsilon=1)) < 1e6
 
 
 def test_a_sum_without_declared_bounds_is_noisy(data):
@@ -78,9 +79,7 @@ def test_a_sum_without_declared_bounds_is_noisy(data):
 def test_no_rows_give_a_noisy_row_at_the_usual_cost(data, tmp_path, empty_table):
     if empty_table:
         data = make_dataset(tmp_path, TABLES, people=people().slice(0, 0))
-    answers = fresh(
-        data, "SELECT COUNT(*), SUM(income), AVG(income) FROM people WHERE age > 200", 4, epsilon=1
-    )
+    answers = fresh(data, "SELECT COUNT(*), SUM(educ), AVG(educ) FROM people WHERE age > 200", 4, epsilon=1)
     assert all(a["cost"]["epsilon"] == 1 and None not in a["rows"][0] for a in answers)
     assert len({a["rows"][0][1] for a in answers}) == 4
 
@@ -90,12 +89,13 @@ def test_counts_of_columns_skip_nulls_in_any_order(data):
     assert data.rows("SELECT COUNT(age), COUNT(income), COUNT(*) FROM people") == [[900, 600, 1000]]
 
 
-def test_few_people_give_finite_statistics_with_intervals_that_admit_it(tmp_path):
-    few = make_dataset(tmp_path, TABLES, people=people(20, age=[40] * 20))
-    answers = fresh(few, "SELECT AVG(age), VAR_POP(age), STDDEV_POP(age) FROM people", 25, epsilon=0.1)
+def test_few_people_give_null_or_with_a_declared_range_intervals_that_admit_it(tmp_path):
+    few = make_dataset(tmp_path, TABLES, people=people(20, educ=[1] * 20))
+    assert few.rows("SELECT AVG(age), VAR_POP(age) FROM people", epsilon=0.1) == [[None, None]]
+    answers = fresh(few, "SELECT AVG(educ), VAR_POP(educ), STDDEV_POP(educ) FROM people", 25, epsilon=0.1)
     for answer in answers:
         assert all(map(math.isfinite, answer["rows"][0])) and min(answer["rows"][0][1:]) >= 0
-    assert sum(low <= 40 <= high for low, high in (a["intervals"][0][0] for a in answers)) >= 16
+    assert sum(low <= 1 <= high for low, high in (a["intervals"][0][0] for a in answers)) >= 16
 
 
 def test_having_and_order_run_on_noisy_values_each_drawn_once(data):
@@ -139,14 +139,15 @@ def test_names_match_in_any_case_and_an_alias_stays_as_written(data):
     assert [column["name"] for column in answer["columns"]] == ["sex", "Mean Age"]
 
 
-def test_huge_and_non_finite_values_give_a_finite_answer(tmp_path):
+def test_huge_and_non_finite_values_neither_wrap_nor_fail(tmp_path):
     incomes = [math.nan, math.inf, -1e300] + [1.0] * 997
     huge = make_dataset(tmp_path, TABLES, people=people(age=[2**62] * 1000, income=incomes))
     [[ages, squares, income]] = huge.rows(
         "SELECT SUM(age), SUM(age * age), SUM(income) FROM people", epsilon=100
     )
     assert ages == pytest.approx(1000 * 2**62, rel=0.05)
-    assert math.isfinite(squares) and squares > 0 and math.isfinite(income)
+    assert math.isfinite(squares) and squares > 0
+    assert income is None or income < -1e20  # Someone is seen who is too large to measure.
 
 
 def test_each_person_is_bounded_before_duplicates_are_removed(data):

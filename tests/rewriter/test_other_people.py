@@ -22,7 +22,7 @@ def owners_changed(data, sql, neighbour):
     totals = []
     with data.home.reading() as snapshot, data.engine.session(snapshot, 60) as session:
         for text in (sql, neighbour):
-            [release] = plan_query(text, (), snapshot.facts).releases
+            *_, release = plan_query(text, (), snapshot.facts).releases
             rows = session._fetch(f"SELECT _owner, SUM(m0::INT) FROM ({release.rows_sql}) GROUP BY 1")
             totals.append(dict(zip(*rows.to_pydict().values(), strict=True)))
     one, other = totals

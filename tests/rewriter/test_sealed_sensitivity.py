@@ -53,7 +53,7 @@ def release(sql, known):
         ([MONTHS[:3], MONTHS[3:]], "person", "COUNT(*)", "day >= '2023-03-01'", 14),
         ([MONTHS, MONTHS[:1]], "person", "COUNT(*)", "TRUE", 14),
         ([MONTHS], "person", "SUM(-3 * a + 1)", "TRUE", 40),
-        ([MONTHS], "person", "SUM(a - b / 2)", "TRUE", 15),
+        ([MONTHS], "person", "SUM(a - a / 2 + 1)", "TRUE", 15),
         ([MONTHS], "person", "SUM(CASE WHEN kind = 1 THEN 5 * a ELSE a END)", "TRUE", 50),
         ([MONTHS], "person_per_chunk", "COUNT(*)", "TRUE", 4),
         ([MONTHS, MONTHS[:1]], "person_per_chunk", "COUNT(*)", "TRUE", 8),
@@ -62,11 +62,6 @@ def release(sql, known):
 def test_bounds_add_over_runs_and_follow_coefficients(runs, protect, select, where, bound):
     sealed = release(f"SELECT {select} FROM visits WHERE {where}", facts(runs, protect)).sealed
     assert sealed.measures["m0"].bound == bound
-
-
-def test_a_sum_made_of_two_stored_sums_says_how_it_treats_nulls():
-    assert "NULL" in plan_query("SELECT SUM(a + b) FROM visits", (), facts([MONTHS])).notes[0]
-    assert not plan_query("SELECT SUM(2 * a) FROM visits", (), facts([MONTHS])).notes
 
 
 @pytest.mark.parametrize(

@@ -52,7 +52,7 @@ def changes(pair, sql):
                 found.append(moved / stated if moved else 0)
             # Later releases are compared given the same earlier ones.
             run_release(sessions[0], each, budget)
-            sessions[1].publish(release.name, sessions[0]._published[release.name])
+            sessions[1]._published |= sessions[0]._published
         return found
 
 

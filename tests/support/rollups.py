@@ -11,9 +11,12 @@ from types import SimpleNamespace
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from chunks import rollup_bounds
 from chunks.duck import connect
 from chunks.engine import Engine
 from chunks.rollup_seal import seal_rollups
+from mechanisms.bands import add_noise
+from mechanisms.bounds import Choice
 from policy.model import Budget, Policy, Table
 from policy.types import DOUBLE, INTEGER, TEXT
 from rewriter.facts import Facts, Run, TableFacts
@@ -129,5 +132,24 @@ class Shop:
 
 
 def exact(parts):
-    """The value of `Gathered.sums`, by group."""
-    return [sum(column) for column in zip(*([int(x) * unit for x in xs] for xs, unit in parts), strict=True)]
+    """The value of `Gathered.sums`, for each group of each band in turn."""
+    values = ([int(x) * unit for x in totals.ravel()] for totals, unit in parts)
+    return [sum(column) for column in zip(*values, strict=True)]
+
+
+def fix_bounds(monkeypatch, run, chunk, blind=False):
+    """Seals get these bounds, and see nobody above them. Returns each step's rung counts and epsilon."""
+    calls = []
+
+    def choose(counts, *, epsilon, **_):
+        calls.append((counts, epsilon))
+        return Choice(run, epsilon, blind)
+
+    def look(parts, sensitivity, noise, *, signed):
+        calls.append((None, noise.epsilon))
+        return replace(add_noise(parts, sensitivity, noise, signed=signed), top=0, seen=False)
+
+    monkeypatch.setattr(rollup_bounds, "choose_bound", choose)
+    monkeypatch.setattr(rollup_bounds, "add_noise", look)
+    monkeypatch.setattr(rollup_bounds, "choose_chunk_bound", lambda *a, **k: choose(*a, **k) and chunk)
+    return calls

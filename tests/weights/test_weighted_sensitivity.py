@@ -48,7 +48,7 @@ def draws_of(data, weighting, sql, monkeypatch):
         return noisy_sums(parts, sensitivity, noise, groups)
 
     monkeypatch.setattr(weighted_totals, "noisy_sums", watched)
-    monkeypatch.setattr(weighted_totals, "find_bound", lambda *_: Bound(OPEN_BOUND))
+    monkeypatch.setattr(weighted_totals, "single_bound", lambda *_: Bound(OPEN_BOUND))
     with data.home.reading() as snapshot, data.engine.session(snapshot, 60) as session:
         plan = plan_query(sql, (), snapshot.facts, weighting=weighting)
         [prepared] = data.preparations.of(plan, snapshot, 60)

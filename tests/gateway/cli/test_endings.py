@@ -25,7 +25,7 @@ def wrapped_interrupt():
     ],
 )
 def test_exceptions(monkeypatch, error, status, message):
-    def fail(_):
+    def fail(*_, **__):
         raise error
 
     monkeypatch.setattr("gateway.cli.ask.open_target", fail)

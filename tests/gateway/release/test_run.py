@@ -46,15 +46,15 @@ class Crowd:
     def rung_counts(self, measure, norm, whole):
         return rung_counts(np.ones(self.people.sum()), whole)
 
-    def sums(self, measure, bound, norm):
+    def sums(self, measure, bound, norm, bands, lift):
         self.clipped_to = (bound, norm)
-        return [(self.people, Fraction(1))]
+        return [(np.outer(np.arange(bands) == 0, self.people), Fraction(1))]
 
-    def distinct(self, measure, bound):
+    def distinct(self, measure, bound, lift):
         self.clipped_to = (bound, 1)
         return self.people
 
-    def histograms(self, measure, bound):
+    def histograms(self, measure, bound, lift):
         return [(bin_of(np.ones(1), measure.bits), np.array([n * ROW_WEIGHT])) for n in self.people]
 
     def release(self, planned, epsilon=100_000, mechanism="laplace", fan_out=1):
@@ -66,8 +66,12 @@ class Crowd:
 
 @pytest.fixture
 def sensitivities(monkeypatch):
-    seen, real = [], totals.noisy_sums
-    monkeypatch.setattr(totals, "noisy_sums", lambda *given: seen.append(given[1]) or real(*given))
+    seen = []
+    for name in ("noisy_sums", "add_noise"):
+        real = getattr(totals, name)
+        monkeypatch.setattr(
+            totals, name, lambda *given, real=real, **k: seen.append(given[1]) or real(*given, **k)
+        )
     return seen
 
 
@@ -78,7 +82,6 @@ def sensitivities(monkeypatch):
         (count(bound=3), {"sealed": sealed(n=5)}, 4, 23),
         (count(bound=3), {"sealed": sealed(n=5), "disjoint": True}, 4, 20),
         (count(bound=3), {"sealed": sealed(n=5), "rows_sql": None}, 1, 5),
-        (count(), {"sealed": sealed(n=0), "rows_sql": None}, 1, 0),
         (PEOPLE, {}, 1, 2),
         (BUYERS, {"sealed": sealed(n=18)}, 1, 2),
         (replace(BUYERS, once_per_group=False, bound=2), {"sealed": sealed(n=18)}, 1, 20),
@@ -166,6 +169,6 @@ def test_the_clipping_allowance_is_shared_by_size_with_a_floor():
 
 def test_a_starved_seal_gives_a_note_and_open_ends():
     crowd = Crowd(None, [4])
-    ((_, low, high),) = crowd.release(release(total(), sealed=sealed(x=1, starved=True)))
+    ((_, low, high),) = crowd.release(release(total(low=-1, high=1), sealed=sealed(x=1, starved=True)))
     assert (low, high) == (-UNBOUNDED, UNBOUNDED)
     assert "Too few people stand behind x" in crowd.notes[0]

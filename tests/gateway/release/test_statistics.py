@@ -29,7 +29,7 @@ def noisy(name, value, noise=0.0, lost=0.0, starved=False, **declared):
     value = np.atleast_1d(np.asarray(value, float))
     measure = releases.count() if name == "n" else releases.total(name, **declared)
     zeros = np.zeros_like(value)
-    return Total(measure, value, zeros + noise, Span(zeros, zeros + lost), open_above=starved)
+    return Total(measure, value, zeros + noise, Span(zeros, zeros + lost), zeros, starved)
 
 
 def simulate(kind, scale):
@@ -79,9 +79,16 @@ def test_clipping_widens_only_the_side_it_hides():
 
 
 def test_a_starved_total_leaves_its_side_open_and_an_average_its_whole_range():
-    assert ends(estimate("total", [noisy("x", 100, noise=5, starved=True)])) == (95, 100, UNBOUNDED)
-    declared = noisy("x", 100, starved=True, low=0, high=50)
+    declared = noisy("x", 100, noise=5, starved=True, low=0, high=50)
+    assert ends(estimate("total", [declared])) == (95, 100, UNBOUNDED)
     assert ends(estimate("avg", [noisy("n", 10), declared])) == (0, 10, 50)
+
+
+def test_a_starved_sum_of_unknown_scale_is_null():
+    unknown = noisy("x", 100, noise=5, starved=True)
+    assert np.isnan(
+        [ends(estimate("total", [unknown])), ends(estimate("avg", [noisy("n", 10), unknown]))]
+    ).all()
 
 
 def test_a_variance_stays_in_range_and_keeps_an_interval():
