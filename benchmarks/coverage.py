@@ -2,8 +2,9 @@
 
     python -m benchmarks.coverage [--trials N] [--only SHAPE]
 
-Each trial makes new data of one shape, and asks of its open rows and of its sealed cells, at epsilon 1 for the
-seal and for each query. A NULL claims nothing, so it is counted apart. Under 90% for a shape fails the run.
+Each trial makes new data of one shape, and asks of its open rows, of exact cells, and of cells with
+`noise: seal`. Each seal and query has epsilon 1. A NULL claims nothing, so it is counted apart.
+Under 90% for a shape fails the run.
 """
 
 import argparse
@@ -85,7 +86,7 @@ def rows_of(rng, parts):
 
 
 def outcomes(data, t):
-    """For each cell: its query, and None for a NULL, or else whether it held, its error and its half-width."""
+    """For each cell: its query, and None for a NULL, or whether it held, its error and its half-width."""
     for name, sql in QUERIES.items():
         answer = data.ask(sql, epsilon=1)
         for exact, row, ends in zip(
@@ -108,6 +109,11 @@ def measure(shape, trials):
             found["open"] += outcomes(data, table)
             data.seal(date(2024, 7, 1))
             found["sealed"] += outcomes(data, table)
+            with make_dataset(
+                Path(folder, "noisy"), POLICY.replace('"}', '", noise: seal}'), t=table
+            ) as noisy:
+                noisy.seal(date(2024, 7, 1))
+                found["noisy"] += outcomes(noisy, table)
     return found
 
 

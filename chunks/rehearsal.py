@@ -100,7 +100,8 @@ def _errors(run: Run, facts: Facts) -> Iterator[str]:
             if bound and not measure.scaled_like and measure.kind != "histogram":
                 sketch = ", plus sketch error" if measure.kind == "distinct" else ""
                 error = f"{measure.label}: +/-{noise.half_width(bound.run):,.0f}{sketch}"
+                error = f"{measure.label}: about one person's total, or more" if bound.starved else error
                 by_error.setdefault(error, []).append(name)
     if by_error:
-        yield f"Noise to expect in each group (95%), for one aggregate at epsilon {epsilon}, beside clipping:"
+        yield f"Noise to expect in each group (95%), for one aggregate at epsilon {epsilon}, at the least:"
         yield from (f"  {error} ({', '.join(names)})" for error, names in by_error.items())

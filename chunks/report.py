@@ -55,6 +55,8 @@ class Report:
             if label in sealed.lost:
                 above = f"{sealed.lost[label]:.2%}"
                 line += f"; {above} lies above that, in bands" if bound.banded else f"; clipping cost {above}"
+            if bound.starved and bound.banded and not noisy:
+                line = f"    {label}: too few people to choose a bound, so it is kept whole, in bands"
             kept = noisy and noisy.measures.get(measure.name)
             if kept and measure.kind in ("count", "sum"):
                 line += f"; noise of about {_number(kept.variance**0.5)} in each cell"

@@ -167,6 +167,16 @@ def test_the_clipping_allowance_is_shared_by_size_with_a_floor():
     assert [high - value for _, value, _, high in rows] == pytest.approx([90, 30, 20], abs=1)
 
 
+@pytest.mark.parametrize("measure", [replace(HISTOGRAM, name="n"), replace(BUYERS, once_per_group=False)])
+def test_a_starved_seal_without_bands_is_not_searched_for_them(measure):
+    source = sealed(n=1, starved=True)
+    source = replace(source, measures={"n": replace(source.measures["n"], blind=True)})
+    crowd = Crowd(None, [4])
+    crowd.sums = None
+    crowd.release(release(measure, rows_sql=None, sealed=source))
+    assert "Too few people" in crowd.notes[0]
+
+
 def test_a_starved_seal_gives_a_note_and_open_ends():
     crowd = Crowd(None, [4])
     ((_, low, high),) = crowd.release(release(total(low=-1, high=1), sealed=sealed(x=1, starved=True)))
