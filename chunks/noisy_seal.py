@@ -179,6 +179,7 @@ class _ExactCells:
             described,
             bound=described.bound * height,
             clipped_people=found.unseen / height / TAIL,
+            shared_people=found.shared / height,
             starved=(bound.starved and not drawn.seen) or drawn.overflows,
         )
 

@@ -43,6 +43,8 @@ class BandEstimate:
     """An empty group gets this far from zero with a chance of about exp(-evidence)."""
     unseen: float
     """What people that it doesn't take in may add to all groups together."""
+    shared: float
+    """How much of all groups' `value` was shared out by size, for want of knowing where it lies."""
 
 
 def estimate_totals(bands: NoisyBands, *, signed: bool) -> BandEstimate:
@@ -50,14 +52,15 @@ def estimate_totals(bands: NoisyBands, *, signed: bool) -> BandEstimate:
     value, variance = first.copy(), np.full(len(first), noise.std(1) ** 2)
     deviations = noise.half_width(1) / noise.std(1)
     below, above, evidence = np.zeros(len(first)), np.zeros(len(first)), noise.nats(first)
-    amounts, unseen = [float(first.sum())], 0.0
+    amounts, unseen, shared = [float(first.sum())], 0.0, 0.0
     for band, own in enumerate(upper, 1):
         height, share = float(RATIO) ** band, _shares(value, deviations * np.sqrt(variance))
         positive, negative = bands.positive[band], bands.negative[band]
         if band <= bands.top:
-            part, expected, error = _taken_in(own, share, max(positive, 0), max(negative, 0), bands)
+            part, expected, error, trust = _taken_in(own, share, max(positive, 0), max(negative, 0), bands)
             value += height * part
             variance += height**2 * error
+            shared += height * float(np.abs(expected) @ (1 - trust))
             amounts.append(height * (positive - negative))
             evidence = np.maximum(evidence, noise.nats(own / bands.widening) - math.log(bands.top + 1))
         else:
@@ -74,7 +77,8 @@ def estimate_totals(bands: NoisyBands, *, signed: bool) -> BandEstimate:
         above = np.maximum(above, np.where(odd & (own > expected), height * (own - part + reach), 0))
         lower = odd & (own < expected) & (signed or band <= bands.top)
         below = np.maximum(below, np.where(lower, height * (part - own + reach), 0))
-    return BandEstimate(value, variance, deviations * np.sqrt(variance), below, above, evidence, unseen)
+    half_width = deviations * np.sqrt(variance)
+    return BandEstimate(value, variance, half_width, below, above, evidence, unseen, shared)
 
 
 def _tail(amounts: list[float]) -> float:
@@ -93,12 +97,12 @@ def _shares(value: Floats, half_width: Floats) -> Floats:
 
 def _taken_in(
     own: Floats, share: Floats, positive: float, negative: float, bands: NoisyBands
-) -> tuple[Floats, Floats, Floats]:
-    """Each group's part of a band that stands out, its share by size alone, and the part's variance."""
+) -> tuple[Floats, Floats, Floats, Floats]:
+    """Each group's part of a band, its share by size, the part's variance, and the trust in its value."""
     groups, variance = len(own), (bands.widening * bands.noise.std(1)) ** 2
     expected = (positive - negative) * share
     if groups == 1:
-        return own, own, np.full(1, variance)
+        return own, own, np.full(1, variance), np.ones(1)
     # Where the groups differ by more than noise and chance explain, their own values count for more.
     shown = float(np.mean((own - expected) ** 2)) - variance * (1 + math.sqrt(5 / groups))
     people = (positive + negative) * np.maximum(share, 0.5 / groups)
@@ -108,7 +112,7 @@ def _taken_in(
     # An interval also allows for people who fall in one group whole, by chance, and for the pooled noise.
     pooled = bands.pooled_draws * (bands.pooled_widening * bands.noise.std(1) * share) ** 2
     error = (1 - trust) ** 2 * (spread + np.minimum(people, variance) + pooled) + trust**2 * variance
-    return expected + trust * (own - expected), expected, error
+    return expected + trust * (own - expected), expected, error, trust
 
 
 def _unseen(people: float, share: Floats, bands: NoisyBands) -> Floats:

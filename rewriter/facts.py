@@ -52,6 +52,8 @@ class NoisyMeasure:
     """For each bit of a sketch."""
     mean_count: float = 0
     """Of a sketch's cells, estimated from their flipped bits."""
+    shared_people: float = 0
+    """In bounds: how much of the total was shared among the cells by size, as their noise hid its place."""
 
     @property
     def cell_variance(self) -> float:

@@ -111,7 +111,7 @@ class NoisyCells:
                 )  # fmt: skip
 
     def total(self, measure: Measure) -> Total:
-        value, variance, draws, lost = np.zeros((4, self.groups))
+        value, variance, draws, lost, misplaced = np.zeros((5, self.groups))
         starved = False
         for reading in self.readings(measure):
             stored = reading.stored["value"].to_numpy()
@@ -120,22 +120,32 @@ class NoisyCells:
             variance += reading.variance()
             draws += reading.cells()
             lost += self.allowance(reading, stored) + self.withheld(reading, stored)
+            share, scale = self._share(reading, stored)
+            misplaced += (
+                reading.described.bound * reading.described.shared_people * share * (1 - share) * scale
+            )
             starved |= reading.described.starved
         noise, evidence = half_width(variance, draws), evidence_of(value, variance, draws)
-        return Total.clipped(measure, value, noise, lost, evidence, starved=starved)
+        return Total.clipped(measure, value, noise + misplaced, lost, evidence, starved=starved)
 
     def allowance(self, reading: Reading, sizes: Floats) -> Floats:
         """What clipping and the threshold may have taken from each group. `sizes` has a number per cell.
 
-        A group is taken to hold its share of the loss by value or by number of cells, whichever is larger.
+        A cell's noise hides where the people above the bound are. So a group gets its share of them, and the
+        standard deviation that its part would have if they all fell in one group.
         """
-        described, weight = reading.described, np.abs(reading.weight)
-        by_value = reading.add(weight * np.abs(sizes[reading.row])) / (np.abs(sizes).sum() or 1)
-        share = np.maximum(by_value, reading.add(weight) / max(len(sizes), 1))
+        described, (share, scale) = reading.described, self._share(reading, sizes)
+        unseen = TAIL * described.clipped_people
+        people = unseen * share + (unseen + described.shared_people) * np.sqrt(share * (1 - share))
         absent = (reading.cells() == 0) & self._source.misses_small_groups
-        return np.asarray(
-            described.bound * (TAIL * described.clipped_people * share + described.hidden_people * absent)
-        )
+        return np.asarray(described.bound * (people * scale + described.hidden_people * absent))
+
+    def _share(self, reading: Reading, sizes: Floats) -> tuple[Floats, Floats]:
+        """Each group's share, by value or by number of cells if that is more; and its cells' mean weight."""
+        weight = np.abs(reading.weight)
+        by_value = reading.add(np.abs(sizes[reading.row])) / (np.abs(sizes).sum() or 1)
+        share = np.minimum(np.maximum(by_value, reading.cells() / max(len(sizes), 1)), 1)
+        return share, reading.add(weight) / np.maximum(reading.cells(), 1)
 
     def withheld(self, reading: Reading, sizes: Floats) -> Floats:
         """What each group may lack of the rows whose keys were withheld, which the pooled cells total.
