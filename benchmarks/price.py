@@ -20,6 +20,7 @@ from statistics import median
 import pyarrow as pa
 
 from gateway.operations.waiting import SLEEP
+from gateway.release.price import checked_price
 from policy.errors import Refused, TooLarge
 from rewriter.planner import plan_query
 from tests.support.datasets import SampleDataset, make_dataset
@@ -81,7 +82,8 @@ SHAPES = {
     "public join": "SELECT SUM({} + n) FROM e a JOIN pub ON a.x % 2 = parity",
     "public subquery": "SELECT SUM((SELECT MAX(n + {}) FROM pub WHERE n < 20)) FROM e a",
     "self-join": "SELECT SUM({} + b.x) FROM e a JOIN e b USING (pid)",
-    "outer self-join": "SELECT COUNT(b.s) FROM e a FULL JOIN e b ON a.pid = b.pid AND b.x IS DISTINCT FROM {}",
+    "outer self-join": "SELECT COUNT(b.s) FROM e a FULL JOIN e b "
+    "ON a.pid = b.pid AND b.x IS DISTINCT FROM {}",
     "five-way self-join": "SELECT COUNT({}) FROM e a"
     + "".join(f" JOIN e e{n} USING (pid)" for n in range(4)),
     "exists": f"SELECT COUNT(*) FROM e a WHERE EXISTS (SELECT 1 {_OWN} AND b.s <> a.s AND b.x <> {{}})",
@@ -141,7 +143,7 @@ def price(data: SampleDataset, sql: str) -> float:
     data.ask(sql, epsilon=1000, dry_run=True)
     with data.home.reading() as snapshot:
         prepared = data.preparations.of(plan_query(sql, (), snapshot.facts), snapshot, 60)
-    return sum(release.price.total() for release in prepared) / 10**9
+    return checked_price((release.price for release in prepared), snapshot.facts.policy.limits).price
 
 
 def added(pair: tuple[SampleDataset, SampleDataset], sql: str, repeats: int) -> float:

@@ -27,6 +27,11 @@ from rewriter.work import Work
 Count = Callable[[str], int]
 """Runs a public query of one number."""
 
+START_UP = "start-up"
+"""The part of a price that `mechanisms.delay.Added` keeps apart."""
+_STEP, _CALL = 450_000, 2000
+"""The nanoseconds that a step with a buffer or a hash table, and a function, take to start."""
+
 _COUPLE = 2
 # In nanoseconds, for each row.
 _COLUMN, _BYTE, _PASS, _HASH, _SORT, _FRAME, _GROUP = 3, 0.3, 10, 45, 700, 2000, 4000
@@ -104,6 +109,7 @@ class _Pricer:
 
     def price(self) -> Price:
         rows = self._rows(self._top.input)
+        self._parts[START_UP] += _STEP
         keys = [key for _, key in self._top.keys]
         self._evaluate(rows.most, keys)
         self._add("grouping by person", rows.most, _HASH + self._width(keys))
@@ -127,7 +133,9 @@ class _Pricer:
 
     def _evaluate(self, rows: float, exprs: Iterable[Expr]) -> None:
         for expr in exprs:
-            texts = any(isinstance(node, Expr) and node.type == TEXT for node in tree.walk_expr(expr))
+            nodes = [node for node in tree.walk_expr(expr) if isinstance(node, Expr)]
+            self._parts[START_UP] += _CALL * sum(isinstance(node, tree.Call) for node in nodes)
+            texts = any(node.type == TEXT for node in nodes)
             self._add("functions of text" if texts else "expressions", rows, cost_of(expr, self._length))
 
     def _define(self, column: Col, *values: Expr) -> None:
@@ -145,6 +153,7 @@ class _Pricer:
 
     def _rows(self, relation: Relation) -> _Rows:
         rows = self._step(relation)
+        self._parts[START_UP] += _STEP * _buffers(relation)
         self._fan_out = max(self._fan_out, rows.repeats)
         return rows
 
@@ -274,6 +283,20 @@ class _Pricer:
 
     def _is_unit(self, key: Expr) -> bool:
         return isinstance(key, Col) and key.origin is not None and self._kinds.get(key.origin) == UNIT
+
+
+def _buffers(node: Relation) -> int:
+    """How many the engine sets up when the first row comes."""
+    match node:
+        case tree.Aggregate():
+            return 1 + sum(agg.distinct for _, agg in node.aggs)
+        case tree.Extend():
+            return 2 * sum(isinstance(value, Window) for _, value in node.outputs)
+        case tree.Union():
+            return len(node.branches) - 1
+        case tree.Cap() | tree.Sort():
+            return 2
+    return int(isinstance(node, Shared) or (isinstance(node, Join) and is_private(node.right)))
 
 
 def _paired(left: _Rows, right: _Rows, lefts: list[Expr], rights: list[Expr]) -> _Rows:

@@ -28,6 +28,7 @@ from learning.features import subset
 from learning.private import fit_private
 from learning.targets import lacking_range
 from mechanisms.cost import Cost, rho_for
+from mechanisms.delay import Added
 from mechanisms.noise import Gaussian, Laplace, Noise
 from policy.errors import Refused
 from rewriter.models import find_model, plan_model
@@ -66,9 +67,8 @@ def fit_in(dataset: Dataset, snapshot: Snapshot, caller: str | None, request: Fi
     _require_ranges(plan.name, design)
     chosen = select_chunks(plan, snapshot, request.first, request.last)
     limits = facts.policy.limits
-    wait = plan_wait(
-        chosen.price(limits.person_rows) * bool(chosen.most_chunks(weighted=True)), epsilon, limits
-    )
+    price = chosen.price(limits.person_rows) if chosen.most_chunks(weighted=True) else 0
+    wait = plan_wait(Added(price), epsilon, limits)
     offers = _offers(design, chosen, wait.rest_of(epsilon), delta, request.mechanism)
     offers = [replace(each, cost=wait.added_to(each.cost)) for each in offers]
     offer = next((each for each in offers if not shortfall(ledger, caller, each.cost)), offers[-1])

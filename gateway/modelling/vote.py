@@ -14,6 +14,7 @@ from gateway.release.allocation import FREE
 from hushql.models.encoding import count_votes, encode
 from hushql.models.expressions import codes_of
 from learning.bounded_gram import below
+from mechanisms.delay import Added
 from mechanisms.votes import noisy_votes
 from policy.errors import Refused
 from rewriter.models import find_model, plan_model
@@ -40,7 +41,7 @@ def vote(dataset: Dataset, caller: str | None, request: VoteRequest) -> Json:
             x = encode(design, codes_of(design, design.features, request.rows))
 
         limits = facts.policy.limits
-        wait = plan_wait(chosen.price(limits.person_rows, rows), epsilon, limits)
+        wait = plan_wait(Added(chosen.price(limits.person_rows, rows)), epsilon, limits)
         for_votes = wait.rest_of(epsilon)
         cost, reach = wait.added_to(pure_cost(for_votes, rows)), chosen.most_chunks(weighted=False)
         most_voters = plan.slices * (len(chosen.open_chunks) + sum(len(each) for _, each in chosen.runs))

@@ -10,20 +10,22 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from decimal import ROUND_UP, Context, Decimal
 
 from chunks.engine import too_large
 from mechanisms.cost import Cost
-from mechanisms.delay import Delay, epsilon_for_mean
+from mechanisms.delay import Added, Delay
 from policy.errors import TooLarge
 from policy.model import Limits
 
-_SHARES = ((0.003, 10), (1.0, 50))
+_SHARES = ((0.005, 10), (1.0, 50), (math.inf, 90))
 """To keep the mean wait within so many seconds, it takes up to so many percent of epsilon. At least 1."""
 _PART_OF_THE_LIMIT = 4
 _STOPPING_SECONDS = 0.25
 """For interrupted work to end in."""
+_EPSILONS = [Decimal(digit).scaleb(power) for power in range(-9, 3) for digit in (1, 2, 5)]
+"""For a refusal to suggest."""
 _EXACT = Context(prec=120, rounding=ROUND_UP)
 
 SLEEP: ContextVar[Callable[[float], object]] = ContextVar("sleep", default=time.sleep)
@@ -32,31 +34,28 @@ SLEEP: ContextVar[Callable[[float], object]] = ContextVar("sleep", default=time.
 
 @dataclass
 class Wait:
-    price: float = 0
-    """The most seconds that one person adds."""
+    added: Added = field(default_factory=Added)
     share: Decimal = Decimal(0)
     """Of the request's epsilon."""
     epsilon: Decimal = Decimal(0)
 
     @property
     def delay(self) -> Delay:
-        return Delay(self.price, math.nextafter(float(self.epsilon), 0))
+        return Delay(self.added, math.nextafter(float(self.epsilon), 0))
 
-    def cover(self, price: float, limits: Limits) -> None:
+    def cover(self, added: Added, limits: Limits) -> None:
         """Raises the price. Released values may do so too, since the delay is drawn after the work."""
-        mean, longest = replace(self.delay, price=price).mean, limits.seconds / _PART_OF_THE_LIMIT
-        if mean > longest:
-            whole = 1.001 * epsilon_for_mean(price, longest) / float(self.share)
-            needed = Context(prec=2, rounding=ROUND_UP).create_decimal(whole)
-            more = (
-                f"Ask with an epsilon of {needed:f} or more, or simplify" if whole < math.inf else "Simplify"
-            )
+        added, longest = Added(*map(max, self.added, added)), limits.seconds / _PART_OF_THE_LIMIT
+        if (mean := replace(self.delay, added=added).mean) > longest:
+            enough = (each for each in _EPSILONS if Delay(added, float(each * self.share)).mean <= longest)
+            needed = next(enough, None)
+            more = f"Ask with an epsilon of {needed:f} or more, or simplify" if needed else "Simplify"
             raise TooLarge(
-                f"At this epsilon, hiding the {duration(price)} that one person can add would take a wait of "
-                f"{duration(mean)}, and the limit is {duration(longest)}.",
+                f"At this epsilon, hiding the {duration(added.price)} that one person can add would take a "
+                f"wait of {duration(mean)}, and the limit is {duration(longest)}.",
                 f"{more} the query. The owner can raise `limits.seconds`.",
             )
-        self.price = max(self.price, price)
+        self.added = added
 
     def rest_of(self, epsilon: Decimal) -> Decimal:
         return _EXACT.multiply(epsilon, 1 - self.share) if self.share else epsilon
@@ -74,22 +73,22 @@ class Wait:
             return []
         return [
             f"Delay: epsilon {float(self.epsilon):.4g}, for a wait of about {duration(self.delay.mean)}, "
-            f"as one person can add up to {duration(self.price)}"
+            f"as one person can add up to {duration(self.added.price)}"
         ]
 
 
-def plan_wait(price: float, epsilon: Decimal, limits: Limits) -> Wait:
+def plan_wait(added: Added, epsilon: Decimal, limits: Limits) -> Wait:
     """From public facts alone, before the charge. The wait takes its share of `epsilon`."""
-    if not price:
+    if not added.price:
         return Wait()
-    longest = limits.seconds / _PART_OF_THE_LIMIT
-    percent = max(
-        math.ceil(min(100 * epsilon_for_mean(price, min(mean, longest)) / float(epsilon), most))
-        for mean, most in _SHARES
-    )
+    percent = 1
+    for wanted, most in _SHARES:
+        wanted = min(wanted, limits.seconds / _PART_OF_THE_LIMIT)
+        while percent < most and Delay(added, float(epsilon) * percent / 100).mean > wanted:
+            percent += 1
     share = Decimal(percent) / 100
-    wait = Wait(0, share, _EXACT.multiply(epsilon, share))
-    wait.cover(price, limits)
+    wait = Wait(Added(), share, _EXACT.multiply(epsilon, share))
+    wait.cover(added, limits)
     return wait
 
 

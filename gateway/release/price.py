@@ -7,15 +7,18 @@ from collections.abc import Iterable
 from chunks.engine import Session
 from chunks.gather_sql import has_own_scan
 from gateway.operations.waiting import duration
+from mechanisms.delay import Added
 from policy.errors import TooLarge
 from policy.model import Limits
 from rewriter.facts import Facts
 from rewriter.plan import Release
-from rewriter.price import Count, Price, declared_values, price_of
+from rewriter.price import START_UP, Count, Price, declared_values, price_of
 from rewriter.rollup_shape import shape_of
 
 # In nanoseconds, for each of a person's totals that leaves the engine.
 _ENTRY, _PER_MEASURE, _PER_BYTE, _PRIVATE_KEY, _PACKED_CELL = 100, 40, 3, 600, 2500
+_MEASURE_START, _KEYS_START = 100_000, 400_000
+"""For the first of all totals."""
 
 
 def public_count(session: Session, sql: str) -> int:
@@ -52,9 +55,12 @@ def release_price(release: Release, groups: int | None, facts: Facts, count: Cou
 def _totals(release: Release, price: Price, groups: int | None, measures: int) -> Counter[str]:
     entries = min(price.rows, math.inf if groups is None or release.weighted else groups + 1)
     each = _ENTRY + _PER_MEASURE * measures + _PER_BYTE * price.key_bytes
+    start_up = _MEASURE_START * measures
     if release.keys and (release.domain is None or release.weighted):  # They are sorted.
         each += _PRIVATE_KEY + 10 * _PER_BYTE * price.key_bytes
-    return Counter({f"clipping ({entries:,.0f} totals of one person)": round(entries * each)})
+        start_up += _KEYS_START
+    clipping = f"clipping ({entries:,.0f} totals of one person)"
+    return Counter({clipping: round(entries * each), START_UP: start_up})
 
 
 def _cells_in_a_chunk(rollup: str, facts: Facts) -> float:
@@ -65,9 +71,10 @@ def _cells_in_a_chunk(rollup: str, facts: Facts) -> float:
     return cells
 
 
-def checked_price(prices: Iterable[Counter[str]], limits: Limits) -> float:
+def checked_price(prices: Iterable[Counter[str]], limits: Limits) -> Added:
     """The seconds of all of a query's releases together."""
     parts: Counter[str] = sum(prices, Counter())
+    start_up = parts.pop(START_UP, 0) / 10**9
     seconds = parts.total() / 10**9
     if seconds > limits.person_seconds:
         [(costliest, _)] = parts.most_common(1)
@@ -77,7 +84,7 @@ def checked_price(prices: Iterable[Counter[str]], limits: Limits) -> float:
             "Join on keys, filter or aggregate tables before joining them, and use shorter text and simpler "
             "patterns. The owner can raise `limits.person_seconds`.",
         )
-    return seconds
+    return Added(seconds, start_up)
 
 
 def check_fan_out(repeats: float, limits: Limits) -> None:
