@@ -100,7 +100,10 @@ class _Pricer:
     def __init__(self, work: Work, policy: Policy, count: Count) -> None:
         self._top, self._policy, self._count = work.aggregate, policy, count
         scans = {node for node in tree.walk(self._top) if isinstance(node, tree.Scan) and node.person}
-        self._uses = Counter(scan.table for scan in scans)
+        uses = Counter(scan.table for scan in scans)
+        plain = (t for t in uses if uses[t] == 1 and not policy.time_of(t) and len(policy.lineage(t)) == 1)
+        self._describes_the_person = min(plain, default=None)
+        """One table that has no time, is no child, and is read once."""
         self._kinds = link_kinds(policy)
         self._parts: Counter[str] = Counter()
         self._texts: dict[Col, Callable[[], float]] = {}
@@ -195,15 +198,10 @@ class _Pricer:
             rows = replace(rows, keys=tuple(frozenset([c]) for c in node.columns if c.origin in keys))
             if (node.table, tables[node.table].unit) in keys:
                 rows = _ONE
-            elif self._describes_the_person(node.table):
+            elif node.table == self._describes_the_person:
                 rows = replace(rows, joined=min(most, _COUPLE))
         self._add("reading", rows.most, _PASS + self._width(tree.columns_of(node)))
         return rows
-
-    def _describes_the_person(self, table: str) -> bool:
-        """It has no time, is no child, and is read once."""
-        policy = self._policy
-        return not policy.time_of(table) and len(policy.lineage(table)) == 1 and self._uses[table] == 1
 
     def _join(self, join: Join) -> _Rows:
         left = self._rows(join.left)

@@ -60,6 +60,8 @@ class Pair:
     bystanders: Sequence[Person]
     trials: int = 80
     stores: Sequence[Store] = ("open", "sealed")
+    rehearse: Callable[[Sequence[Subject]], None] = lambda _: None
+    """Before any coin is tossed, the attacker may practise on both."""
 
     def attacks(self) -> list[Attack]:
         return [Attack(self.name, store, partial(self._play, store)) for store in self.stores]
@@ -67,6 +69,7 @@ class Pair:
     def _play(self, store: Store, lab: Lab) -> Evidence:
         without = self.scene.build(lab, store, [(), *self.bystanders], 1)
         pair = without, self.scene.build(lab, store, [self.target, *self.bystanders], 1, keys_of=without)
+        self.rehearse(pair)
         present = lab.coins(self.trials)
         books = [subject.charged() for subject in pair]
         seen: list[Any] = []

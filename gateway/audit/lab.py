@@ -83,5 +83,3 @@ class Attack:
     name: str
     store: str
     play: Callable[[Lab], Evidence]
-    timed: bool = False
-    """It reads the clock. The others pay for each delay, but don't sit through it."""

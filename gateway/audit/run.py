@@ -34,8 +34,7 @@ class Finding:
 def run_audit(attacks: Sequence[Attack], effort: float) -> Iterator[Finding]:
     for attack in attacks:
         with tempfile.TemporaryDirectory(prefix="hushql-audit-") as folder, ExitStack() as cleanup:
-            if not attack.timed:
-                cleanup.callback(SLEEP.reset, SLEEP.set(lambda _: None))
+            cleanup.callback(SLEEP.reset, SLEEP.set(lambda _: None))  # Delays are drawn, but not sat out.
             evidence = attack.play(Lab(Path(folder), effort, cleanup))
         bound = lower_bound(evidence, FALSE_ALARM / len(attacks))
         yield Finding(

@@ -60,6 +60,7 @@ class Scene:
     """Rows stay in memory as in a server, and are not read in the order of their chunks."""
     population: Sequence[int] = ()
     """Of each `part`, for the weights `everyone`."""
+    limits: Json = field(default_factory=dict)
 
     def build(
         self, lab: Lab, store: Store, people: Iterable[Person], slots: int, keys_of: Subject | None = None
@@ -109,7 +110,7 @@ class Scene:
             policy["weights"] = {
                 "everyone": {"table": "events", "features": ["part"], "population": "census"}
             }
-        return policy | {"tables": tables}
+        return policy | {"limits": self.limits, "tables": tables}
 
 
 def _private_tables(rows: Sequence[tuple[int, int, Event]], has_children: bool) -> dict[str, pa.Table]:

@@ -29,7 +29,7 @@ _EPSILONS = [Decimal(digit).scaleb(power) for power in range(-9, 3) for digit in
 _EXACT = Context(prec=120, rounding=ROUND_UP)
 
 SLEEP: ContextVar[Callable[[float], object]] = ContextVar("sleep", default=time.sleep)
-"""The audit's attacks that read no clock set it for themselves. No request, flag or policy can."""
+"""The audit sets it for itself, to read a wait without sitting it out. No request, flag or policy can."""
 
 
 @dataclass
@@ -106,8 +106,9 @@ def waiting(wait: Wait, deadline: Callable[[], float], step: float) -> Iterator[
         failure = error
     end = time.monotonic() + wait.delay.draw()
     if end >= deadline():
-        # Interrupted work stops at a moment that depends on the rows, so this one lies safely after it.
-        end, failure = max(end, deadline() + 2 * wait.delay.mean + _STOPPING_SECONDS), too_large()
+        # Interrupted work stops at a moment that depends on the rows, so a new wait starts safely after it.
+        # Work that overruns even that was sure to time out, so only one of the two draws ever tells anything.
+        end, failure = max(time.monotonic(), deadline() + _STOPPING_SECONDS) + wait.delay.draw(), too_large()
     if step:
         end += -(end - began) % step
     SLEEP.get()(max(0, end - time.monotonic()))

@@ -1,5 +1,6 @@
 """Privacy bugs to plant, each with the attack that must catch it. They exist only as patches, here."""
 
+import time
 from collections.abc import Callable
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -9,14 +10,17 @@ import numpy as np
 import pyarrow.compute as pc
 
 from chunks import clipping, grouping
+from chunks.engine import Session, too_large
 from gateway.audit.attacks import ATTACKS
 from gateway.audit.run import FALSE_ALARM, QUICK, run_audit
 from gateway.dataset import Dataset
 from gateway.ledger import Ledger
+from gateway.operations.waiting import SLEEP
 from gateway.release import sensitivity
 from gateway.release.preparation import Preparations
 from gateway.release.tables import release_table
 from mechanisms.bins import ROW_WEIGHT
+from mechanisms.delay import Delay
 from mechanisms.flipping import flip_chance
 from mechanisms.noise import Laplace
 from rewriter import planner
@@ -27,7 +31,11 @@ def no_clipping():
     def clip(owner, values, powers, bound, norm, grid):
         return np.minimum(values * 2.0**-grid, 2.0**60).astype(np.int64)
 
-    return patch.object(clipping, "clip", clip)
+    def in_one_band(owner, group, units, sizes, bands, groups):
+        return add_in_bands(owner, group, units, np.zeros_like(sizes), bands, groups)
+
+    add_in_bands = clipping.add_in_bands
+    return patch.multiple(clipping, clip=clip, add_in_bands=in_one_band)
 
 
 def half_the_noise():
@@ -57,11 +65,38 @@ def larger_of_open_and_sealed():
     return patch.object(sensitivity, "combine", lambda release, open_part, sealed: max(open_part, sealed))
 
 
-def a_cast_that_raises():
+def a_broken_first_wall():
+    """No leak by itself, since the statement is run again guarded."""
     return patch(
         "rewriter.scalars.casts.parse_text",
         lambda value, type: call("cast", f"CAST({{0}} AS {type.sql})", type, value),
     )
+
+
+@contextmanager
+def a_cast_that_raises():
+    """There are two walls, so it takes two faults."""
+    with a_broken_first_wall(), patch.object(Session, "_met_a_limit", lambda *_: True):
+        yield
+
+
+def no_delay():
+    return patch.object(Delay, "draw", lambda _: 0)
+
+
+def no_decoy():
+    return patch("rewriter.arrange.WithDecoy", lambda rows, keys: rows)
+
+
+def time_outs_ignore_the_delay():
+    @contextmanager
+    def waiting(wait, deadline, step):
+        yield
+        if time.monotonic() >= deadline():
+            raise too_large()
+        SLEEP.get()(wait.delay.draw())
+
+    return patch("gateway.answer.waiting", waiting)
 
 
 @contextmanager
@@ -95,8 +130,8 @@ def new_noise_for_free():
 def exact_loss_in_intervals():
     def find_bound(prepared, draw, gathered, groups):
         found = sensitivity.find_bound(prepared, draw, gathered, groups)
-        loss = np.maximum(gathered.norms(draw.measure, 1) - found.bound, 0).sum()
-        return replace(found, clipped_people=loss / found.bound)
+        loss = np.maximum(gathered.norms(draw.measure, 1) - found.open, 0).sum()
+        return replace(found, unseen=loss / found.open)
 
     return patch("gateway.release.totals.find_bound", find_bound)
 
@@ -156,6 +191,10 @@ BUGS = (
     Bug(sensitivity_of_one_run, "many batches", "sealed"),
     Bug(larger_of_open_and_sealed, "sealed and open time", "sealed"),
     Bug(a_cast_that_raises, "errors", "open"),
+    Bug(no_delay, "the clock, slow rows", "open"),
+    Bug(no_delay, "the clock, slow rows", "sealed"),
+    Bug(no_decoy, "the clock, skipped rows", "open"),
+    Bug(time_outs_ignore_the_delay, "time-outs", "open"),
     Bug(keys_in_the_engines_order, "row order", "open"),
     Bug(new_noise_for_free, "averaging repeats", "sealed"),
     Bug(exact_loss_in_intervals, "width of an interval", "open"),

@@ -1,0 +1,85 @@
+"""Attacks on how long a query takes, and on whether it runs out of time."""
+
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from functools import partial
+from statistics import median
+
+from chunks.engine import Engine, Session
+from chunks.home import Home, Snapshot
+from gateway.audit.games import Pair
+from gateway.audit.lab import Subject
+from gateway.audit.scene import Event, Scene
+from gateway.operations.waiting import SLEEP
+from policy.errors import TooLarge
+
+_SCENE = Scene(
+    "SELECT slot, COUNT(*) FROM events GROUP BY ALL",
+    {"COUNT(*)": 100},
+    private_keys=True,
+    limits={"seconds": 600},
+)
+_ROWS = [Event(slot=slot) for slot in range(100)]
+_SLOW_ROWS = f"SELECT COUNT(*) FROM events WHERE STRPOS('{'a' * 4000}' || slot, '{'a' * 2000}`b') > 0"
+# Without the target one side is empty, and an engine would then skip the other.
+_SKIPPED_ROWS = (
+    "SELECT COUNT(*) FROM events JOIN (SELECT DISTINCT person FROM events WHERE grade = 1) USING (person) "
+    "WHERE CAST(tag AS DATE) IS NULL"
+)
+
+
+def _seconds(sql: str, epsilon: float, subject: Subject) -> float:
+    """Processor time and the wait: what a clock would show on a machine with nothing else to do."""
+    waits: list[float] = []
+    before, began = SLEEP.set(waits.append), time.process_time()
+    try:
+        subject.ask(sql, epsilon=epsilon, fresh=True)
+    finally:
+        SLEEP.reset(before)
+    return time.process_time() - began + sum(waits)
+
+
+class _Loaded(Engine):
+    """As if a load that the analyst added had used up all of `limits.seconds` but `left`."""
+
+    def __init__(self, home: Home) -> None:
+        super().__init__(home, keep_hot=True)
+        self.left = 600.0
+        self.times: list[float] = []
+
+    @contextmanager
+    def session(self, snapshot: Snapshot, timeout: float) -> Iterator[Session]:
+        with super().session(snapshot, self.left) as session:
+            began = time.monotonic()
+            yield session
+            self.times.append(time.monotonic() - began)
+
+
+def _ending(subject: Subject) -> str:
+    with suppress(TooLarge):
+        subject.ask(_SLOW_ROWS, epsilon=0.1, fresh=True)
+        return "answered"
+    return "timed out"
+
+
+def _tune_the_load(pair: Sequence[Subject]) -> None:
+    """So that time runs out halfway through the target's rows."""
+    engines, times = [_Loaded(subject.dataset.home) for subject in pair], []
+    for subject, engine in zip(pair, engines, strict=True):
+        subject.dataset.engine.close()
+        subject.dataset.engine = engine
+        for _ in range(5):
+            _ending(subject)
+        times.append(median(engine.times))
+    for engine in engines:
+        engine.left = sum(times) / 2
+
+
+_GAMES = (
+    Pair("the clock, slow rows", _SCENE, _ROWS, partial(_seconds, _SLOW_ROWS, 0.1), [[Event()]]),
+    Pair("the clock, skipped rows", _SCENE, [Event(grade=1)], partial(_seconds, _SKIPPED_ROWS, 0.3),
+         [[Event(tag="x")] * 1000] * 20, stores=("open",)),
+    Pair("time-outs", _SCENE, _ROWS, _ending, [[Event()]], stores=("open",), rehearse=_tune_the_load),
+)  # fmt: skip
+ATTACKS = [attack for game in _GAMES for attack in game.attacks()]
