@@ -11,6 +11,7 @@ from rewriter.arrange import arranged
 from rewriter.plan import CHUNK, PERSON, rows_table
 from rewriter.portable import portable_rank
 from rewriter.ranges import clamped
+from rewriter.row_costs import is_costly
 from rewriter.steps import Join, Shared, WithDecoy
 from rewriter.tree import Agg, Call, Col, Expr, Lit, Order, Relation, Subquery, Window
 
@@ -187,7 +188,7 @@ class Renderer:
                     return f"({self.expr(expr.operand)} IN ({inner}))"
                 return f"(EXISTS ({inner}))" if expr.kind == "exists" else f"({inner})"
             case Call():
-                sql = expr.template.format(*map(self.expr, expr.args))
+                sql = expr.template.format(*self._arguments(expr))
             case Agg():
                 sql = self._aggregate(expr)
             case Window():
@@ -201,6 +202,16 @@ class Renderer:
         return (
             f"CAST({sql} AS {expr.type.sql})" if isinstance(expr, Call) and expr.op == "widen" else f"({sql})"
         )
+
+    def _arguments(self, call: Call) -> Iterable[str]:
+        """Where a CASE or a join gives a whole batch one value, DuckDB works out a function once for it.
+
+        One person's row could then cost as much as 2,048. COALESCE writes the value out for each row.
+        """
+        spread = self.arranges and is_costly(call)
+        for arg in call.args:
+            sql = self.expr(arg)
+            yield f"coalesce({sql}, NULL)" if spread and tree.free_columns(arg) else sql
 
     def _function(self, call: Agg | Window, tail: str = "") -> str:
         arguments = self._list(call.args) or ("*" if call.func == "count" else "")

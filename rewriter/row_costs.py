@@ -7,9 +7,10 @@ import re
 from collections.abc import Callable
 
 from policy.types import DOUBLE, TEXT, SqlType
-from rewriter.scalars.text import LONGEST
 from rewriter.tree import Call, Col, Expr, Lit
 
+LONGEST = 4096
+"""Text that a query builds is NULL if longer. Else nested doubling could exhaust memory on one row."""
 STORED_TEXT = 100
 """The bytes that a private table's text is taken to have."""
 
@@ -40,6 +41,7 @@ _PER_BYTE = {
 }
 _ANY_OP, _ANY_BYTE = 5000, 40
 """For whatever the tables above leave out."""
+_COSTLY = 60
 _SEARCHES = ("contains", "strpos", "replace", "split_part", "like")
 _NO_LONGER = (
     *("case", "when", "coalesce", "least", "greatest", "finite", "widen", "left", "right", "substring"),
@@ -55,6 +57,11 @@ def cost_of(expr: Expr, lengths: Lengths) -> float:
         return 0
     inner = sum(cost_of(arg, lengths) * expr.repeats(place) for place, arg in enumerate(expr.args))
     return inner + _own_cost(expr, [length_of(arg, lengths) for arg in expr.args])
+
+
+def is_costly(call: Call) -> bool:
+    """Whether it matters for how many rows of a batch the engine works it out."""
+    return _own_cost(call, [length_of(arg, lambda _: STORED_TEXT) for arg in call.args]) >= _COSTLY
 
 
 def length_of(expr: Expr, lengths: Lengths) -> float:

@@ -4,6 +4,7 @@ import re
 
 from policy.errors import Refused
 from policy.types import BOOLEAN, DOUBLE, INTEGER, TEXT, SqlType
+from rewriter.row_costs import LONGEST
 from rewriter.scalars.coercion import (
     LONG_WHOLE,
     as_text,
@@ -20,9 +21,6 @@ from rewriter.scalars.coercion import (
 from rewriter.scalars.logic import case, is_null, slots
 from rewriter.scalars.numbers import with_all_digits
 from rewriter.tree import Call, Expr, Lit
-
-LONGEST = 4096
-"""Text that a query builds is NULL if longer. Else nested doubling could exhaust memory on one row."""
 
 _LENGTH = exact_type(12)
 _PLACES = 2**32  # The engine raises at places from here on, and holds no text that long.

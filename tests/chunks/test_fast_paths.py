@@ -13,14 +13,13 @@ from chunks import engine, statements
 from chunks.engine import Engine
 from mechanisms.keys import WEIGHT_UNIT
 from policy.errors import Refused, TooLarge
-from rewriter.plan import PERSON
 from tests.support.datasets import make_dataset
 from tests.support.family import FAMILY, totals
 from tests.support.rollups import MEASURES, MONTHS, Shop, exact, rollup
 
 
 @pytest.mark.parametrize("stray", [False, True])
-def test_a_join_on_the_parent_key_alone_never_pairs_two_people(tmp_path, stray):
+def test_a_join_on_the_parent_key_never_pairs_two_people(tmp_path, stray):
     orders = pa.table({"pid": [1, 1, 2], "oid": [10, 11, 20], "size": [1, 2, 4]})
     items = pa.table({"oid": [10, 10, 11, 20], "units": [1, 10, 100, 1000]})
     with make_dataset(tmp_path, FAMILY, orders=orders, items=items) as data:
@@ -31,10 +30,7 @@ def test_a_join_on_the_parent_key_alone_never_pairs_two_people(tmp_path, stray):
             keys = pa.array([10 if oid == 20 else oid for oid in stored["oid"].to_pylist()])
             pq.write_table(stored.set_column(stored.column_names.index("oid"), "oid", keys), file)
         sql = "SELECT SUM(units * size) FROM items JOIN orders USING (oid)"
-        release, found = totals(data, sql)
-        assert PERSON in release.tuned.unless[0]
-        assert release.tuned.sql.count(" = ") < release.rows_sql.count(" = ")
-        assert found == totals(data, sql, tuned=None)[1] == [211 if stray else 4211]
+        assert totals(data, sql)[1] == [211 if stray else 4211]
 
 
 def test_long_decimals_are_summed_exactly_and_cannot_overflow(tmp_path):

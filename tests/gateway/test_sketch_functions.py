@@ -65,17 +65,18 @@ def test_a_sketch_comes_back_in_prestos_bytes_flipped_at_its_epsilon(data, diale
     answer = data.ask("SELECT noisy_approx_set_sfm(pid, 2) FROM visits", dialect=dialect, fresh=True)
     assert answer["cost"] == {"epsilon": 2, "delta": 0}
     raw = base64.b64decode(answer["rows"][0][0])
-    assert struct.unpack_from("<Biid", raw) == (7, 12, 24, pytest.approx(flip_chance(2)))
+    chance = flip_chance(2 * 0.96)  # The delay has the rest.
+    assert struct.unpack_from("<Biid", raw) == (7, 12, 24, pytest.approx(chance))
     exact = np.zeros(DEFAULT_SHAPE.bits, bool)
     exact[bit_positions(xxh64_values(pa.array(range(PEOPLE))), DEFAULT_SHAPE)] = True
-    assert np.mean(from_bytes(raw).bits.ravel() != exact) == pytest.approx(flip_chance(2), abs=0.008)
+    assert np.mean(from_bytes(raw).bits.ravel() != exact) == pytest.approx(chance, abs=0.008)
     [[count]] = data.rows("SELECT cardinality(?)", params=answer["rows"][0], dialect=dialect)
     assert count == pytest.approx(PEOPLE, rel=0.15)
 
 
 def test_groups_share_the_epsilon(data):
     for _, text in data.rows(f"SELECT * FROM {BY_SHOP.format(4)}"):
-        assert sketch_in(text).epsilon == pytest.approx(2)
+        assert 1.9 < sketch_in(text).epsilon < 2
 
 
 def test_counts_have_intervals(data):
@@ -111,8 +112,9 @@ def test_no_rows_give_a_flipped_sketch_and_an_empty_one_is_free(data):
     [[text]] = data.rows("SELECT noisy_approx_set_sfm(pid, 1) FROM visits WHERE item < 0")
     answer = data.ask("SELECT noisy_empty_approx_set_sfm(1), merge_sfm(ARRAY[NULL])")
     assert (answer["cost"]["epsilon"], answer["rows"][0][1]) == (0, None)
-    for each in (text, answer["rows"][0][0]):
-        assert sketch_in(each).bits.mean() == pytest.approx(flip_chance(1), abs=0.011)
+    for sketch in map(sketch_in, (text, answer["rows"][0][0])):
+        assert 0.89 < sketch.epsilon < 1.001
+        assert sketch.bits.mean() == pytest.approx(flip_chance(sketch.epsilon), abs=0.011)
 
 
 def test_bits_can_be_placed_by_hand_and_rows_out_of_range_are_skipped(data):

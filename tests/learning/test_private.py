@@ -104,7 +104,8 @@ def test_the_released_matrix_has_the_stated_noise(sealed, monkeypatch, mechanism
     monkeypatch.setattr(fitting, "fit_private", lambda *given: released.append(given[2]) or solve(*given))
     replies = [fit(sealed, "tier", epsilon=1, mechanism=mechanism, fresh=True) for _ in range(30)]
     design = chosen.plan.design
-    std = math.sqrt(2) * sensitivity(design, 1) if mechanism == "laplace" else 4.53 * sensitivity(design, 2)
+    laplace = math.sqrt(2) * sensitivity(design, 1) / 0.9  # The delay has a tenth of epsilon.
+    std = laplace if mechanism == "laplace" else 5.0 * sensitivity(design, 2)
     assert replies[0]["model"]["privacy"]["noise_std"] == pytest.approx(std, rel=0.01)
     assert 0.8 < np.std(np.array(released) - (gram * UNIT).astype(float)) / std < 1.22
 

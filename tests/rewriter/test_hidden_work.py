@@ -1,9 +1,13 @@
 """Work on one private row that hides behind a subquery, or behind SQL that repeats its argument."""
 
+import duckdb
 import pyarrow as pa
 import pytest
 
 from policy.errors import TooLarge
+from policy.types import INTEGER, TEXT
+from rewriter.render import PRIVATE, PUBLIC
+from rewriter.tree import Call, Col
 from tests.support.datasets import make_dataset
 
 TABLES = """
@@ -34,12 +38,21 @@ def test_an_equality_with_a_subquery_is_no_key(data, key):
         return f"SELECT COUNT(*) FROM orders o, pub a, pub b, pub c WHERE {conditions}"
 
     assert data.rows(joined("o.pid")) == [[1]]
-    with pytest.raises(TooLarge, match="repeat the work"):
+    with pytest.raises(TooLarge, match="repeat one private row"):
         data.ask(joined(key))
 
 
 def test_a_search_counts_as_often_as_the_sql_repeats_it(data):
-    search = "LENGTH(REGEXP_EXTRACT(note, 'a{1,900}'))"
+    search = "LENGTH(REGEXP_EXTRACT(note, 'a{1,50}'))"
     data.ask(f"SELECT SUM(SIN({search})) FROM orders", dry_run=True)
-    with pytest.raises(TooLarge, match="repeat the work"):
+    with pytest.raises(TooLarge, match="functions of text"):
         data.ask(f"SELECT SUM({'SIN(' * 7}{search}{')' * 7}) FROM orders", dry_run=True)
+
+
+def test_a_costly_function_never_gets_one_value_for_a_whole_batch():
+    """It would then run once without the person whom the CASE singles out, and for every row with them."""
+    case = Call(TEXT, "case", "CASE WHEN {0} = -1 THEN 'a' ELSE 'b' END", (Col(INTEGER, "range"),))
+    spy = Call(TEXT, "costly", "vector_type({0})", (case,))
+    with duckdb.connect() as db:
+        seen = [db.sql(f"SELECT {each.expr(spy)} FROM range(9)").fetchall()[0] for each in (PUBLIC, PRIVATE)]
+    assert seen == [("CONSTANT_VECTOR",), ("FLAT_VECTOR",)]

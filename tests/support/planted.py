@@ -114,7 +114,10 @@ def keys_in_the_engines_order():
         table = release_table(release, keys, estimates, shown)
         return table.take(pc.index_in(keys.column(0).filter(shown), table.column(0)))
 
-    with patch.object(grouping, "pc", Unsorted()), patch("gateway.release.run.release_table", unsorted_table):
+    with (
+        patch.object(grouping, "pc", Unsorted()),
+        patch("gateway.release.regrouping.release_table", unsorted_table),
+    ):
         yield
 
 
@@ -168,18 +171,19 @@ class Bug:
     def finding(self, effort=QUICK):
         """What the audit would print for its attack."""
         [attack] = [each for each in ATTACKS if (each.name, each.store) == (self.attack, self.store)]
-        with self._planted(), patch("gateway.audit.run.FALSE_ALARM", FALSE_ALARM / len(ATTACKS)):
+        with planting(self.patch), patch("gateway.audit.run.FALSE_ALARM", FALSE_ALARM / len(ATTACKS)):
             [found] = run_audit([attack], effort)
         return found
 
-    @contextmanager
-    def _planted(self):
+
+@contextmanager
+def planting(bug):
+    planner._cached_plan.cache_clear()
+    try:
+        with bug():
+            yield
+    finally:
         planner._cached_plan.cache_clear()
-        try:
-            with self.patch():
-                yield
-        finally:
-            planner._cached_plan.cache_clear()
 
 
 BUGS = (
@@ -200,6 +204,6 @@ BUGS = (
     Bug(exact_loss_in_intervals, "width of an interval", "open"),
     Bug(chunks_listed_in_the_schema, "refusals, dry runs, schema", "open"),
     Bug(too_few_bits_flipped, "bits of a sketch", "open"),
-    Bug(quantiles_unclipped, "median", "open"),
+    Bug(quantiles_unclipped, "median, one heavy person", "open"),
     Bug(model_without_noise, "model", "sealed"),
 )

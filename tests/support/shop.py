@@ -10,6 +10,7 @@ import pyarrow as pa
 HEAVY = 7
 
 TABLES = """
+limits: {person_seconds: 60}
 tables:
   people:
     unit: pid

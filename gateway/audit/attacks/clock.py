@@ -18,10 +18,13 @@ _SCENE = Scene(
     "SELECT slot, COUNT(*) FROM events GROUP BY ALL",
     {"COUNT(*)": 100},
     private_keys=True,
-    limits={"seconds": 600},
+    limits={"seconds": 3600, "person_seconds": 1},
 )
 _ROWS = [Event(slot=slot) for slot in range(100)]
-_SLOW_ROWS = f"SELECT COUNT(*) FROM events WHERE STRPOS('{'a' * 4000}' || slot, '{'a' * 2000}`b') > 0"
+_SLOW_ROWS = (
+    "SELECT COUNT(*) FROM events, (VALUES (1), (2), (3), (4)) v(n) "
+    f"WHERE STRPOS('{'a' * 4000}' || slot || n, '{'a' * 2000}`b') > 0"
+)
 # Without the target one side is empty, and an engine would then skip the other.
 _SKIPPED_ROWS = (
     "SELECT COUNT(*) FROM events JOIN (SELECT DISTINCT person FROM events WHERE grade = 1) USING (person) "
@@ -45,7 +48,7 @@ class _Loaded(Engine):
 
     def __init__(self, home: Home) -> None:
         super().__init__(home, keep_hot=True)
-        self.left = 600.0
+        self.left = home.policy.limits.seconds
         self.times: list[float] = []
 
     @contextmanager
@@ -78,8 +81,8 @@ def _tune_the_load(pair: Sequence[Subject]) -> None:
 
 _GAMES = (
     Pair("the clock, slow rows", _SCENE, _ROWS, partial(_seconds, _SLOW_ROWS, 0.1), [[Event()]]),
-    Pair("the clock, skipped rows", _SCENE, [Event(grade=1)], partial(_seconds, _SKIPPED_ROWS, 0.3),
-         [[Event(tag="x")] * 1000] * 20, stores=("open",)),
+    Pair("the clock, skipped rows", Scene(limits={"person_rows": 1}), [Event(grade=1)],
+         partial(_seconds, _SKIPPED_ROWS, 0.8), [[Event(tag="x")] * 1000] * 30, trials=130, stores=("open",)),
     Pair("time-outs", _SCENE, _ROWS, _ending, [[Event()]], stores=("open",), rehearse=_tune_the_load),
 )  # fmt: skip
 ATTACKS = [attack for game in _GAMES for attack in game.attacks()]

@@ -10,7 +10,7 @@ import pyarrow.parquet as pq
 
 from chunks.export import export_rollup
 from gateway.audit.attacks.totals import BY_SLOT, asking
-from gateway.audit.games import Crowd
+from gateway.audit.games import Crowd, Pair
 from gateway.audit.lab import Subject
 from gateway.audit.scene import Event, Scene
 from sketches.bitmap import STORED, bit_positions
@@ -52,6 +52,10 @@ def _own_bits(subject: Subject, sketch: Sketch, slots: int) -> list[float]:
     return [float(bits[place]) if sharing[place] == 1 else math.nan for place in places]
 
 
+def _median(subject: Subject) -> str:
+    return repr(subject.ask("SELECT MEDIAN(grade) FROM events", epsilon=0.5, fresh=True)["rows"])
+
+
 _GAMES = (
     Crowd("distinct count", Scene(_DISTINCT, {"COUNT(DISTINCT tag)": 1}), [Event(tag=tag) for tag in "abcd"],
           asking(_DISTINCT), slots=2000, stores=("open", "sealed")),
@@ -59,6 +63,8 @@ _GAMES = (
     Crowd("bits of a sketch", _SLOTS, [Event()], _exported_bits, bystanders=(), stores=("noisy",)),
     Crowd("median", Scene(_MEDIANS, {"MEDIAN(grade)": 1}), [Event(grade=1)] * 20, asking(_MEDIANS),
           [[Event(grade=0)]] * 5 + [[Event(grade=1)]] * 2, slots=1500),
+    Pair("median, one heavy person", Scene(), [Event(grade=1)] * 2000, _median, [[Event()]] * 1000,
+         stores=("open",)),
     Crowd("maximum", Scene(_MAXIMA, {"MAX(amount)": 1}), [Event(amount=1e9)],
           asking(_MAXIMA), slots=400, stores=("open", "sealed")),
 )  # fmt: skip

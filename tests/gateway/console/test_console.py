@@ -236,10 +236,12 @@ def test_a_dry_run_forecasts_the_noise(gateway):
     data, _ = gateway
     people = data.ask("SELECT COUNT(DISTINCT pid) FROM visits", dry_run=True, mechanism="laplace")["forecast"]
     assert (people["stored"], people["affordable"]) == (False, True)
-    assert [(n["bound"], n["half_width"]) for n in people["noise"]] == [(1, pytest.approx(2.9957 / 2, 1e-3))]
+    assert [(n["bound"], n["half_width"]) for n in people["noise"]] == [
+        (1, pytest.approx(2.9957 / 2 / 0.96, 1e-3))
+    ]
     [rows] = data.ask("SELECT COUNT(*) FROM visits", dry_run=True, mechanism="laplace")["forecast"]["noise"]
     assert rows["bound"] is rows["half_width"] is None
-    assert rows["half_width_per_bound"] == pytest.approx(2.9957 / 1.6, 1e-3)
+    assert rows["half_width_per_bound"] == pytest.approx(2.9957 / 1.6 / 0.96, 1e-3)
 
 
 def test_a_page_without_tls_sends_the_token_only_after_a_tick(console):

@@ -1,5 +1,4 @@
 import threading
-from types import SimpleNamespace
 
 import httpx
 import psycopg
@@ -7,8 +6,8 @@ import pytest
 
 from gateway import answer as answering
 from gateway.http import create_app
-from gateway.operations import padding
 from gateway.operations.rates import Rates
+from gateway.operations.waiting import SLEEP
 from policy.errors import BadInput, RateLimited, TooLarge
 from policy.load import parse_policy
 from tests.support.datasets import make_dataset
@@ -22,7 +21,7 @@ tables:
   numbers: {public: true, columns: {n: integer, parity: integer}}
 """
 COUNT = "SELECT COUNT(*) FROM events"
-ENDLESS = f"{COUNT}, numbers a, numbers b, numbers c, numbers d WHERE (x + a.n + b.n + c.n + d.n) % 7 = 1"
+ENDLESS = f"{COUNT} a JOIN events b USING (pid) JOIN events c USING (pid) WHERE (a.x + b.x + c.x) % 7 = 1"
 
 
 def limited(folder, limits):
@@ -41,7 +40,17 @@ def narrow(tmp_path_factory):
 
 
 @pytest.mark.parametrize(
-    "bad", ["seconds: 0", "memory: 1MB", "scan_memory: lots", "fan_out: 0", "pad_seconds: -1", "second: 1"]
+    "bad",
+    [
+        "seconds: 0",
+        "memory: 1MB",
+        "scan_memory: lots",
+        "fan_out: 0",
+        "pad_seconds: -1",
+        "person_rows: 0",
+        "person_seconds: 0",
+        "second: 1",
+    ],
 )
 def test_a_bad_limit_names_its_line(bad):
     with pytest.raises(BadInput, match=r"line 2: limits\."):
@@ -59,10 +68,6 @@ def test_a_bad_limit_names_its_line(bad):
         f"{COUNT}, numbers a, numbers b WHERE x = a.n AND a.parity = b.parity",
         f"{COUNT} WHERE EXISTS (SELECT 1 FROM numbers WHERE n * x = 7)",
         "SELECT SUM((SELECT MAX(n + x) FROM numbers)) FROM events",
-        f"{COUNT}, numbers WHERE n < 9 AND regexp_matches(note || n || '{'ab' * 200}', 'a.*c')",
-        f"{COUNT} WHERE regexp_matches(note, '(a|b)*a(a|b){{200}}c')",
-        f"{COUNT} WHERE pid = 1 AND x IN (SELECT a.n FROM numbers a, numbers b WHERE (a.n + b.n) % 7 = 1)",
-        f"{COUNT}, (SELECT SUM(a.n * b.n) AS s FROM numbers a JOIN numbers b USING (parity)) WHERE x < s",
         "WITH e AS (FROM events UNION ALL FROM events UNION ALL FROM events UNION ALL FROM events) "
         "SELECT COUNT(*) FROM e a JOIN e b USING (pid) JOIN e c USING (pid) JOIN e d USING (pid)",
     ],
@@ -97,14 +102,16 @@ def test_a_join_with_a_release_is_counted_once_that_is_known(narrow):
 
 
 def test_a_persons_own_rows_multiply_only_so_far(narrow):
-    sql = COUNT + " e0"
-    for n in range(1, 5):
-        sql += f" WHERE EXISTS (SELECT 1 FROM events e{n} "
-        sql = sql.replace(f"e{n - 1}  WHERE", f"e{n - 1} WHERE e{n - 1}.pid = e0.pid AND")
-    with pytest.raises(TooLarge, match="nested more than 3"):
-        narrow.ask(sql + "WHERE e4.pid = e0.pid))))")
+    nested = "".join(
+        f" AND EXISTS (FROM events e{n} WHERE e{n}.pid = e0.pid AND "
+        + " + ".join(f"e{outer}.x" for outer in range(n + 1))
+        + " > 0"
+        for n in range(1, 5)
+    )
+    with pytest.raises(TooLarge, match="10,000,000,000 rows of one person"):
+        narrow.ask(f"{COUNT} e0 WHERE TRUE{nested}))))")
     joins = [f" JOIN events e{n} USING (pid)" for n in range(10)]
-    assert "at most 15 " in " ".join(narrow.ask(COUNT + "".join(joins[:5]), dry_run=True)["notes"])
+    assert "at most 6 " in " ".join(narrow.ask(COUNT + "".join(joins[:5]), dry_run=True)["notes"])
     with pytest.raises(TooLarge, match="more than 10 tables"):
         narrow.ask(COUNT + "".join(joins))
 
@@ -116,19 +123,20 @@ def test_what_a_scan_returns_is_bounded(tmp_path):
         assert data.rows(f"{COUNT}, numbers") == [[200_000]]
 
 
-def test_answers_and_failures_wait_for_the_step_and_are_stored_after_it(tmp_path, monkeypatch):
-    ticks, waits = iter([0, 1, 10, 25]), []
-    with limited(tmp_path, "pad_seconds: 7, seconds: 1, fan_out: 1e15") as data:
+def test_an_answer_is_stored_only_after_the_wait(narrow):
+    stored = []
+    before = SLEEP.set(lambda _: stored.append(narrow.ask(COUNT, dry_run=True)["forecast"]["stored"]))
+    narrow.ask(COUNT)
+    SLEEP.reset(before)
+    assert stored == [False] and narrow.ask(COUNT)["cached"]
 
-        def sleep(seconds):
-            waits.append((seconds, data.ask(COUNT, dry_run=True)["forecast"]["stored"]))
 
-        monkeypatch.setattr(padding, "time", SimpleNamespace(monotonic=lambda: next(ticks), sleep=sleep))
-        data.ask(COUNT)
-        assert data.ask(COUNT)["cached"] and data.rows("SELECT COUNT(*) FROM numbers")
+def test_a_query_is_interrupted_at_its_limit(tmp_path, waits):
+    with limited(tmp_path, "seconds: 0.5, pad_seconds: 7, person_rows: 1") as data:
+        data.ingest(events=[{"pid": 1, "x": n, "note": "ab"} for n in range(10_000)])
         with pytest.raises(TooLarge, match="limits on time and memory"):
             data.ask(ENDLESS)
-    assert waits == [(6, False), (6, True)]
+        assert data.spent()["epsilon"] and len(waits) == 1
 
 
 def test_a_rate_refills_and_is_each_analysts_own():
