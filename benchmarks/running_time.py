@@ -1,91 +1,90 @@
-"""What one person can do to a query's running time: each query on a dataset without them, and with them.
+"""What one person does to a query's running time, beside the price and the delay that are to hide it.
 
-python -m benchmarks.running_time
+    python -m benchmarks.running_time
+
+Each query singles out a person who is there, and one who is not. The gap is the median difference in
+processor time. `tells` is that gap over the standard deviation of the delay at epsilon 1. The noise of an
+answer at epsilon 1 gives 0.71 by the same measure, and the run fails if a query that was answered tells more.
 """
 
 import random
+import sys
 import tempfile
 import time
+from datetime import date
 from pathlib import Path
-from statistics import median
+from statistics import mean, median, stdev
 
+import pyarrow as pa
+
+from gateway.operations.waiting import SLEEP, duration
 from policy.errors import TooLarge
 from tests.support.datasets import SampleDataset, make_dataset
 
 POLICY = """
-limits: {LIMITS}
 tables:
-  events: {unit: pid, keep_rows: forever, columns: {pid: integer, x: integer, note: text}}
-  numbers: {public: true, columns: {n: integer}}
+  o:
+    unit: pid
+    time: {column: day, chunk: month, from: 2024-01-01, to: 2024-01-31}
+    keep_rows: forever
 """
-SETTINGS = {
-    "fan_out lifted": "seconds: 3, fan_out: 1e15",
-    "defaults": "seconds: 3",
-    "pad_seconds: 1": "seconds: 0.8, pad_seconds: 1",
-}
-_LONG_TEXT = f"note || n || '{''.join(random.Random(0).choices('ab', k=4000))}'"
-_SLOW = "'(a|b)*a(a|b){200}c'"
-# Person 1 has one row, and person 2 a thousand.
+ROUNDS, SECONDS = 300, 8
+"""For each query, whichever ends first."""
+_HUNDRED = ", ".join(f"({n})" for n in range(100))
+_LONG, _SOUGHT = f"'{'a' * 4000}'", f"'{'a' * 2000}`b'"
+# The person has 100 rows, and only the last one's amount is above 500.
 QUERIES = {
-    "nothing costly": "FROM events WHERE pid = 1",
-    "1 row, joined to 10,000 public rows": "FROM events, numbers WHERE pid = 1 AND (x + n) % 7 = 1",
-    "1 row, joined to 10,000 x 3,000": "FROM events, numbers a, numbers b "
-    "WHERE pid = 1 AND b.n < 3000 AND (x + a.n + b.n) % 7 = 1",
-    "1 row, a slow pattern 50 times": "FROM events, numbers "
-    f"WHERE pid = 1 AND n < 50 AND regexp_matches({_LONG_TEXT}, {_SLOW})",
-    "1 row, a costly public subquery": "FROM events WHERE pid = 1 AND x IN "
-    "(SELECT (a.n + b.n) % 9999 FROM numbers a, numbers b WHERE b.n < 3000)",
-    "1,000 rows, a quadratic subquery": "FROM events e WHERE pid = 2 AND "
-    "(SELECT COUNT(*) FROM events f WHERE f.pid = e.pid AND (f.x + e.x) % 7 = 1) > 9",
-    "1,000 rows, a self-join": "FROM events e JOIN events f USING (pid) "
-    "WHERE pid = 2 AND (f.x + e.x) % 7 = 1",
+    "counts one row, past everybody else's largest value": "WHERE pid = {} AND amount > 500",
+    "counts 100 rows": "WHERE pid = {}",
+    "groups them by a private key": "WHERE pid = {} GROUP BY amount",
+    "joins them to themselves": "JOIN o p USING (pid) WHERE pid = {}",
+    "joins them to themselves, 7 ways": "".join(f"JOIN o o{n} USING (pid) " for n in range(6))
+    + "WHERE pid = {}",
+    "joins everybody's slow rows to them": "JOIN (SELECT DISTINCT pid FROM o WHERE pid = {}) USING (pid) "
+    "WHERE CAST(note AS DATE) IS NULL",
+    "searches 4,000 letters for each": f"WHERE pid = {{}} AND STRPOS({_LONG} || amount, {_SOUGHT}) > 0",
+    "searches one text for all but them": f"WHERE STRPOS(IF(pid = {{}}, 'b', {_LONG}), {_SOUGHT}) > 0",
+    "searches 10,000 times for each": f", (VALUES {_HUNDRED}) u(u), (VALUES {_HUNDRED}) v(v) "
+    f"WHERE pid = {{}} AND STRPOS({_LONG} || pid || u || v, {_SOUGHT}) > 0",
 }
 
 
-def dataset(folder: Path, limits: str, with_them: bool) -> SampleDataset:
-    # Ids on both sides of theirs, so that the files' statistics don't give the answer away early.
-    people = [0, *range(3, 2000), *([1, *[2] * 1000] if with_them else [])]
-    return make_dataset(
-        folder,
-        POLICY.replace("LIMITS", limits),
-        events=[{"pid": pid, "x": x, "note": "abab"} for x, pid in enumerate(people)],
-        numbers=[{"n": n} for n in range(10_000)],
-    )
+def measured(data: SampleDataset, rest: str) -> tuple[float, list[float]]:
+    """The gap, and the delays."""
+    gaps, waits, began = [], [], time.monotonic()
+    SLEEP.set(waits.append)
+    while len(gaps) < ROUNDS and (len(gaps) < 15 or time.monotonic() < began + SECONDS):
+        took = {}
+        for person in random.sample([7000, 7001], 2):
+            took[person] = -time.process_time()
+            data.ask(f"SELECT COUNT(*) FROM o {rest.format(person)}", epsilon=1, fresh=True)
+            took[person] += time.process_time()
+        gaps.append(took[7000] - took[7001])
+    return abs(median(gaps)), waits
 
 
-def milliseconds(data: SampleDataset, rest: str, repeats: int) -> str:
-    sql, times, failed = f"SELECT COUNT(*) {rest}", [], False
-    try:
-        data.ask(sql, dry_run=True)
-    except TooLarge:
-        return "refused"
-    for _ in range(repeats):
-        began = time.perf_counter()
-        try:
-            data.ask(sql, epsilon=1, fresh=True)
-        except TooLarge:
-            failed = True
-        times.append(time.perf_counter() - began)
-    return f"{1000 * median(times):,.0f}{' (timed out)' * failed}"
-
-
-def main(folder: Path) -> None:
-    cells: dict[str, list[str]] = {name: [] for name in QUERIES}
-    for number, limits in enumerate(SETTINGS.values()):
-        with (
-            dataset(folder / f"{number}-without", limits, with_them=False) as without,
-            dataset(folder / f"{number}-with", limits, with_them=True) as with_them,
-        ):
-            for name, rest in QUERIES.items():
-                pair = [
-                    milliseconds(data, rest, 1 if "pad" in limits else 3) for data in (without, with_them)
-                ]
-                cells[name].append("refused" if pair == ["refused"] * 2 else " / ".join(pair))
-    print(f"| ms without / with the person | {' | '.join(SETTINGS)} |\n|---|---|---|---|")
-    for name, row in cells.items():
-        print(f"| {name} | {' | '.join(row)} |")
+def main(folder: Path) -> int:
+    rows = {
+        "pid": [n % 2000 for n in range(4000)] + [7000] * 100,
+        "amount": [n % 200 for n in range(4099)] + [999],
+        "day": [date(2024, 1, 1)] * 4100,
+        "note": [f"n{n}" for n in range(4100)],
+    }
+    make_dataset(folder, POLICY, o=pa.table(rows)).close()
+    most = 0.0
+    print("| the query | gap | mean delay | tells |\n|---|---|---|---|")
+    with SampleDataset.open(folder / "home", keep_hot=True) as data:
+        for name, rest in QUERIES.items():
+            try:
+                gap, waits = measured(data, rest)
+            except TooLarge:
+                print(f"| {name} | | refused | |")
+                continue
+            most = max(most, tells := gap / stdev(waits))
+            print(f"| {name} | {duration(gap)} | {duration(mean(waits))} | {tells:.2f} |", flush=True)
+    return int(most > 0.71)
 
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as scratch:
-        main(Path(scratch))
+        sys.exit(main(Path(scratch)))

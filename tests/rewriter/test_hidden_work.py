@@ -1,6 +1,5 @@
 """Work on one private row that hides behind a subquery, or behind SQL that repeats its argument."""
 
-import duckdb
 import pyarrow as pa
 import pytest
 
@@ -49,10 +48,12 @@ def test_a_search_counts_as_often_as_the_sql_repeats_it(data):
         data.ask(f"SELECT SUM({'SIN(' * 7}{search}{')' * 7}) FROM orders", dry_run=True)
 
 
-def test_a_costly_function_never_gets_one_value_for_a_whole_batch():
+def test_a_costly_function_never_gets_one_value_for_a_whole_batch(data):
     """It would then run once without the person whom the CASE singles out, and for every row with them."""
     case = Call(TEXT, "case", "CASE WHEN {0} = -1 THEN 'a' ELSE 'b' END", (Col(INTEGER, "range"),))
     spy = Call(TEXT, "costly", "vector_type({0})", (case,))
-    with duckdb.connect() as db:
-        seen = [db.sql(f"SELECT {each.expr(spy)} FROM range(9)").fetchall()[0] for each in (PUBLIC, PRIVATE)]
-    assert seen == [("CONSTANT_VECTOR",), ("FLAT_VECTOR",)]
+    with data.home.reading() as snapshot, data.engine.session(snapshot, 60) as session:
+        seen = session._fetch(
+            f"SELECT {PUBLIC.expr(spy)} AS plain, {PRIVATE.expr(spy)} AS ours FROM range(9)"
+        )
+    assert seen.to_pylist()[0] == {"plain": "CONSTANT_VECTOR", "ours": "FLAT_VECTOR"}
