@@ -17,7 +17,7 @@ from rewriter.rollup_shape import shape_of
 
 # In nanoseconds, for each of a person's totals that leaves the engine.
 _ENTRY, _PER_MEASURE, _PER_BYTE, _PRIVATE_KEY, _PACKED_CELL = 100, 40, 3, 600, 2500
-_MEASURE_START, _KEYS_START = 100_000, 400_000
+_MEASURE_START, _KEYS_START = 100_000, 1_000_000
 """For the first of all totals."""
 
 
