@@ -144,7 +144,7 @@ class _Arranger:
         rows = Join(kind, left, WithDecoy(right, named), tuple(keys), (hidden,) if rest else ())
         if kind != "FULL":
             return rows
-        return tree.Block((rows,), (Call(BOOLEAN, "ne", "{0} IS DISTINCT FROM 0", named[:1]),))
+        return tree.Block((rows,), (Call(BOOLEAN, "ne", "coalesce({0} <> 0, TRUE)", named[:1]),))
 
     def _named(self, rows: Relation, exprs: Sequence[Expr]) -> tuple[Relation, tuple[Col, ...]]:
         columns = tuple(expr if isinstance(expr, Col) else self._column(expr.type) for expr in exprs)
