@@ -52,6 +52,11 @@ _TEMPLATES = {
     "logicalor": "bool_or({0})",
     "logicaland": "bool_and({0})",
 }
+_IN_AS_A_VALUE = (
+    "CASE WHEN ({0}) IN {1} THEN TRUE WHEN (SELECT count(*) FROM {1}) = 0 THEN FALSE "
+    "WHEN ({0}) IS NOT NULL AND (SELECT count(*) = count(v) FROM {1} AS t(v)) THEN FALSE END"
+)
+"""In a select list, Spark's own IN gives FALSE where it should give NULL."""
 _DATE_PARTS = {
     **{part: f"{part}({{0}})" for part in ("year", "quarter", "month", "day", "hour", "minute", "second")},
     "week": "weekofyear({0})",
@@ -142,6 +147,12 @@ class _Translator:
             return self._rounded(node)
         if isinstance(node, exp.Sum | exp.Avg):
             return self._total(node)
+        if (
+            isinstance(node, exp.In)
+            and node.args.get("query")
+            and isinstance(node.find_ancestor(exp.Alias, exp.Select), exp.Alias)
+        ):
+            return _IN_AS_A_VALUE.format(self.text(node.this), self.text(node.args["query"]))
         if name == "hash":  # It only orders rows. xxhash64 skips NULL, so (1, NULL) would tie with (NULL, 1).
             return f"xxhash64({', '.join(f'{x}, isnull({x})' for x in map(self.text, node.expressions))})"
         if isinstance(node, exp.Log) and node.this.name in ("2", "10"):

@@ -77,6 +77,14 @@ def test_clipped_totals_equal_duckdbs(engines, sql):
     assert before_noise(theirs, sql) == before_noise(ours, sql)
 
 
+@pytest.mark.parametrize("listed", ["(1), (2)", "(1), (NULL)"])
+def test_in_a_subquery_is_null_where_duckdbs_is(engines, listed):
+    found = f"NULLIF(DAY(day) % 3, 0) IN (SELECT n FROM (VALUES {listed}) v(n))"
+    sql = f"SELECT {found}, COUNT(*) FROM visits WHERE day >= '2024-02-01' GROUP BY 1 ORDER BY 1"
+    ours, theirs = (dict(data.rows(sql, fresh=True)) for data in engines)
+    assert ours[None] > 10 and theirs == pytest.approx(ours, abs=3)
+
+
 def test_an_answer_that_reads_an_earlier_release(engines):
     recent = "FROM visits WHERE day >= '2024-02-01'"
     sql = f"SELECT COUNT(*) {recent} AND paid > (SELECT AVG(paid) {recent})"
