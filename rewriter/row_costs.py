@@ -100,7 +100,7 @@ def _own_cost(call: Call, sizes: list[float]) -> float:
         cost += sizes[0] * sizes[1] / 20
     if op.startswith("regexp") and isinstance(pattern := call.args[1], Lit):
         steps = _pattern_steps(str(pattern.value))
-        cost += 35 * steps * (steps if _WORDS.fullmatch(str(pattern.value)) else sizes[0] + 1)
+        cost += steps * (35 * steps if _WORDS.fullmatch(str(pattern.value)) else 90 * (sizes[0] + 1))
     if op in ("replace", "concat_ws") or op not in _FIXED:
         cost += 4 * _built(call, sizes) * (call.type == TEXT)
     if op == "mod" and call.type == DOUBLE:
