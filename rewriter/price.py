@@ -27,6 +27,11 @@ from rewriter.work import Work
 Count = Callable[[str], int]
 """Runs a public query of one number."""
 
+START_UP = "start-up"
+"""The part of a price that `mechanisms.delay.Added` keeps apart."""
+_STEP, _CALL = 450_000, 2000
+"""The nanoseconds that a step with a buffer or a hash table, and a function, take to start."""
+
 _COUPLE = 2
 # In nanoseconds, for each row.
 _COLUMN, _BYTE, _PASS, _HASH, _SORT, _FRAME, _GROUP = 3, 0.3, 10, 45, 700, 2000, 4000
@@ -95,7 +100,10 @@ class _Pricer:
     def __init__(self, work: Work, policy: Policy, count: Count) -> None:
         self._top, self._policy, self._count = work.aggregate, policy, count
         scans = {node for node in tree.walk(self._top) if isinstance(node, tree.Scan) and node.person}
-        self._uses = Counter(scan.table for scan in scans)
+        uses = Counter(scan.table for scan in scans)
+        plain = (t for t in uses if uses[t] == 1 and not policy.time_of(t) and len(policy.lineage(t)) == 1)
+        self._describes_the_person = min(plain, default=None)
+        """One table that has no time, is no child, and is read once."""
         self._kinds = link_kinds(policy)
         self._parts: Counter[str] = Counter()
         self._texts: dict[Col, Callable[[], float]] = {}
@@ -104,6 +112,7 @@ class _Pricer:
 
     def price(self) -> Price:
         rows = self._rows(self._top.input)
+        self._parts[START_UP] += _STEP
         keys = [key for _, key in self._top.keys]
         self._evaluate(rows.most, keys)
         self._add("grouping by person", rows.most, _HASH + self._width(keys))
@@ -127,7 +136,9 @@ class _Pricer:
 
     def _evaluate(self, rows: float, exprs: Iterable[Expr]) -> None:
         for expr in exprs:
-            texts = any(isinstance(node, Expr) and node.type == TEXT for node in tree.walk_expr(expr))
+            nodes = [node for node in tree.walk_expr(expr) if isinstance(node, Expr)]
+            self._parts[START_UP] += _CALL * sum(isinstance(node, tree.Call) for node in nodes)
+            texts = any(node.type == TEXT for node in nodes)
             self._add("functions of text" if texts else "expressions", rows, cost_of(expr, self._length))
 
     def _define(self, column: Col, *values: Expr) -> None:
@@ -145,6 +156,7 @@ class _Pricer:
 
     def _rows(self, relation: Relation) -> _Rows:
         rows = self._step(relation)
+        self._parts[START_UP] += _STEP * _buffers(relation)
         self._fan_out = max(self._fan_out, rows.repeats)
         return rows
 
@@ -186,15 +198,10 @@ class _Pricer:
             rows = replace(rows, keys=tuple(frozenset([c]) for c in node.columns if c.origin in keys))
             if (node.table, tables[node.table].unit) in keys:
                 rows = _ONE
-            elif self._describes_the_person(node.table):
+            elif node.table == self._describes_the_person:
                 rows = replace(rows, joined=min(most, _COUPLE))
         self._add("reading", rows.most, _PASS + self._width(tree.columns_of(node)))
         return rows
-
-    def _describes_the_person(self, table: str) -> bool:
-        """It has no time, is no child, and is read once."""
-        policy = self._policy
-        return not policy.time_of(table) and len(policy.lineage(table)) == 1 and self._uses[table] == 1
 
     def _join(self, join: Join) -> _Rows:
         left = self._rows(join.left)
@@ -274,6 +281,20 @@ class _Pricer:
 
     def _is_unit(self, key: Expr) -> bool:
         return isinstance(key, Col) and key.origin is not None and self._kinds.get(key.origin) == UNIT
+
+
+def _buffers(node: Relation) -> int:
+    """How many the engine sets up when the first row comes."""
+    match node:
+        case tree.Aggregate():
+            return 1 + sum(agg.distinct for _, agg in node.aggs)
+        case tree.Extend():
+            return 2 * sum(isinstance(value, Window) for _, value in node.outputs)
+        case tree.Union():
+            return len(node.branches) - 1
+        case tree.Cap() | tree.Sort():
+            return 2
+    return int(isinstance(node, Shared) or (isinstance(node, Join) and is_private(node.right)))
 
 
 def _paired(left: _Rows, right: _Rows, lefts: list[Expr], rights: list[Expr]) -> _Rows:

@@ -7,9 +7,10 @@ import re
 from collections.abc import Callable
 
 from policy.types import DOUBLE, TEXT, SqlType
-from rewriter.scalars.text import LONGEST
 from rewriter.tree import Call, Col, Expr, Lit
 
+LONGEST = 4096
+"""Text that a query builds is NULL if longer. Else nested doubling could exhaust memory on one row."""
 STORED_TEXT = 100
 """The bytes that a private table's text is taken to have."""
 
@@ -40,6 +41,7 @@ _PER_BYTE = {
 }
 _ANY_OP, _ANY_BYTE = 5000, 40
 """For whatever the tables above leave out."""
+_COSTLY = 60
 _SEARCHES = ("contains", "strpos", "replace", "split_part", "like")
 _NO_LONGER = (
     *("case", "when", "coalesce", "least", "greatest", "finite", "widen", "left", "right", "substring"),
@@ -55,6 +57,11 @@ def cost_of(expr: Expr, lengths: Lengths) -> float:
         return 0
     inner = sum(cost_of(arg, lengths) * expr.repeats(place) for place, arg in enumerate(expr.args))
     return inner + _own_cost(expr, [length_of(arg, lengths) for arg in expr.args])
+
+
+def is_costly(call: Call) -> bool:
+    """Whether it matters for how many rows of a batch the engine works it out."""
+    return _own_cost(call, [length_of(arg, lambda _: STORED_TEXT) for arg in call.args]) >= _COSTLY
 
 
 def length_of(expr: Expr, lengths: Lengths) -> float:
@@ -93,7 +100,7 @@ def _own_cost(call: Call, sizes: list[float]) -> float:
         cost += sizes[0] * sizes[1] / 20
     if op.startswith("regexp") and isinstance(pattern := call.args[1], Lit):
         steps = _pattern_steps(str(pattern.value))
-        cost += 35 * steps * (steps if _WORDS.fullmatch(str(pattern.value)) else sizes[0] + 1)
+        cost += steps * (35 * steps if _WORDS.fullmatch(str(pattern.value)) else 90 * (sizes[0] + 1))
     if op in ("replace", "concat_ws") or op not in _FIXED:
         cost += 4 * _built(call, sizes) * (call.type == TEXT)
     if op == "mod" and call.type == DOUBLE:
