@@ -31,8 +31,10 @@ def quick(cell: str, kind: SqlType, pattern: str | None) -> str:
     if pattern:
         parsed = f"make_timestamp(epoch_us(try_strptime({cell}, {quote_value(pattern)})))"
         # %Y would take 97 for the year 97.
-        return f"try(CASE WHEN year({parsed}) >= 1000 AND {cell} <> 'epoch' THEN {parsed}::{kind.sql} END)"
-    iso = r"[1-9]\d{3}-\d\d-\d\d[ T]\d\d:\d\d:\d\d(\.\d+)?Z?"
+        valid = f"year({parsed}) BETWEEN 1000 AND 9999 AND {cell} <> 'epoch'"
+        return f"try(CASE WHEN {valid} THEN {parsed}::{kind.sql} END)"
+    # 24:00 is left to the slow path, which checks that the next day is still in range.
+    iso = r"[1-9]\d{3}-\d\d-\d\d[ T]([01]\d|2[0-3]):\d\d:\d\d(\.\d+)?Z?"
     return (
         f"CASE WHEN strlen({cell}) = 10 AND {cell} >= '1' AND {cell} LIKE '____-__-__' "
         f"THEN TRY_CAST({cell} AS DATE)::{kind.sql} "

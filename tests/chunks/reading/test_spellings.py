@@ -71,6 +71,13 @@ def test_bad_cells_are_never_bent_to_fit(reader, kind, good, cells):
     assert f"({len(cells)} such rows)" in message
 
 
+def test_no_time_is_read_past_the_year_9999(reader):
+    assert values(reader, "timestamp", "2020-12-31 24:00:00") == [datetime(2021, 1, 1)]
+    assert "line 2" in reader.refusal(column("9999-12-31 24:00:00"), "v: timestamp")
+    zoned = 'v: {type: timestamp, format: "%d/%m/%Y %H:%M%z"}'
+    assert "line 2" in reader.refusal(column("31/12/9999 23:00-05"), zoned)
+
+
 def test_float_noise_fits_a_decimal(reader):
     assert values(reader, '"decimal(4,2)"', "0.30000000000000004") == [Decimal("0.30")]
 
