@@ -7,7 +7,7 @@ from datetime import date, datetime
 from decimal import Decimal
 
 from policy.errors import Refused
-from policy.types import BOOLEAN, DATE, DOUBLE, NULL, TEXT, TIMESTAMP, SqlType, Value, quote_value
+from policy.types import BOOLEAN, DATE, DOUBLE, INTEGER, NULL, TEXT, TIMESTAMP, SqlType, Value, quote_value
 from rewriter.evaluate import evaluate
 from rewriter.render import PUBLIC
 from rewriter.tree import Call, Expr, Lit
@@ -203,7 +203,9 @@ def as_time(expr: Expr, what: str) -> Expr:
 
 
 def as_whole(expr: Expr, what: str) -> Expr:
-    if (expr := as_number(expr, what)).type.kind != "integer":
+    if (expr := as_number(expr, what)).type is LONG_WHOLE:
+        return call("cast", try_cast(INTEGER), INTEGER, expr)
+    if expr.type.kind != "integer":
         raise Refused(f"{what} needs a whole number, not {expr.type}.", "Write CAST(x AS INTEGER).")
     return expr
 

@@ -58,9 +58,8 @@ def truncate(name: str, value: Expr) -> Expr:
     if unit in _CLOCK_UNITS:
         return call("truncate", f"date_trunc('{unit}', {{0}})", TIMESTAMP, widen(value, TIMESTAMP))
     start = call(BY_DAY, f"date_trunc('{unit}', {{0}})", value.type, value)
-    return (
-        in_range(start) if unit == "decade" else start
-    )  # The first year, and its first week, begin on day 1.
+    # The first year and the first week begin on the first day, but the first decade begins in the year 0.
+    return in_range(start) if unit == "decade" else start
 
 
 def to_date(value: Expr) -> Expr:
