@@ -4,34 +4,143 @@ A chain's last step is judged on the values that the chain before it gave, so a 
 excuses one step and nothing that follows it.
 """
 
+import math
 import re
 from collections import Counter
+from dataclasses import dataclass
+from decimal import Decimal
 from functools import cache
 
 import duckdb
+import numpy as np
 import pyarrow as pa
 
 from chunks.duck import connect_in_task
-from policy.types import DOUBLE
+from policy.types import DOUBLE, TEXT
+from rewriter import tree
 from rewriter.render import PRIVATE
 from rewriter.scalars.coercion import LONG_WHOLE
-from rewriter.tree import Agg, Call, Col, Window
-from tests.support.fuzz.chains import bisected, bound
-from tests.support.fuzz.differences import DOCUMENTED, IN_YEARS, NOT_FINITE, Difference, plain_number, same
+from rewriter.tree import Agg, Call, Col, Expr, Window
+from tests.support.fuzz.chains import AGGREGATES, IN_DUCKDB, WINDOWS, bisected, bound
 from tests.support.fuzz.edges import rows_of
-from tests.support.fuzz.steps import AGGREGATES, IN_DUCKDB, WINDOWS
 
 _OPERANDS = "xjgkue"
 _RAISED = "-"
+_IN_YEARS = re.compile(r"\d{4}-\d\d-\d\d( \d\d:\d\d:\d\d(\.\d+)?)?")
+_NOT_FINITE = ("inf", "-inf", "nan", "-nan")
+
+
+def _plain_number(text):
+    return text.replace("true", "1").replace("false", "0").replace("-nan", "nan")
+
+
+def _same(type, ours, theirs):
+    """Whether two values, as DuckDB writes them, are equal. Doubles may differ in their last digit."""
+    if ours is None or theirs is None or not (type.is_time or type.is_number):
+        return ours == theirs
+    if type.is_time:
+        return ours.removesuffix(" 00:00:00") == theirs.removesuffix(" 00:00:00")
+    ours, theirs = _plain_number(ours), _plain_number(theirs)
+    close = type == DOUBLE and math.isclose(float(ours), float(theirs), rel_tol=1e-14)
+    return close or ours == theirs or Decimal(ours) == Decimal(theirs)
+
+
+@dataclass(frozen=True)
+class _Difference:
+    """One row in which a step's value is not DuckDB's."""
+
+    step: str
+    expr: Expr
+    """The step alone, on a column."""
+    given: Expr
+    """What that column holds."""
+    operands: dict[str, str | None]
+    ours: str | None
+    theirs: str | None
+
+    def has(self, op, test=lambda _: True):
+        return any(isinstance(node, Call) and node.op == op and test(node) for node in tree.walk(self.expr))
+
+    def takes(self, pattern):
+        return any(re.search(pattern, value) for value in self.operands.values() if value)
+
+    @property
+    def largest(self):
+        numbers = (re.fullmatch(r"-?\d*\.?\d+(e[-+]\d+)?", value or "") for value in self.operands.values())
+        return max((abs(float(number[0])) for number in numbers if number), default=0)
+
+    def __str__(self):
+        operands = {name: value and value[:45] for name, value in self.operands.items()}
+        ours, theirs = (value and value[:60] for value in (self.ours, self.theirs))
+        return f"{self.step} gave {ours!r} and DuckDB {theirs!r} for {operands}"
+
+
+def _not_finite(d):
+    return d.ours is None and (d.theirs in _NOT_FINITE or (d.has("ln") and float(d.theirs) == 0))
+
+
+def _reads_time(d):
+    return d.has("parse", lambda cast: cast.type.is_time)
+
+
+def _outside_years(d):
+    if _reads_time(d):
+        return d.takes(r"(?i)^\s*(0000|-|\d{5})|BC|inf|9999-12-31 24")
+    return d.ours is None and d.expr.type.is_time and not _IN_YEARS.fullmatch(d.theirs)
+
+
+def _too_long(d):
+    after_long_text = isinstance(d.given, Call) and d.given.op == "finite" and d.operands["x"] is None
+    return d.ours is None and d.expr.type == TEXT and (len(d.theirs) > 4096 or after_long_text)
+
+
+def _exact_interval(d):
+    if not (d.ours and d.theirs and d.has("shift") and d.largest > 2**53 / 1000):
+        return False
+    return abs(np.datetime64(d.ours, "us") - np.datetime64(d.theirs, "us")) <= np.timedelta64(64, "us")
+
+
+def _too_many_digits(d):
+    """One side or the other computes with doubles, or DuckDB drops a fraction to stay within 38 digits."""
+    widened = d.has("widen", lambda wide: wide.type == DOUBLE and wide.args[0].type.is_exact)
+    wide = d.given.type is LONG_WHOLE or d.given.type.sql == "HUGEINT" or d.given.type.digits == 38
+    if not (widened or wide) or d.ours is None or d.theirs is None:
+        return False
+    if not d.expr.type.is_number:
+        return widened and d.takes(r"[\d.]{16}")
+    if d.has("mod") or (d.has("case") and wide):
+        return "." in d.ours + d.theirs
+    error = abs(float(d.ours) - float(d.theirs))
+    return (d.expr.type == DOUBLE or d.given.type is LONG_WHOLE) and error <= d.largest * 1e-14
+
+
+DOCUMENTED = {
+    "division by zero": _not_finite,
+    "a date outside years 1 to 9999": _outside_years,
+    "a cast that fails": lambda d: d.ours is None and "HUGEINT" in d.step and len(d.theirs.lstrip("-")) > 38,
+    "a year of under four digits, or with `PM`": lambda d: (
+        _reads_time(d) and d.takes(r"(?i)^\s*\d{1,3}\D| PM")
+    ),
+    "text compared with a number": lambda d: (
+        "CAST" not in d.step and d.has("parse", lambda c: c.type == DOUBLE)
+    ),
+    "beyond 4,096 characters": _too_long,
+    "`-0.0` as text": lambda d: d.expr.type == TEXT and d.takes(r"^-(0\.0|nan)$"),
+    "over 20,000 years": lambda d: d.ours is None and "month -30 days" in d.step and d.largest > 240_000,
+    "2^53 microseconds": _exact_interval,
+    "`FLOOR` or `CEIL`": lambda d: d.step in ("floor($)", "ceil($)") and _same(DOUBLE, d.ours, d.theirs),
+    "beyond 38 digits": _too_many_digits,
+}
+"""Where a step's value may differ from DuckDB's, each under some of the words that docs/sql.md has for it."""
 
 
 def _in_range(value, type):
     """Whether a value, as DuckDB writes it, is one that the type claims to hold."""
     if type.is_time:
-        return IN_YEARS.fullmatch(value)
+        return _IN_YEARS.fullmatch(value)
     if not type.is_exact:
-        return value not in NOT_FINITE if type == DOUBLE else len(value) <= 4096
-    whole, _, fraction = plain_number(value).lstrip("-0").partition(".")
+        return value not in _NOT_FINITE if type == DOUBLE else len(value) <= 4096
+    whole, _, fraction = _plain_number(value).lstrip("-0").partition(".")
     return len(whole) <= type.digits - type.scale and len(fraction.rstrip("0")) <= type.scale
 
 
@@ -63,6 +172,7 @@ class Values:
         """The faults of `chains`, each `before` and one more step. With `totals`, of its aggregates too."""
         if faults := bisected([before], self._store):
             return faults
+        self.tally[f"chains evaluated, {len(before.steps) + 1} deep"] += len(chains)
         faults = bisected(chains, lambda some: self._ranges(before, [each.steps[-1] for each in some]))
         faults += bisected(chains, lambda some: self._compare(before, some))
         if totals:
@@ -121,12 +231,12 @@ class Values:
             for row, other in enumerate(next(theirs) if plain else ()):
                 value = other[1:] if other else None
                 self.tally["values compared with DuckDB's"] += other != _RAISED
-                if other == _RAISED or own[row] == value or same(expr.type, own[row], value):
+                if other == _RAISED or own[row] == value or _same(expr.type, own[row], value):
                     continue
                 operands = {
                     name: given[name][row] for name in re.findall(f"\\b[{_OPERANDS}]\\b", f"x {step}")
                 }
-                found = Difference(step, expr, before.expr, operands, own[row], value)
+                found = _Difference(step, expr, before.expr, operands, own[row], value)
                 if not (words := next((words for words, test in DOCUMENTED.items() if test(found)), None)):
                     faults.append(f"{found}\n    in {chain}")
                     break

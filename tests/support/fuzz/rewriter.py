@@ -2,16 +2,20 @@
 
 import hashlib
 import json
+import logging
+import math
 import traceback
 from collections import Counter
 from contextlib import ExitStack, chdir, contextmanager
 from datetime import date, datetime
 from decimal import Decimal
+from logging.handlers import BufferingHandler
 
 import pyarrow as pa
 
 from chunks import gather_sql
 from gateway.answer import answer
+from gateway.operations.waiting import SLEEP
 from gateway.release.tables import empty_release
 from gateway.request import QueryRequest
 from policy.errors import HushqlError
@@ -19,6 +23,9 @@ from rewriter.planner import plan_query
 from tests.support.datasets import make_dataset
 from tests.support.fuzz.grammar import BAIT
 from tests.support.shop import TABLES, rollups, shop_tables
+
+NO_LIMITS = "limits: {failures_per_day: 1000000000, person_seconds: 1000}\n"
+"""So that no query goes untried for its price, or for an earlier fault."""
 
 _SECRET = "only-in-the-bait"
 _MOST = 2**63 - 1
@@ -76,8 +83,8 @@ class Fuzzer:
         self.tally["bound"] += 1
         if not execute:
             return None
-        self.tally["executed"] += 1
         with_them, without = (outcome(data, request) for data in pair)
+        self.tally["refused once bound" if with_them.startswith("refused") else "executed"] += 1
         if with_them != without:
             return f"one person turned {without!r} into {with_them!r}"
         return with_them if with_them.startswith("fault") else None
@@ -110,11 +117,34 @@ def outcome(data, request):
     """How a query ends, in words that leave out its noise."""
     before = data.spent()
     try:
-        reply = answer(data, None, request)
+        with no_delay_or_retry():
+            reply = answer(data, None, request)
     except HushqlError as error:
         return f"{'refused' if data.spent() == before else 'fault after the charge'}: {error.message}"
+    except Retried as retry:
+        return f"fault: {retry}"
     json.dumps(reply, allow_nan=False)
     return "fault: the bait was read" if _SECRET in repr(reply) else f"answered {reply['columns']}"
+
+
+class Retried(Exception):
+    pass
+
+
+@contextmanager
+def no_delay_or_retry():
+    """A guarded retry hides an error from the analyst. Only the owner's log tells of it."""
+    log, warnings = logging.getLogger("chunks"), BufferingHandler(capacity=math.inf)
+    warnings.setLevel(logging.WARNING)
+    log.addHandler(warnings)
+    sleep = SLEEP.set(lambda _: None)
+    try:
+        yield
+    finally:
+        SLEEP.reset(sleep)
+        log.removeHandler(warnings)
+    if warnings.buffer:
+        raise Retried(warnings.buffer[0].getMessage())
 
 
 def _contents(folder):
@@ -131,11 +161,11 @@ def _contents(folder):
 def fuzzer(folder):
     """On the way out, checks that no file came, went or changed."""
     with ExitStack() as stack:
-        plain = shop_tables(people=20)
+        plain, policy = shop_tables(people=20), NO_LIMITS + TABLES + rollups(bounded=True)
         pairs = {False: [], True: []}
         for sealed, pair in pairs.items():
             for number, tables in enumerate((_with_extreme_person(plain), plain)):
-                data = make_dataset(folder / f"{sealed}-{number}", TABLES + rollups(bounded=True), **tables)
+                data = make_dataset(folder / f"{sealed}-{number}", policy, **tables)
                 pair.append(stack.enter_context(data))
                 if sealed:
                     data.seal(date(2023, 6, 1))
