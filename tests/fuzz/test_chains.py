@@ -56,7 +56,8 @@ def test_every_function_is_a_step():
     with patch.object(Call, "__post_init__", watched):
         starts = [Chain.of(start) for start in ("t", "m", "s", "d", "i")]
         unbound = [step for step in STEPS if not any(start.then(step) for start in starts)]
-        Chain.of("i", "$ * j", "$ + 1", "$ % 7", "left(u, $)", "MIN($)")
+        Chain.of("i", "$ * j", "$ + 1", "$ % 7", "left(u, $)")
+        Chain.of("f", "$ * $", "MIN($)")
     written = {
         node.name
         for file in Path(scalars.__file__).parent.glob("*.py")
