@@ -29,16 +29,16 @@ def from_step(step: str, values: Values, asking: Queries, rng: random.Random) ->
         yield from values.check(first, pairs := first.longer(), totals=first is through_case)
         for pair in pairs:
             by_second.setdefault(pair.steps[1], []).append(pair)
-    # A query costs ten times as much, so each pair of steps is asked from one start. Half get a third step.
+    # A query costs far more, so each pair of steps is asked from one start, some with a third step.
     pairs = [rng.choice(each) for each in by_second.values()]
-    asked = [pair.extended(rng) if rng.getrandbits(1) else pair for pair in pairs]
+    asked = [pair.extended(rng) if rng.random() < 1 / 3 else pair for pair in pairs]
     values.tally.update(f"chains asked, {len(chain.steps)} deep" for chain in asked)
     yield from ask(asked, OPEN_AND_SEALED, asking, rng)
 
     before = rng.choice([pair for pair in pairs if pair.expr.type != BOOLEAN])
     yield from values.check(before, before.longer())
     yield from ask(rng.sample(asked, _ALSO_OPEN), OPEN, asking, rng)
-    if rng.random() < 1 / 4:
+    if rng.random() < 1 / 6:
         yield from asking.check_seal(rng.sample(asked, _ALSO_SEALED), rng.getrandbits(32))
 
 

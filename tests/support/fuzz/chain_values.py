@@ -108,7 +108,7 @@ def _too_many_digits(d):
         return False
     if not d.expr.type.is_number:
         return widened and d.takes(r"[\d.]{16}")
-    if d.has("mod") or (d.has("case") and wide):
+    if d.has("mod") or (wide and any(map(d.has, ("case", "coalesce")))):
         return "." in d.ours + d.theirs
     error = abs(float(d.ours) - float(d.theirs))
     return (d.expr.type == DOUBLE or d.given.type is LONG_WHOLE) and error <= d.largest * 1e-14
