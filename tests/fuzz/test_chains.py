@@ -9,11 +9,12 @@ from unittest.mock import patch
 
 import pytest
 
+from chunks.engine import Session
 from rewriter import scalars
 from rewriter.render import Renderer
 from rewriter.scalars import coercion
 from rewriter.tree import Call
-from tests.support.fuzz.chain_queries import POSITIONS, queries
+from tests.support.fuzz.chain_queries import OPEN_AND_SEALED, POSITIONS, queries
 from tests.support.fuzz.chain_values import DOCUMENTED, Values
 from tests.support.fuzz.chains import STEPS, Chain
 from tests.support.fuzz.edges import STORED, THROUGH_CASE
@@ -88,6 +89,15 @@ def test_one_person_changes_no_ending(asking, position):
     chains = [Chain.of(LAST_MIDNIGHT, *YEAR_AND_A_HALF), some_chain(rng, 2), some_chain(rng, 3)]
     assert not asking.check(position, chains, rng.getrandbits(32))
     assert asking.tally[f"executed: {position}"] == len(chains)
+
+
+@pytest.mark.parametrize("position", OPEN_AND_SEALED)
+def test_one_query_reads_open_rows_and_sealed_cells(asking, position):
+    with patch.object(Session, "gather", autospec=True, side_effect=Session.gather) as gather:
+        asking.check(position, [Chain.of("t", "length($)")], 0)
+    releases = [call.args[1] for call in gather.call_args_list]
+    assert len(releases) >= 2
+    assert all(release.rows_sql and release.sealed for release in releases)
 
 
 def test_one_person_stops_no_seal(asking):

@@ -15,6 +15,8 @@ from rewriter.binding.select import bind
 from rewriter.facts import Facts, TableFacts
 from rewriter.planner import plan_query
 from rewriter.render import PRIVATE
+from tests.support.datasets import make_dataset
+from tests.support.fuzz.rewriter import no_delay_or_retry
 
 ROW = {
     "n": (types.INTEGER, 1_500_000_000),
@@ -112,6 +114,21 @@ def test_a_value_that_would_be_out_of_range_or_wrong_is_null(value_of, expressio
 )
 def test_long_whole_numbers_divide_as_the_dialect_does(value_of, expression, dialect, expected):
     assert value_of(expression, dialect) == expected
+
+
+@pytest.mark.parametrize("sealed", [False, True])
+def test_the_year_10000_in_one_persons_row_raises_nothing(tmp_path, sealed):
+    policy = f"""
+        tables:
+          o: {{unit: pid, keep_rows: {"0d" if sealed else "forever"}}}
+        rollups:
+          r: {{sql: "SELECT amount, COUNT(*) FROM o GROUP BY 1"}}
+    """
+    text = "CASE WHEN amount >= 49 THEN '9999-12-31 24:00:00' ELSE '2000-01-01' END"
+    rows = pa.table({"pid": range(50), "amount": range(50)})
+    with make_dataset(tmp_path, policy, o=rows) as data, no_delay_or_retry():
+        rows = data.rows(f"SELECT COUNT(*) FROM o WHERE YEAR(CAST({text} AS TIMESTAMP)) + 0.5 > 0")
+    assert rows == [[49]]
 
 
 def test_grouping_cannot_outgrow_its_digits():

@@ -23,6 +23,7 @@ _HALF_SEALED = f"""{NO_LIMITS}
 tables:
   halves:
     unit: pid
+    keep_rows: forever
     time: {{column: day, chunk: month, from: {_SEALED_DAY}, to: 2023-02-28}}
     columns: {{{_TYPES}}}
 """
