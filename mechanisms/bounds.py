@@ -39,6 +39,7 @@ _MOST_CHUNK_CLIMB_COST = 8.0
 _PERSON = 2**20
 _LEAST_FRACTION = 2.0**-6
 _NEGLIGIBLE_NOISE_EPSILON = 1000
+_TINIEST = 2.0**-128  # A query can state a smaller limit, but its grid or its square would not fit a float.
 
 
 @dataclass(frozen=True)
@@ -92,8 +93,9 @@ def choose_bound(
     one row's value, and `at_most` a norm that nobody exceeds. All of these must be public or released.
     """
     if at_most is not None and at_most <= ladder(whole)[0]:
-        return Choice(at_most if at_most > 0 else float(ladder(whole)[0]), 0.0, holds_all=True)
-    row_limit = row_limit if row_limit and math.isfinite(row_limit) else None
+        return Choice(max(at_most, _TINIEST) if at_most > 0 else float(ladder(whole)[0]), 0.0, holds_all=True)
+    top = float(ladder(whole)[-1])
+    row_limit = min(max(row_limit, _TINIEST), top) if row_limit and math.isfinite(row_limit) else None
     spent = epsilon * (_COUNT_SHARE_OF_ALL if spend_all else _COUNT_SHARE)
     allowed = epsilon * (1 - 1e-12) - spent if spend_all else epsilon * _MOST_SHARE
     people = float(Laplace(spent).add(np.array([counts.sum()]), 1)[0])

@@ -36,6 +36,7 @@ def test_the_fuzzer_sees_an_error_that_one_person_causes(rewriter):
         "SELECT MAX(v) FROM (SELECT ARG_MIN(qty, TRUE) AS v FROM orders GROUP BY pid)",
         "SELECT MAX(v) FROM (SELECT CORR(amount, PI()) + SUM(1e0) AS v FROM orders GROUP BY pid)",
         "SELECT MEDIAN((SELECT p.age)) FROM people p",
+        "SELECT SUM(5e-324) FROM orders",
         "SELECT SUM((SELECT p.age FROM orders o WHERE o.pid = p.pid)) FROM people p",
     ],
 )
