@@ -15,6 +15,8 @@ from rewriter.binding.select import bind
 from rewriter.facts import Facts, TableFacts
 from rewriter.planner import plan_query
 from rewriter.render import PRIVATE
+from tests.support.datasets import make_dataset
+from tests.support.fuzz.rewriter import no_delay_or_retry
 
 ROW = {
     "n": (types.INTEGER, 1_500_000_000),
@@ -48,6 +50,15 @@ def value_of():
     [
         ("TIMESTAMP '1970-01-01' + n * INTERVAL 1 SECOND", datetime(2017, 7, 14, 2, 40)),
         ("TIMESTAMP '1970-01-01' + (n * 1000 + i) * INTERVAL 1 MS", datetime(2017, 7, 14, 2, 40, 0, 3000)),
+        ("TIMESTAMP '1970-01-01' - INTERVAL '1 second' * n", datetime(1922, 6, 20, 21, 20)),
+        ("DATE '1970-01-01' + INTERVAL (n // 60) MINUTE", datetime(2017, 7, 14, 2, 40)),
+        ("TIMESTAMP 'epoch' + (n + 0.25) * INTERVAL 1 SECOND", datetime(2017, 7, 14, 2, 40, 0, 250_000)),
+        ("TIMESTAMP '1970-01-01' + n / 3600 * INTERVAL 1 HOUR > TIMESTAMP '2017-07-14 02:39:59'", True),
+        ("TO_TIMESTAMP(n)", datetime(2017, 7, 14, 2, 40)),
+        ("DATE_DIFF('second', TIMESTAMP '0001-01-01', s)", 63_713_901_600),
+        ("MAKE_DATE(2000 + i * i, 1, 1)", date(2009, 1, 1)),
+        ("d + (i * i - 8)", date(2020, 3, 1)),
+        ("SUBSTRING(t, i * i - 7)", "ello"),
         ("DATE '0001-01-01' + INTERVAL (i * 39995) MONTH", date(9999, 10, 1)),
         ("d + INTERVAL '1 year 1 month'", date(2021, 3, 29)),
         ("d + INTERVAL '1 day 1 month'", date(2020, 3, 30)),
@@ -103,6 +114,21 @@ def test_a_value_that_would_be_out_of_range_or_wrong_is_null(value_of, expressio
 )
 def test_long_whole_numbers_divide_as_the_dialect_does(value_of, expression, dialect, expected):
     assert value_of(expression, dialect) == expected
+
+
+@pytest.mark.parametrize("sealed", [False, True])
+def test_the_year_10000_in_one_persons_row_raises_nothing(tmp_path, sealed):
+    policy = f"""
+        tables:
+          o: {{unit: pid, keep_rows: {"0d" if sealed else "forever"}}}
+        rollups:
+          r: {{sql: "SELECT amount, COUNT(*) FROM o GROUP BY 1"}}
+    """
+    text = "CASE WHEN amount >= 49 THEN '9999-12-31 24:00:00' ELSE '2000-01-01' END"
+    rows = pa.table({"pid": range(50), "amount": range(50)})
+    with make_dataset(tmp_path, policy, o=rows) as data, no_delay_or_retry():
+        rows = data.rows(f"SELECT COUNT(*) FROM o WHERE YEAR(CAST({text} AS TIMESTAMP)) + 0.5 > 0")
+    assert rows == [[49]]
 
 
 def test_grouping_cannot_outgrow_its_digits():
