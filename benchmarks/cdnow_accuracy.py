@@ -16,12 +16,12 @@ from typing import Any
 
 import duckdb
 
-from chunks.home import Home
-from chunks.ingest import ingest
+from chunks.ingest.command import ingest
+from chunks.store.home import Home
 from gateway.answer import answer
+from gateway.answering.quotes.request import QueryRequest
+from gateway.answering.results.json_values import json_value
 from gateway.dataset import Dataset
-from gateway.release.json_values import json_value
-from gateway.request import QueryRequest
 
 POLICY = """
 budget: {epsilon: 100000, delta: 0.01}

@@ -22,8 +22,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from scipy.special import expit
 
+from gateway.answering.sources.weighted_totals import weight_sets
 from gateway.cli import run
-from gateway.release.weighted_totals import weight_sets
 from learning.propensity import Grid, Population, fit_propensity
 from learning.weight_health import MOST_IMBALANCE, health_of
 from learning.weighted import Noisy, Quantity, hidden_mean, weighted_mean

@@ -16,13 +16,13 @@ from pathlib import Path
 import duckdb
 
 from chunks.drafting import draft_policy
-from chunks.home import Home
-from chunks.ingest import ingest
+from chunks.ingest.command import ingest
 from chunks.reading import read_file
+from chunks.store.home import Home
 from gateway.answer import answer
+from gateway.answering.quotes.request import QueryRequest
+from gateway.answering.results.json_values import json_value
 from gateway.dataset import Dataset
-from gateway.release.json_values import json_value
-from gateway.request import QueryRequest
 
 MOST_ERROR = 0.15
 FILES = {

@@ -28,7 +28,7 @@ from federated.register import Round
 from federated.storage import public_key
 from gateway.demo.federated import POLICY, SCORES
 from gateway.demo.fleet import Fleet, request, running_fleet, send_all
-from gateway.terminal.embedded import Embedded
+from gateway.doors.terminal.embedded import Embedded
 from hushql.device import field
 from hushql.device.sharing import Layout, decrypt, encrypt
 from policy.errors import HushqlError

@@ -6,8 +6,8 @@ from pathlib import Path
 
 import yaml
 
-from chunks.catalog import Contents
-from gateway.modelling.data_files import labelled_codes
+from chunks.store.catalog import Contents
+from gateway.owner.model_files import labelled_codes
 from hushql.models.encoding import Floats
 from hushql.models.format import Design
 from policy.load import parse_policy

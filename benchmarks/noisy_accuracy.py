@@ -10,11 +10,11 @@ from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
 
-from chunks.home import Home
-from chunks.ingest import ingest
+from chunks.ingest.command import ingest
+from chunks.store.home import Home
 from gateway.answer import answer
+from gateway.answering.quotes.request import QueryRequest
 from gateway.dataset import Dataset
-from gateway.request import QueryRequest
 from policy.errors import Refused
 
 POLICY = """

@@ -19,8 +19,8 @@ from statistics import median
 
 import pyarrow as pa
 
+from gateway.answering.price import checked_price
 from gateway.operations.waiting import SLEEP
-from gateway.release.price import checked_price
 from policy.errors import Refused, TooLarge
 from rewriter.planner import plan_query
 from tests.support.datasets import SampleDataset, make_dataset

@@ -21,9 +21,9 @@ import pyarrow.parquet as pq
 
 from benchmarks.side_by_side.targets import Targets
 from benchmarks.side_by_side.workload import AFTER_THE_LAST_ORDER, ROLLUPS, tpch_policy
-from chunks.home import Home
 from chunks.spark import commands
 from chunks.spark.cluster import Spark, start
+from chunks.store.home import Home
 from tests.support.tpch import tpch_files
 
 TABLES = ("customer", "orders", "lineitem")

@@ -14,8 +14,8 @@ from typing import Any, Protocol, Self
 
 from pydantic import ValidationError
 
-from chunks.home import Home
-from chunks.locks import flock
+from chunks.store.home import Home
+from chunks.store.locks import flock
 from federated import check, devices, messages, register, reports
 from federated.design import Design, Wishes, design_round
 from federated.pairing import Pairing, PartnerLine, PartnerRefused, malformed_reply

@@ -7,9 +7,9 @@ from fractions import Fraction
 
 import numpy as np
 
-from chunks.exact_commit import ExactValues, commit_exact_run
-from chunks.home import Home
-from chunks.noisy_commit import NoisyCells, NoisyValues, commit_noisy_run
+from chunks.sealing.exact_commit import ExactValues, commit_exact_run
+from chunks.sealing.noisy_commit import NoisyCells, NoisyValues, commit_noisy_run
+from chunks.store.home import Home
 from federated.design import Recipe, Stored
 from federated.search import frequent_strings
 from federated.totals import Estimate, estimates, split

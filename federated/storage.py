@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey
 
-from chunks.locks import flock
+from chunks.store.locks import flock
 from hushql.device import field
 from hushql.device.field import Elements
 from hushql.device.sharing import Layout

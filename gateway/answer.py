@@ -9,22 +9,22 @@ from decimal import Decimal
 from fractions import Fraction
 from typing import Any
 
-from gateway.billing import bill, shortfall
+from gateway.answering.preparation import PreparedRelease, too_many_keys
+from gateway.answering.price import checked_price
+from gateway.answering.purchase import bill, shortfall
+from gateway.answering.quotes.coefficients import query_coefficients
+from gateway.answering.quotes.explain import explain
+from gateway.answering.quotes.forecast import forecast
+from gateway.answering.quotes.request import QueryRequest
+from gateway.answering.quotes.weighted import Reweighing
+from gateway.answering.results.finish import Result, finish
+from gateway.answering.shares import FREE, Allocation, Draw, allocate, needs_epsilon
+from gateway.answering.sources.run import planned_notes, run_release
+from gateway.answering.sources.sketches import check_sketches, epsilon_beside_sketches
 from gateway.dataset import Dataset
 from gateway.ledger import Ledger
-from gateway.modelling.coefficients import query_coefficients
-from gateway.operations.oversight import overseen
 from gateway.operations.waiting import Wait, plan_wait, waiting
-from gateway.release.allocation import FREE, Allocation, Draw, allocate, needs_epsilon
-from gateway.release.explain import explain
-from gateway.release.finish import Result, finish
-from gateway.release.forecast import forecast
-from gateway.release.preparation import PreparedRelease, too_many_keys
-from gateway.release.price import checked_price
-from gateway.release.run import planned_notes, run_release
-from gateway.release.sketches import check_sketches, epsilon_beside_sketches
-from gateway.request import QueryRequest
-from gateway.weights.answering import Reweighing
+from gateway.oversight import overseen
 from mechanisms.cost import Cost
 from policy.errors import Refused
 from policy.types import TEXT

@@ -4,16 +4,16 @@ from datetime import date
 from pathlib import Path
 from typing import Any, Self
 
-from chunks.engine import Engine
-from chunks.home import Home
+from chunks.querying.engine import Engine
+from chunks.store.home import Home
+from gateway.answering.model_schema import describe_models
+from gateway.answering.preparation import Preparations
+from gateway.answering.quotes.weighted import describe_weights
+from gateway.answering.results.json_values import json_value
+from gateway.answering.rollup_schema import describe_rollups
 from gateway.ledger import Ledger
-from gateway.modelling.schema import describe_models
 from gateway.operations.events import Events
 from gateway.operations.rates import Rates
-from gateway.release.json_values import json_value
-from gateway.release.preparation import Preparations
-from gateway.rollup_schema import describe_rollups
-from gateway.weights.answering import describe_weights
 from policy.model import Budget, Column, Reference
 from policy.types import SqlType
 from rewriter.facts import Facts, TableFacts

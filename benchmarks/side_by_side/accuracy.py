@@ -8,11 +8,11 @@ from typing import Any
 
 from benchmarks import cdnow_accuracy
 from benchmarks.side_by_side.workload import CDNOW, DISTINCT_COUNTS, TPCH, ingested, plain_duckdb, tpch_policy
-from chunks.home import Home
-from chunks.seal import seal
+from chunks.sealing.command import seal
+from chunks.store.home import Home
 from gateway.answer import answer
+from gateway.answering.quotes.request import QueryRequest
 from gateway.dataset import Dataset
-from gateway.request import QueryRequest
 from policy.calendar import chunks_between, next_chunk
 from tests.support.queries import key_of
 

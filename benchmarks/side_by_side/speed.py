@@ -15,7 +15,7 @@ import duckdb
 
 from benchmarks.side_by_side.targets import Targets
 from benchmarks.side_by_side.workload import ROLLUPS, TPCH, ingested, plain_duckdb, tpch_policy
-from chunks.home import Home
+from chunks.store.home import Home
 from gateway.dataset import Dataset
 from tests.support.serving import server_process
 from tests.support.tpch import LIST_PEOPLE, tpch_files, tpch_queries

@@ -9,8 +9,8 @@ from pathlib import Path
 import duckdb
 
 from benchmarks import cdnow_accuracy
-from chunks.home import Home
-from chunks.ingest import ingest
+from chunks.ingest.command import ingest
+from chunks.store.home import Home
 
 AFTER_THE_LAST_ORDER = date(1999, 1, 1)
 

@@ -3,9 +3,9 @@
 import re
 from dataclasses import dataclass, replace
 
-from chunks.duck import Connection, one_row
 from chunks.reading.cells import Field, select_values, stands_for_null
 from chunks.reading.styles import survey
+from chunks.store.duck import Connection, one_row
 from policy.types import BOOLEAN, DATE, DOUBLE, INTEGER, TEXT, TIMESTAMP, SqlType
 
 _MONEY = SqlType("decimal", 18, 2)

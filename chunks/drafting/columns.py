@@ -9,7 +9,7 @@ from typing import Any
 from chunks.drafting.column_types import Guess, guess_type
 from chunks.drafting.identifiers import holds_contacts, is_key_name, is_personal_name
 from chunks.drafting.tables import Export
-from chunks.duck import Connection, one_row
+from chunks.store.duck import Connection, one_row
 from policy.types import BOOLEAN, INTEGER, TEXT, SqlType, quote_name
 
 PEOPLE_PER_CELL = 5

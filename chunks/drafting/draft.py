@@ -9,10 +9,10 @@ from chunks.drafting.columns import Profile, profile_column
 from chunks.drafting.rollups import draft_rollups, sql_name
 from chunks.drafting.tables import Export, find_exports, link, load
 from chunks.drafting.text import is_kept, policy_text
-from chunks.duck import BATCH_MEMORY, Connection, connect, one_row
 from chunks.reading import Progress
-from chunks.report import counted
-from chunks.table_names import table_name
+from chunks.reading.table_names import table_name
+from chunks.store.duck import BATCH_MEMORY, Connection, connect, one_row
+from chunks.store.report import counted
 from policy.errors import BadInput, did_you_mean
 from policy.model import Reference
 from policy.types import quote_name

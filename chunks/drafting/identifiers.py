@@ -2,7 +2,7 @@
 
 import re
 
-from chunks.duck import Connection, one_row
+from chunks.store.duck import Connection, one_row
 
 _PERSONAL = (
     r"(^name$|\b(first|last|full|given|family|middle|maiden|nick|user|customer|patient|member|client|contact|"

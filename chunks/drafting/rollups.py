@@ -11,7 +11,7 @@ import duckdb
 
 from chunks.drafting.columns import PEOPLE_PER_CELL, Profile
 from chunks.drafting.tables import Export
-from chunks.duck import Connection, one_row
+from chunks.store.duck import Connection, one_row
 from policy.model import Reference
 from policy.types import quote_name
 

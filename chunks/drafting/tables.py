@@ -5,10 +5,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from chunks.drafting.identifiers import is_key_name, words_of
-from chunks.duck import Connection, one_row
 from chunks.reading import Progress, expand, read_file, sample_file
 from chunks.reading.source import column_key
-from chunks.table_names import as_name, series_name, split_source, table_name
+from chunks.reading.table_names import as_name, series_name, split_source, table_name
+from chunks.store.duck import Connection, one_row
 from policy.model import Reference
 from policy.types import SqlType, quote_name
 

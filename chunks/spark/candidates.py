@@ -11,9 +11,9 @@ from functools import partial
 import numpy as np
 import pyarrow as pa
 
-from chunks.clipping import Ints, Mask
-from chunks.engine import too_large
-from chunks.grouping import find_keys
+from chunks.bounding.clipping import Ints, Mask
+from chunks.bounding.grouping import find_keys
+from chunks.querying.engine import too_large
 from chunks.spark.cluster import Frame
 from chunks.spark.dialect import spark_name
 from chunks.spark.slices import Batches

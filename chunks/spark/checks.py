@@ -1,15 +1,15 @@
-"""The checks beyond `chunks.row_checks`, which Spark makes in its own way. The driver learns only counts."""
+"""The checks beyond `chunks.ingest.row_checks`, which Spark makes in its own way. The driver learns only counts."""
 
 from collections.abc import Iterator
 from functools import reduce
 
-from chunks.report import counted
-from chunks.row_checks import ONE_SPELLING, Check, style_with
+from chunks.ingest.row_checks import ONE_SPELLING, Check, style_with
 from chunks.spark.cluster import Frame
 from chunks.spark.dialect import spark_name
 from chunks.spark.parsing import UNREAD
 from chunks.spark.reading import Typed
 from chunks.spark.workspace import SparkWorkspace
+from chunks.store.report import counted
 from policy.errors import BadInput
 
 

@@ -7,21 +7,21 @@ from pathlib import Path
 
 import pyarrow.parquet as pq
 
-from chunks import ingest as steps
-from chunks.home import Home
+from chunks.ingest import command as steps
+from chunks.ingest.staging import SourceFile, Staged
+from chunks.ingest.stamping import stamp
 from chunks.reading import Progress, expand
-from chunks.report import Report
-from chunks.row_files import store_new_rows
-from chunks.seal import seal_in
-from chunks.sealing import seal_and_commit
+from chunks.sealing.command import seal_in
+from chunks.sealing.row_files import store_new_rows
+from chunks.sealing.runs import seal_and_commit
+from chunks.sealing.workspace import Workspace
 from chunks.spark import checks, sources, stamping
 from chunks.spark.cluster import Spark
 from chunks.spark.reading import read_typed
 from chunks.spark.sources import Found
 from chunks.spark.workspace import SparkWorkspace, open_workspace
-from chunks.staging import SourceFile, Staged
-from chunks.stamping import stamp
-from chunks.workspace import Workspace
+from chunks.store.home import Home
+from chunks.store.report import Report
 
 
 def seal(home: Home, spark: Spark, *, before: date | None = None, by_hand: bool = True) -> Report:
@@ -40,7 +40,7 @@ def ingest(
     replace: bool = False,
     progress: Progress | None = None,
 ) -> Report:
-    """As `chunks.ingest.ingest`. A source may also be any URI that Spark reads, or catalog:NAME."""
+    """As `chunks.ingest.command.ingest`. A source may also be any URI that Spark reads, or catalog:NAME."""
     patterns = steps.by_table(home.policy, sources)
     steps.check_options(home.policy, patterns, first, last, replace)
     with open_workspace(home, spark) as work:

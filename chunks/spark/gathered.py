@@ -18,18 +18,18 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from chunks.clipping import Floats, Ints, Mask, add_by
-from chunks.duck import connect_in_task
-from chunks.gathered import Gathered
-from chunks.grouping import arrow_type, find_keys
-from chunks.rollup_clip import spans
-from chunks.sealed_part import UnpackedCells
+from chunks.bounding.clipping import Floats, Ints, Mask, add_by
+from chunks.bounding.grouping import arrow_type, find_keys
+from chunks.bounding.rollup_clip import spans
+from chunks.querying.gathered import Gathered
+from chunks.querying.sealed_part import UnpackedCells
 from chunks.spark.candidates import Candidates, Collect
 from chunks.spark.cluster import Frame
 from chunks.spark.dialect import spark_name
 from chunks.spark.reading import type_in_spark
 from chunks.spark.slices import Batches, whole_owners
 from chunks.spark.workspace import frame_of
+from chunks.store.duck import connect_in_task
 from mechanisms.bounds import ladder
 from mechanisms.grid import grid_of
 from policy.types import INTEGER

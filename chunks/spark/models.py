@@ -15,7 +15,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from chunks.model_rows import BATCH_CELLS
+from chunks.bounding.model_rows import BATCH_CELLS
 from chunks.spark.cluster import Frame
 from chunks.spark.slices import Batches
 from hushql.models.encoding import Floats

@@ -9,13 +9,13 @@ from dataclasses import dataclass
 
 import pyarrow as pa
 
-from chunks.duck import connect_in_task
-from chunks.people import person_sql
+from chunks.ingest.people import person_sql
+from chunks.ingest.staging import FILE
 from chunks.reading.cells import Field, select_values, stands_for_null
 from chunks.reading.styles import survey
 from chunks.spark.slices import Batches
 from chunks.spark.sources import MALFORMED, PLACE
-from chunks.staging import FILE
+from chunks.store.duck import connect_in_task
 from policy.types import quote_name
 from rewriter.plan import PERSON
 

@@ -7,11 +7,11 @@ from typing import Self
 import numpy as np
 import pyarrow as pa
 
-from chunks.cell_format import pack_histogram, unpack_histogram
-from chunks.clipping import add_by
-from chunks.duck import Connection
-from chunks.measure_sql import key_names
-from chunks.rollup_clip import Clipped, spans
+from chunks.bounding.clipping import add_by
+from chunks.bounding.measure_sql import key_names
+from chunks.bounding.rollup_clip import Clipped, spans
+from chunks.store.cell_format import pack_histogram, unpack_histogram
+from chunks.store.duck import Connection
 from rewriter.plan import RollupPlan
 from sketches.bitmap import pack_bits, unpack_bits
 

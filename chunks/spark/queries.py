@@ -8,15 +8,15 @@ from pathlib import Path
 
 import pyarrow as pa
 
-from chunks.databases import Databases
-from chunks.engine import Engine, Session, too_large
-from chunks.gathered import Gathered
-from chunks.home import Home, Snapshot
+from chunks.querying.databases import Databases
+from chunks.querying.engine import Engine, Session, too_large
+from chunks.querying.gathered import Gathered
 from chunks.spark.cluster import Frame, Spark, plain_failures, start
 from chunks.spark.gathered import SparkGathered
 from chunks.spark.jobs import Jobs
 from chunks.spark.rows import SparkRows
 from chunks.spark.workspace import check_shared, frame_of, stamped, stored_rows
+from chunks.store.home import Home, Snapshot
 from policy.types import DOUBLE, SqlType
 from rewriter.facts import Facts
 from rewriter.plan import OWNER, Plan, Release, rest_table, rows_table

@@ -8,16 +8,16 @@ from typing import Any
 
 from sqlglot import exp
 
+from chunks.ingest.staging import FILE, referenced_keys, unit_column
 from chunks.reading.cells import Field
 from chunks.reading.fields import Expected, match_fields
 from chunks.reading.read import SURVEY_ROWS
 from chunks.reading.source import Job, Source, clean_name
+from chunks.sealing.workspace import Workspace
 from chunks.spark.cluster import Frame, Spark
 from chunks.spark.dialect import spark_name, spark_type
 from chunks.spark.parsing import UNREAD, Parser, find_styles
 from chunks.spark.sources import MALFORMED, PLACE, Cells, Found, read_cells
-from chunks.staging import FILE, referenced_keys, unit_column
-from chunks.workspace import Workspace
 from policy.errors import BadInput
 from policy.types import SqlType
 from rewriter.plan import CHUNK, OWNER, PERSON

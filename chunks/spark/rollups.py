@@ -4,7 +4,7 @@
             executors' disks. Each slice's people are counted by rung.
     clip    With the bounds, each slice is clipped to cells, and executors add those up.
 
-Tasks run `chunks.rollup_clip`, in a DuckDB of their own, so both engines clip with the same code.
+Tasks run `chunks.bounding.rollup_clip`, in a DuckDB of their own, so both engines clip with the same code.
 
 Privacy: a rollup joins private tables only within a person, and what `rollup_sql` takes from an owner follows
 from that owner's rows and the bounds. So the slices' counts and cells add up to exactly those of all rows.
@@ -23,13 +23,13 @@ import pyarrow as pa
 import sqlglot
 from sqlglot import exp
 
-from chunks.clipping import Ints
-from chunks.duck import Connection, connect_in_task
-from chunks.rollup_clip import Bounds, Clipped, Keys, clipper, norm_columns
-from chunks.row_engine import ChooseBounds
+from chunks.bounding.clipping import Ints
+from chunks.bounding.rollup_clip import Bounds, Clipped, Keys, clipper, norm_columns
+from chunks.bounding.row_engine import ChooseBounds
 from chunks.spark.cluster import Frame
 from chunks.spark.partial_cells import PartialCells
 from chunks.spark.slices import Batches, Stacking, stack_by_person, whole_owners
+from chunks.store.duck import Connection, connect_in_task
 from mechanisms.bounds import ladder
 from rewriter.plan import PERSON, RollupPlan
 

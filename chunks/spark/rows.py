@@ -10,15 +10,15 @@ from typing import Any
 
 import pyarrow as pa
 
-from chunks.duck import Connection
-from chunks.model_rows import ModelChunk, coded_rows_sql
-from chunks.rollup_clip import Clipped, Keys
-from chunks.row_engine import ChooseBounds
+from chunks.bounding.model_rows import ModelChunk, coded_rows_sql
+from chunks.bounding.rollup_clip import Clipped, Keys
+from chunks.bounding.row_engine import ChooseBounds
 from chunks.spark import rollups
 from chunks.spark.cluster import Frame, Spark
 from chunks.spark.dialect import NotOnSpark, to_spark
 from chunks.spark.kinds import Columns
 from chunks.spark.models import model_chunks
+from chunks.store.duck import Connection
 from policy.types import Kind, quote_name
 from rewriter.models import ModelPlan
 from rewriter.plan import OWNER, RollupPlan

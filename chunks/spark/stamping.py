@@ -4,9 +4,9 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from chunks import row_checks
-from chunks.report import counted
-from chunks.row_checks import Check
+from chunks.ingest import row_checks
+from chunks.ingest.row_checks import Check
+from chunks.ingest.staging import FILE, SourceFile, referenced_keys, unit_column
 from chunks.spark import checks
 from chunks.spark.checks import id_text
 from chunks.spark.cluster import Frame
@@ -14,7 +14,7 @@ from chunks.spark.dialect import spark_name
 from chunks.spark.reading import Typed, match
 from chunks.spark.sources import Found, read_cells
 from chunks.spark.workspace import SparkWorkspace, stamped
-from chunks.staging import FILE, SourceFile, referenced_keys, unit_column
+from chunks.store.report import counted
 from policy.calendar import TIMELESS
 from policy.errors import BadInput
 from policy.model import Reference

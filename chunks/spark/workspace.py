@@ -9,15 +9,15 @@ from pathlib import Path
 
 import pyarrow as pa
 
-from chunks.duck import BATCH_MEMORY, connect, parquet_scan
-from chunks.home import Home
+from chunks.sealing.workspace import Workspace
 from chunks.spark.cluster import Frame, Spark, plain_failures
 from chunks.spark.dialect import spark_name
 from chunks.spark.reading import type_in_spark
 from chunks.spark.rows import SparkRows
 from chunks.spark.slices import Batches
 from chunks.spark.sources import file_uri
-from chunks.workspace import Workspace
+from chunks.store.duck import BATCH_MEMORY, connect, parquet_scan
+from chunks.store.home import Home
 from policy.errors import Refused
 from policy.types import DATE, INTEGER, SqlType, quote_name
 from rewriter.plan import CHUNK, PERSON

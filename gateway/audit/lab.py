@@ -15,12 +15,12 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import yaml
 
-from chunks.home import Home
-from chunks.ingest import ingest
+from chunks.ingest.command import ingest
+from chunks.store.home import Home
 from gateway.answer import answer
+from gateway.answering.quotes.request import QueryRequest
 from gateway.audit.evidence import Evidence
 from gateway.dataset import Dataset
-from gateway.request import QueryRequest
 
 Json = dict[str, Any]
 Store = Literal["open", "sealed", "noisy"]

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import pyarrow as pa
 
-from chunks.seal import seal
+from chunks.sealing.command import seal
 from gateway.audit.lab import DELTA, Json, Lab, Store, Subject
 
 FIRST_DAY = date(2020, 1, 1)

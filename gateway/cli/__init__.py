@@ -6,7 +6,7 @@ import signal
 import sys
 from collections.abc import Sequence
 
-from gateway.terminal.failures import report
+from gateway.doors.terminal.failures import report
 
 
 def main() -> None:

@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from gateway.cli.options import HomeArgument, Listing, ListingOption, delta_option, epsilon_option
-from gateway.terminal.answers import print_json
-from gateway.terminal.numbers import amount
-from gateway.terminal.text import grid, show, tell
+from gateway.doors.terminal.answers import print_json
+from gateway.text.numbers import amount
+from gateway.text.tables import grid, show, tell
 from policy.calendar import parse_moment
 from policy.errors import BadInput
 

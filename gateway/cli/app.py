@@ -25,7 +25,7 @@ from gateway.cli import (
     store,
     weights,
 )
-from gateway.terminal.text import show
+from gateway.text.tables import show
 from policy.errors import BadInput
 
 GROUPS = (

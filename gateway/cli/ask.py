@@ -17,11 +17,11 @@ from gateway.cli.options import (
     QueryEpsilon,
     TargetArgument,
 )
-from gateway.terminal.answers import Format, print_answer, print_json
-from gateway.terminal.arguments import parse_param
-from gateway.terminal.budgets import budget_table
-from gateway.terminal.target import open_target
-from gateway.terminal.text import read_text, show
+from gateway.doors.terminal.answers import Format, print_answer, print_json
+from gateway.doors.terminal.arguments import parse_param
+from gateway.doors.terminal.target import open_target
+from gateway.text.budgets import budget_table
+from gateway.text.tables import read_text, show
 from policy.errors import BadInput
 
 app = typer.Typer()
@@ -127,7 +127,7 @@ def shell(
       hushql shell shop
       hushql shell http://127.0.0.1:8000 --format csv < report.sql
     """
-    from gateway.shell import Settings, run_shell
+    from gateway.doors.shell import Settings, run_shell
 
     settings = Settings(epsilon, delta, dialect, output, intervals, stop_on_error, weights, gamma)
     raise typer.Exit(run_shell(target, settings, file, allow_http))

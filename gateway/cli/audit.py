@@ -6,8 +6,8 @@ from typing import Annotated
 import typer
 
 from gateway.cli.options import Listing, ListingOption
-from gateway.terminal.answers import print_json
-from gateway.terminal.text import pad, show, tell
+from gateway.doors.terminal.answers import print_json
+from gateway.text.tables import pad, show, tell
 from policy.errors import BadInput, did_you_mean
 
 app = typer.Typer()

@@ -6,8 +6,8 @@ from typing import Annotated
 import typer
 
 from gateway.cli.options import Listing, ListingOption
-from gateway.terminal.answers import print_json
-from gateway.terminal.text import grid, show
+from gateway.doors.terminal.answers import print_json
+from gateway.text.tables import grid, show
 
 app = typer.Typer(name="demo")
 

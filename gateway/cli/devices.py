@@ -6,7 +6,7 @@ import typer
 
 from gateway.cli.options import HomeArgument
 from gateway.cli.rounds import open_leader
-from gateway.terminal.text import show, tell
+from gateway.text.tables import show, tell
 
 app = typer.Typer(name="device")
 

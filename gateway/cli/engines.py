@@ -10,8 +10,8 @@ import typer
 from policy.errors import BadInput
 
 if TYPE_CHECKING:
-    from chunks.home import Home
     from chunks.spark.cluster import Spark
+    from chunks.store.home import Home
 
 
 class EngineName(StrEnum):

@@ -7,9 +7,9 @@ from typing import Annotated
 import typer
 
 from gateway.cli.options import AllowHttpOption, Listing, ListingOption, QueryEpsilon, TargetArgument
-from gateway.terminal.answers import print_json
-from gateway.terminal.target import open_target
-from gateway.terminal.text import show, tell
+from gateway.doors.terminal.answers import print_json
+from gateway.doors.terminal.target import open_target
+from gateway.text.tables import show, tell
 from policy.errors import BadInput
 
 app = typer.Typer()
@@ -38,8 +38,8 @@ def evaluate(
     Example:
       hushql evaluate fleet predictions --score score --label label --plot curves.png
     """
-    from gateway.classifiers.display import describe, plotter
-    from gateway.classifiers.histogram import Scores, evaluate_answer
+    from gateway.doors.classifiers.display import describe, plotter
+    from gateway.doors.classifiers.histogram import Scores, evaluate_answer
 
     try:
         inner = tuple(float(edge) for edge in edges.split(",")) if edges else ()

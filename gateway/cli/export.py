@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from gateway.cli.options import HomeArgument
-from gateway.terminal.text import tell
+from gateway.text.tables import tell
 
 app = typer.Typer()
 
@@ -25,9 +25,9 @@ def export(
     Example:
       hushql export shop sales --out sales.parquet
     """
-    from chunks.export import export_rollup
-    from chunks.home import Home
-    from chunks.report import counted
+    from chunks.store.home import Home
+    from chunks.store.report import counted
+    from chunks.upkeep.export import export_rollup
 
     done = export_rollup(Home.open(home), rollup, out)
     tell(f"Wrote {counted(done.cells, 'noisy cell')} from {counted(done.runs, 'run')} to {out}.")

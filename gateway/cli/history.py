@@ -11,7 +11,7 @@ from typing import Annotated, Any
 import typer
 
 from gateway.cli.options import HomeArgument, date_option
-from gateway.terminal.answers import csv_cell
+from gateway.doors.terminal.answers import csv_cell
 from policy.errors import BadInput, did_you_mean
 
 app = typer.Typer()

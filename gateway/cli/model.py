@@ -24,9 +24,9 @@ from gateway.cli.options import (
     delta_option,
     epsilon_option,
 )
-from gateway.terminal.answers import Json, csv_cell, print_json, spend
-from gateway.terminal.target import is_url, open_target
-from gateway.terminal.text import grid, show, tell, visible
+from gateway.doors.terminal.answers import Json, csv_cell, print_json, spend
+from gateway.doors.terminal.target import is_url, open_target
+from gateway.text.tables import grid, show, tell, visible
 from policy.errors import BadInput, Refused, did_you_mean
 
 if TYPE_CHECKING:
@@ -104,14 +104,14 @@ def fit(
     if not dry_run:
         _check_writable(out)
 
-    from gateway.modelling.errors import shared_errors
+    from gateway.answering.quotes.model_errors import shared_errors
     from hushql.models.model import Model
 
     if exact:
         if is_url(target):
             raise Refused("Only the owner may fit an exact model, on HOME itself.", "Leave out --exact.")
-        from chunks.home import Home
-        from gateway.modelling.owner import exact_summaries
+        from chunks.store.home import Home
+        from gateway.owner.exact_models import exact_summaries
         from learning.exact import fit_exact
 
         chosen, summaries = exact_summaries(Home.open(target), name, first, last, _slices(chunks))
@@ -184,7 +184,7 @@ def _print_bill(reply: Json) -> None:
 
 
 def _load(path: Path) -> "Model":
-    from gateway.modelling.errors import shared_errors
+    from gateway.answering.quotes.model_errors import shared_errors
     from hushql.models.model import Model
 
     with shared_errors():
@@ -213,8 +213,8 @@ def predict(
     Example:
       hushql model predict private.json customers.csv
     """
-    from gateway.modelling.data_files import read_rows
-    from gateway.modelling.errors import shared_errors
+    from gateway.answering.quotes.model_errors import shared_errors
+    from gateway.owner.model_files import read_rows
 
     model = _load(model_file)
     design = model.design
@@ -252,8 +252,8 @@ def vote(
     Example:
       hushql model vote telco churn three-customers.csv --epsilon 3
     """
-    from gateway.modelling.data_files import read_rows
-    from gateway.modelling.request import MAX_VOTE_ROWS
+    from gateway.answering.quotes.model_request import MAX_VOTE_ROWS
+    from gateway.owner.model_files import read_rows
     from hushql.models.format import Input
 
     with open_target(target, allow_http=allow_http) as source:
@@ -279,7 +279,7 @@ def evaluate(model_file: ModelFile, data_file: DataFile, output: ListingOption =
     Example:
       hushql model evaluate private.json held-out.csv --format json
     """
-    from gateway.modelling.data_files import labelled_codes
+    from gateway.owner.model_files import labelled_codes
     from learning import evaluation
 
     model = _load(model_file)
@@ -312,10 +312,10 @@ def curve(
     Example:
       hushql model curve telco churn held-out.csv --method vote --plot curve.png
     """
-    from chunks.home import Home
-    from gateway.modelling.curve import error_curve, plot_curve
-    from gateway.modelling.data_files import labelled_codes
-    from gateway.modelling.owner import exact_summaries
+    from chunks.store.home import Home
+    from gateway.owner.exact_models import exact_summaries
+    from gateway.owner.model_curve import error_curve, plot_curve
+    from gateway.owner.model_files import labelled_codes
 
     chosen, summaries = exact_summaries(Home.open(home), name, first, last)
     plan = chosen.plan

@@ -8,9 +8,9 @@ from typing import Annotated, Any
 
 import typer
 
-from gateway.terminal.answers import Format
-from gateway.terminal.arguments import parse_date, parse_delta, parse_epsilon
-from gateway.terminal.target import is_url
+from gateway.doors.terminal.answers import Format
+from gateway.doors.terminal.arguments import parse_date, parse_delta, parse_epsilon
+from gateway.doors.terminal.target import is_url
 from policy.errors import BadInput
 
 

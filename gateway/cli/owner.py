@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from gateway.cli.options import DialectOption, HomeArgument, Listing, ListingOption
-from gateway.terminal.text import read_text, show, show_report, tell
+from gateway.text.tables import read_text, show, show_report, tell
 from policy.errors import BadInput
 
 app = typer.Typer()
@@ -31,7 +31,7 @@ def status(
       hushql status shop
       hushql status shop --receipts --format json
     """
-    from chunks.home import Home
+    from chunks.store.home import Home
     from gateway.owner import status as view
 
     found = view.status(Home.open(home))
@@ -64,9 +64,9 @@ def advise(
       hushql advise shop examples/report.sql
       hushql advise shop --missing
     """
-    from chunks.home import Home
+    from chunks.store.home import Home
+    from gateway.doors.terminal.progress import progress_line
     from gateway.owner import advise as advisor
-    from gateway.terminal.progress import progress_line
 
     dataset = Home.open(home)
     asked = advisor.workload(read_text(queries), dialect or "duckdb") if queries else advisor.logged(dataset)
@@ -90,9 +90,9 @@ def backup(
     Example:
       hushql backup shop shop-monday.tar
     """
-    from chunks.home import Home
+    from chunks.store.home import Home
+    from gateway.doors.terminal.progress import progress_line
     from gateway.owner.backup import back_up
-    from gateway.terminal.progress import progress_line
 
     with progress_line("Waiting for other commands") as progress:
         lines = back_up(Home.open(home), file, progress)
@@ -127,8 +127,8 @@ def restore(
             "Give either --ledger-from OLD_HOME, or --ledger-lost if the old HOME is gone.",
         )
 
+    from gateway.doors.terminal.progress import progress_line
     from gateway.owner import backup as backups
-    from gateway.terminal.progress import progress_line
 
     with progress_line("Restoring") as progress:
         lines = backups.restore(file, home, old, progress)
@@ -164,8 +164,8 @@ def apply(
       hushql policy apply shop --dry-run
       hushql policy apply shop new-policy.yaml
     """
-    from chunks.home import POLICY, Home
-    from chunks.policy_change import apply_policy
+    from chunks.store.home import POLICY, Home
+    from chunks.upkeep.policy_change import apply_policy
     from gateway.ledger import Ledger
     from policy.model import Policy
 
@@ -190,6 +190,6 @@ def show_applied(home: HomeArgument) -> None:
     Example:
       hushql policy show shop
     """
-    from chunks.home import Home
+    from chunks.store.home import Home
 
     show("\n".join(Home.open(home).contents().policy_text.splitlines()))

@@ -8,8 +8,8 @@ from typing import Annotated
 import typer
 
 from gateway.cli.options import BehindProxyOption, Listing, ListingOption, epsilon_option
-from gateway.terminal.answers import print_json
-from gateway.terminal.text import grid, show
+from gateway.doors.terminal.answers import print_json
+from gateway.text.tables import grid, show
 from policy.errors import BadInput
 
 app = typer.Typer(name="partner")
@@ -52,7 +52,7 @@ def serve(
     Example:
       hushql partner serve partner --epsilon 10 --port 8001
     """
-    from gateway.rounds.partner_service import serve_partner
+    from gateway.doors.rounds.partner_service import serve_partner
 
     serve_partner(
         home, host, port, epsilon=epsilon, min_batch=min_batch, allow_exact=allow_exact, tls_cert=tls_cert,

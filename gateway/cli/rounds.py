@@ -14,8 +14,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from gateway.cli.options import HomeArgument, Listing, ListingOption, date_option, epsilon_option
-from gateway.terminal.answers import print_json
-from gateway.terminal.text import grid, show, tell
+from gateway.doors.terminal.answers import print_json
+from gateway.text.tables import grid, show, tell
 from policy.errors import BadInput, Refused
 
 if TYPE_CHECKING:
@@ -128,7 +128,7 @@ def open_round(
     from federated.design import Wishes
     from federated.leader import Leader
     from gateway.dataset import Dataset
-    from gateway.rounds.accounts import RoundAccount
+    from gateway.doors.rounds.accounts import RoundAccount
 
     if not (lasting := re.fullmatch(r"([1-9][0-9]{0,4})([smhd])", duration)):
         raise BadInput(f"{duration!r} is not a duration.", "Write it like 90s, 30m, 12h or 7d.")
@@ -204,7 +204,7 @@ def cancel(home: HomeArgument, name: RoundArgument) -> None:
 
 @contextmanager
 def open_leader(home: Path) -> Iterator["Leader"]:
-    from chunks.home import Home
+    from chunks.store.home import Home
     from federated.leader import Leader
 
     with Leader(Home.open(home)) as leader:

@@ -67,7 +67,7 @@ def serve(
     Example:
       hushql serve shop --port 8000 --pg-port 5433
     """
-    from gateway import server
+    from gateway.doors import server
 
     server.serve(
         home,

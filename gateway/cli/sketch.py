@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from gateway.cli.options import Listing, ListingOption, epsilon_option
-from gateway.terminal.answers import print_json
-from gateway.terminal.text import grid, show, tell
+from gateway.doors.terminal.answers import print_json
+from gateway.text.tables import grid, show, tell
 from policy.errors import BadInput
 
 if TYPE_CHECKING:
@@ -60,7 +60,7 @@ def make_key(out: OutOption) -> None:
     Example:
       hushql sketch key --out shared.key
     """
-    from gateway.sketch_files import write_new_key
+    from gateway.cli.sketch_files import write_new_key
 
     write_new_key(out)
     tell(f"Wrote {out}. Only sketches built with the same key can be combined.")
@@ -97,8 +97,8 @@ def build(
       hushql sketch build ours.csv --column customer_id --epsilon 2 --key shared.key --out ours.sketch
     """
     import sketches
-    from chunks.sketch_columns import read_columns
-    from gateway.sketch_files import check_output, read_key
+    from chunks.reading.sketch_columns import read_columns
+    from gateway.cli.sketch_files import check_output, read_key
 
     if (key is None) == (hash_name is None):
         raise BadInput(
@@ -140,7 +140,7 @@ def merge(files: SketchesArgument, out: OutOption) -> None:
       hushql sketch merge ours.sketch theirs.sketch --out both.sketch
     """
     import sketches
-    from gateway.sketch_files import check_output
+    from gateway.cli.sketch_files import check_output
 
     check_output(out, files)
     _save(sketches.merge(*_load(files), names=list(map(str, files))), out)
@@ -201,7 +201,7 @@ def import_presto(
     Example:
       hushql sketch import presto.bin --type integer --out theirs.sketch
     """
-    from gateway.sketch_files import check_output, read_sketch
+    from gateway.cli.sketch_files import check_output, read_sketch
     from sketches import from_presto
     from sketches.sketch import flip_bitmap
 
@@ -222,7 +222,7 @@ def export_presto(file: SketchArgument, out: OutOption) -> None:
     Example:
       hushql sketch export ours.sketch --out presto.bin
     """
-    from gateway.sketch_files import check_output, read_sketch, write_output
+    from gateway.cli.sketch_files import check_output, read_sketch, write_output
     from sketches import to_presto
 
     check_output(out, [file])
@@ -234,13 +234,13 @@ def export_presto(file: SketchArgument, out: OutOption) -> None:
 
 
 def _load(files: list[Path]) -> list["Sketch"]:
-    from gateway.sketch_files import read_sketch
+    from gateway.cli.sketch_files import read_sketch
 
     return [read_sketch(file) for file in files]
 
 
 def _save(sketch: "Sketch", out: Path) -> None:
-    from gateway.sketch_files import write_output
+    from gateway.cli.sketch_files import write_output
     from sketches import to_bytes
     from sketches.joint import MAX_RELATIVE_ERROR, describe_error, predicted_error
 

@@ -11,12 +11,12 @@ import typer
 
 from gateway.cli.engines import EngineName, EngineOption, MasterOption, spark_for
 from gateway.cli.options import HomeArgument, date_option
-from gateway.terminal.text import read_text, show_report, tell
+from gateway.text.tables import read_text, show_report, tell
 from policy.errors import BadInput, Refused
 
 if TYPE_CHECKING:
-    from chunks.home import Home
-    from chunks.report import Report
+    from chunks.store.home import Home
+    from chunks.store.report import Report
 
 app = typer.Typer()
 
@@ -65,7 +65,7 @@ def init(
         init_with_draft(home, files or [], unit or [], time or [], public or [])
         return
 
-    from chunks.home import Home
+    from chunks.store.home import Home
     from policy.load import parse_policy
 
     text = read_text(policy)
@@ -106,11 +106,11 @@ def ingest(
       hushql ingest shop customers=customers.csv orders=orders.csv
       hushql ingest shop 'orders=march/*.parquet' --from 2025-03-01 --to 2025-03-31
     """
-    from chunks import ingest as batches
-    from chunks.home import Home
+    from chunks.ingest import command as batches
+    from chunks.reading.table_names import match_sources
     from chunks.spark import commands as on_spark
-    from chunks.table_names import match_sources
-    from gateway.terminal.progress import progress_line
+    from chunks.store.home import Home
+    from gateway.doors.terminal.progress import progress_line
 
     dataset = Home.open(home)
     _check_applied(dataset, home)
@@ -131,7 +131,7 @@ def ingest(
 
 def _check_applied(dataset: "Home", home: Path) -> None:
     """An owner who edited the policy expects the edit to count, and a seal can't be undone."""
-    from chunks.policy_change import has_unapplied_edits
+    from chunks.upkeep.policy_change import has_unapplied_edits
 
     if has_unapplied_edits(dataset):
         quoted = shlex.quote(str(home))
@@ -142,7 +142,7 @@ def _check_applied(dataset: "Home", home: Path) -> None:
 
 
 def _run(dataset: "Home", command: Callable[["Home"], "Report"], dry_run: bool) -> list[str]:
-    from chunks.rehearsal import rehearse
+    from chunks.upkeep.rehearsal import rehearse
 
     return rehearse(dataset, command) if dry_run else command(dataset).lines()
 
@@ -165,10 +165,10 @@ def seal(
     Example:
       hushql seal shop --before 2025-01-01
     """
-    from chunks import seal as sealing
-    from chunks.home import Home
+    from chunks.sealing import command as sealing
     from chunks.spark import commands as on_spark
-    from gateway.terminal.progress import progress_line
+    from chunks.store.home import Home
+    from gateway.doors.terminal.progress import progress_line
 
     dataset = Home.open(home)
     if before or dry_run:  # What is due never waits.
@@ -192,7 +192,7 @@ def erase(
     Example:
       hushql erase shop C00017
     """
-    from chunks import erase as erasure
-    from chunks.home import Home
+    from chunks.store.home import Home
+    from chunks.upkeep import erase as erasure
 
     show_report(erasure.erase(Home.open(home), person).lines())

@@ -8,8 +8,8 @@ from typing import Annotated, Any
 import typer
 
 from gateway.cli.options import HomeArgument, Listing, ListingOption, date_option, epsilon_option
-from gateway.terminal.answers import print_json
-from gateway.terminal.text import grid, show, tell, visible
+from gateway.doors.terminal.answers import print_json
+from gateway.text.tables import grid, show, tell, visible
 from policy.errors import BadInput
 
 app = typer.Typer(name="weights")
@@ -49,9 +49,9 @@ def fit(
     Example:
       hushql weights fit telco everyone --epsilon 1
     """
+    from gateway.answering.weights.report import report_of
     from gateway.dataset import Dataset
-    from gateway.weights.fitting import Counting, fit_weights
-    from gateway.weights.report import report_of
+    from gateway.owner.weights import Counting, fit_weights
 
     with Dataset.open(home) as dataset:
         fitted = fit_weights(dataset, name, Counting(epsilon, first, last))
@@ -78,10 +78,10 @@ def report(
       hushql weights report telco everyone --plot weights.png
       hushql weights report telco everyone --drift --epsilon 0.5
     """
+    from gateway.answering.weights.report import plot_report, report_of
+    from gateway.answering.weights.store import load_drift, load_fit
     from gateway.dataset import Dataset
-    from gateway.weights.fitting import Counting, check_drift
-    from gateway.weights.report import plot_report, report_of
-    from gateway.weights.store import load_drift, load_fit
+    from gateway.owner.weights import Counting, check_drift
 
     if not drift and (epsilon or first or last):
         raise BadInput("--epsilon, --from and --to are for new counts.", "Add --drift, or leave them out.")

@@ -11,10 +11,10 @@ import numpy as np
 
 from federated.cheats import CHEATS
 from federated.design import Wishes
-from gateway.classifiers.histogram import Scores, evaluate_answer
 from gateway.demo.fleet import Fleet, request, running_fleet, send_all
-from gateway.terminal.embedded import Embedded
-from gateway.terminal.text import tell
+from gateway.doors.classifiers.histogram import Scores, evaluate_answer
+from gateway.doors.terminal.embedded import Embedded
+from gateway.text.tables import tell
 from hushql.device import Device
 from hushql.device.encoding import encode
 from mechanisms.arrays import Bools, Floats

@@ -10,14 +10,14 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from chunks.home import Home
+from chunks.store.home import Home
 from federated.design import Wishes
 from federated.leader import Leader
 from federated.pairing import Pairing
 from federated.partner import TOKEN_FILE
 from federated.register import Round
 from gateway.dataset import Dataset
-from gateway.rounds.accounts import RoundAccount
+from gateway.doors.rounds.accounts import RoundAccount
 from hushql.device.link import ROUNDS
 from policy.errors import Refused
 

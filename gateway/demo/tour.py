@@ -6,15 +6,15 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
-from chunks.duck import connect
-from chunks.home import Home
-from chunks.ingest import ingest
+from chunks.ingest.command import ingest
+from chunks.store.duck import connect
+from chunks.store.home import Home
 from gateway.dataset import Dataset
 from gateway.demo.shop import CUSTOMERS, Shop, write_shop
-from gateway.terminal.answers import Json, cost_line, table
-from gateway.terminal.embedded import Embedded
-from gateway.terminal.target import Target
-from gateway.terminal.text import show
+from gateway.doors.terminal.answers import Json, cost_line, table
+from gateway.doors.terminal.embedded import Embedded
+from gateway.doors.terminal.target import Target
+from gateway.text.tables import show
 from policy.errors import Refused
 
 # Each has its keys first and one aggregate last.

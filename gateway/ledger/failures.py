@@ -19,7 +19,7 @@ from datetime import datetime, timedelta
 from pathlib import Path
 from typing import Any
 
-from chunks.locks import flock
+from chunks.store.locks import flock
 from gateway.ledger.analysts import stamp
 from gateway.ledger.database import Database, LedgerUnavailable
 from gateway.operations.events import outcome_of

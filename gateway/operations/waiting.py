@@ -13,7 +13,7 @@ from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
 from decimal import ROUND_UP, Context, Decimal
 
-from chunks.engine import too_large
+from chunks.querying.engine import too_large
 from mechanisms.cost import Cost
 from mechanisms.delay import Added, Delay
 from policy.errors import TooLarge

@@ -4,16 +4,16 @@ import json
 from collections.abc import Sequence
 from contextlib import suppress
 
-from chunks.cardinality import Cardinality
 from chunks.drafting.columns import PEOPLE_PER_CELL
 from chunks.drafting.tables import unused_name
-from chunks.duck import BATCH_MEMORY, connect
-from chunks.home import Home
-from chunks.report import counted
-from chunks.table_names import as_name
+from chunks.reading.table_names import as_name
+from chunks.store.duck import BATCH_MEMORY, connect
+from chunks.store.home import Home
+from chunks.store.report import counted
+from chunks.upkeep.cardinality import Cardinality
+from gateway.answering.quotes.request import QueryRequest
 from gateway.ledger import Ledger
-from gateway.request import QueryRequest
-from gateway.shell.statements import split
+from gateway.text.statements import split
 from policy.errors import HushqlError
 from policy.model import Rollup
 from rewriter.facts import Facts

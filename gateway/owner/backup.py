@@ -7,11 +7,11 @@ from contextlib import ExitStack, closing, suppress
 from datetime import datetime
 from pathlib import Path
 
-from chunks.archive import copy_database, unpack_archive, write_archive
-from chunks.catalog import Contents
-from chunks.home import CATALOG, Home, sync
 from chunks.reading import Progress
-from chunks.seal import seal
+from chunks.sealing.command import seal
+from chunks.store.catalog import Contents
+from chunks.store.home import CATALOG, Home, sync
+from chunks.upkeep.archive import copy_database, unpack_archive, write_archive
 from federated.devices import Devices
 from federated.leader import FOLDER, REGISTER
 from federated.storage import Database

@@ -7,10 +7,10 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from chunks.drafting import Draft, draft_policy
-from chunks.home import POLICY, Home, check_vacant, utc_now
-from chunks.table_names import series_name, table_name
-from gateway.terminal.progress import progress_line
-from gateway.terminal.text import tell
+from chunks.reading.table_names import series_name, table_name
+from chunks.store.home import POLICY, Home, check_vacant, utc_now
+from gateway.doors.terminal.progress import progress_line
+from gateway.text.tables import tell
 
 
 def init_with_draft(

@@ -6,12 +6,12 @@ from datetime import date, timedelta
 from decimal import Decimal
 from typing import Any
 
-from chunks.catalog import Contents, Seal
-from chunks.home import Home
-from chunks.policy_change import has_unapplied_edits
+from chunks.store.catalog import Contents, Seal
+from chunks.store.home import Home
+from chunks.upkeep.policy_change import has_unapplied_edits
+from gateway.answering.results.json_values import json_spend
 from gateway.ledger import Ledger
-from gateway.release.json_values import json_spend
-from gateway.terminal.text import grid
+from gateway.text.tables import grid
 from policy.calendar import TIMELESS, next_chunk
 from policy.model import Policy
 from rewriter.facts import TableFacts

@@ -7,7 +7,7 @@ from decimal import Decimal
 import numpy as np
 import pytest
 
-from chunks.home import Home
+from chunks.store.home import Home
 from federated import messages, totals
 from federated.cheats import CHEATS
 from federated.leader import Leader

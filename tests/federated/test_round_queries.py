@@ -8,7 +8,7 @@ from decimal import Decimal
 import duckdb
 import pytest
 
-from chunks.catalog import Contents
+from chunks.store.catalog import Contents
 from federated.design import Wishes, design_round
 from hushql.device.forms import evaluate
 from policy.errors import HushqlError, Refused

@@ -9,7 +9,7 @@ from unittest.mock import patch
 
 import pytest
 
-from chunks.engine import Session
+from chunks.querying.engine import Session
 from rewriter import scalars
 from rewriter.render import Renderer
 from rewriter.scalars import coercion

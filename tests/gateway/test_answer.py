@@ -5,8 +5,9 @@ from decimal import Decimal
 
 import pytest
 
-from chunks.engine import Session
-from gateway.release import finish, preparation
+from chunks.querying.engine import Session
+from gateway.answering import preparation
+from gateway.answering.results import finish
 from policy.errors import BudgetExhausted, Refused, TooLarge
 from tests.support.datasets import HUGE, make_dataset
 

@@ -13,7 +13,7 @@ import pandas as pd
 import pytest
 
 import hushql
-from gateway.http import create_app
+from gateway.doors.http.app import create_app
 from tests.support.serving import COUNT, make_visits, serving_app
 
 OFFERS = 'SELECT name, day, "at", price FROM offers ORDER BY name'

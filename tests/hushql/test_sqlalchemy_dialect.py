@@ -7,7 +7,7 @@ import pytest
 import sqlalchemy as sa
 
 import hushql
-from gateway.http import create_app
+from gateway.doors.http.app import create_app
 from tests.support.datasets import HUGE, make_dataset
 from tests.support.serving import COUNT, make_visits, serving_app
 

@@ -14,7 +14,7 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import roc_auc_score
 
 import hushql as client
-from gateway.http import create_app
+from gateway.doors.http.app import create_app
 from hushql.models.model import Model
 from tests.support.cli import ROOT, hushql
 from tests.support.datasets import make_dataset

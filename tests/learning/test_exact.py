@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from sklearn.linear_model import GammaRegressor, LogisticRegression, PoissonRegressor
 
-from chunks import model_rows
+from chunks.bounding import model_rows
 from policy.errors import BadInput, Refused
 from tests.support.datasets import make_dataset
 from tests.support.models import MODELS, MONTHS, customers, exact, fix_slices, plain_features, policy

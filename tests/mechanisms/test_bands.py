@@ -3,7 +3,7 @@ from fractions import Fraction
 import numpy as np
 import pytest
 
-from chunks.clipping import add_in_bands
+from chunks.bounding.clipping import add_in_bands
 from mechanisms import bands
 from mechanisms.band_estimates import estimate_totals
 from mechanisms.noise import Gaussian, Laplace

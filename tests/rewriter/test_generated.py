@@ -4,7 +4,7 @@ from datetime import date
 
 import pytest
 
-from chunks import clipping
+from chunks.bounding import clipping
 from tests.support.neighbours import changes, neighbouring_shops
 from tests.support.queries import SHARP, differences, open_query, sealed_query
 

@@ -5,7 +5,7 @@ from datetime import date, datetime
 import pyarrow as pa
 import pytest
 
-from chunks.duck import connect_in_task
+from chunks.store.duck import connect_in_task
 from policy import types
 from policy.errors import HushqlError, Refused, TooLarge
 from policy.load import parse_policy

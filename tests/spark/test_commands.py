@@ -14,7 +14,7 @@ from pathlib import Path
 import pytest
 
 import hushql
-from chunks.home import Home
+from chunks.store.home import Home
 from tests.support.cli import COMMAND, environment, serving
 from tests.support.spark import OPEN_SHOP, shop_sources
 

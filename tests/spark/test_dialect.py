@@ -9,11 +9,11 @@ from itertools import product
 import pyarrow as pa
 import pytest
 
-from chunks.duck import connect
-from chunks.people import person_sql
+from chunks.ingest.people import person_sql
 from chunks.spark.dialect import to_spark
 from chunks.spark.rows import SparkRows
 from chunks.spark.workspace import frame_of
+from chunks.store.duck import connect
 from policy.errors import Refused
 from policy.load import parse_policy
 from policy.types import BOOLEAN, DATE, DOUBLE, INTEGER, TEXT, TIMESTAMP, SqlType

@@ -12,11 +12,11 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from chunks.home import Home
-from chunks.ingest import ingest
-from chunks.model_format import read_chunks
-from chunks.seal import seal
+from chunks.ingest.command import ingest
+from chunks.sealing.command import seal
 from chunks.spark import commands, rollups
+from chunks.store.home import Home
+from chunks.store.model_format import read_chunks
 from rewriter.models import plan_model
 from tests.support import models
 from tests.support.datasets import AMPLE_BUDGET, SampleDataset

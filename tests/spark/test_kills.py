@@ -8,16 +8,16 @@ from pathlib import Path
 
 import pytest
 
-from chunks.home import Home
-from chunks.ingest import ingest
-from chunks.rollup_seal import _Sealer
+from chunks.ingest.command import ingest
+from chunks.sealing.rollup_seal import _Sealer
 from chunks.spark import commands
+from chunks.store.home import Home
 from tests.support.cli import ROOT
 from tests.support.spark import OPEN_SHOP, SHOP, shop_sources, steady_bounds, stored_cells, twins
 
 DIES_AFTER_THE_ROLLUPS = """
 import os, signal, sys
-from chunks import sealing
+from chunks.sealing import runs as sealing
 from gateway.cli import run
 sealing._check_min_people = lambda *_: os.kill(os.getpid(), signal.SIGKILL)
 run(sys.argv[1:])

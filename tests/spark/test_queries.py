@@ -7,12 +7,12 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
-from chunks.erase import erase
-from chunks.home import Home
 from chunks.spark import commands, queries
 from chunks.spark.rows import SparkRows
 from chunks.spark.slices import whole_owners
-from gateway.weights.fitting import Counting, fit_weights
+from chunks.store.home import Home
+from chunks.upkeep.erase import erase
+from gateway.owner.weights import Counting, fit_weights
 from mechanisms.bounds import ladder
 from policy.errors import Refused, TooLarge
 from rewriter.plan import OWNER

@@ -9,9 +9,9 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from chunks.home import Home
-from chunks.ingest import ingest
+from chunks.ingest.command import ingest
 from chunks.spark import commands
+from chunks.store.home import Home
 from policy.errors import BadInput, Refused
 from tests.support.cli import hushql
 from tests.support.datasets import AMPLE_BUDGET, SampleDataset

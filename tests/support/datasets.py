@@ -15,12 +15,12 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from chunks.home import Home
-from chunks.ingest import ingest
-from chunks.seal import seal
+from chunks.ingest.command import ingest
+from chunks.sealing.command import seal
+from chunks.store.home import Home
 from gateway.answer import answer
+from gateway.answering.quotes.request import QueryRequest
 from gateway.dataset import Dataset
-from gateway.request import QueryRequest
 
 HUGE = 100_000
 """An epsilon at which answers match plain SQL."""

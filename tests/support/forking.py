@@ -16,7 +16,7 @@ from gateway.cli import run
 
 _CONTEXT = multiprocessing.get_context("forkserver")
 _CONTEXT.set_forkserver_preload(
-    ["gateway.cli.app", "gateway.server", "chunks.ingest", "chunks.erase", "pandas"]
+    ["gateway.cli.app", "gateway.doors.server", "chunks.ingest.command", "chunks.upkeep.erase", "pandas"]
 )
 _DISK_CALLS = ("fsync", "rename", "unlink", "flock", "mkdir", "chmod")
 

@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from chunks.model_source import open_source, select_chunks
-from gateway.modelling.fit import fit_model
-from gateway.modelling.owner import exact_summaries
-from gateway.modelling.request import FitRequest
+from chunks.querying.model_source import open_source, select_chunks
+from gateway.answering.quotes.fit import fit_model
+from gateway.answering.quotes.model_request import FitRequest
+from gateway.owner.exact_models import exact_summaries
 from hushql.models.model import Model
 from learning.exact import fit_exact
 from rewriter.models import plan_model

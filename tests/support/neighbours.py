@@ -5,8 +5,8 @@ from contextlib import ExitStack
 from decimal import Decimal
 from fractions import Fraction
 
-from gateway.release.allocation import allocate
-from gateway.release.run import run_release
+from gateway.answering.shares import allocate
+from gateway.answering.sources.run import run_release
 from mechanisms.bands import USUAL_BANDS
 from mechanisms.bins import ROW_WEIGHT
 from rewriter.planner import plan_query

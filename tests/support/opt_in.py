@@ -4,7 +4,7 @@ import itertools
 
 import pyarrow as pa
 
-from gateway.weights.fitting import Counting, fit_weights
+from gateway.owner.weights import Counting, fit_weights
 from tests.support.datasets import make_dataset
 
 ROLLUP = "SELECT plan, old, town, left_us, COUNT(*), SUM(spend), SUM(left_us) FROM users GROUP BY ALL"

@@ -9,16 +9,16 @@ from unittest.mock import patch
 import numpy as np
 import pyarrow.compute as pc
 
-from chunks import clipping, grouping
-from chunks.engine import Session, too_large
+from chunks.bounding import clipping, grouping
+from chunks.querying.engine import Session, too_large
+from gateway.answering.preparation import Preparations
+from gateway.answering.results.tables import release_table
+from gateway.answering.sources import sensitivity
 from gateway.audit.attacks import ATTACKS
 from gateway.audit.run import FALSE_ALARM, QUICK, run_audit
 from gateway.dataset import Dataset
 from gateway.ledger import Ledger
 from gateway.operations.waiting import SLEEP
-from gateway.release import sensitivity
-from gateway.release.preparation import Preparations
-from gateway.release.tables import release_table
 from mechanisms.bins import ROW_WEIGHT
 from mechanisms.delay import Delay
 from mechanisms.flipping import flip_chance
@@ -44,7 +44,7 @@ def half_the_noise():
 
 
 def no_threshold():
-    return patch("gateway.release.run.select_keys", lambda weights, **_: weights > 0)
+    return patch("gateway.answering.sources.run.select_keys", lambda weights, **_: weights > 0)
 
 
 def fan_out_ignored():
@@ -116,7 +116,7 @@ def keys_in_the_engines_order():
 
     with (
         patch.object(grouping, "pc", Unsorted()),
-        patch("gateway.release.regrouping.release_table", unsorted_table),
+        patch("gateway.answering.results.regrouping.release_table", unsorted_table),
     ):
         yield
 
@@ -136,7 +136,7 @@ def exact_loss_in_intervals():
         loss = np.maximum(gathered.norms(draw.measure, 1) - found.open, 0).sum()
         return replace(found, unseen=loss / found.open)
 
-    return patch("gateway.release.totals.find_bound", find_bound)
+    return patch("gateway.answering.sources.totals.find_bound", find_bound)
 
 
 def chunks_listed_in_the_schema():

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 
 import pytest
 
-from gateway.postgres.server import serving_postgres
+from gateway.doors.postgres.server import serving_postgres
 from tests.support.datasets import SampleDataset
 
 _numbers = itertools.count()

@@ -11,10 +11,10 @@ from types import SimpleNamespace
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from chunks import rollup_bounds
-from chunks.duck import connect
-from chunks.engine import Engine
-from chunks.rollup_seal import seal_rollups
+from chunks.querying.engine import Engine
+from chunks.sealing import rollup_bounds
+from chunks.sealing.rollup_seal import seal_rollups
+from chunks.store.duck import connect
 from mechanisms.bands import add_noise
 from mechanisms.bounds import Choice
 from policy.model import Budget, Policy, Table

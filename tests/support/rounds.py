@@ -10,8 +10,8 @@ from federated.leader import Leader
 from federated.pairing import Pairing, PartnerLine, PartnerRefused
 from federated.partner import Partner, Terms
 from federated.storage import Unavailable
-from gateway.rounds.accounts import RoundAccount
-from gateway.rounds.partner_service import PartnerDoor
+from gateway.doors.rounds.accounts import RoundAccount
+from gateway.doors.rounds.partner_service import PartnerDoor
 from hushql.device.config import RoundConfig
 from hushql.device.encoding import encode
 from policy.errors import Refused

@@ -59,7 +59,7 @@ def serving_app(app):
 def server_process(home, *tls_files):
     """Yields the URL and the process."""
     code = (
-        "import sys; from gateway.server import serve; "
+        "import sys; from gateway.doors.server import serve; "
         "serve(sys.argv[1], port=0, **dict(zip(('tls_cert', 'tls_key'), sys.argv[2:])))"
     )
     command = [sys.executable, "-c", code, home, *tls_files]

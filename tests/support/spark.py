@@ -7,9 +7,9 @@ from unittest import mock
 import duckdb
 import numpy as np
 
-from chunks import rollup_bounds
-from chunks.cell_format import read_cells
-from chunks.home import Home
+from chunks.sealing import rollup_bounds
+from chunks.store.cell_format import read_cells
+from chunks.store.home import Home
 from mechanisms.bounds import Choice, ladder
 from tests.support.datasets import AMPLE_BUDGET
 

@@ -11,8 +11,8 @@ from pathlib import Path
 import duckdb
 import pyarrow.parquet as pq
 
-from chunks.home import Home
-from chunks.ingest import ingest
+from chunks.ingest.command import ingest
+from chunks.store.home import Home
 from rewriter.plan import cells_table
 from rewriter.rollups import plan_rollup
 

@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
-from gateway.weights.fitting import Counting, fit_weights
+from gateway.owner.weights import Counting, fit_weights
 from learning import propensity
 from learning.propensity import Grid, Population, fit_propensity
 from policy.errors import BadInput, HushqlError, Refused

@@ -7,8 +7,8 @@ import duckdb
 import pyarrow as pa
 import pytest
 
-from chunks.noisy_commit import NoisyCells, NoisyValues, commit_noisy_run
-from gateway.weights.fitting import Counting, fit_weights
+from chunks.sealing.noisy_commit import NoisyCells, NoisyValues, commit_noisy_run
+from gateway.owner.weights import Counting, fit_weights
 from policy.errors import Refused
 from tests.support.datasets import make_dataset
 from tests.support.opt_in import PER_CELL, POPULATION, WEIGHT, opt_in, people

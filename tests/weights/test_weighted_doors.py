@@ -5,8 +5,8 @@ import runpy
 import pytest
 
 import hushql
-from gateway.http import create_app
-from gateway.web.models import Answer
+from gateway.doors.http.app import create_app
+from gateway.doors.http.models import Answer
 from tests.support.browser import chromium
 from tests.support.cli import ROOT
 from tests.support.opt_in import opt_in

@@ -6,10 +6,10 @@ from decimal import Decimal
 import numpy as np
 import pytest
 
-from gateway.release import weighted_totals
-from gateway.release.allocation import allocate
-from gateway.release.sensitivity import Bound
-from gateway.release.weighted import run_weighted
+from gateway.answering.shares import allocate
+from gateway.answering.sources import weighted_totals
+from gateway.answering.sources.sensitivity import Bound
+from gateway.answering.sources.weighted import run_weighted
 from learning.propensity import Propensity
 from mechanisms.noise import noisy_sums
 from policy.model import Variable

@@ -6,7 +6,7 @@ import pyarrow as pa
 import pytest
 from pytest import approx
 
-from gateway.release.regrouping import UNDECLARED_KEYS
+from gateway.answering.results.regrouping import UNDECLARED_KEYS
 from policy.errors import Refused
 from tests.support.cli import hushql
 from tests.support.datasets import make_dataset

@@ -6,7 +6,7 @@ from datetime import date
 import pyarrow as pa
 import pytest
 
-from chunks.engine import Session
+from chunks.querying.engine import Session
 from hushql.models.model import Model
 from mechanisms import noise
 from tests.support import planted

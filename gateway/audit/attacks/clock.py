@@ -6,8 +6,8 @@ from contextlib import contextmanager, suppress
 from functools import partial
 from statistics import median
 
-from chunks.engine import Engine, Session
-from chunks.home import Home, Snapshot
+from chunks.querying.engine import Engine, Session
+from chunks.store.home import Home, Snapshot
 from gateway.audit.games import Pair
 from gateway.audit.lab import Subject
 from gateway.audit.scene import Event, Scene

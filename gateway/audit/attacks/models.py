@@ -3,12 +3,12 @@
 from decimal import Decimal
 from typing import Any
 
+from gateway.answering.quotes.fit import fit_model
+from gateway.answering.quotes.model_request import FitRequest, VoteRequest
+from gateway.answering.quotes.vote import vote
 from gateway.audit.games import Crowd, Pair
 from gateway.audit.lab import Subject
 from gateway.audit.scene import Event, Scene, day
-from gateway.modelling.fit import fit_model
-from gateway.modelling.request import FitRequest, VoteRequest
-from gateway.modelling.vote import vote
 
 _AMOUNT = {"sql": "amount", "min": 0, "max": 1}
 _LINE = {"table": "events", "target": "grade", "features": [_AMOUNT], "chunks_per_person": 1}

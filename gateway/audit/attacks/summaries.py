@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from chunks.export import export_rollup
+from chunks.upkeep.export import export_rollup
 from gateway.audit.attacks.totals import BY_SLOT, asking
 from gateway.audit.games import Crowd, Pair
 from gateway.audit.lab import Subject

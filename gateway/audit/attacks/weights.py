@@ -5,7 +5,7 @@ from decimal import Decimal
 from gateway.audit.games import Crowd
 from gateway.audit.lab import Subject
 from gateway.audit.scene import Event, Scene
-from gateway.weights.fitting import Counting, fit_weights
+from gateway.owner.weights import Counting, fit_weights
 
 _SCENE = Scene(
     rollup="SELECT slot, part, COUNT(*) FROM events GROUP BY ALL",

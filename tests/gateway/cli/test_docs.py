@@ -6,7 +6,7 @@ import pytest
 
 from gateway.cli.app import root_command
 from gateway.cli.reference import help_pages, reference
-from gateway.shell.session import COMMANDS
+from gateway.doors.shell.session import COMMANDS
 from tests.support.cli import ROOT, hushql
 
 PAGES = dict(help_pages())

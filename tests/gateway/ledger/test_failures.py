@@ -13,11 +13,11 @@ import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 import hushql as client
-from gateway.http import create_app
+from gateway.doors.http.app import create_app
+from gateway.doors.listening import listen, url_of
+from gateway.doors.metrics import serving_metrics
 from gateway.ledger import Ledger, LedgerUnavailable, database
 from gateway.ledger.failures import one_request
-from gateway.listening import listen, url_of
-from gateway.operations.metrics import serving_metrics
 from mechanisms.cost import Cost
 from policy.errors import BadInput, BudgetExhausted, RateLimited, TooLarge
 from policy.model import Budget

@@ -5,7 +5,7 @@ import psycopg
 import pytest
 
 from gateway import answer as answering
-from gateway.http import create_app
+from gateway.doors.http.app import create_app
 from gateway.operations.rates import Rates
 from gateway.operations.waiting import SLEEP
 from policy.errors import BadInput, RateLimited, TooLarge

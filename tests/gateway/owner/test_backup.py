@@ -3,8 +3,8 @@ from datetime import UTC, date, datetime
 
 import pytest
 
-from chunks.home import Home
-from chunks.ingest import ingest
+from chunks.ingest.command import ingest
+from chunks.store.home import Home
 from gateway.dataset import Dataset
 from policy.errors import Unauthorized
 from tests.support.cli import hushql, spent

@@ -8,7 +8,7 @@ import pytest
 
 from chunks.drafting.column_types import guess_type
 from chunks.drafting.rollups import Dimension, cover
-from chunks.home import Home
+from chunks.store.home import Home
 from policy.model import Reference
 from tests.support.cli import ROOT, hushql
 

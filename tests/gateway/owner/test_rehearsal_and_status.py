@@ -1,7 +1,7 @@
 import pytest
 
-from chunks.duck import connect, one_row
-from gateway.terminal import progress
+from chunks.store.duck import connect, one_row
+from gateway.doors.terminal import progress
 from policy.errors import BadInput
 from tests.support.cli import hushql
 from tests.support.datasets import make_dataset

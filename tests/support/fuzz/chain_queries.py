@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pyarrow as pa
 
-from gateway.request import QueryRequest
+from gateway.answering.quotes.request import QueryRequest
 from policy.types import BOOLEAN, quote_value
 from tests.support.datasets import HUGE, SampleDataset, make_dataset
 from tests.support.fuzz.chains import AGGREGATES, WINDOWS, bisected, bound

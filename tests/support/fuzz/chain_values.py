@@ -15,7 +15,7 @@ import duckdb
 import numpy as np
 import pyarrow as pa
 
-from chunks.duck import connect_in_task
+from chunks.store.duck import connect_in_task
 from policy.types import DOUBLE, TEXT
 from rewriter import tree
 from rewriter.render import PRIVATE

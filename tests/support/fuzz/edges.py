@@ -6,7 +6,7 @@ from decimal import Decimal
 
 import pyarrow as pa
 
-from chunks.grouping import arrow_type
+from chunks.bounding.grouping import arrow_type
 from policy.types import BOOLEAN, DATE, DOUBLE, INTEGER, TEXT, TIMESTAMP, SqlType, quote_value
 
 _MOST = 2**63 - 1

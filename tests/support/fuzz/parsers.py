@@ -19,10 +19,10 @@ import numpy as np
 import yaml
 
 import hushql
-from chunks.duck import connect
-from chunks.home import Home
-from gateway.postgres import parameters, values
-from gateway.shell.statements import split
+from chunks.store.duck import connect
+from chunks.store.home import Home
+from gateway.doors.postgres import parameters, values
+from gateway.text.statements import split
 from hushql.models.model import Model
 from policy.errors import HushqlError
 from sketches.bitmap import Shape, pack_bits, unpack_bits

@@ -13,11 +13,11 @@ from logging.handlers import BufferingHandler
 
 import pyarrow as pa
 
-from chunks import gather_sql
+from chunks.querying import gather_sql
 from gateway.answer import answer
+from gateway.answering.quotes.request import QueryRequest
+from gateway.answering.results.tables import empty_release
 from gateway.operations.waiting import SLEEP
-from gateway.release.tables import empty_release
-from gateway.request import QueryRequest
 from policy.errors import HushqlError
 from rewriter.planner import plan_query
 from tests.support.datasets import make_dataset

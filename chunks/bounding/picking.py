@@ -1,0 +1,39 @@
+"""Which groups an owner keeps, when they have more than a limit allows.
+
+Privacy needs only that the order reads nothing of other people: it is a keyed hash of the owner and of the
+key's values, never of a group's number. The key keeps the choice unrelated to the values, for accuracy.
+"""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from chunks.bounding.clipping import Ints, Mask
+from sketches.hashing import hash_values
+
+
+@dataclass(frozen=True)
+class Picker:
+    keys: pa.Table
+    secret: bytes
+
+    def keeping(self, mask: Mask) -> "Picker":
+        return replace(self, keys=self.keys.filter(mask[: len(self.keys)]))
+
+    def ranks(self, owner: Ints, group: Ints) -> Ints:
+        """`owner` holds the owners' own values, not dense numbers."""
+        return self._hashed(owner ^ self._key_hashes[group]).view(np.int64)
+
+    @cached_property
+    def _key_hashes(self) -> Ints:
+        hashes = np.zeros(len(self.keys), np.uint64)
+        for column in self.keys.columns:
+            text = column.cast(pa.string()).fill_null("\0").combine_chunks()
+            hashes = self._hashed((hashes ^ hash_values(text, self.secret)).view(np.int64))
+        return np.append(hashes.view(np.int64), 0)  # one more, for the pooled group or the only one
+
+    def _hashed(self, numbers: Ints) -> NDArray[np.uint64]:
+        return hash_values(pa.array(numbers), self.secret)

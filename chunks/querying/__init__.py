@@ -1,0 +1,1 @@
+"""Reads open rows and sealed cells for a query, and hands back clipped totals."""

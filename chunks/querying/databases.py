@@ -1,0 +1,262 @@
+"""The DuckDB databases that answer queries on one version of a dataset, each filled on first use."""
+
+import glob
+import threading
+from collections.abc import Mapping
+from contextlib import ExitStack, closing, suppress
+from datetime import date
+from functools import cached_property, partial
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import duckdb
+import pyarrow as pa
+
+from chunks.querying import sketch_functions
+from chunks.querying.sealed_part import UnpackedCells
+from chunks.querying.statements import Statements
+from chunks.store.cell_format import read_cells
+from chunks.store.duck import connect, one_row, parquet_scan
+from policy.types import DATE, INTEGER, TEXT, SqlType, quote_name, quote_value
+from rewriter.plan import CELL, CHUNK, CODED, PERSON, RUN, cells_table, has_twin, noisy_table, rows_table
+
+if TYPE_CHECKING:
+    from chunks.store.home import Home, Snapshot
+
+
+_MEMORY_SHARE = {"public": 0.2, "private": 0.6, "simple": 0.05}
+"""Of DuckDB's own limit, which follows the machine or container. The rest is for clipping, in numpy."""
+_HOT_SHARE = 0.5
+"""Of a database's limit: how much the tables kept in memory may take."""
+_MOST_CODES = 10_000
+_FEW_CELLS_BYTES = 32 << 20
+_BLIND_OPTIMIZERS = {
+    "expression_rewriter", "in_clause", "unused_columns", "column_lifetime", "common_subexpressions",
+    "common_aggregate", "duplicate_groups",
+}  # fmt: skip
+"""Those that look only at the SQL. Others would use statistics, or undo what `rewriter.arrange` fixed."""
+_BYTES = {"bytes": 1, "KiB": 2**10, "MiB": 2**20, "GiB": 2**30, "TiB": 2**40, "PiB": 2**50}
+
+
+class Database:
+    """Public: public tables and noisy cells. Private: public tables, the open rows and the exact cells.
+
+    The rewriter's allow-list is the first wall. As a second, a database can open no file but the ones that
+    its tables are made of, and can't be told otherwise.
+
+    A `simple` one has no rows and no optimiser. DuckDB would otherwise plan a prepared statement again at
+    each run, and on a few cells that takes longer than the run. It suits only SQL without joins.
+    """
+
+    def __init__(
+        self,
+        home: "Home",
+        snapshot: "Snapshot",
+        *,
+        private: bool,
+        keep_hot: bool = False,
+        simple: bool = False,
+    ) -> None:
+        self.statements = Statements(self.cursor)
+        self.on_disk: dict[str, dict[Path, date | None]] = {}
+        """For each private table that is read from several files, the chunk in each."""
+        self._simple = simple
+        self._home = home
+        self._snapshot = snapshot
+        self._private = private
+        self._keep_hot = keep_hot
+        self._lock = threading.Lock()
+        self._loading = threading.Lock()
+        self._cleanup = ExitStack()
+        self._db: duckdb.DuckDBPyConnection | None = None
+        self._scratch = Path()
+        self._hot_room = 0.0
+        facts = snapshot.facts
+        self._tables = [name for name, table in facts.policy.tables.items() if private or table.public]
+        if simple:
+            self._tables = []
+        self._missing = {rows_table(table): partial(self._add_rows, table) for table in self._tables}
+        if private:
+            for rollup in {rollup for run in facts.runs for rollup in run.bounds}:
+                self._missing[cells_table(rollup)] = partial(self._add_cells, rollup)
+        else:
+            self._missing[quote_name(sketch_functions.PREFIX)] = partial(self._add_sketch_functions)
+            for rollup in {rollup for run in facts.runs for rollup in run.noisy}:
+                self._missing[noisy_table(rollup)] = partial(self._add_cells, rollup)
+
+    def cursor(self) -> duckdb.DuckDBPyConnection:
+        with self._lock:
+            if self._db is None:
+                self._db = self._open()
+            return self._db.cursor()
+
+    def provide(self, sql: str) -> None:
+        """Creates the relations that `sql` mentions. A mention inside a literal only loads one early."""
+        for relation in list(self._missing):
+            if relation[1:-1] in sql:
+                with self._loading, closing(self.cursor()) as db:
+                    if relation in self._missing:
+                        self._missing[relation](db)
+                        del self._missing[relation]
+
+    def leave_out(self, table: str, chunks: frozenset[date], db: duckdb.DuckDBPyConnection) -> None:
+        """For this connection only, a table `on_disk` skips the files of these chunks."""
+        files = [path for path, chunk in self.on_disk[table].items() if chunk not in chunks]
+        rows = _with_twins(self._rows_in(table, files), self._plain_twins(table))
+        db.execute(f"CREATE OR REPLACE TEMP VIEW {rows_table(table)} AS {rows}")
+
+    def close(self) -> None:
+        with self._cleanup:
+            self.statements.close()
+
+    def _open(self) -> duckdb.DuckDBPyConnection:
+        self._scratch = self._cleanup.enter_context(self._home.scratch())
+        allowed = self._snapshot.facts.policy.limits.memory
+        db = self._cleanup.enter_context(closing(connect(self._scratch, allowed)))
+        [(limit,)] = db.execute("SELECT current_setting('memory_limit')").fetchall()
+        size, unit = limit.split()
+        kind = "simple" if self._simple else "private" if self._private else "public"
+        memory = float(size) * _BYTES[unit] * _MEMORY_SHARE[kind]
+        self._hot_room = memory * _HOT_SHARE if self._keep_hot else 0
+        files = [path for table in self._tables for path in self._snapshot.row_files.get(table, ())]
+        settings = {
+            "memory_limit": f"'{int(memory)}B'",
+            "preserve_insertion_order": str(not self._private),
+            "enable_optimizer": str(not self._simple),
+            "parquet_metadata_cache": "true",
+            "allowed_paths": _path_list(files),
+            "enable_external_access": "false",
+            "lock_configuration": "true",
+        }
+        if self._private:
+            known = {name for (name,) in db.execute("FROM duckdb_optimizers()").fetchall()}
+            settings = {"disabled_optimizers": quote_value(",".join(known - _BLIND_OPTIMIZERS))} | settings
+        if self._simple:  # Waking another thread would take longer than the work.
+            settings = {"threads": "1"} | settings
+        # GLOBAL, so that they hold for every cursor.
+        db.execute("; ".join(f"SET GLOBAL {name} = {value}" for name, value in settings.items()))
+        return db
+
+    def _columns(self, table: str) -> dict[str, SqlType]:
+        facts = self._snapshot.facts
+        columns = dict(facts.tables[table].columns) if table in facts.tables else {}
+        return columns if facts.policy.tables[table].public else columns | {PERSON: INTEGER, CHUNK: DATE}
+
+    def _rows_in(self, table: str, files: list[Path]) -> str:
+        listed = ", ".join(
+            f"CAST({quote_name(name) if files else 'NULL'} AS {column.sql}) AS {quote_name(name)}"
+            for name, column in self._columns(table).items()
+        )
+        return f"SELECT {listed} FROM {parquet_scan(files)}" if files else f"SELECT {listed} LIMIT 0"
+
+    def _plain_twins(self, table: str) -> dict[str, str]:
+        columns = self._columns(table)
+        texts = [name for name, type in columns.items() if type == TEXT and PERSON in columns]
+        return {name: quote_name(name) for name in texts if has_twin(name, columns)}
+
+    def _add_rows(self, table: str, db: duckdb.DuckDBPyConnection) -> None:
+        if not (columns := self._columns(table)):
+            return
+        files = list(self._snapshot.row_files.get(table, ()))
+        rows, texts, in_memory = self._rows_in(table, files), list(self._plain_twins(table)), False
+        if files and self._hot_room:
+            [(count,)] = db.execute(f"SELECT COUNT(*) FROM {parquet_scan(files)}").fetchall()
+            # 16 bytes a value, and text beyond that at a typical rate of compression.
+            size = 16 * count * len(columns) + 2 * sum(path.stat().st_size for path in files)
+            if size <= self._hot_room:
+                with suppress(duckdb.OutOfMemoryException):
+                    twins = _few_valued(table, texts, rows, db)
+                    # A person's rows side by side keep the per-person GROUP BY within the processor's cache.
+                    order = f" ORDER BY {PERSON}" if PERSON in columns else ""
+                    hot = _with_twins(rows, twins)
+                    db.execute(f"CREATE TABLE {quote_name(f'hot_{table}')} AS {hot}{order}")
+                    self._hot_room -= size
+                    rows, in_memory = f"FROM {quote_name(f'hot_{table}')}", True
+                    texts = [name for name in texts if name not in twins]
+        if len(files) > 1 and PERSON in columns and not in_memory:
+            self.on_disk[table] = _chunks_in(files, db)
+        plain = _with_twins(rows, {name: quote_name(name) for name in texts})
+        db.execute(f"CREATE VIEW {rows_table(table)} AS {plain}")
+
+    def _add_sketch_functions(self, _: duckdb.DuckDBPyConnection) -> None:
+        """On the first connection, because a function goes when the connection that made it does."""
+        with self._lock:
+            assert self._db
+            sketch_functions.add_sketch_functions(self._db)
+
+    def _add_cells(self, rollup: str, db: duckdb.DuckDBPyConnection) -> None:
+        """Copies the cells in through another database, so that this one needs no access to the files."""
+        parts = []
+        with closing(connect(self._scratch)) as reader:
+            for run in self._snapshot.facts.runs:
+                if rollup in (run.bounds if self._private else run.noisy):
+                    cells = read_cells(reader, self._snapshot.run_files[run.id], rollup)
+                    parts.append(
+                        cells.append_column(RUN, pa.repeat(pa.scalar(run.id, pa.int64()), len(cells)))
+                    )
+        cells = pa.concat_tables(parts, promote_options="permissive")
+        if not self._private:
+            cells = cells.append_column(CELL, pa.array(range(len(cells)), pa.int64()))
+        db.register("all_runs", cells)
+        db.execute(f"CREATE TABLE {(cells_table if self._private else noisy_table)(rollup)} AS FROM all_runs")
+
+
+def _chunks_in(files: list[Path], db: duckdb.DuckDBPyConnection) -> dict[Path, date | None]:
+    """From the files' footers. None where those don't tell."""
+    listed = ", ".join(quote_value(glob.escape(str(path))) for path in files)
+    footers = f"parquet_metadata([{listed}]) WHERE path_in_schema = '{CHUNK}'"
+    found = dict(db.execute(f"SELECT file_name, TRY_CAST(stats_min_value AS DATE) FROM {footers}").fetchall())
+    return {path: found.get(str(path)) for path in files}
+
+
+def _with_twins(rows: str, twins: Mapping[str, str]) -> str:
+    added = "".join(f", {value} AS {quote_name(CODED + name)}" for name, value in twins.items())
+    return f"SELECT *{added} FROM ({rows})"
+
+
+def _few_valued(table: str, texts: list[str], rows: str, db: duckdb.DuckDBPyConnection) -> dict[str, str]:
+    """Makes an ENUM for each text column that has few values, and returns its cast."""
+    if not texts:
+        return {}
+    counts = ", ".join(f"approx_count_distinct({quote_name(name)})" for name in texts)
+    casts = {}
+    for name, count in zip(texts, one_row(db, f"SELECT {counts} FROM ({rows})"), strict=True):
+        if 0 < count <= _MOST_CODES:
+            column, enum = quote_name(name), quote_name(f"codes_{table}.{name}")
+            values = f"SELECT DISTINCT {column} FROM ({rows}) WHERE {column} IS NOT NULL"
+            db.execute(f"CREATE OR REPLACE TYPE {enum} AS ENUM ({values})")
+            casts[name] = f"CAST({column} AS {enum})"
+    return casts
+
+
+def _path_list(paths: list[Path]) -> str:
+    """DuckDB checks a path both as `parquet_scan` writes it and as it is found."""
+    spellings = {spelling for path in paths for spelling in (str(path), glob.escape(str(path)))}
+    return f"[{', '.join(map(quote_value, spellings))}]"
+
+
+class Databases:
+    """Everything in memory that comes from one version's data, so that closing it forgets erased rows."""
+
+    def __init__(self, home: "Home", snapshot: "Snapshot", keep_hot: bool) -> None:
+        self.version = snapshot.facts.version
+        self.scan_memory = snapshot.facts.policy.limits.scan_memory
+        self.public = Database(home, snapshot, private=False, keep_hot=keep_hot)
+        self.new_private = partial(Database, home, snapshot, private=True)
+        self.private = self.new_private(keep_hot=keep_hot)
+        self.simple_public = Database(home, snapshot, private=False, simple=True)
+        self.simple_private = Database(home, snapshot, private=True, simple=True)
+        self._run_files = snapshot.run_files.values()
+        self.unpacked = UnpackedCells()
+        self.finds_rows: dict[str, bool] = {}
+        self.sessions = 0
+        self.broken = False
+        self.retired = threading.Event()
+
+    @cached_property
+    def has_few_cells(self) -> bool:
+        return sum(path.stat().st_size for path in self._run_files) <= _FEW_CELLS_BYTES
+
+    def close(self) -> None:
+        with closing(self.private), closing(self.simple_private), closing(self.simple_public):
+            self.public.close()

@@ -1,0 +1,91 @@
+"""The queries that read a release's open rows and sealed cells. Each begins with the keys, as `k<i>`."""
+
+from collections.abc import Sequence
+
+from chunks.bounding import measure_sql
+from policy.types import TEXT, quote_name
+from rewriter.plan import BAND, OWNER, RUN, WEIGHT, Measure, Release, SealedSource
+
+
+def has_own_scan(measure: Measure) -> bool:
+    """Whether an owner has several entries in one group, which the scan for totals has no room for."""
+    return measure.kind == "histogram" or (measure.kind == "distinct" and not measure.once_per_group)
+
+
+def _rows(release: Release, measures: Sequence[Measure], *, coded: bool) -> str:
+    """With `coded`, text keys may come as ENUMs, which group faster but must never be hashed."""
+    values = [f"{measure_sql.value_of(measure)} AS v{index}" for index, measure in enumerate(measures)]
+    keys, rows = measure_sql.key_columns(release.keys), release.rows_sql
+    if coded and release.tuned:
+        rows = release.tuned.sql
+        for place, key in enumerate(release.keys):
+            keys[place] = f"{quote_name(key.name)} AS k{place}" if key.type == TEXT else keys[place]
+    return f"(SELECT {', '.join([*keys, f'{OWNER} AS owner', *values])} FROM ({rows}))"
+
+
+def open_totals(release: Release, measures: Sequence[Measure]) -> str:
+    """A row per owner and key: `owner`, and `a<i>` for each measure."""
+    grouped = [*measure_sql.key_names(release.keys), "owner"]
+    amounts = []
+    for index, measure in enumerate(measures):
+        if measure.kind == "distinct":
+            amount = f"MIN(v{index})"
+        else:
+            amount = measure_sql.total_of(measure, f"v{index}")
+        amounts.append(
+            f"CAST({amount} AS DOUBLE) AS a{index}" if measure.kind == "sum" else f"{amount} AS a{index}"
+        )
+    rows = _rows(release, measures, coded=True)
+    return f"SELECT {', '.join(grouped + amounts)} FROM {rows} GROUP BY {', '.join(grouped)}"
+
+
+def counts_by_key(release: Release) -> bool:
+    """Such rows sort in numpy faster than they group in DuckDB, most of all where few of them merge."""
+    return bool(release.rows_sql and release.keys) and [m.kind for m in release.measures] == ["count"]
+
+
+def open_rows(release: Release) -> str:
+    """`open_totals` of one count before it is grouped: `a0` says whether the row counts."""
+    columns = [*measure_sql.key_names(release.keys), "owner", "v0 IS NOT NULL AS a0"]
+    return f"SELECT {', '.join(columns)} FROM {_rows(release, release.measures, coded=True)}"
+
+
+def open_entries(release: Release, measure: Measure, pick_key: bytes) -> str:
+    """The keys, `owner` and `value`: each row for a histogram, else each different one with its `rank`."""
+    keys = measure_sql.key_names(release.keys)
+    rows = _rows(release, [measure], coded=measure.kind == "histogram")
+    entries = f"{', '.join([*keys, 'owner'])}, v0 AS value FROM {rows} WHERE v0 IS NOT NULL"
+    if measure.extreme:
+        return f"SELECT {entries.replace('v0 AS value', f'{measure.extreme}(v0) AS value', 1)} GROUP BY ALL"
+    if measure.kind == "histogram":
+        return f"SELECT {entries}"
+    rank = measure_sql.pick_rank(pick_key, ["owner", *keys, "value"])
+    return f"SELECT *, {rank} AS rank FROM (SELECT DISTINCT {entries})"
+
+
+def term_column(place: int, term: int) -> str:
+    return f"t{place}_{term}"
+
+
+def sealed_totals(release: Release, sealed: SealedSource) -> str:
+    """A row per key, `run` and `band`: its `weight`, and for each term a sum or a list of packed cells."""
+    columns = [
+        *measure_sql.key_columns(release.keys),
+        f"CAST({RUN} AS BIGINT) AS run",
+        f"CAST({BAND} AS BIGINT) AS band",
+        f"COALESCE(SUM({WEIGHT}), 0) AS weight",
+    ]
+    for place, measure in enumerate(release.measures):
+        kept = sealed.measures[measure.name]
+        for index, term in enumerate(kept.terms + kept.sizes):
+            stored = f"cells.{quote_name(term.column)}"
+            if index == 0 and not measure.adds_up:
+                total = f"list(CAST({stored} AS BLOB))"
+            else:
+                total = f"COALESCE(SUM(CAST({stored} AS BIGINT)), 0)"
+            columns.append(f"{total} AS {term_column(place, index)}")
+    # The sensitivity covers the runs that the plan names, so no other may count.
+    runs = ", ".join(map(str, sealed.grids))
+    return (
+        f"SELECT {', '.join(columns)} FROM ({sealed.cells_sql}) AS cells WHERE {RUN} IN ({runs}) GROUP BY ALL"
+    )

@@ -1,0 +1,257 @@
+"""A release's exact, clipped totals by group, over open rows and sealed cells. Nothing here is noisy yet."""
+
+from collections.abc import Callable, Iterator
+from fractions import Fraction
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from chunks.bounding.clipping import Floats, Ints, Mask, add_by
+from chunks.bounding.grouping import arrow_type, encode, find_keys, match_domain
+from chunks.bounding.picking import Picker
+from chunks.querying import gather_sql
+from chunks.querying.open_part import Entries, OpenPart, label_aside
+from chunks.querying.sealed_part import SealedPart, UnpackedCells
+from chunks.store.cell_format import unpack_histogram
+from mechanisms.bounds import rung_counts
+from rewriter.plan import Measure, Release
+from sketches.bitmap import STORED, bit_positions, unpack_bits
+from sketches.hashing import hash_values
+from sketches.sketch import key_id
+
+_SKETCH_BITS = STORED.precision << STORED.b
+
+
+class Gathered:
+    """A measure may be given as itself or by name.
+
+    `bound` is that of the open rows, and None without them. `lift` raises the bounds of the sealed cells
+    by so many bands (`mechanisms.bands`).
+    """
+
+    keys: pa.Table
+    """The domain's rows, or the candidate private keys sorted by value. No columns without keys."""
+    groups: int
+    """One more than there are keys if the last group pools the undeclared ones; 1 without keys."""
+
+    def __init__(
+        self,
+        release: Release,
+        domain: pa.Table | None,
+        *,
+        fetch: Callable[[str], pa.Table],
+        secret: Callable[[str], bytes],
+        unpacked: UnpackedCells,
+        ungrouped: bool = False,
+    ) -> None:
+        """`ungrouped` is for a release that `gather_sql.counts_by_key`."""
+        self._release = release
+        self._secret = secret
+        self._measures = {measure.name: measure for measure in release.measures}
+        shared = [measure for measure in release.measures if not gather_sql.has_own_scan(measure)]
+        queries: dict[str | Measure, str] = {}
+        if release.rows_sql is not None:
+            if ungrouped:
+                queries["totals"] = gather_sql.open_rows(release)
+            elif shared or (release.keys and domain is None):
+                queries["totals"] = gather_sql.open_totals(release, shared)
+            for measure in filter(gather_sql.has_own_scan, release.measures):
+                queries[measure] = gather_sql.open_entries(release, measure, secret("pick"))
+        if release.sealed is not None and release.sealed.grids:
+            queries["cells"] = gather_sql.sealed_totals(release, release.sealed)
+        found = dict(zip(queries, self._group([fetch(sql) for sql in queries.values()], domain), strict=True))
+        if ungrouped:
+            found["totals"] = found["totals"].counted(self.groups)
+
+        self._open: OpenPart | None = None
+        self._sealed: SealedPart | None = None
+        if release.rows_sql is not None:
+            scans = {each.name: entries for each, entries in found.items() if isinstance(each, Measure)}
+            pool = self.groups - 1 if release.keys and self.groups > len(self.keys) else None
+            self._open = OpenPart(
+                found.get("totals"),
+                [each.name for each in shared],
+                scans,
+                self.groups,
+                pool,
+                Picker(self.keys, secret("pick")),
+            )
+        if release.sealed is not None and release.sealed.grids:
+            self._sealed = SealedPart(release.sealed, release.measures, found["cells"], self.groups, unpacked)
+
+    def _group(self, tables: list[pa.Table], domain: pa.Table | None) -> list[Entries]:
+        """Settles `keys` and `groups`, and replaces the tables' key columns by group numbers."""
+        release = self._release
+        if not release.keys:
+            self.keys, self.groups = pa.table({}), 1
+            return [Entries(table, np.zeros(len(table), np.int64)) for table in tables]
+        schema = pa.schema([(key.name, arrow_type(key.type)) for key in release.keys])
+        width = len(schema)
+        keyed = [pa.table(table.columns[:width], schema.names) for table in tables]
+        labels = [label_aside(table) for table in tables]
+        if domain is None:
+            self.keys, (_, *numbers) = find_keys([schema.empty_table(), *keyed])
+            self.groups = len(self.keys)
+        else:
+            named = set(schema.names) <= set(domain.column_names)
+            self.keys = pa.table((domain.select(schema.names) if named else domain).columns, schema=schema)
+            pools = release.domain is not None and not release.domain.complete
+            self.groups = len(domain) + pools
+            numbers = match_domain(self.keys, keyed, missing=len(domain) if pools else -1)
+        return [
+            Entries(table.select(range(width, table.num_columns)), group, label()).where(group >= 0)
+            for table, group, label in zip(tables, numbers, labels, strict=False)
+        ]
+
+    def key_weights(self, max_weight: int, max_groups: int) -> Ints:
+        """The limits apply to open rows. A seal gave each owner WEIGHT_UNIT over SEALED_MAX_CELLS cells.
+
+        One owner can bring any number of candidates whose weight is 0, so those must never be selected.
+        """
+        weights = np.zeros(self.groups, np.int64)
+        if self._open:
+            weights += self._open.key_weights(max_weight, max_groups)
+        if self._sealed:
+            weights += self._sealed.key_weights()
+        return weights
+
+    def keep(self, mask: Mask) -> None:
+        """Drops the other groups, and their rows from every owner's norm."""
+        mask = np.asarray(mask, dtype=np.bool_)
+        place = np.where(mask, np.cumsum(mask) - 1, -1)
+        self.groups = int(mask.sum())
+        if self._release.keys:
+            self.keys = self.keys.filter(mask[: len(self.keys)])
+        self._open = self._open and self._open.regroup(place, self.groups)
+        self._sealed = self._sealed and self._sealed.regroup(place, self.groups)
+
+    def norms(self, measure: Measure | str, norm: int) -> Floats:
+        """Each owner's norm over open rows. Distinct counts have pairs, and histograms rows, in any norm."""
+        return self._open.norms(self._find(measure), norm) if self._open else np.zeros(0)
+
+    def rung_counts(self, measure: Measure, norm: int, whole: bool) -> Ints:
+        return rung_counts(self.norms(measure, norm), whole)
+
+    def sums(
+        self, measure: Measure | str, bound: float | None, norm: int, bands: int = 1, lift: int = 0
+    ) -> list[tuple[Ints, Fraction]]:
+        """Integer totals by band and group, each with its unit. The measure is the sum of their products.
+
+        For a distinct count or a histogram they count values or rows, over all groups as one.
+        """
+        measure = self._find(measure)
+        parts = [self._open.sums(measure, _needed(bound), norm, bands)] if self._open else []
+        return parts + (list(self._sealed.sums(measure, bands, lift)) if self._sealed else [])
+
+    def distinct(self, measure: Measure | str, bound: int | None, lift: int = 0) -> Ints:
+        """The exact count on open rows alone. With a sealed source, the ones in the union of the sketches."""
+        measure = self._find(measure)
+        if self._open and self._release.sealed is None:
+            group, values = self._open.kept_values(measure, int(_needed(bound)))
+            pairs = pc.unique(pa.array(encode(values)[0] * self.groups + group)).to_numpy()
+            return np.bincount(pairs % max(self.groups, 1), minlength=self.groups)
+        ones = np.zeros(self.groups, np.int64)
+        for each, parts in self._positions(measure, bound, lift, self._stored_bits).items():
+            ones[each] = _count_ones(parts)
+        return ones
+
+    def sketch_bits(
+        self,
+        measure: Measure,
+        bound: int | None,
+        lift: int = 0,
+        place: Callable[[pa.Array], Ints] | None = None,
+    ) -> Callable[[int], Ints]:
+        """Gives a group's set bits, with repeats: as they are stored, or on open rows alone by `place`."""
+        if place and self._sealed:
+            raise ValueError("Sealed bitmaps were placed at the seal.")
+        positions = self._positions(measure, bound, lift, place or self._stored_bits)
+        return lambda group: np.concatenate([np.zeros(0, np.int64), *positions.get(group, ())])
+
+    def sketch_key_id(self) -> str:
+        return key_id(self._secret("sketch"))
+
+    def _stored_bits(self, values: pa.Array) -> Ints:
+        return bit_positions(hash_values(values, self._secret("sketch")), STORED)
+
+    def _positions(
+        self, measure: Measure, bound: int | None, lift: int, place: Callable[[pa.Array], Ints]
+    ) -> dict[int, list[NDArray[Any]]]:
+        positions = self._sealed.cells(measure, unpack_bits, lift) if self._sealed else {}
+        if self._open:
+            group, values = self._open.kept_values(measure, int(_needed(bound)))
+            codes, different = encode(values)
+            bits = place(different)[codes]
+            for each, rows in _rows_by_group(group):
+                positions.setdefault(each, []).append(bits[rows])
+        return positions
+
+    def histograms(
+        self, measure: Measure | str, bound: float | None, lift: int = 0
+    ) -> list[tuple[Ints, Ints]]:
+        """For each group, the sorted bins that have any weight, and their weights."""
+        measure = self._find(measure)
+        parts = self._sealed.cells(measure, unpack_histogram, lift) if self._sealed else {}
+        if self._open:
+            group, bins, weights = self._open.weighted_bins(measure, _needed(bound))
+            group, bins, weights = _by_group_and_bin(group, bins, weights)
+            for each, rows in _rows_by_group(group):
+                parts.setdefault(each, []).append(np.stack((bins[rows], weights[rows])))
+        return [_merge_histograms(parts.get(each, [])) for each in range(self.groups)]
+
+    def _find(self, measure: Measure | str) -> Measure:
+        return self._measures[measure if isinstance(measure, str) else measure.name]
+
+
+def _needed(bound: float | None) -> float:
+    if bound is None:
+        raise ValueError("Open rows are never totalled without a bound.")
+    return float(bound)
+
+
+def _rows_by_group(group: Ints) -> Iterator[tuple[int, Ints]]:
+    sizes = np.bincount(group)
+    order = np.argsort(group.astype(np.min_scalar_type(len(sizes))), kind="stable")  # a radix sort if small
+    ends = np.cumsum(sizes)
+    for each in np.flatnonzero(sizes).tolist():
+        yield each, order[ends[each] - sizes[each] : ends[each]]
+
+
+def _by_group_and_bin(group: Ints, bins: Ints, weights: Ints) -> tuple[Ints, Ints, Ints]:
+    """Adds up equal entries in one pass, where there are few enough places for them."""
+    lowest = int(bins.min()) if len(bins) else 0
+    span = int(bins.max(initial=lowest)) - lowest + 1
+    places = (int(group.max(initial=0)) + 1) * span
+    if places > len(bins):
+        return group, bins, weights
+    place = group * span
+    place += bins
+    place -= lowest
+    totals = add_by(place, weights, places)
+    used = np.flatnonzero(totals)
+    return used // span, used % span + lowest, totals[used]
+
+
+def _count_ones(parts: list[NDArray[Any]]) -> int:
+    positions = np.concatenate(parts, dtype=np.intp)
+    if len(positions) < 256:
+        return len(set(positions.tolist()))
+    bitmap = np.zeros(_SKETCH_BITS, np.bool_)
+    bitmap[positions] = True
+    return int(np.count_nonzero(bitmap))
+
+
+def _merge_histograms(parts: list[NDArray[Any]]) -> tuple[Ints, Ints]:
+    if not parts:
+        return np.zeros(0, np.int64), np.zeros(0, np.int64)
+    bins, weights = np.concatenate(parts, axis=1)
+    lowest, highest = int(bins.min()), int(bins.max())
+    if highest - lowest <= 8 * len(bins):
+        seen, index = np.arange(lowest, highest + 1), bins - lowest
+    else:
+        seen, index = np.unique(bins, return_inverse=True)
+    totals = add_by(index, weights, len(seen))
+    return seen[totals > 0], totals[totals > 0]

@@ -1,0 +1,1 @@
+"""Reduces chunks to what outlives their rows, and commits that as runs."""

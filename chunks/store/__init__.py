@@ -1,0 +1,1 @@
+"""HOME on disk: its catalog, locks, retention and stored formats."""

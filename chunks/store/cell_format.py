@@ -1,0 +1,76 @@
+"""The file that a sealing run leaves behind. docs/rollup-format.md describes it."""
+
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import duckdb
+import numpy as np
+import pyarrow as pa
+
+from chunks.bounding.clipping import Ints
+from chunks.store.duck import attached
+from policy.errors import BadInput
+from rewriter.plan import BAND, WEIGHT, cells_table
+
+FORMAT_VERSION = 2
+_HISTOGRAM_VERSION = b"\x01"
+_FILE = "run_file"
+
+
+@contextmanager
+def new_run_file(db: duckdb.DuckDBPyConnection, path: Path) -> Iterator[None]:
+    """Inside, `write_cells` adds to the file. After a failure there is no file."""
+    if path.exists():
+        raise FileExistsError(f"A run's file is written only once: {path}")
+    try:
+        with attached(db, path, _FILE, new=True):
+            db.execute(f"CREATE TABLE {_FILE}.format AS SELECT {FORMAT_VERSION} AS version")
+            yield
+            db.execute(f"CHECKPOINT {_FILE}")
+    except BaseException:
+        path.unlink(missing_ok=True)
+        path.with_name(f"{path.name}.wal").unlink(missing_ok=True)
+        raise
+
+
+def write_cells(db: duckdb.DuckDBPyConnection, rollup: str, cells_sql: str) -> None:
+    db.execute(f"CREATE TABLE {_FILE}.{cells_table(rollup)} AS {cells_sql}")
+
+
+def read_cells(db: duckdb.DuckDBPyConnection, path: Path, rollup: str) -> pa.Table:
+    try:
+        with attached(db, path, _FILE, new=False):
+            if db.execute(f"SELECT version FROM {_FILE}.format").fetchall() not in (
+                [(1,)],
+                [(FORMAT_VERSION,)],
+            ):
+                raise BadInput(
+                    f"The sealed file {path.name} has a format that this hushql can't read.",
+                    "The owner needs to upgrade hushql.",
+                )
+            cells = db.sql(f"FROM {_FILE}.{cells_table(rollup)}").to_arrow_table()
+    except (duckdb.IOException, duckdb.CatalogException, duckdb.SerializationException):
+        raise BadInput(
+            f"The sealed file {path.name} is missing or damaged.", "The owner can restore it from a backup."
+        ) from None
+    if WEIGHT in cells.column_names and BAND not in cells.column_names:  # All of it is in the first band.
+        return cells.append_column(BAND, pa.array(np.zeros(len(cells), np.int64)))
+    return cells
+
+
+def pack_histogram(bins: Ints, weights: Ints) -> bytes:
+    """`bins` must be sorted. Gaps and weights are small, so their bytes compress well plane by plane."""
+    numbers = np.concatenate((np.diff(bins, prepend=0), weights)).astype("<i8")
+    return _HISTOGRAM_VERSION + zlib.compress(numbers.view(np.uint8).reshape(-1, 8).T.tobytes())
+
+
+def unpack_histogram(packed: bytes) -> Ints:
+    """Two rows: the bins and their weights."""
+    if packed[:1] != _HISTOGRAM_VERSION:
+        raise BadInput("A sealed histogram has an unknown format.", "The owner needs to upgrade hushql.")
+    planes = np.frombuffer(zlib.decompress(packed[1:]), np.uint8).reshape(8, -1)
+    histogram: Ints = planes.T.copy().view("<i8").reshape(2, -1)
+    histogram[0] = np.cumsum(histogram[0])
+    return histogram

@@ -1,0 +1,305 @@
+"""HOME: the folder that holds one dataset. docs/formats.md describes its layout."""
+
+import fcntl
+import os
+import secrets
+import shutil
+import sqlite3
+import threading
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass
+from datetime import UTC, date, datetime
+from decimal import Decimal
+from pathlib import Path
+
+import duckdb
+
+from chunks.store.catalog import Catalog, Contents, ModelRun, Receipt
+from chunks.store.locks import Locks, flock
+from chunks.store.retention import check_parents_outlast_children
+from policy.errors import BadInput, Refused
+from policy.load import parse_policy
+from policy.model import Policy
+from rewriter.facts import Facts
+from rewriter.models import check_models
+from rewriter.rollups import check_rollups
+
+Clock = Callable[[], datetime]
+
+CATALOG = "catalog.sqlite"
+POLICY = "policy.yaml"
+KEYS = ("person", "sketch", "pick")
+KEY_BYTES = 16
+DATA_FOLDERS = ("public", "open", "sealed")
+
+
+def utc_now() -> datetime:
+    return datetime.now(UTC)
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    facts: Facts
+    row_files: Mapping[str, tuple[Path, ...]]
+    """For every table; empty where it has no stored rows. Which files exist is private."""
+    run_files: Mapping[int, Path]
+    model_runs: tuple[ModelRun, ...] = ()
+
+
+_snapshots_held: dict[tuple[int, Path], Snapshot] = {}
+"""By thread and HOME, so that a nested read sees what the outer one does."""
+
+
+class Home:
+    """Safe to share among threads. Any number of processes may open the same folder."""
+
+    def __init__(self, path: Path, clock: Clock) -> None:
+        self.path = path
+        self.ledger_path = path / "ledger.sqlite"
+        self.clock = clock
+        self._locks = Locks(path / "locks")
+        self._catalog = Catalog(path / CATALOG)
+        self._applied: tuple[int, Policy] | None = None
+        _ = self.policy  # A damaged catalog shows now, and not at first use.
+        self._snapshot: Snapshot | None = None
+
+    @classmethod
+    def create(cls, path: Path | str, policy_text: str, *, clock: Clock = utc_now) -> "Home":
+        check_policy(parse_policy(policy_text))
+        folder = Path(path).resolve()
+        try:
+            _lay_out(folder, policy_text)
+        except (OSError, sqlite3.Error) as error:
+            raise BadInput(
+                f"Cannot create a dataset in {path}: {_cause(error)}.",
+                "Choose a folder that you may write to.",
+            ) from error
+        return cls(folder, clock)
+
+    @classmethod
+    def open(cls, path: Path | str, *, clock: Clock = utc_now) -> "Home":
+        folder = Path(path).resolve()
+        try:
+            if not (folder / CATALOG).is_file():
+                raise BadInput(
+                    f"{path} holds no hushql dataset.", "Create one with: hushql init HOME --policy FILE"
+                )
+            home = cls(folder, clock)
+            # A backup may have dropped the empty files and folders.
+            home._locks.create(home._catalog.version())
+            (folder / "tmp").mkdir(mode=0o700, exist_ok=True)
+            with home._locks.writer(wait=False) as idle:
+                if idle:  # Otherwise the writer at work has done it.
+                    home._recover()
+        except OSError as error:
+            raise BadInput(f"Cannot open {path}: {_cause(error)}.", "Check its permissions.") from error
+        return home
+
+    @property
+    def policy(self) -> Policy:
+        """The applied policy. Another process may apply a new one at any time outside `writing`."""
+        applied = self._applied
+        if applied is None or applied[0] != self._catalog.version():
+            return self._policy_in(self._catalog.load())
+        return applied[1]
+
+    def _policy_in(self, contents: Contents) -> Policy:
+        applied = self._applied
+        if applied is None or applied[0] != contents.version:
+            applied = self._applied = (contents.version, parse_policy(contents.policy_text))
+        return applied[1]
+
+    def contents(self) -> Contents:
+        """A copy of the catalog, for the owner's eyes."""
+        return self._catalog.load()
+
+    def today(self) -> date:
+        return self.clock().astimezone(UTC).date()
+
+    def key(self, name: str) -> bytes:
+        with suppress(OSError):
+            key = (self.path / "keys" / name).read_bytes()
+            if len(key) == KEY_BYTES:
+                return key
+        # A fresh key would silently make every known person a new one.
+        raise BadInput(f"The key keys/{name} is missing or damaged.", "Restore it from a backup of HOME.")
+
+    def seal_costs(self) -> list[tuple[datetime, Decimal, Decimal]]:
+        return [(seal.when, seal.epsilon, seal.delta) for seal in self._catalog.load().seals]
+
+    def receipts(self) -> list[Receipt]:
+        return [receipt for seal in self._catalog.load().seals for receipt in seal.receipts]
+
+    @contextmanager
+    def scratch(self) -> Iterator[Path]:
+        """A private folder, wiped after use. Its lock tells recovery that its process is alive."""
+        folder = self.path / "tmp" / secrets.token_hex(8)
+        with ExitStack() as held:
+            with flock(folder.parent, fcntl.LOCK_SH):  # Keeps recovery out until the folder is locked.
+                folder.mkdir(mode=0o700)
+                held.enter_context(flock(folder, fcntl.LOCK_EX))
+            try:
+                yield folder
+            finally:
+                shutil.rmtree(folder, ignore_errors=True)
+
+    @contextmanager
+    def reading(self) -> Iterator[Snapshot]:
+        """The dataset as it stands. Its files stay until the block ends."""
+        reader = threading.get_ident(), self.path
+        if reader in _snapshots_held:
+            yield _snapshots_held[reader]
+            return
+        while True:
+            snapshot, current = self._snapshot, (self._catalog.version(), self.today())
+            if snapshot is None or (snapshot.facts.version, snapshot.facts.today) != current:
+                snapshot = self._snapshot = self._take_snapshot(current[1])
+            with self._locks.reader(snapshot.facts.version):
+                if self._catalog.version() != snapshot.facts.version:
+                    continue  # A commit came in between, and may not have seen our lock.
+                _snapshots_held[reader] = snapshot
+                try:
+                    yield snapshot
+                finally:
+                    del _snapshots_held[reader]
+                return
+
+    @contextmanager
+    def writing(self) -> Iterator[Contents]:
+        """Become the one writer. Changes to the yielded contents are lost unless they are committed."""
+        try:
+            with self._locks.writer():
+                self._recover()
+                try:
+                    yield self._catalog.load()
+                finally:
+                    self._delete_unreferenced()
+        except (OSError, sqlite3.Error, duckdb.IOException, duckdb.OutOfMemoryException) as error:
+            raise Refused(
+                f"Cannot update {self.path}: {_cause(error)}.",
+                "Check free disk space, memory and permissions, then run the command again. "
+                "It takes effect wholly or not at all.",
+            ) from error
+
+    def adopt(self, written: Path, folder: str) -> str:
+        """Move a finished file from scratch into a data folder, durably. Returns its name for the catalog."""
+        name = Path(folder, secrets.token_hex(8) + written.suffix)
+        parents = [self.path / parent for parent in reversed(name.parents)]
+        for parent in parents:
+            parent.mkdir(mode=0o700, exist_ok=True)
+        written.chmod(0o600)
+        sync(written)
+        written.rename(self.path / name)
+        for parent in parents:
+            sync(parent)
+        return name.as_posix()
+
+    def commit(self, contents: Contents) -> None:
+        """Call inside `writing`. New readers see it at once. Returns when the older ones are done."""
+        if (threading.get_ident(), self.path) in _snapshots_held:
+            raise RuntimeError("A thread cannot change a dataset while it holds a snapshot of it.")
+        contents.version += 1
+        self._catalog.save(contents)
+        self._locks.wait_for_readers(before=contents.version)
+        with suppress(OSError):  # It is committed by now, and a reader can make its own file.
+            self._locks.create(contents.version)
+        self._delete_unreferenced()
+
+    def _take_snapshot(self, today: date) -> Snapshot:
+        contents = self._catalog.load()
+        policy = self._policy_in(contents)
+        row_files: dict[str, tuple[Path, ...]] = dict.fromkeys(policy.tables, ())
+        for name, table in contents.tables.items():
+            row_files[name] = tuple(self.path / file for file in table.files)
+        run_files = {stored.run.id: self.path / stored.file for stored in contents.runs}
+        return Snapshot(contents.facts(policy, today), row_files, run_files, tuple(contents.model_runs))
+
+    def _recover(self) -> None:
+        self._delete_unreferenced()
+        with flock(self.path / "tmp", fcntl.LOCK_EX):
+            for folder in (self.path / "tmp").iterdir():
+                with suppress(FileNotFoundError), flock(folder, fcntl.LOCK_EX | fcntl.LOCK_NB) as abandoned:
+                    if abandoned:
+                        shutil.rmtree(folder, ignore_errors=True)
+
+    def _delete_unreferenced(self) -> None:
+        contents = self._catalog.load()
+        referenced = {self.path / name for name in contents.files()}
+        stored = {file for folder in DATA_FOLDERS for file in (self.path / folder).rglob("*.*")}
+        doomed = [file for file in stored - referenced if file.is_file()]
+        if doomed:  # A writer may have died while it waited for them.
+            self._locks.wait_for_readers(before=contents.version)
+        for file in doomed:
+            file.unlink()
+        for folder in {file.parent for file in doomed}:
+            sync(folder)
+
+
+def check_policy(policy: Policy) -> None:
+    check_rollups(policy)
+    check_models(Contents("").facts(policy, date.today()))
+    check_parents_outlast_children(policy)
+
+
+def _lay_out(folder: Path, policy_text: str) -> None:
+    """The catalog arrives last, by a rename: a folder is a dataset only once it is whole."""
+    with ExitStack() as undo:
+        for missing in reversed([each for each in (folder, *folder.parents) if not each.exists()]):
+            missing.mkdir()
+            undo.callback(_remove_if_empty, missing)
+        with flock(folder, fcntl.LOCK_EX), ExitStack() as undo_inside:
+            check_vacant(folder, policy_text)
+            for name in (*DATA_FOLDERS, "keys", "locks", "tmp"):
+                (folder / name).mkdir(mode=0o700)
+                undo_inside.callback(shutil.rmtree, folder / name, ignore_errors=True)
+            Locks(folder / "locks").create(version=0)
+            for name in KEYS:
+                _write_private(folder / "keys" / name, secrets.token_bytes(KEY_BYTES))
+            sync(folder / "keys")
+            if not (folder / POLICY).exists():
+                undo_inside.callback((folder / POLICY).unlink, missing_ok=True)
+                _write_private(folder / POLICY, policy_text.encode())
+            Catalog.create(folder / "tmp" / CATALOG, Contents(policy_text))
+            (folder / POLICY).chmod(0o600)
+            folder.chmod(0o700)
+            (folder / "tmp" / CATALOG).rename(folder / CATALOG)
+            undo_inside.pop_all()
+        undo.pop_all()
+    sync(folder)
+
+
+def check_vacant(folder: Path, policy_text: str) -> None:
+    """Recovery deletes files under HOME, so HOME must not be a folder that holds anything else."""
+    if (folder / CATALOG).exists():
+        raise BadInput(f"{folder} already holds a dataset.", "Choose another folder for a new one.")
+    for entry in folder.iterdir():
+        is_this_policy = entry.name == POLICY and (
+            entry.read_text(encoding="utf-8-sig", errors="replace").splitlines()
+            == policy_text.lstrip("\ufeff").splitlines()
+        )
+        if not is_this_policy and entry.name != "lost+found":
+            raise BadInput(f"{folder} is not empty.", "Choose a new or empty folder for the dataset.")
+
+
+def _remove_if_empty(folder: Path) -> None:
+    with suppress(OSError):
+        folder.rmdir()
+
+
+def _write_private(path: Path, data: bytes) -> None:
+    path.touch(mode=0o600, exist_ok=False)
+    path.write_bytes(data)
+    sync(path)
+
+
+def sync(path: Path) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+def _cause(error: Exception) -> str:
+    return (getattr(error, "strerror", None) or str(error)).partition("\n")[0].rstrip(".")

@@ -1,0 +1,86 @@
+"""When rows are sealed. Nothing here sees a row, so watermarks and periods can be shown to analysts."""
+
+from datetime import date
+
+from chunks.store.catalog import Contents, Period
+from policy.calendar import TIMELESS, chunk_of, chunks_between
+from policy.errors import BadInput
+from policy.model import Policy
+
+
+def watermark_of(policy: Policy, contents: Contents, table: str) -> date:
+    """Before its first batch a child stands where its parent does: it is never sealed later."""
+    stored = (contents.tables[name] for name in policy.lineage(table) if name in contents.tables)
+    return next((each.facts.watermark for each in stored), date.min)
+
+
+def due_watermark(policy: Policy, table: str, today: date) -> date:
+    """A chunk is due once `keep_rows` whole days have passed since its last day."""
+    days, time = policy.tables[table].keep_days, policy.time_of(table)
+    if days == 0:
+        return date.max
+    if days is None or time is None or days >= today.toordinal():
+        return date.min
+    return watermark_before(policy, table, date.fromordinal(today.toordinal() - days))
+
+
+def check_parents_outlast_children(policy: Policy) -> None:
+    for name, table in policy.tables.items():
+        for parent in policy.lineage(name)[1:2]:
+            days = policy.tables[parent].keep_days
+            if days is not None and (table.keep_days is None or days < table.keep_days):
+                raise BadInput(
+                    f"{name} takes its people from {parent}, whose rows expire before its own.",
+                    f"Keep the rows of {parent} at least as long as those of {name}.",
+                )
+
+
+def watermark_before(policy: Policy, table: str, day: date) -> date:
+    """Seals the chunks that end before `day`, and leaves a table without time alone."""
+    time = policy.time_of(table)
+    if time is None or day <= time.first:
+        return date.min
+    chunk = chunk_of(day, time.chunk)
+    return chunk if chunk > time.first else date.min
+
+
+def is_past_range(policy: Policy, table: str, watermark: date) -> bool:
+    time = policy.time_of(table)
+    return watermark == date.max or bool(time and time.last and watermark > time.last)
+
+
+def policy_range(policy: Policy, table: str, today: date) -> Period | None:
+    time = policy.time_of(table)
+    return Period(time.first, time.last or today) if time else None
+
+
+def batch_period(
+    policy: Policy, contents: Contents, table: str, first: date | None, last: date | None, today: date
+) -> Period | None:
+    """The days that a batch covers for this table; None if it has no time."""
+    whole = policy_range(policy, table, today)
+    if whole is None:
+        return None
+    period = Period(max(first or date.min, whole.first), min(last or date.max, whole.last))
+    if period.first > period.last:
+        raise BadInput(
+            f"The batch's period holds no day of the time range of {table}, {whole.first} to {whole.last}.",
+            "Check --from and --to.",
+        )
+    if table not in contents.tables or (first and last):
+        return period
+    # Each run adds to the noise of every query that reads its chunks, so the owner must say which they are.
+    watermark = contents.tables[table].facts.watermark
+    if watermark > period.last or (first and first < watermark):
+        raise BadInput(
+            f"This batch of {table} would be sealed at once, so it must state the period that it covers.",
+            "Add --from DATE --to DATE.",
+        )
+    return Period(max(period.first, watermark), period.last)
+
+
+def chunks_of(policy: Policy, table: str, period: Period | None) -> frozenset[date]:
+    time = policy.time_of(table)
+    if time is None or period is None:
+        return frozenset({TIMELESS})
+    return frozenset(chunks_between(period.first, period.last, time.chunk))

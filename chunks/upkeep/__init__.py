@@ -1,0 +1,1 @@
+"""What the owner does to a HOME besides loading it: erase, back up, export, change the policy."""

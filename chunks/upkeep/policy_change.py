@@ -1,0 +1,57 @@
+"""`hushql policy apply`: the one way to change a dataset's policy."""
+
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+
+from chunks.sealing.workspace import open_workspace
+from chunks.store.home import POLICY, Home, check_policy, sync
+from chunks.upkeep.policy_checks import check_change
+from chunks.upkeep.policy_effects import describe_change
+from policy.errors import BadInput
+from policy.load import parse_policy
+from policy.model import Policy
+
+
+@dataclass(frozen=True)
+class Change:
+    effects: list[str]
+    """Empty if the policy means what it meant."""
+    applied: bool
+
+
+def apply_policy(
+    home: Home,
+    text: str,
+    *,
+    source: str = POLICY,
+    has_spent: Callable[[Policy], bool] = lambda _: False,
+    dry_run: bool = False,
+) -> Change:
+    """`has_spent` is given the applied policy, and says whether the ledger holds a charge."""
+    new = parse_policy(text, source)
+    check_policy(new)
+    with open_workspace(home) as work:
+        check_change(work, new, spent=has_spent(work.policy))
+        effects = describe_change(work.policy, new, work.contents, work.today)
+        if dry_run:
+            return Change(effects, applied=False)
+        copy = work.scratch / POLICY
+        copy.touch(mode=0o600)
+        copy.write_text(text, encoding="utf-8")
+        sync(copy)
+        if text != work.contents.policy_text:
+            work.contents.policy_text = text
+            home.commit(work.contents)
+        copy.replace(home.path / POLICY)
+    return Change(effects, applied=True)
+
+
+def has_unapplied_edits(home: Home) -> bool:
+    """Whether the owner's copy means something other than the applied policy. Comments don't count."""
+    with suppress(FileNotFoundError):
+        try:
+            return parse_policy((home.path / POLICY).read_text(encoding="utf-8-sig")) != home.policy
+        except (BadInput, UnicodeDecodeError):
+            return True
+    return False

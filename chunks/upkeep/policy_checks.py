@@ -1,0 +1,158 @@
+"""What may not change in a policy, given what the dataset holds. Before the first batch anything may."""
+
+from collections.abc import Iterator
+from datetime import date, timedelta
+
+from chunks.sealing import dependencies
+from chunks.sealing.workspace import Workspace
+from chunks.store import retention
+from chunks.store.cell_format import read_cells
+from policy.calendar import next_chunk
+from policy.errors import BadInput, Refused
+from policy.model import Policy
+from rewriter.facts import Facts
+from rewriter.models import plan_model
+from rewriter.plan import CHUNK
+from rewriter.rollup_shape import parse_rollup, shape_of
+from rewriter.rollups import plan_rollup, rollup_tables
+
+_HINT = "Put that back as `hushql policy show HOME` prints it, or ingest your files into a new dataset."
+_FREE_TO_CHANGE = ("columns", "ignore", "keep_days", "time")
+"""Of a table with data, and within the limits below. Its other keys are fixed."""
+
+
+def check_change(work: Workspace, new: Policy, *, spent: bool) -> None:
+    old = work.policy
+    faults = list(_promise(old, new)) if spent or work.contents.tables else []
+    for name in work.contents.tables:
+        faults += _table(work, name, new)
+    if not faults:  # Rollups can be planned only against tables that fit.
+        facts = work.contents.facts(new, work.today)
+        faults = [*_stored_rollups(work, facts), *_stored_models(work, facts), *_future_seals(work, facts)]
+    if faults:
+        raise Refused("The policy was not applied." + "".join(f"\n  {fault}" for fault in faults), _HINT)
+
+
+def _promise(old: Policy, new: Policy) -> Iterator[str]:
+    if new.protect != old.protect:
+        yield f"`protect` is fixed at {old.protect}: stored totals and past answers were clipped for it."
+    if (new.budget.accounting, new.budget.renew) != (old.budget.accounting, old.budget.renew):
+        yield "`budget.accounting` and `budget.renew` are fixed: spending can't be added up under two rules."
+
+
+def _table(work: Workspace, name: str, new: Policy) -> Iterator[str]:
+    if name not in new.tables:
+        yield f"The table {name} holds data, so it can't be removed or renamed."
+        return
+    before, after = work.policy.tables[name], new.tables[name]
+    for key, value in before:
+        if key not in _FREE_TO_CHANGE and getattr(after, key) != value:
+            yield f"{name}: `{key}` is fixed, as its data is stored by it."
+    stored = work.contents.tables[name].facts
+    for column, declared in after.columns.items():
+        if column not in stored.columns:
+            yield f"{name} has no column spelled {column}, and its first batch fixed its columns."
+        elif declared.type != stored.columns[column] and (
+            column not in before.columns or declared.type != before.columns[column].type
+        ):
+            yield f"{name}.{column} is stored as {stored.columns[column]}, and can't become {declared.type}."
+    ignored = {column.lower() for column in after.ignore}
+    for column in stored.columns:
+        if column.lower() in ignored:
+            yield f"{name}.{column} has been read already, so it can't be ignored."
+    if stored.watermark == date.max and after.keep_days not in (0, before.keep_days):
+        yield f"{name}: all its time is sealed, and a watermark never moves back, so `keep_rows` stays 0d."
+    cuts = [table.time and (table.time.column, table.time.chunk) for table in (before, after)]
+    if cuts[0] != cuts[1]:
+        yield f"{name}: the `time` column and its `chunk` are fixed, as its data is stored by them."
+    else:
+        yield from _range(work, name, new)
+
+
+def _range(work: Workspace, name: str, new: Policy) -> Iterator[str]:
+    """A range may narrow only over empty chunks, or answers would silently leave time out."""
+    time = new.tables[name].time
+    was, now = (retention.policy_range(policy, name, work.today) for policy in (work.policy, new))
+    if not (time and was and now) or (now.first <= was.first and now.last >= was.last):
+        return
+    if chunks := _chunks_with_data(work, name):
+        first, last = min(chunks), next_chunk(max(chunks), time.chunk) - timedelta(days=1)
+        if now.first > max(first, was.first) or now.last < min(last, was.last):
+            yield f"{name}: the time range must hold its chunks with data, {first} to {last}."
+
+
+def _chunks_with_data(work: Workspace, root: str) -> set[date]:
+    family = {table for table in work.contents.tables if work.policy.lineage(table)[-1] == root}
+    chunks = {chunk for table in family for chunk in work.contents.tables[table].files.values() if chunk}
+    for stored in work.contents.runs:
+        if stored.run.table in family:
+            if stored.run.noisy or not stored.run.bounds:
+                chunks |= stored.run.chunks  # Noise hides which of them were empty.
+            for rollup in stored.run.bounds:
+                chunks |= set(read_cells(work.db, work.home.path / stored.file, rollup)[CHUNK].to_pylist())
+    for run in work.contents.model_runs:
+        chunks |= run.chunks if work.policy.models[run.model].table in family else set()
+    return chunks
+
+
+def _stored_rollups(work: Workspace, facts: Facts) -> Iterator[str]:
+    """Stored cells are read by their rollup's name and SQL, so another SQL would misread them."""
+    old, new = work.policy, facts.policy
+    old_facts = work.contents.facts(old, work.today)
+    for name in sorted(
+        {name for stored in work.contents.runs for name in (*stored.run.bounds, *stored.run.noisy)}
+    ):
+        if name not in new.rollups:
+            yield f"The rollup {name} is all that is left of sealed rows, so it can't be removed or renamed."
+        elif parse_rollup(name, new) != parse_rollup(name, old):
+            yield f"The rollup {name} has sealed cells, so its SQL is fixed. Add one under a new name."
+        elif new.rollups[name].noise != old.rollups[name].noise:
+            yield f"The rollup {name} has sealed cells, so its `noise` is fixed. Add one under a new name."
+        elif _layout(name, facts) != _layout(name, old_facts):
+            yield f"The changes to its columns would misread the sealed cells of the rollup {name}."
+
+
+def _layout(name: str, facts: Facts) -> object:
+    shape = shape_of(name, facts)
+    measures = [(each.name, each.kind, each.type, each.bits, each.whole) for each, _ in shape.measures]
+    return shape.table, shape.dimensions, shape.totals, measures
+
+
+def _stored_models(work: Workspace, facts: Facts) -> Iterator[str]:
+    old, new = work.policy.models, facts.policy.models
+    for name, fingerprint in sorted({(run.model, run.fingerprint) for run in work.contents.model_runs}):
+        if new.get(name) != old[name]:
+            yield f"The model {name} has sealed chunks, so it is fixed. Add one under a new name."
+        elif plan_model(name, facts).fingerprint != fingerprint:
+            yield f"The model {name} has sealed chunks, so the `values`, `min` and `max` it uses are fixed."
+
+
+def _future_seals(work: Workspace, facts: Facts) -> Iterator[str]:
+    """What would fail on the day that rows are due must fail now."""
+    new, stored = facts.policy, work.contents.tables
+    for name in new.rollups:
+        finest, *others = rollup_tables(name, new)
+        if all(table in stored for table in (finest, *others)):
+            try:
+                plan_rollup(name, facts)
+            except BadInput as error:
+                yield f"{error.message} {error.hint}"
+        if new.rollups[name] == work.policy.rollups.get(name) or not _has_open_chunks(facts, finest):
+            continue
+        for other in others:
+            if other not in new.lineage(finest) and work.unsent.get(other):
+                yield f"The rollup {name} joins open chunks of {finest} to {other}, whose rows are erased."
+    for name, model in new.models.items():
+        if model.table in stored:
+            plan_model(name, facts)
+    for name, table in new.tables.items():
+        if table.keep_days is not None and _has_open_chunks(facts, name):
+            try:
+                dependencies.check_something_kept(new, name)
+            except Refused as error:
+                yield f"{error.message} {error.hint}"
+
+
+def _has_open_chunks(facts: Facts, table: str) -> bool:
+    known = facts.tables[table]
+    return not facts.policy.tables[table].public and any(chunk >= known.watermark for chunk in known.covered)

@@ -1,0 +1,88 @@
+"""What a change of policy does, in plain words for the owner."""
+
+from collections.abc import Iterator, Mapping
+from datetime import date
+
+from pydantic import BaseModel
+
+from chunks.store import retention
+from chunks.store.catalog import Contents
+from chunks.store.report import describe_chunks
+from policy.model import Policy
+from rewriter.ranges import declared_ranges
+from rewriter.rollups import rollup_tables
+
+_SHOWN_CHARACTERS = 70
+
+
+def describe_change(old: Policy, new: Policy, contents: Contents, today: date) -> list[str]:
+    return [*_differences("", old, new), *_consequences(old, new, contents, today)]
+
+
+def _differences(path: str, old: object, new: object) -> Iterator[str]:
+    before, after = _entries(old), _entries(new)
+    if before is None or after is None:
+        if old != new:
+            yield f"{path}: {_shown(path, old)} -> {_shown(path, new)}"
+        return
+    for key in dict.fromkeys([*before, *after]):
+        place = f"{path}.{key}".lstrip(".")
+        if key in before and key in after:
+            yield from _differences(place, before[key], after[key])
+        else:
+            yield f"{place}: {'added' if key in after else 'removed'}"
+
+
+def _entries(value: object) -> Mapping[str, object] | None:
+    if isinstance(value, BaseModel):
+        return {type(value).model_fields[key].alias or key: each for key, each in value}
+    return value if isinstance(value, Mapping) else None
+
+
+def _shown(path: str, value: object) -> str:
+    if path.endswith(".keep_rows"):
+        return "forever" if value is None else f"{value}d"
+    text = f"[{', '.join(map(str, value))}]" if isinstance(value, tuple) else " ".join(str(value).split())
+    return "not set" if value is None else text[:_SHOWN_CHARACTERS] + "..." * (len(text) > _SHOWN_CHARACTERS)
+
+
+def _consequences(old: Policy, new: Policy, contents: Contents, today: date) -> Iterator[str]:
+    if new.budget.epsilon > old.budget.epsilon or new.budget.delta > old.budget.delta:
+        yield "A larger budget weakens the promise to everyone in the data. What was spent stays spent."
+    elif new.budget != old.budget:
+        yield "What was spent stays spent, and counts against the new budget."
+    if new.seal != old.seal:
+        yield "The new `seal` cost holds from the next seal on."
+    for name, stored in contents.tables.items():
+        before, after = old.tables[name], new.tables[name]
+        if after.keep_days != before.keep_days:
+            target = retention.due_watermark(new, name, today)
+            if due := [chunk for chunk in stored.facts.covered if stored.facts.watermark <= chunk < target]:
+                yield (
+                    f"{name}: the rows of {describe_chunks(due)} become due. The next ingest or seal, or a "
+                    "running server within a minute, erases them for good."
+                )
+            elif after.keep_days is None or after.keep_days > (before.keep_days or after.keep_days):
+                yield f"{name}: open rows stay longer than was declared when they were ingested."
+        if declared_ranges(name, old) != declared_ranges(name, new) and stored.facts.watermark > date.min:
+            yield (
+                f"{name}: sealed values keep the `min` and `max` that they were sealed with, so answers that "
+                "read such a column in sealed time get open intervals."
+            )
+        if set(before.ignore) - set(after.ignore):
+            yield f"{name}: columns that its first batch ignored are still left out."
+    for name in new.rollups:
+        if name not in old.rollups and (table := contents.tables.get(rollup_tables(name, new)[0])):
+            sealed = [chunk for chunk in table.facts.covered if chunk < table.facts.watermark]
+            if sealed:
+                yield f"The rollup {name} covers only later seals, not {describe_chunks(sealed)}."
+    if _published(new) - _published(old):
+        yield "Analysts see `values`, `min`, `max` and time ranges. Declare only what is no secret."
+    if new != old and contents.tables:
+        yield "Stored answers expire: asking again costs budget."
+
+
+def _published(policy: Policy) -> set[object]:
+    columns = [column for table in policy.tables.values() for column in table.columns.values()]
+    declared = {(column.values, column.min, column.max) for column in columns} - {(None, None, None)}
+    return {*declared, *((t.time.first, t.time.last) for t in policy.tables.values() if t.time)}

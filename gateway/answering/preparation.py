@@ -1,0 +1,124 @@
+"""The public half of a query. It runs before the charge, so whatever fails here costs nothing."""
+
+import math
+import threading
+from collections import Counter
+from dataclasses import dataclass, field, replace
+from functools import partial
+
+import pyarrow as pa
+
+from chunks.querying.engine import Engine, Session
+from chunks.store.home import Snapshot
+from gateway.answering.price import check_fan_out, public_count, release_price
+from gateway.answering.results.tables import empty_release, publish_rest
+from policy.errors import TooLarge
+from rewriter.facts import Facts
+from rewriter.plan import Domain, Plan, Release
+
+MAX_KEYS = 200_000
+_PLANS_KEPT = 64
+_COUNTS_KEPT = 256
+
+
+@dataclass(frozen=True)
+class PreparedRelease:
+    release: Release
+    domain: pa.Table | None = None
+    """The public keys, unless they wait for an earlier release."""
+    fan_out: int = 1
+    """How often public joins may repeat one sealed cell."""
+    too_many_keys: bool = False
+    """The public keys were too many to list, so the release selects its keys privately."""
+    price: Counter[str] = field(default_factory=Counter)
+    """The nanoseconds that one person can add, by what takes them."""
+
+
+class Preparations:
+    """Prepares plans, and remembers the latest. All that it keeps is public."""
+
+    def __init__(self, engine: Engine) -> None:
+        self._engine = engine
+        self._kept: dict[tuple[str, int], tuple[PreparedRelease, ...]] = {}
+        self._counts: dict[tuple[str, int], int] = {}
+        self._lock = threading.Lock()
+
+    def of(self, plan: Plan, snapshot: Snapshot, timeout: float) -> tuple[PreparedRelease, ...]:
+        key = (plan.text, snapshot.facts.version)
+        with self._lock:
+            prepared = self._kept.get(key)
+        if prepared is None:
+            with self._engine.session(snapshot, timeout) as session:
+                prepared = self._prepare(plan, session, snapshot.facts)
+            with self._lock:
+                self._kept[key] = prepared
+                if len(self._kept) > _PLANS_KEPT:
+                    del self._kept[next(iter(self._kept))]
+        return prepared
+
+    def price(self, prepared: PreparedRelease, session: Session, facts: Facts) -> Counter[str]:
+        """With the earlier releases that `session` has."""
+        release, count = prepared.release, partial(self._count, session, facts.version)
+        groups = len(prepared.domain) if prepared.domain is not None else None if release.keys else 0
+        check_fan_out(prepared.fan_out, facts.policy.limits)
+        return release_price(release, groups, facts, count)
+
+    def _prepare(self, plan: Plan, session: Session, facts: Facts) -> tuple[PreparedRelease, ...]:
+        prepared = []
+        for release in plan.releases:
+            each = _prepare_release(release, session)
+            prepared.append(replace(each, price=self.price(each, session, facts)))
+            session.publish(release.name, _stand_in(each))
+            publish_rest(session, release, {})
+        _check_binds(session, plan.finish_sql)
+        return tuple(prepared)
+
+    def _count(self, session: Session, version: int, sql: str) -> int:
+        """Many queries join a public table on the same key, but each has releases of its own."""
+        if session.reads_release(sql):
+            return public_count(session, sql)
+        if (count := self._counts.get((sql, version))) is None:
+            if len(self._counts) >= _COUNTS_KEPT:
+                self._counts.clear()
+            count = self._counts[sql, version] = public_count(session, sql)
+        return count
+
+
+def list_keys(session: Session, domain: Domain) -> pa.Table | None:
+    """The domain's rows, or None if they are too many."""
+    keys = session.public_rows(f"SELECT * FROM ({domain.sql}) LIMIT {MAX_KEYS + 1}", MAX_KEYS + 1)
+    return keys if keys.num_rows <= MAX_KEYS else None
+
+
+def too_many_keys() -> TooLarge:
+    return TooLarge(
+        f"The query has more than {MAX_KEYS:,} public groups.",
+        "Group by fewer or coarser keys, or narrow them with a filter.",
+    )
+
+
+def _stand_in(prepared: PreparedRelease) -> pa.Table:
+    """What is known of a release beforehand: its public keys, with NULL for every value."""
+    empty, keys = empty_release(prepared.release), prepared.domain
+    if keys is None:
+        return empty
+    values = [pa.nulls(len(keys), type) for type in empty.schema.types[keys.num_columns :]]
+    return pa.table([*keys.columns, *values], schema=empty.schema)
+
+
+def _prepare_release(release: Release, session: Session) -> PreparedRelease:
+    factors = release.sealed.fan_out_sql if release.sealed else ()
+    fan_out = math.prod(public_count(session, sql) for sql in factors)
+    if release.domain is None:
+        return PreparedRelease(release, None, fan_out)
+    if release.domain.after_release:
+        _check_binds(session, release.domain.sql)
+        return PreparedRelease(release, None, fan_out)
+    keys = list_keys(session, release.domain)
+    if keys is None:
+        return PreparedRelease(replace(release, domain=None), None, fan_out, too_many_keys=True)
+    return PreparedRelease(release, keys, fan_out)
+
+
+def _check_binds(session: Session, sql: str) -> None:
+    session.public_rows(f"SELECT * FROM ({sql}) LIMIT 0", 1)

@@ -1,0 +1,1 @@
+"""Each kind of request, priced from public facts alone."""

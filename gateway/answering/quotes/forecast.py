@@ -1,0 +1,69 @@
+"""The noise that a query can expect, before it runs. It follows from the plan and the allocation, which are
+public; a bound that has yet to be chosen from private rows is never guessed."""
+
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+from typing import Any
+
+from gateway.answering.preparation import PreparedRelease
+from gateway.answering.shares import FIXED_BOUND_SHARE, Allocation, Draw, quantiles_of
+from gateway.answering.sources.sensitivity import known_bound, sensitivity_of
+from learning.weighted import MAIN_SHARE
+
+_LARGE_BOUND = 2**30  # So that integer noise behaves as it does on the fine grid of real totals.
+
+
+@dataclass(frozen=True)
+class ExpectedNoise:
+    measure: str
+    epsilon: float
+    bound: float | None = None
+    """None where it will be chosen privately, while answering."""
+    half_width: float | None = None
+    """The noise on each group's total stays within this, 95% of the time."""
+    half_width_per_bound: float | None = None
+    """Where the bound is not known yet: about how many times the bound that will be."""
+    sketch: bool = False
+    """The noise is on the bits of a sketch, whose own error comes on top."""
+
+
+def forecast(
+    prepared: Sequence[PreparedRelease], allocation: Allocation, *, stored: bool, affordable: bool
+) -> dict[str, Any]:
+    noise = [
+        asdict(expected_noise(release, draw))
+        for release, budget in zip(prepared, allocation.releases, strict=True)
+        for draw in budget.draws
+    ]
+    return {"stored": stored, "affordable": affordable, "noise": noise}
+
+
+def expected_noise(prepared: PreparedRelease, draw: Draw) -> ExpectedNoise:
+    release, measure, epsilon = prepared.release, draw.measure, float(draw.share)
+    label = measure.label or measure.name
+    if measure.kind == "histogram":
+        label = ", ".join(statistic.label or label for statistic in quantiles_of(release, measure))
+    additive = not (
+        measure.kind == "histogram" or measure.flip or (measure.kind == "distinct" and release.noisy)
+    )
+    sketch = measure.kind == "distinct" and bool(release.sealed or release.noisy or measure.flip)
+
+    largest, widening = (release.weighted.largest, 1 / MAIN_SHARE) if release.weighted else (1, 1)
+    groups = _groups(prepared)
+    bound = known_bound(prepared, draw, groups)
+    if bound is None:
+        per_bound = None
+        if additive:
+            per_bound = draw.noise(draw.epsilon * FIXED_BOUND_SHARE).half_width(_LARGE_BOUND) / _LARGE_BOUND
+            per_bound *= largest * widening
+        return ExpectedNoise(label, epsilon, half_width_per_bound=per_bound, sketch=sketch)
+    sensitivity = float(sensitivity_of(prepared, measure, bound, groups)) * largest
+    half_width = float(draw.noise(0).half_width(sensitivity * widening)) if additive else None
+    return ExpectedNoise(label, epsilon, sensitivity, half_width, sketch=sketch)
+
+
+def _groups(prepared: PreparedRelease) -> int | None:
+    domain = prepared.release.domain
+    if domain is not None and prepared.domain is not None:
+        return int(prepared.domain.num_rows) + (not domain.complete)
+    return None if prepared.release.keys else 1

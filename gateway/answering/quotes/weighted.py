@@ -1,0 +1,130 @@
+"""What weights add to one query: weighted releases, the fit's name and warnings, and hidden-bias ranges.
+
+An answer is stored with its released tables, so another gamma or a later drift check costs nothing.
+"""
+
+import base64
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from chunks.querying.engine import Session
+from chunks.store.home import Home
+from gateway.answering.preparation import PreparedRelease
+from gateway.answering.quotes.request import QueryRequest
+from gateway.answering.results.finish import Interval, finish
+from gateway.answering.shares import ReleaseBudget
+from gateway.answering.sources.run import run_release
+from gateway.answering.sources.weighted import run_weighted, under_hidden_bias
+from gateway.answering.weights.report import warnings_about
+from gateway.answering.weights.store import load_drift, load_fit, versions
+from policy.errors import Refused
+from policy.model import Policy
+from rewriter.plan import UNBOUNDED, Plan, rest_table
+
+Json = dict[str, Any]
+
+_KEPT = "released"
+_ROWS_TOLD = 12
+
+
+class Reweighing:
+    def __init__(self, home: Home, policy: Policy, request: QueryRequest) -> None:
+        assert request.weights
+        self.fit = load_fit(home, policy, request.weights)
+        self._warnings = warnings_about(self.fit, load_drift(home, self.fit))
+        self._gamma = request.gamma or policy.weights[self.fit.name].gamma
+        self._mechanism = request.mechanism
+        self._tables: dict[str, str] = {}
+
+    def check(self, plan: Plan) -> None:
+        if plan.model:
+            raise Refused("A model's coefficients can't be weighted.", "Ask for them without weights.")
+        if plan.releases and self._mechanism == "gaussian":
+            raise Refused("Gaussian noise can't be used with weights.", "Use Laplace noise, or auto.")
+
+    def run_release(self, session: Session, prepared: PreparedRelease, budget: ReleaseBudget) -> list[str]:
+        name = prepared.release.name
+        if prepared.release.weighted:
+            counts = np.array(self.fit.census.counts)
+            table, notes = run_weighted(session, prepared, budget, self.fit.model, counts)
+            session.publish(name, table)
+        else:  # It lists keys, and has no number to weight.
+            notes = run_release(session, prepared, budget)
+        for each in [name, rest_table(name)] if prepared.release.rest_columns else [name]:
+            table, sink = session.public_rows(f"FROM {each}", 2**31), pa.BufferOutputStream()
+            with pa.ipc.new_stream(sink, table.schema) as writer:
+                writer.write_table(table)
+            self._tables[each] = base64.b64encode(sink.getvalue()).decode()
+        return notes
+
+    def kept(self) -> Json:
+        return {_KEPT: self._tables}
+
+    def named(self, body: Json) -> Json:
+        """With the fit's version and its warnings."""
+        fit = self.fit
+        told = (
+            f"Weighted to the population {fit.declared.population} by {fit.name}, version {fit.version}. "
+            "Intervals cover sampling, noise and the fit, and assume that only its features tie opting in "
+            "to the answer."
+        )
+        described = {"name": fit.name, "version": fit.version, "gamma": self._gamma, "ranges": []}
+        return body | {"notes": [told, *self._warnings, *body["notes"]], "weights": described}
+
+    def with_ranges(self, session: Session, plan: Plan, stored: Json) -> Json:
+        """Finishes the query once more, with each interval widened for hidden bias."""
+        body = self.named(stored)
+        releases = {release.name: release for release in plan.releases}
+        for name, text in body.pop(_KEPT).items():
+            table = pa.ipc.open_stream(base64.b64decode(text)).read_all()
+            session.publish(
+                name, under_hidden_bias(releases[name], table, self._gamma) if name in releases else table
+            )
+        widened = finish(session, plan)
+        # A query that reads its own intervals may give other rows now, and those get no range.
+        found: dict[str, list[list[Interval]]] = {}
+        for row, ends in zip(widened.rows, widened.intervals, strict=True):
+            found.setdefault(repr(row), []).append(ends)
+        unknown: list[Interval] = [None] * len(plan.columns)
+        ranges = [same.pop(0) if (same := found.get(repr(row))) else unknown for row in body["rows"]]
+        body["weights"]["ranges"] = ranges
+        body["notes"][1:1] = _range_notes(body, ranges, self._gamma)
+        return body
+
+
+def describe_weights(home: Home, policy: Policy) -> list[Json]:
+    """For the schema."""
+    return [
+        {
+            "name": name,
+            "table": weights.table,
+            "features": [feature.label for feature in weights.features],
+            "population": weights.population,
+            "gamma": weights.gamma,
+            "version": max(versions(home, name), default=None),
+        }
+        for name, weights in policy.weights.items()
+    ]
+
+
+def _range_notes(body: Json, ranges: list[list[Interval]], gamma: float) -> list[str]:
+    """In words too, for the doors that pass on nothing but rows and notes."""
+    told = []
+    for row, ends in zip(body["rows"][:_ROWS_TOLD], ranges, strict=False):
+        cells = list(zip(body["columns"], row, ends, strict=True))
+        keys = ", ".join(str(value) for column, value, _ in cells if not column["noisy"])
+        spans = [f"{column['name']} {_short(end[0])} to {_short(end[1])}" for column, _, end in cells if end]
+        told += [", ".join(spans) + (f" ({keys})" if keys else "")] if spans else []
+    more = " The answer's JSON has every row's range." if len(ranges) > _ROWS_TOLD else ""
+    assumed = f"If hidden traits move the odds of opting in by up to a factor of {gamma:g}"
+    return [f"{assumed}: {'; '.join(told)}.{more}"] if told else []
+
+
+def _short(end: Any) -> str:
+    if not isinstance(end, int | float):
+        return str(end)
+    if abs(end) >= min(UNBOUNDED, 9e18):
+        return "no limit"
+    return f"{end:,.0f}" if abs(end) >= 100 else f"{end:.3g}"

@@ -1,0 +1,1 @@
+"""Intervals and the finished table. Everything here reads released values only."""

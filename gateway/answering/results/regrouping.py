@@ -1,0 +1,179 @@
+"""Which of a release's groups are shown, and what is said of the rest. All of it reads noisy values alone.
+
+`rewriter/regrouping.py` says why SQL that follows a release needs this.
+"""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pyarrow as pa
+
+from chunks.bounding.clipping import Mask
+from chunks.querying.engine import Session
+from gateway.answering.results.span import Floats
+from gateway.answering.results.statistics import STANDS_OUT, Estimate, Total
+from gateway.answering.results.tables import publish_rest, release_table
+from gateway.answering.sources.noisy.cells import evidence_of
+from rewriter.plan import FEW_SHOWN, MANY_WITHHELD, ROWS_LEFT_OUT, Release, rest_columns
+
+UNDECLARED_KEYS = "Rows whose key is not among the declared values are in none of the groups."
+LEFT_OUT = "Groups that can't be told from empty ones were left out before ranking or aggregating the groups."
+NULL_FOR_THE_REST = (
+    "Some rows are in none of the groups. A total over all groups counts them, and another aggregate of the "
+    "groups is NULL if they could change it much."
+)
+
+_REST_STANDS_OUT = 7.0
+_FALSE_GROUPS = 0.01
+"""Where many small groups are real, the share of those shown that may be empty."""
+_MOST_GROUPS_LEFT_OUT, _MOST_ROWS_LEFT_OUT = 0.05, 0.1
+_DEVIATIONS = 2.1
+
+
+@dataclass(frozen=True)
+class Drawn:
+    """A release's noisy values. After one for each key, each array may have one for all other rows."""
+
+    keys: pa.Table
+    estimates: Mapping[str, Estimate]
+    """By statistic."""
+    totals: Mapping[str, Total]
+    """For the statistics that are counts or sums, their values before any was raised to zero."""
+    evidence: Floats
+    withheld_people: float = math.inf
+    """About the most people that a private key can have and still be withheld."""
+    misses_rows: bool = False
+    """Many rows are in none of its groups, and not in that last one either."""
+
+
+def picking_factor(release: Release, groups: int) -> float:
+    """How much wider intervals must be to hold all together, and so for whichever group is picked."""
+    return math.log(20 * max(groups, 1), 20) if release.regrouping.picked else 1
+
+
+def table_of(session: Session, release: Release, drawn: Drawn) -> tuple[pa.Table, Mask, list[str]]:
+    """The table to publish, which of the keys it shows, and its notes. Publishes the rest itself."""
+    listed = drawn.keys.num_rows if release.keys else 1
+    estimates, notes = _doubted(session, release, drawn)
+    doubted, sure = bool(notes), drawn.evidence > STANDS_OUT
+    if release.domain is not None and sure[listed:].any():
+        notes.append(UNDECLARED_KEYS)
+    use, named = release.regrouping, np.ones(listed, bool)
+    for column in drawn.keys.columns:
+        named &= column.is_valid().to_numpy(zero_copy_only=False)
+    shown = counted = np.ones(listed, bool)
+    if release.domain is not None and not (use.singly or use.summed):
+        shown = counted = sure[:listed] | (named & (not release.domain.hide_empty))
+    elif release.domain is not None:
+        faint = np.flatnonzero(~sure[:listed])
+        many_real = _evidence_together(drawn, faint) > STANDS_OUT
+        shown = counted = sure[:listed] | (many_real & _likely_real(drawn.evidence[:listed]))
+        if use.keeps_empty or (many_real and not use.singly):
+            estimates = _with_faint_groups(release, drawn, estimates, np.flatnonzero(~shown), many_real)
+            counted = shown | many_real
+            shown = counted | named
+        notes += [LEFT_OUT] * bool((named & ~shown).any())
+    if use.rest:
+        rests = _rest(release, replace(drawn, misses_rows=drawn.misses_rows or doubted), shown, counted)
+        publish_rest(session, release, rests)
+        notes += [NULL_FOR_THE_REST] * bool(rests[ROWS_LEFT_OUT][0] != 0)
+    return release_table(release, drawn.keys, estimates, shown), shown, notes
+
+
+def _doubted(session: Session, release: Release, drawn: Drawn) -> tuple[dict[str, Estimate], list[str]]:
+    estimates, notes = dict(drawn.estimates), []
+    kinds = {measure.name: measure.kind for measure in release.measures}
+    for doubt in release.doubts:
+        [(void,)] = session.public_values(doubt.sql, 1)
+        if void is not None:
+            notes.append(doubt.note)
+            for statistic in (each for each in release.statistics if each.kind != "sketch"):
+                value, low = estimates[statistic.name].value, estimates[statistic.name].low
+                counts = statistic.kind == "total" and kinds.get(statistic.measures[0]) != "sum"
+                opened = Estimate(value, low if counts else low - math.inf, value + math.inf).finite()
+                estimates[statistic.name] = opened.null_where(np.full(len(value), void))
+    return estimates, notes
+
+
+def _together(total: Total, groups: np.ndarray) -> tuple[float, float]:
+    """The sum over some groups, and the half-width of its noise."""
+    return float(total.value[groups].sum()), math.sqrt(np.square(total.noise[groups]).sum())
+
+
+def _evidence_together(drawn: Drawn, groups: np.ndarray) -> float:
+    sums = np.array([_together(total, groups) for total in drawn.totals.values()]).reshape(-1, 2)
+    evidence = evidence_of(
+        sums[:, 0], (sums[:, 1] / _DEVIATIONS) ** 2, np.full(len(sums), float(len(groups)))
+    )
+    return float(evidence.max(initial=0))
+
+
+def _likely_real(evidence: Floats) -> Mask:
+    """The groups that Benjamini and Hochberg's procedure takes for more than noise."""
+    falling = np.sort(evidence)[::-1]
+    passes = falling >= -np.log(_FALSE_GROUPS * np.arange(1, len(falling) + 1) / len(falling))
+    return np.asarray(evidence >= falling[passes].min(initial=math.inf))
+
+
+def _with_faint_groups(
+    release: Release, drawn: Drawn, estimates: Mapping[str, Estimate], faint: np.ndarray, real: bool
+) -> dict[str, Estimate]:
+    """For groups that stay although they may be empty: totals that add up right, and no other statistic."""
+    is_faint = np.isin(np.arange(len(drawn.evidence)), faint)
+    changed = {}
+    for statistic in release.statistics:
+        found, total = estimates[statistic.name], drawn.totals.get(statistic.name)
+        if total is not None and total.measure.kind != "sum":
+            value = found.value.copy()
+            value[faint] = np.where(np.isnan(value[faint]), np.nan, _whole_shares(total.value[faint]) * real)
+            found = Estimate(value, np.minimum(found.low, value), np.maximum(found.high, value))
+        elif statistic.kind != "sketch" and not (total is not None and real):
+            found = found.null_where(is_faint)
+        changed[statistic.name] = found
+    return changed
+
+
+def _whole_shares(counts: Floats) -> Floats:
+    """Whole counts of 0 or more with the same sum. Raising each to 0 by itself would inflate that sum."""
+    falling = np.sort(counts)[::-1]
+    cuts = (np.cumsum(falling) - max(counts.sum(), 0)) / np.arange(1, len(counts) + 1)
+    kept = np.maximum(counts - cuts.max(initial=0), 0)
+    return np.asarray(np.diff(np.rint(np.cumsum(kept)), prepend=0))
+
+
+def _rest(
+    release: Release, drawn: Drawn, shown: Mask, counted: Mask
+) -> dict[str, tuple[float, float, float]]:
+    """The columns of `Release.rest_columns`. A part that may be all noise counts only in the interval."""
+    size = len(drawn.evidence)
+    _, pool = parts = np.flatnonzero(~counted), np.arange(len(counted), size)
+    real = [_evidence_together(drawn, part) > _REST_STANDS_OUT for part in parts]
+    others = np.concatenate(parts)
+
+    rests = {}
+    for name, total in drawn.totals.items():
+        value = sum(_together(total, part)[0] for part, counts in zip(parts, real, strict=True) if counts)
+        centre, noise = _together(total, others)
+        low = centre - noise + total.clipping.low[pool].sum()
+        high = centre + noise + total.clipping.high[pool].sum()
+        if total.measure.kind != "sum":
+            value, low, high = max(round(value), 0), max(math.ceil(low), 0), math.floor(high)
+        unknown = drawn.misses_rows or total.unknown
+        values = total.value[: len(shown)][shown]
+        most = (np.abs(total.value) + total.noise)[others].max(initial=0)
+        if release.domain is None:  # It has fewer people than any that is shown, but may have a large one.
+            usual = np.abs(values).min(initial=math.inf)
+            most = min(most, max(usual, total.per_person), drawn.withheld_people * total.per_person)
+        rest, largest, larger = rest_columns(name)
+        rests[rest] = (math.nan if unknown else value, min(low, value), max(high, value))
+        rests |= {largest: (most,) * 3, larger: (float((values >= most).sum()),) * 3}
+    rows = release.regrouping.totals[-1]
+    rests[ROWS_LEFT_OUT] = left_out = rests[rest_columns(rows)[0]]
+    limits = {
+        # Each of those rows may be a group of its own.
+        FEW_SHOWN: _MOST_GROUPS_LEFT_OUT * shown.sum(),
+        MANY_WITHHELD: _MOST_ROWS_LEFT_OUT * max(drawn.totals[rows].value[: len(shown)][counted].sum(), 0),
+    }
+    return rests | {flag: (float(not left_out[0] <= most),) * 3 for flag, most in limits.items()}

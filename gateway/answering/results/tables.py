@@ -1,0 +1,56 @@
+"""A release as an Arrow table. Its types follow from the plan, never from the rows it happens to have."""
+
+from collections.abc import Mapping
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from chunks.bounding.grouping import arrow_type
+from chunks.querying.engine import Session
+from gateway.answering.results.statistics import Estimate
+from rewriter.plan import Release, rest_table
+
+ENDS = ("", "_low", "_high")
+
+
+def empty_release(release: Release) -> pa.Table:
+    return _schema(release).empty_table()
+
+
+def release_table(
+    release: Release, keys: pa.Table, estimates: Mapping[str, Estimate], shown: np.ndarray
+) -> pa.Table:
+    """The shown rows, sorted by key with NULLs last, because the engine's order depends on private rows."""
+    schema = _schema(release)
+    if not len(schema):
+        return schema.empty_table()
+    order = np.arange(len(shown))
+    if release.keys:
+        order = pc.sort_indices(keys, [(name, "ascending") for name in keys.column_names]).to_numpy()
+    rows = order[shown[order]]
+    columns = keys.take(rows).columns if release.keys else []
+    for estimate in (estimates[statistic.name] for statistic in release.statistics):
+        for numbers in (estimate.value, estimate.low, estimate.high):
+            columns.append(pa.array(numbers[rows], from_pandas=True))  # NaN is NULL.
+    table = pa.table(columns, names=schema.names)
+    return table if table.schema == schema else table.cast(schema)
+
+
+def publish_rest(session: Session, release: Release, rests: Mapping[str, tuple[float, float, float]]) -> None:
+    """From each column's value and the ends of its interval. One that isn't given is 0."""
+    columns = {
+        name + end: pa.array([number], pa.float64(), from_pandas=True)
+        for name in release.rest_columns
+        for end, number in zip(ENDS, rests.get(name, (0, 0, 0)), strict=True)
+    }
+    if columns:
+        session.publish(rest_table(release.name), pa.table(columns))
+
+
+def _schema(release: Release) -> pa.Schema:
+    keys = [(key.name, arrow_type(key.type)) for key in release.keys]
+    texts = {statistic.name for statistic in release.statistics if statistic.kind == "sketch"}
+    names = (statistic.name + end for statistic in release.statistics for end in ENDS)
+    numbers = [(name, pa.string() if name in texts else pa.float64()) for name in names]
+    return pa.schema(keys + numbers)

@@ -1,0 +1,1 @@
+"""Where a release's totals come from, and how each gets its noise."""

@@ -1,0 +1,178 @@
+"""Running one release, after the charge: gather, select keys, draw each measure, publish the noisy table."""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+import pyarrow as pa
+
+from chunks.querying.engine import Session
+from chunks.querying.gathered import Gathered
+from gateway.answering.preparation import MAX_KEYS, PreparedRelease, list_keys, too_many_keys
+from gateway.answering.results.regrouping import UNDECLARED_KEYS, Drawn, picking_factor, table_of
+from gateway.answering.results.statistics import Estimate, Total, estimate
+from gateway.answering.results.tables import empty_release, publish_rest
+from gateway.answering.shares import Draw, KeySelection, ReleaseBudget, selects_keys
+from gateway.answering.sources.noisy.cells import NoisyCells, add_totals
+from gateway.answering.sources.noisy.distinct import noisy_distinct
+from gateway.answering.sources.noisy.quantiles import noisy_quantiles
+from gateway.answering.sources.quantiles import DrawnQuantile, draw_quantiles
+from gateway.answering.sources.sensitivity import combine
+from gateway.answering.sources.sketches import draw_sketches
+from gateway.answering.sources.totals import draw_total
+from mechanisms.keys import SEALED_MAX_CELLS, WEIGHT_UNIT, select_keys, weight_limits
+from rewriter.plan import Domain, Measure, Release, Statistic
+
+_SURELY_SELECTED = 3
+"""In scales of the noise, above the threshold for a private key."""
+
+
+def run_release(session: Session, prepared: PreparedRelease, budget: ReleaseBudget) -> list[str]:
+    """Publishes the release in the session. Returns notes, which rest on noisy values alone."""
+    release = prepared.release
+    assert release.weighted is None
+    domain = domain_of(session, prepared)
+    gathered = session.gather(release, domain)
+    keys = gathered.keys if budget.keys is None else chosen_keys(prepared, budget.keys, gathered)
+    cells = NoisyCells(session, release) if release.noisy else None
+    if release.keys and domain is None and (cells or pools(release)):
+        # The keys are released, and so public by now: the seal's too, in which other rows count as well.
+        keys = cells.keys_with(keys) if cells else keys
+        gathered = session.gather(replace(release, domain=Domain("", complete=not pools(release))), keys)
+    listed = keys.num_rows if release.keys else 1
+    # Counted from public or released keys, because this number steers bounds and sensitivities.
+    groups = listed + pools(release)
+    if groups == 0:
+        session.publish(release.name, empty_release(release))
+        publish_rest(session, release, {})
+        return []
+
+    totals: dict[str, Total] = {}
+    quantiles: dict[str, DrawnQuantile] = {}
+    sketches: dict[str, Estimate] = {}
+    draws = {draw.measure.name: draw for draw in budget.draws}
+    if cells:
+        cells.place(keys, groups)
+    for measure in release.measures:
+        draw = draws.get(measure.name)
+        if cells and measure.kind == "histogram":
+            found = noisy_quantiles(prepared, measure, draw, gathered, cells)
+            quantiles |= {q.statistic.name: q for q in found}
+        elif cells:
+            totals[measure.name] = total_with_noisy(prepared, measure, draw, gathered, cells)
+        elif draw and measure.kind == "histogram":
+            quantiles |= {q.statistic.name: q for q in draw_quantiles(prepared, draw, gathered, groups)}
+        elif draw and measure.flip:
+            totals[measure.name], texts = draw_sketches(prepared, draw, gathered, groups)
+            sketches |= texts
+        elif draw:
+            totals[measure.name] = draw_total(prepared, draw, gathered, groups)
+
+    factor = picking_factor(release, listed)
+    totals = {name: replace(total, noise=total.noise * factor) for name, total in totals.items()}
+    estimates = sketches | {name: quantile.estimate(factor) for name, quantile in quantiles.items()}
+    signs_of_rows = [t.evidence for t in totals.values()] + [q.evidence for q in quantiles.values()]
+    drawn = Drawn(
+        keys,
+        {s.name: estimates.get(s.name) or _from_totals(s, totals) for s in release.statistics},
+        {s.name: totals[s.measures[0]] for s in release.statistics if s.name in release.regrouping.totals},
+        np.max([np.zeros(groups), *signs_of_rows], axis=0),
+        1 + (_SURELY_SELECTED - budget.keys.log_delta) / budget.keys.epsilon if budget.keys else math.inf,
+        misses_rows=bool(cells and release.regrouping.rest and cells.misses_rows()),
+    )
+    table, shown, notes = table_of(session, release, drawn)
+    session.publish(release.name, table)
+
+    notes += [UNDECLARED_KEYS] if cells and cells.leaves_rows_out() else []
+    thin = [t.measure.label for t in totals.values() if t.starved or t.overflows]
+    thin += [q.statistic.label for q in quantiles.values() if q.too_few[:listed][shown].any()]
+    return notes + ([too_few_note(thin)] if thin else [])
+
+
+def pools(release: Release) -> bool:
+    """Whether a last group, which is never shown, holds the rows of all other keys."""
+    return not release.domain.complete if release.domain else bool(release.keys) and release.regrouping.rest
+
+
+def total_with_noisy(
+    prepared: PreparedRelease, measure: Measure, draw: Draw | None, gathered: Gathered, cells: NoisyCells
+) -> Total:
+    if measure.kind == "distinct":
+        return noisy_distinct(prepared, measure, draw, gathered, cells)
+    paid = [draw_total(prepared, draw, gathered, cells.groups)] if draw else []
+    return add_totals([cells.total(measure), *paid])
+
+
+def planned_notes(prepared: PreparedRelease) -> list[str]:
+    """The notes that are known before any row is read."""
+    release = prepared.release
+    notes = []
+    if prepared.too_many_keys:
+        notes.append(f"There are more than {MAX_KEYS:,} public groups, too many to return them all.")
+    if selects_keys(release) or (release.noisy and release.noisy.misses_small_groups):
+        notes.append("Group keys were selected privately, so small groups may be missing.")
+    if any(statistic.kind == "sketch" for statistic in release.statistics):
+        notes.append("A sketch holds a bounded number of each person's values, and counts only those.")
+        if release.sealed:
+            notes.append(
+                "Sketches of sealed time use this dataset's key, so Presto cannot read or merge them."
+            )
+    if any(statistic.kind in ("min", "max") for statistic in release.statistics):
+        notes.append(
+            "MIN and MAX give the most extreme value that enough people reach. The exact one lies beyond it."
+        )
+    return notes
+
+
+def domain_of(session: Session, prepared: PreparedRelease) -> pa.Table | None:
+    domain = prepared.release.domain
+    if domain is None or not domain.after_release:
+        return prepared.domain
+    keys = list_keys(session, domain)
+    if keys is None:  # No delta was charged for selecting keys, so there is nothing to fall back on.
+        raise too_many_keys()
+    return keys
+
+
+def chosen_keys(prepared: PreparedRelease, selection: KeySelection, gathered: Gathered) -> pa.Table:
+    """Privacy argument: an owner has one unit of weight in the open rows, and one in each of their runs.
+
+    Merging sealed cells can put all of their sealed weight into one group, and a public join repeats it.
+    """
+    release = prepared.release
+    max_weight, max_groups = weight_limits(selection.epsilon)
+    open_units = int(release.rows_sql is not None)
+    sealed_units = max(release.sealed.overlap, 1) * prepared.fan_out if release.sealed else 0
+
+    def most(in_open_rows: int, in_one_run: int) -> int:
+        return int(combine(release, in_open_rows * open_units, in_one_run * sealed_units))
+
+    weights = gathered.key_weights(max_weight, max_groups)
+    chosen = select_keys(
+        weights,
+        epsilon=selection.epsilon,
+        log_delta=selection.log_delta,
+        total_weight=most(WEIGHT_UNIT, WEIGHT_UNIT),
+        max_weight=most(max_weight, WEIGHT_UNIT),
+        max_groups=most(max_groups, SEALED_MAX_CELLS),
+    )
+    # One owner can bring about any number of groups without weight, and delta does not cover those.
+    chosen = chosen & (weights > 0)
+    keys = gathered.keys.filter(pa.array(chosen, pa.bool_()))
+    gathered.keep(chosen)
+    return keys
+
+
+def _from_totals(statistic: Statistic, totals: dict[str, Total]) -> Estimate:
+    found = estimate(statistic.kind, [totals[name] for name in statistic.measures])
+    if statistic.null_without is None:
+        return found
+    return found.null_where(totals[statistic.null_without].value < 0.5)
+
+
+def too_few_note(labels: list[str]) -> str:
+    named = ", ".join(dict.fromkeys(filter(None, labels))) or "some values"
+    return (
+        f"Too few people stand behind {named} at this epsilon, so it is NULL or its interval is open. "
+        "Ask about more people, or spend more epsilon."
+    )

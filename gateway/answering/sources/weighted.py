@@ -1,0 +1,218 @@
+"""Running a weighted release. After `WeightedTotals` has drawn, all of it is post-processing."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+
+from chunks.bounding.grouping import find_keys, match_domain
+from chunks.querying.engine import Session
+from gateway.answering.preparation import PreparedRelease
+from gateway.answering.results.regrouping import Drawn, picking_factor, table_of
+from gateway.answering.results.span import Floats
+from gateway.answering.results.statistics import STANDS_OUT, Estimate, Total
+from gateway.answering.results.tables import empty_release, publish_rest
+from gateway.answering.shares import ReleaseBudget
+from gateway.answering.sources.noisy.cells import NoisyCells, evidence_of, stands_out
+from gateway.answering.sources.run import chosen_keys, domain_of, pools, too_few_note
+from gateway.answering.sources.weighted_totals import WeightedMeasure, WeightedTotals
+from learning.propensity import Propensity
+from learning.weighted import Noisy, Quantity, hidden_mean, hidden_total, weighted_mean, weighted_total
+from policy.types import DOUBLE
+from rewriter.plan import UNBOUNDED, Measure, Release, Reweighted, Statistic, WeightedStatistic
+
+OUTSIDE_CELLS = "Rows whose features are in no cell of the population were left out."
+_MOST_ROWS = 1_000_000
+_LIMITS = ("_least", "_most", "_whole")
+"""Columns beside a statistic, from which its range under hidden bias follows for any gamma."""
+
+
+@dataclass(frozen=True)
+class _Drawn:
+    """Each array has a row per measure and side, and a column per group."""
+
+    totals: Noisy
+    squared: Noisy
+    checks: dict[str, Noisy]
+    lost: Floats
+    reach: Floats
+    starved: np.ndarray
+    fit_variance: Floats
+
+
+def run_weighted(
+    session: Session, prepared: PreparedRelease, budget: ReleaseBudget, model: Propensity, counts: Floats
+) -> tuple[pa.Table, list[str]]:
+    """The noisy table, for the caller to publish, and its notes. `counts` are the fit's."""
+    release, weighted = prepared.release, prepared.release.weighted
+    assert weighted
+    keys = _keys(session, prepared, budget)
+    listed = keys.num_rows if release.keys else 1
+    groups = listed + pools(release)
+    if groups == 0:
+        publish_rest(session, release, {})
+        return empty_release(release), []
+    source, draws = WeightedTotals(session, prepared, keys, groups, model), budget.draws
+    opted = np.maximum(counts, 0)
+    mean_weight = float(opted @ model.weights / opted.sum())
+    measures = [
+        source.draw(measure, next((d for d in draws if d.measure.name == measure.name), None), mean_weight)
+        for measure in release.measures
+    ]
+    fit_variance = _fit_variances(session, weighted, keys, groups, model, counts)
+    drawn = _arranged(measures, weighted.sides, groups, model, fit_variance)
+
+    evidence = evidence_of(drawn.totals.value, drawn.totals.variance, np.ones(1)).max(axis=0)
+    real, notes = np.flatnonzero(evidence[:listed] > STANDS_OUT), []
+    if any(stands_out(m.drawn.value[0, -1], m.drawn.variance[0, -1], np.ones(1)).any() for m in measures):
+        notes.append(OUTSIDE_CELLS)
+
+    estimates, totals, limits = {}, {}, dict[str, Floats]()
+    for statistic, form in zip(release.statistics, weighted.statistics, strict=True):
+        estimate, total, ends = _estimate(
+            statistic, form, drawn, real, picking_factor(release, listed), notes
+        )
+        estimates[statistic.name], totals[statistic.name] = estimate, total
+        limits |= {statistic.name + suffix: end for suffix, end in zip(_LIMITS, ends, strict=True)}
+    sums = {name: totals[name] for name in release.regrouping.totals}
+    table, shown, said = table_of(session, release, Drawn(keys, estimates, sums, evidence))
+    order = np.zeros(len(table), np.int64)
+    if release.keys:  # The table is sorted by now.
+        [order] = match_domain(keys.filter(pa.array(shown)), [table.select(keys.column_names)], -1)
+    for name, column in limits.items():
+        table = table.append_column(name, pa.array(column[:listed][shown][order]))
+    return table, said + notes
+
+
+def under_hidden_bias(release: Release, table: pa.Table, gamma: float) -> pa.Table:
+    """A table of `run_weighted`, with each interval widened to the range under hidden bias."""
+    if not (release.weighted and len(table)):
+        return table
+    for statistic, form in zip(release.statistics, release.weighted.statistics, strict=True):
+        low, high, least, most, whole = (
+            table[statistic.name + suffix].to_numpy() for suffix in ("_low", "_high", *_LIMITS)
+        )
+        if form.func == "avg":
+            ends = hidden_mean(low, high, least, most, whole > 0, gamma)
+        else:  # The weights of a whole cell add up to its population, whoever opted in.
+            below, above = hidden_total(low, high, least, gamma)
+            ends = np.where(whole > 0, low, below), np.where(whole > 0, high, above)
+        for suffix, end in zip(("_low", "_high"), ends, strict=True):
+            name = statistic.name + suffix
+            column = pa.array(np.clip(end, -UNBOUNDED, UNBOUNDED), from_pandas=True)
+            table = table.set_column(table.column_names.index(name), name, column)
+    return table
+
+
+def _keys(session: Session, prepared: PreparedRelease, budget: ReleaseBudget) -> pa.Table:
+    """Chosen as for an unweighted release: by people, not by their weights."""
+    release, domain = prepared.release, domain_of(session, prepared)
+    empty = empty_release(release).select(range(len(release.keys)))
+    if not release.keys:
+        return pa.table({})
+    if domain is not None:
+        return pa.table(domain.select(empty.column_names).columns, schema=empty.schema)
+    keys = chosen_keys(prepared, budget.keys, session.gather(release, None)) if budget.keys else empty
+    return NoisyCells(session, release).keys_with(keys) if release.noisy else keys
+
+
+def _fit_variances(
+    session: Session, weighted: Reweighted, keys: pa.Table, groups: int, model: Propensity, counts: Floats
+) -> Floats:
+    selected = session.public_rows(weighted.cells_sql, _MOST_ROWS)
+    cells = selected["cell"].to_numpy()
+    variances = np.full(groups, model.fit_variance(counts, np.sort(cells)))
+    if weighted.by_cell and len(keys):
+        deciding = keys.select(weighted.by_cell)
+        _, (of_group, of_cell) = find_keys([deciding, selected.drop_columns("cell").cast(deciding.schema)])
+        alike, which = np.unique(of_group, return_inverse=True)
+        each = [model.fit_variance(counts, np.sort(cells[of_cell == number])) for number in alike]
+        variances[: len(keys)] = np.array(each)[which]
+    return variances
+
+
+def _arranged(
+    measures: list[WeightedMeasure], sides: int, groups: int, model: Propensity, fit_variance: Floats
+) -> _Drawn:
+    def rows(by_measure: list[Floats]) -> Floats:
+        return np.concatenate([places[:-1].reshape(sides, groups) for places in by_measure])
+
+    totals, squared, *checks = (
+        Noisy(rows([m.drawn.value[n] for m in measures]), rows([m.drawn.variance[n] for m in measures]))
+        for n in range(2 + len(model.checks))
+    )
+    return _Drawn(
+        totals,
+        squared,
+        dict(zip(model.checks, checks, strict=True)),
+        rows([measure.lost for measure in measures]),
+        np.repeat([measure.reach for measure in measures], sides),
+        np.repeat([measure.starved for measure in measures], sides),
+        fit_variance,
+    )
+
+
+def _quantity(form: WeightedStatistic, drawn: _Drawn) -> Quantity:
+    """An end that is not declared is taken from the bound on a person's sum."""
+    top, bottom = np.array(form.top), np.array(form.bottom)
+    reach = min(float((np.abs(top) * np.minimum(drawn.reach, UNBOUNDED)).max()), UNBOUNDED)
+    low = min(-reach, form.high or 0) if form.low is None else form.low
+    high = max(reach, low) if form.high is None else form.high
+    return Quantity(
+        top[:, None], bottom[:, None], low, high, max(float(drawn.reach[bottom > 0].max()), 1), reach
+    )
+
+
+def _estimate(
+    statistic: Statistic,
+    form: WeightedStatistic,
+    drawn: _Drawn,
+    shown: np.ndarray,
+    widening: float,
+    notes: list[str],
+) -> tuple[Estimate, Total, tuple[Floats, ...]]:
+    of, is_mean = _quantity(form, drawn), form.func == "avg"
+    found = (weighted_mean if is_mean else weighted_total)(
+        of, drawn.totals, drawn.squared, drawn.fit_variance
+    )
+    value, ones = found.value, np.ones(len(found.value))
+    slope = (of.top - value * of.bottom) / found.size if is_mean else of.top * ones
+    # Clipping only lowers a count, or a sum of values that are never negative.
+    signed = (of.bottom == 0) & (of.low < 0)
+    below, above = (
+        found.half_width * widening
+        + (np.where(signed, np.abs(slope), np.maximum(side * slope, 0)) * drawn.lost).sum(axis=0)
+        for side in (-1, 1)
+    )
+    measure = Measure(statistic.name, "count" if form.func == "count" else "sum", DOUBLE, form.low, form.high)
+    starved = bool(drawn.starved[((of.top != 0) | (of.bottom != 0))[:, 0]].any())
+    total = Total.clipped(measure, value, found.half_width, 0 * ones, 0 * ones, starved=starved)
+    if starved:
+        below, above = below + math.inf, above + math.inf
+        notes.append(too_few_note([statistic.label]))
+    for method, check in drawn.checks.items():
+        difference, variance = check.combined(slope)
+        if (np.abs(difference) > np.where(difference < 0, below, above) + 4 * np.sqrt(variance))[shown].any():
+            notes.append(
+                f"Warning: with {method} in place of the model, {statistic.label} lies outside its interval. "
+                "The model may lack an interaction."
+            )
+    if form.low is None or form.high is None:
+        notes.append(
+            f"The values of {statistic.label} have no declared min and max, which widens its weighted "
+            "interval and range."
+        )
+    if is_mean and np.isnan(value[shown]).any():
+        notes.append(f"{statistic.label} is NULL where too few people opted in to tell it from noise.")
+
+    least = -math.inf if form.low is None or (form.low < 0 and not is_mean) else form.low * is_mean
+    most = form.high if is_mean and form.high is not None else math.inf
+    value = np.clip(value, least, most)
+    low, high = np.maximum(value - below, least), np.minimum(value + above, most)
+    estimate = Estimate(np.rint(value) if form.func == "count" else value, low, high).finite()
+    estimate = estimate.null_where(ones * total.unknown > 0)
+    if statistic.null_without and not is_mean:
+        estimate = estimate.null_where(drawn.totals.combined(of.bottom)[0] < 0.5)
+    floor = of.low * ones if is_mean else min(of.low, 0) * found.size
+    return estimate, total, (floor, of.high * ones, ones * (form.whole_cells and of.rows <= 1))

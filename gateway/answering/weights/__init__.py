@@ -1,0 +1,1 @@
+"""Fitted opt-in weights: their files, their population and their warnings."""

@@ -1,0 +1,164 @@
+"""Fits under HOME: weights/NAME/VERSION.json never changes, and VERSION.drift.json is its latest check.
+
+They hold public and released numbers only.
+"""
+
+import itertools
+import os
+from contextlib import suppress
+from datetime import date, datetime
+from functools import cached_property, lru_cache
+from pathlib import Path
+from typing import Literal, TypeVar
+
+import numpy as np
+from pydantic import BaseModel, ValidationError
+
+from chunks.store.home import Home, sync
+from gateway.answering.weights.population import Levels, grid_of
+from learning.propensity import Population, Propensity
+from learning.weight_health import Health, health_of
+from policy.errors import Refused, did_you_mean
+from policy.model import Policy, Weights
+from rewriter.weighting import Weighting
+
+Stored = TypeVar("Stored", bound=BaseModel)
+
+
+class Census(BaseModel, frozen=True):
+    """The population, and the noisy counts of those who opted in, over one period."""
+
+    format: Literal[1] = 1
+    taken: datetime
+    first: date | None
+    last: date | None
+    epsilon: float
+    margins: list[list[float]]
+    people: list[float] | None
+    counts: list[float]
+    variance: list[float]
+    may_repeat: bool
+    """A person may have been counted more than once."""
+
+    @property
+    def population(self) -> Population:
+        cells = None if self.people is None else np.array(self.people)
+        return Population([np.array(margin) for margin in self.margins], cells)
+
+
+class Fit(BaseModel, frozen=True):
+    format: Literal[1] = 1
+    name: str
+    version: int = 0
+    declared: Weights
+    levels: Levels
+    census: Census
+    chance: list[float]
+    weights: list[float]
+    wobble: list[list[float]]
+    checks: dict[str, list[float]]
+
+    @cached_property
+    def model(self) -> Propensity:
+        checks = {method: np.array(weights) for method, weights in self.checks.items()}
+        return Propensity(np.array(self.chance), np.array(self.weights), np.array(self.wobble), checks)
+
+    @property
+    def weighting(self) -> Weighting:
+        stamp = f"{self.name}@{self.version} {self.census.taken.isoformat()}"
+        table, features = self.declared.table, self.declared.features
+        return Weighting(self.name, table, features, self.levels, stamp, max(self.weights))
+
+    def health(self, census: Census | None = None) -> Health:
+        census = census or self.census
+        counts, variance = np.array(census.counts), np.array(census.variance)
+        return health_of(grid_of(self.declared, self.levels), census.population, self.model, counts, variance)
+
+
+def declared_name(policy: Policy, name: str) -> str:
+    for known in policy.weights:
+        if known.lower() == name.lower():
+            return known
+    hint = did_you_mean(name, policy.weights) or "The owner declares them under `weights` in the policy."
+    raise Refused(f"There are no weights {name[:60]!r}.", hint)
+
+
+def versions(home: Home, name: str) -> list[int]:
+    stems = (file.stem for file in _folder(home, name).glob("*.json"))
+    return sorted(int(stem) for stem in stems if stem.isdecimal())
+
+
+def load_fit(home: Home, policy: Policy, wanted: str) -> Fit:
+    """`wanted` is NAME for the latest fit, or NAME@VERSION."""
+    written, pinned, number = wanted.partition("@")
+    name = declared_name(policy, written)
+    known, refit = versions(home, name), f"The owner can run: hushql weights fit HOME {name}"
+    if not known:
+        raise Refused(f"The weights {name} have not been fitted.", refit)
+    if pinned and number not in map(str, known):
+        raise Refused(f"The weights {name} have no version {number[:20]!r}.", f"The latest is {known[-1]}.")
+    fit = _read(Fit, _folder(home, name) / f"{number if pinned else known[-1]}.json")
+    now = policy.weights[name]
+    if not pinned and fit.declared.model_copy(update={"gamma": now.gamma}) != now:
+        raise Refused(f"The policy has changed the weights {name} since their last fit.", refit)
+    return fit
+
+
+def load_drift(home: Home, fit: Fit) -> Census | None:
+    path = _drift_path(home, fit)
+    return _read(Census, path) if path.exists() else None
+
+
+def save_fit(home: Home, fit: Fit) -> Fit:
+    """Takes the next version. A link fails if its name exists, so two fits never share one."""
+    folder = _folder(home, fit.name)
+    for each in (folder.parent, folder):
+        each.mkdir(mode=0o700, exist_ok=True)
+        sync(each.parent)
+    with home.scratch() as scratch:
+        for version in itertools.count(max(versions(home, fit.name), default=0) + 1):
+            fit = fit.model_copy(update={"version": version})
+            with suppress(FileExistsError):
+                os.link(_written(scratch, fit), folder / f"{version}.json")
+                break
+    sync(folder)
+    return fit
+
+
+def save_drift(home: Home, fit: Fit, census: Census) -> None:
+    with home.scratch() as scratch:
+        _written(scratch, census).replace(_drift_path(home, fit))
+    sync(_folder(home, fit.name))
+
+
+def _folder(home: Home, name: str) -> Path:
+    return home.path / "weights" / name.lower()
+
+
+def _drift_path(home: Home, fit: Fit) -> Path:
+    return _folder(home, fit.name) / f"{fit.version}.drift.json"
+
+
+def _written(scratch: Path, document: BaseModel) -> Path:
+    path = scratch / "document.json"
+    path.touch(mode=0o600)
+    path.write_text(document.model_dump_json(), encoding="utf-8")
+    sync(path)
+    return path
+
+
+def _read(kind: type[Stored], path: Path) -> Stored:
+    try:
+        found = _parsed(kind, path, path.stat().st_mtime_ns)
+    except (OSError, ValidationError):
+        raise Refused(
+            f"weights/{path.parent.name}/{path.name} is damaged, or from a newer hushql.",
+            "The owner can upgrade hushql, or fit the weights again.",
+        ) from None
+    assert isinstance(found, kind)
+    return found
+
+
+@lru_cache(maxsize=16)
+def _parsed(kind: type[BaseModel], path: Path, _changed: int) -> BaseModel:
+    return kind.model_validate_json(path.read_bytes())

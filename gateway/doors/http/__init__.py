@@ -1,0 +1,1 @@
+"""The parts of the HTTP door, which gateway/doors/http/app.py puts together."""

@@ -1,0 +1,152 @@
+"""The HTTP door: its routes and their OpenAPI description."""
+
+import threading
+from functools import partial
+from typing import Annotated, Any
+
+from anyio import to_thread
+from fastapi import FastAPI, Query, Request, Response
+from fastapi.exceptions import RequestValidationError
+from starlette.exceptions import HTTPException
+
+from gateway.answer import answer
+from gateway.answering.quotes.request import QueryRequest
+from gateway.dataset import Dataset
+from gateway.doors.console import add_console
+from gateway.doors.http import models
+from gateway.doors.http.body import parse_query, read_body
+from gateway.doors.http.guard import Caller, Guard
+from gateway.doors.http.idempotency import MAX_KEY_LENGTH, reply_once
+from gateway.doors.http.model_routes import add_model_routes
+from gateway.doors.http.replies import Unavailable, error_body, json_reply
+from hushql import __version__
+
+MAX_HISTORY = 1000
+
+# The guard checks the token and the route reads the body, so FastAPI can't infer these.
+_NEEDS_TOKEN: dict[str, Any] = {"security": [{"token": []}]}
+_QUERY_INPUT = {
+    "requestBody": {
+        "required": True,
+        "content": {
+            "application/json": {
+                "schema": QueryRequest.model_json_schema(),
+                "example": {"sql": "SELECT COUNT(*) FROM purchases", "epsilon": 0.5},
+            }
+        },
+    },
+    "parameters": [
+        {
+            "name": "Idempotency-Key",
+            "in": "header",
+            "description": "A retry with the same key gets the first reply again, and pays nothing.",
+            "schema": {"type": "string", "maxLength": MAX_KEY_LENGTH},
+        }
+    ],
+}
+_ERRORS = {
+    400: "refused",
+    401: "unauthorized",
+    403: "budget_exhausted",
+    413: "too_large",
+    429: "rate_limited",
+    "default": "Any other error",
+}
+
+
+def create_app(dataset: Dataset, stopping: threading.Event | None = None) -> FastAPI:
+    """Once `stopping` is set, queries that have not started are turned away uncharged."""
+    app = FastAPI(
+        title="hushql",
+        summary="Differentially private answers to SQL.",
+        version=__version__,
+        docs_url=None,
+        redoc_url=None,
+        redirect_slashes=False,
+        exception_handlers={HTTPException: _no_such_route, RequestValidationError: _bad_argument},
+    )
+    ledger = dataset.ledger  # for what does not depend on the policy's budget, which may change
+    app.add_middleware(
+        Guard, authenticate=ledger.authenticate, limits=dataset.home.policy.limits, events=dataset.events
+    )
+
+    def run_query(caller: str, body: bytes, key: str | None) -> Response:
+        if stopping and stopping.is_set():
+            raise Unavailable("The server is shutting down.", "Try again later.")
+        query = parse_query(body)
+        run = partial(answer, dataset, caller, query)
+        if key is None or query.dry_run:
+            return json_reply(run())
+        return reply_once(ledger, caller, key, query, run)
+
+    @app.post("/v1/query", **_described(models.Answer, 400, 403, 413, extra=_QUERY_INPUT))
+    async def query(request: Request) -> Response:
+        """Answer one SELECT statement, and charge its cost to your budget."""
+        caller, key = _caller(request), request.headers.get("idempotency-key")
+        body = await read_body(request)
+        return await to_thread.run_sync(run_query, caller.name, body, key, limiter=caller.workers)
+
+    @app.get("/v1/budget", **_described(models.Budget))
+    def budget(request: Request) -> Response:
+        """What you have spent, and what you have left."""
+        parts = dataset.ledger.budget(_caller(request).name)
+        return json_reply({part: {k: float(v) for k, v in amount.items()} for part, amount in parts.items()})
+
+    @app.get("/v1/schema", **_described(models.Schema))
+    def schema() -> Response:
+        """The tables, their columns and the rollups. All of it is public."""
+        return json_reply(dataset.schema())
+
+    @app.get("/v1/history", **_described(models.History, 400))
+    def history(request: Request, limit: Annotated[int, Query(ge=1, le=MAX_HISTORY)] = 100) -> Response:
+        """The queries that you were charged for, and what each cost."""
+        return json_reply({"history": ledger.history(_caller(request).name, limit)})
+
+    @app.get("/health", response_model=models.Health)
+    async def health() -> Response:
+        """Whether the server is up. Needs no token."""
+        return json_reply({"status": "ok"})
+
+    add_model_routes(app, dataset, stopping, _described)
+    add_console(app)
+    _declare_token(app)
+    return app
+
+
+def _caller(request: Request) -> Caller:
+    caller: Caller = request.scope["caller"]
+    return caller
+
+
+def _described(model: type, *statuses: int, extra: dict[str, Any] | None = None) -> dict[str, Any]:
+    errors = {
+        status: {"model": models.Error, "description": description}
+        for status, description in _ERRORS.items()
+        if status in (*statuses, 401, 429, "default")
+    }
+    return {"response_model": model, "responses": errors, "openapi_extra": _NEEDS_TOKEN | (extra or {})}
+
+
+def _declare_token(app: FastAPI) -> None:
+    generate = app.openapi
+
+    def openapi() -> dict[str, Any]:
+        described = generate()
+        described["components"]["securitySchemes"] = {"token": {"type": "http", "scheme": "bearer"}}
+        return described
+
+    app.openapi = openapi  # type: ignore[method-assign]
+
+
+async def _no_such_route(_: Request, error: HTTPException) -> Response:
+    code = {404: "not_found", 405: "method_not_allowed"}.get(error.status_code, "refused")
+    hint = "The routes are POST /v1/query and GET /v1/budget, /v1/schema, /v1/history, /health and /docs."
+    reply = json_reply(error_body(code, f"{error.detail}.", hint), error.status_code)
+    reply.headers.update(error.headers or {})
+    return reply
+
+
+async def _bad_argument(_: Request, error: RequestValidationError) -> Response:
+    problem = error.errors()[0]
+    message = f"Bad value for {problem['loc'][-1]}: {problem['msg']}."
+    return json_reply(error_body("refused", message, "/docs describes each route's arguments."), 400)

@@ -1,0 +1,79 @@
+"""From the bytes of a request to a QueryRequest."""
+
+import asyncio
+import json
+from collections.abc import Callable
+from datetime import UTC, date, datetime
+from decimal import Decimal
+from typing import Any
+
+from starlette.requests import ClientDisconnect, Request
+
+from gateway.answering.quotes.request import QueryRequest
+from policy.calendar import parse_moment
+from policy.errors import Refused, TooLarge
+
+MAX_BODY_BYTES = 2 * 2**20
+_UPLOAD_SECONDS = 60
+_EXAMPLE = 'A query looks like {"sql": "SELECT COUNT(*) FROM t", "epsilon": 0.5}.'
+
+
+async def read_body(request: Request) -> bytes:
+    _check_size(int(request.headers.get("content-length", 0)))
+    body = bytearray()
+    try:
+        async with asyncio.timeout(_UPLOAD_SECONDS):
+            async for piece in request.stream():
+                body += piece
+                _check_size(len(body))
+    except (TimeoutError, ClientDisconnect):
+        raise Refused("The request's body did not arrive in full.", "Send it again.") from None
+    return bytes(body)
+
+
+def parse_query(body: bytes) -> QueryRequest:
+    try:
+        fields = json.loads(body)
+    except json.JSONDecodeError as error:
+        where = f"line {error.lineno}, column {error.colno}"
+        raise Refused(f"The request is not valid JSON: {error.msg} ({where}).", _EXAMPLE) from None
+    except (ValueError, RecursionError):
+        raise Refused("The request is not JSON in UTF-8 of a usual depth and size.", _EXAMPLE) from None
+    if not isinstance(fields, dict):
+        raise Refused("The request must be a JSON object.", _EXAMPLE)
+    if isinstance(params := fields.get("params"), list):
+        fields["params"] = [_decode_param(position, value) for position, value in enumerate(params, 1)]
+    return QueryRequest.model_validate(fields)
+
+
+def _check_size(size: int) -> None:
+    if size > MAX_BODY_BYTES:
+        raise TooLarge(f"The request is larger than {MAX_BODY_BYTES // 2**20} MiB.", "Shorten the query.")
+
+
+def _utc_timestamp(text: str) -> datetime:
+    moment = parse_moment(text)
+    return moment.astimezone(UTC).replace(tzinfo=None) if moment.tzinfo else moment
+
+
+_TYPED: dict[str, Callable[[str], object]] = {
+    "date": date.fromisoformat,
+    "timestamp": _utc_timestamp,
+    "decimal": Decimal,
+}
+
+
+def _decode_param(position: int, value: Any) -> object:
+    """JSON has no dates or exact decimals, so those come as {"date": "2024-01-31"} and the like."""
+    if not isinstance(value, dict):
+        return value
+    try:
+        ((kind, text),) = value.items()
+        if isinstance(text, str):
+            return _TYPED[kind](text)
+    except (KeyError, ValueError, ArithmeticError):
+        pass
+    raise Refused(
+        f"Parameter {position} is not a valid date, timestamp or decimal.",
+        'Write {"date": "2024-01-31"}, {"timestamp": "2024-01-31T12:00:00"} or {"decimal": "1.10"}.',
+    )

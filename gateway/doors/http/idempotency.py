@@ -1,0 +1,82 @@
+"""Run a request at most once per Idempotency-Key, across threads, processes and restarts."""
+
+import fcntl
+import hashlib
+import os
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+from pydantic import BaseModel
+from starlette.responses import Response
+
+import hushql
+from gateway.doors.http.replies import describe_failure, error_body, json_reply
+from gateway.ledger import Ledger, LedgerUnavailable
+from policy.errors import RateLimited, Refused, Unauthorized
+
+MAX_KEY_LENGTH = 255
+
+_LOST = error_body(
+    "reply_lost",
+    "This request was started earlier and may have been charged, but its reply was not kept.",
+    "Check your history, then send it again with a new Idempotency-Key.",
+)
+_EXPIRED = error_body(
+    "reply_lost",
+    "This request was made before the server's upgrade and may have been charged, but its reply has expired.",
+    "Check your history, then send it again with a new Idempotency-Key.",
+)
+
+
+def reply_once(
+    ledger: Ledger, caller: str, key: str, query: BaseModel, run: Callable[[], dict[str, Any]]
+) -> Response:
+    """Replaying a reply is free of privacy cost: the caller learns nothing that they hadn't paid for."""
+    if not 0 < len(key) <= MAX_KEY_LENGTH:
+        raise Refused(f"An Idempotency-Key has 1 to {MAX_KEY_LENGTH} characters.", "Use a random UUID.")
+    known: dict[str, Any] = {"asked": _digest(repr(query)), "release": hushql.__version__}
+    with _alone(ledger.path.with_name("requests") / _digest(f"{caller}/{key}")):
+        if earlier := ledger.stored_reply(caller, key):
+            if earlier.get("release") != known["release"]:  # It may be wrong, and a retry never pays twice.
+                return json_reply(_EXPIRED, 409)
+            if earlier["asked"] != known["asked"]:
+                raise Refused("This Idempotency-Key was used for another request.", "Use a new one for each.")
+            reply = json_reply(earlier["body"], earlier["status"])
+            reply.headers["Idempotent-Replayed"] = "true"
+            return reply
+        # Should the process die after the charge, a retry finds this and does not pay again.
+        ledger.record_reply(caller, key, known | {"body": _LOST, "status": 409})
+        try:
+            body, status = run(), 200
+        except (RateLimited, Unauthorized):  # Nothing was charged, so a later retry may run.
+            ledger.forget_reply(caller, key)
+            raise
+        except Exception as error:  # kept too, because a time-out has been paid for
+            body, status = describe_failure(error)
+        with suppress(LedgerUnavailable):  # a full disk must not withhold an answer that was paid for
+            ledger.record_reply(caller, key, known | {"body": body, "status": status})
+        return json_reply(body, status)
+
+
+@contextmanager
+def _alone(path: Path) -> Iterator[None]:
+    """Hold a lock that the system frees if the process dies, and leave no file behind."""
+    path.parent.mkdir(mode=0o700, exist_ok=True)
+    while True:
+        descriptor = os.open(path, os.O_CREAT | os.O_RDWR, 0o600)
+        try:
+            fcntl.flock(descriptor, fcntl.LOCK_EX)
+            if os.fstat(descriptor).st_nlink:  # else the last holder removed it while we waited
+                try:
+                    yield
+                finally:
+                    path.unlink(missing_ok=True)
+                return
+        finally:
+            os.close(descriptor)
+
+
+def _digest(text: str) -> str:
+    return hashlib.sha256(text.encode(errors="surrogatepass")).hexdigest()

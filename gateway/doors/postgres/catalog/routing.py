@@ -1,0 +1,83 @@
+"""Whether a query is about the data or about the catalog.
+
+A mistake here can't leak or mislead: the catalog has no table of the dataset, not even an empty one,
+and the planner has no catalog, so a query on the wrong side fails.
+"""
+
+from enum import Enum, auto
+from functools import lru_cache
+
+from sqlglot import exp
+
+from gateway.doors.postgres.catalog.relations import RELATIONS
+from policy.errors import Refused
+from rewriter.binding.parse import parse
+
+_SCHEMAS = ("pg_catalog", "information_schema")
+_ABOUT_THE_SERVER = (
+    exp.Anonymous,
+    exp.CurrentCatalog,
+    exp.CurrentDatabase,
+    exp.CurrentRole,
+    exp.CurrentSchema,
+    exp.CurrentSchemas,
+    exp.CurrentUser,
+    exp.CurrentVersion,
+    exp.SessionUser,
+    exp.Cast,
+)
+
+
+class Route(Enum):
+    DATA = auto()
+    CATALOG = auto()
+    EITHER = auto()
+    """It reads no table. The catalog takes it if the planner won't."""
+
+
+@lru_cache(maxsize=256)
+def route(sql: str, tables: tuple[str, ...]) -> Route:
+    try:
+        statement = parse(sql, "postgres")
+    except Refused:
+        return Route.DATA
+    ours = {name.lower() for name in tables}
+    sources = named_tables(statement.query)
+    catalog = [table for table in sources if _in_catalog(table, ours)]
+    if statement.explain or (sources and not catalog):
+        return Route.DATA
+    if not sources:
+        return Route.EITHER if statement.query.find(*_ABOUT_THE_SERVER) else Route.DATA
+    if any(table.name.lower() in ours and not _in_catalog(table, ours) for table in sources):
+        raise Refused(
+            "One query can't read both the catalog and the dataset's tables.", "Ask for each apart."
+        )
+    return Route.CATALOG
+
+
+def named_tables(query: exp.Expr) -> list[exp.Table]:
+    """Those that are neither functions nor the query's own WITH."""
+    tables = (table for table in query.find_all(exp.Table) if isinstance(table.this, exp.Identifier))
+    return [table for table in tables if table.db or not _is_cte(table)]
+
+
+def _is_cte(table: exp.Table) -> bool:
+    """A WITH's name is not visible in its own definition or in earlier ones, unless it is recursive."""
+    node: exp.Expr = table
+    while parent := node.parent:
+        if isinstance(parent, exp.With):
+            visible = parent.expressions if parent.recursive else parent.expressions[: node.index]
+        else:
+            clause = parent.args.get("with_")
+            visible = clause.expressions if clause and clause is not node else []
+        if any(cte.alias.lower() == table.name.lower() for cte in visible):
+            return True
+        node = parent
+    return False
+
+
+def _in_catalog(table: exp.Table, ours: set[str]) -> bool:
+    name = table.name.lower()
+    if table.db:
+        return table.db.lower() in _SCHEMAS
+    return name not in ours and f"pg_catalog.{name}" in RELATIONS

@@ -1,0 +1,128 @@
+"""A client's catalog query as a script for DuckDB: the relations that it reads, and then the query."""
+
+import re
+from collections.abc import Sequence
+from typing import Any
+
+from sqlglot import exp, parse_one
+from sqlglot.errors import SqlglotError
+from sqlglot.optimizer.normalize_identifiers import normalize_identifiers
+
+from gateway.doors.postgres.catalog.contents import Viewer, entries
+from gateway.doors.postgres.catalog.functions import (
+    TABLE_FUNCTIONS,
+    Functions,
+    call,
+    function_name,
+    macros_for,
+)
+from gateway.doors.postgres.catalog.relations import RELATIONS
+from gateway.doors.postgres.catalog.routing import named_tables
+from gateway.doors.postgres.errors import PgError
+from policy.types import quote_value
+from rewriter.binding.parse import parameter_number, parse, unsupported
+
+_ROW_SOURCES = (exp.Identifier, exp.GenerateSeries, exp.Explode, exp.Unnest, exp.Query)
+_QUALIFIER = re.compile(
+    r"""('[^']*'|"[^"]*")|\b(?:pg_catalog\.(?=\w+\s*\()|(?<=::)pg_catalog\.)""", re.IGNORECASE
+)
+_MATCHES = {"~": "", "~*": "i", "!~": "", "!~*": "i"}
+
+
+def translate(sql: str, params: Sequence[Any], viewer: Viewer) -> tuple[str, ...]:
+    query = parse(_QUALIFIER.sub(lambda found: found[1] or "", sql), "postgres").query
+    query = normalize_identifiers(query, dialect="postgres")
+    _check_shape(query)
+    _name_outputs(query)
+    read = {_point_at_relation(table) for table in named_tables(query)}
+    functions = Functions(viewer)
+    try:
+        for node in reversed(list(query.walk())):  # Children come before their parents.
+            number = parameter_number(node)
+            new = _literal(params[number - 1]) if number else functions.rewrite(node) or _syntax(node)
+            if new is not None and new is not node:
+                node.replace(new)
+        text = query.sql("duckdb", identify=True, comments=False)
+    except (SqlglotError, AttributeError, LookupError, TypeError, ValueError):
+        raise PgError("0A000", "This catalog query is not supported.", "Try information_schema.") from None
+    macros = macros_for(text)
+    read |= {name for name in RELATIONS for macro in macros if f'"{name}"' in macro}
+    rows = list(entries(viewer))
+    tables = [RELATIONS[name].create_sql([row for of, row in rows if of == name]) for name in sorted(read)]
+    return *tables, *macros, text
+
+
+def _check_shape(query: exp.Expr) -> None:
+    """Table functions are how DuckDB reaches files and its own settings, so only a few are let through."""
+    if writes := query.find(exp.Into, exp.DML, exp.DDL, exp.Command):
+        raise unsupported(writes)
+    for source in query.find_all(exp.Table, exp.Lateral):
+        if not isinstance(source.this, _ROW_SOURCES) and function_name(source.this) not in TABLE_FUNCTIONS:
+            raise unsupported(source.this or source)
+
+
+def _name_outputs(query: exp.Expr) -> None:
+    """As Postgres would, since clients read columns by name."""
+    for select in query.find_all(exp.Select):
+        for item in list(select.expressions):
+            if not isinstance(item, exp.Alias | exp.Column | exp.Star):
+                inner = item
+                while isinstance(inner, exp.Cast | exp.Paren | exp.Window):
+                    inner = inner.this
+                name = inner.name if isinstance(inner, exp.Column | exp.Dot) else function_name(inner)
+                alias = exp.Alias(alias=exp.to_identifier(name or "?column?"))
+                item.replace(alias)
+                alias.set("this", item)
+
+
+def _point_at_relation(table: exp.Table) -> str:
+    name = f"{table.db or 'pg_catalog'}.{table.name}"
+    if name not in RELATIONS:
+        raise PgError(
+            "42P01", f"The catalog has no relation {name[:130]}.", "Try information_schema.columns."
+        )
+    if not table.alias:
+        table.set("alias", exp.TableAlias(this=exp.to_identifier(table.name)))
+    table.set("this", exp.to_identifier(name))
+    table.set("db", None)
+    table.set("catalog", None)
+    return name
+
+
+def _literal(value: Any) -> exp.Expr:
+    if isinstance(value, list):
+        return exp.Array(expressions=[_literal(item) for item in value])
+    return parse_one(quote_value(value), read="duckdb")
+
+
+def _syntax(node: exp.Expr) -> exp.Expr | None:
+    """Postgres's ways that sqlglot leaves as they are."""
+    match node:
+        case exp.Column() if node.db:
+            return exp.Column(this=node.this, table=node.args["table"])
+        case exp.Dot() if isinstance(node.this, exp.Identifier) and node.this.name == "information_schema":
+            return node.right
+        case exp.Collate():
+            return node.left
+        case exp.ByteString():
+            return exp.Literal.string(node.name)
+        case exp.Operator() if (operator := node.text("operator").removeprefix("pg_catalog.")) in _MATCHES:
+            matches = call(
+                "regexp_matches", node.this, node.expression, exp.Literal.string(_MATCHES[operator])
+            )
+            return exp.not_(matches) if operator.startswith("!") else matches
+        case exp.Operator() if node.text("operator").endswith(".="):
+            return exp.EQ(this=node.this, expression=node.expression)
+        case exp.Like() | exp.ILike() if not isinstance(node.parent, exp.Escape):
+            return exp.Escape(this=node.copy(), expression=exp.Literal.string("\\"))
+        case exp.Any() | exp.All() if node.this.unnest().is_string:
+            items = node.this.unnest().name.strip("{}").split(",")
+            node.set("this", exp.paren(_literal([item.strip(' "') for item in items if item])))
+        case exp.Table() if body := TABLE_FUNCTIONS.get(function_name(node.this)):
+            return exp.Subquery(this=parse_one(body, read="duckdb"), alias=node.args.get("alias"))
+        case exp.Table() | exp.Unnest() if isinstance(node, exp.Unnest) or isinstance(node.this, exp.Func):
+            # A function's alias names its one column too.
+            alias = node.args.get("alias")
+            if alias and not alias.columns:
+                alias.set("columns", [alias.this.copy()])
+    return None

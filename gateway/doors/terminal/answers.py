@@ -1,0 +1,139 @@
+"""Print an answer as a table, as CSV or as JSON."""
+
+import csv
+import json
+import math
+import re
+import shutil
+import sys
+from collections.abc import Mapping
+from enum import StrEnum
+from typing import Any
+
+from rich.cells import cell_len
+
+from gateway.text.numbers import Interval, amount, noisy_column, read_interval
+from gateway.text.tables import grid, pad, show, tell, visible
+
+Json = Mapping[str, Any]
+
+# Spreadsheets skip leading blanks, and some take the full-width signs too.
+_FORMULA = re.compile(r"[\t\r\n]|\s*[-=+@\uff0d\uff1d\uff0b\uff20]")
+# Where the list separator is a semicolon or a tab, a spreadsheet starts a new cell after one.
+_FORMULA_AFTER_SEPARATOR = re.compile(r'([;\t\n])(?=[ "]*[-=+@\uff0d\uff1d\uff0b\uff20])')
+_NUMBER = re.compile(r"-[0-9]+(\.[0-9]+)?([eE][-+]?[0-9]+)?")
+
+
+class Format(StrEnum):
+    table = "table"
+    csv = "csv"
+    json = "json"
+
+
+def print_answer(answer: Json, output: Format, intervals: bool = False, expanded: str = "off") -> None:
+    """`expanded` is on, off or auto: a line for each cell always, never, or if the terminal is too narrow."""
+    if output is Format.json:
+        print_json(answer)
+        return
+    explain = answer.get("explain")
+    if output is Format.csv:
+        _print_csv(answer, intervals)
+    elif explain is None:
+        text = table(answer, intervals)
+        too_wide = sys.stdout.isatty() and len(text.split("\n")[1]) > shutil.get_terminal_size().columns
+        expand = expanded == "on" or (expanded == "auto" and too_wide)
+        show(_records(answer, intervals) if expand and answer["rows"] else text)
+    if explain is not None:
+        (tell if output is Format.csv else show)("\n".join(explain))
+    for note in answer["notes"]:
+        tell(f"Note: {visible(note)}")
+    tell(cost_line(answer))
+
+
+def print_json(value: object) -> None:
+    print(json.dumps(value, default=float), flush=True)
+
+
+def table(answer: Json, ends: bool = False) -> str:
+    return grid([column["name"] for column in answer["columns"]], *_cells(answer, ends))
+
+
+def _records(answer: Json, ends: bool) -> str:
+    names = [visible(column["name"]) for column in answer["columns"]]
+    width, lines = max(map(cell_len, names)), []
+    for number, row in enumerate(_cells(answer, ends)[0], 1):
+        lines.append(f"-- row {number}")
+        lines += [f"{pad(n, width)}  {visible(cell)}".rstrip() for n, cell in zip(names, row, strict=True)]
+    return "\n".join(lines)
+
+
+def _cells(answer: Json, ends: bool) -> tuple[list[tuple[str, ...]], set[int]]:
+    """The rows as text, and which columns hold numbers."""
+    columns, right = [], set()
+    for index, column in enumerate(answer["columns"]):
+        values = [row[index] for row in answer["rows"]]
+        numeric = all(value is None or type(value) in (int, float) for value in values)
+        if numeric:
+            right.add(index)
+        if numeric and column["noisy"]:
+            columns.append(noisy_column(values, _intervals(answer, index), ends))
+        else:
+            columns.append([_spell(value, null="NULL") for value in values])
+    return list(zip(*columns, strict=True)), right
+
+
+def cost_line(answer: Json) -> str:
+    cost, left = spend(answer["cost"]), f"Remaining: {spend(answer['remaining'])}."
+    if answer.get("explain") is not None:
+        return f"Dry run, nothing spent. It would cost {cost}. {left}"
+    count = len(answer["rows"])
+    rows = f"{count:,} row{'' if count == 1 else 's'}."
+    if answer["cached"]:
+        return f"{rows} A stored answer, free. {left}"
+    if not answer["cost"]["epsilon"]:
+        return f"{rows} Free. {left}"
+    return f"{rows} Cost: {cost} ({answer['mechanism']} noise, 95% intervals). {left}"
+
+
+def spend(cost: Json) -> str:
+    return f"epsilon {amount(cost['epsilon'])}, delta {amount(cost['delta'])}"
+
+
+def _intervals(answer: Json, index: int) -> list[Interval | None]:
+    return [read_interval(row[index], answer["columns"][index]["type"]) for row in answer["intervals"]]
+
+
+def _spell(value: object, null: str) -> str:
+    if value is None:
+        return null
+    return str(value).lower() if isinstance(value, bool) else str(value)
+
+
+def _print_csv(answer: Json, intervals: bool) -> None:
+    columns: list[list[object]] = []
+    for index, column in enumerate(answer["columns"]):
+        columns.append([column["name"], *(row[index] for row in answer["rows"])])
+        if intervals and column["noisy"]:
+            pairs = [pair or (math.inf, math.inf) for pair in _intervals(answer, index)]
+            for side, suffix in enumerate(("_low", "_high")):
+                ends = [pair[side] if math.isfinite(pair[side]) else None for pair in pairs]
+                columns.append([column["name"] + suffix, *ends])
+        if intervals and column["noisy"] and "weights" in answer:
+            ranges = [
+                read_interval(row[index], column["type"]) or (math.inf,) * 2
+                for row in answer["weights"]["ranges"]
+            ]
+            for side, suffix in enumerate(("_hidden_low", "_hidden_high")):
+                columns.append(
+                    [column["name"] + suffix, *(r[side] if math.isfinite(r[side]) else None for r in ranges)]
+                )
+    writer = csv.writer(sys.stdout, lineterminator="\n")
+    writer.writerows(map(csv_cell, row) for row in zip(*columns, strict=True))
+    sys.stdout.flush()
+
+
+def csv_cell(value: object) -> str:
+    text = _spell(value, null="")
+    if _FORMULA.match(text) and not _NUMBER.fullmatch(text):
+        text = "'" + text
+    return _FORMULA_AFTER_SEPARATOR.sub(r"\1'", visible(text, keep="\t\n"))

@@ -1,0 +1,45 @@
+"""A HOME as a target: the same `answer` function as the server's, called as the owner."""
+
+from dataclasses import dataclass
+from decimal import Decimal
+from typing import Any
+
+from gateway.answer import answer
+from gateway.answering.quotes.fit import fit_model
+from gateway.answering.quotes.model_request import FitRequest, VoteRequest
+from gateway.answering.quotes.request import QueryRequest
+from gateway.answering.quotes.vote import vote
+from gateway.dataset import Dataset
+from gateway.doors.terminal.answers import Json
+
+
+@dataclass(frozen=True)
+class Embedded:
+    dataset: Dataset
+
+    def query(self, sql: str, **options: Any) -> Json:
+        return answer(self.dataset, None, QueryRequest(sql=sql, **options))
+
+    def fit_model(self, name: str, **options: Any) -> Json:
+        return fit_model(self.dataset, None, FitRequest.model_validate(_model_fields(name, **options)))
+
+    def vote(self, name: str, rows: list[dict[str, Any]], **options: Any) -> Json:
+        return vote(self.dataset, None, VoteRequest.model_validate(_model_fields(name, rows=rows, **options)))
+
+    def budget(self) -> Json:
+        """Seals are paid for outside the budget, so the owner sees them and the total too."""
+        budget = self.dataset.ledger.budget(None)
+        costs = self.dataset.home.seal_costs()
+        seals = {
+            "epsilon": sum((epsilon for _, epsilon, _ in costs), Decimal(0)),
+            "delta": sum((delta for _, _, delta in costs), Decimal(0)),
+        }
+        total = {name: budget["spent"][name] + spent for name, spent in seals.items()}
+        return {**budget, "seals": seals, "total": total}
+
+    def schema(self) -> Json:
+        return self.dataset.schema()
+
+
+def _model_fields(name: str, first: object = None, last: object = None, **options: Any) -> dict[str, Any]:
+    return {"model": name, "from": first, "to": last, **options}

@@ -1,0 +1,39 @@
+"""Turn any exception into a short message and an exit status."""
+
+import contextlib
+import traceback
+from pathlib import Path
+
+from gateway.text.tables import tell
+from policy.errors import BadInput, HushqlError
+
+FAULT = 1
+INTERRUPTED = 130
+
+
+def report(error: BaseException) -> int:
+    status, message, hint = _describe(error)
+    with contextlib.suppress(OSError):  # With nowhere to write, the status must still come through.
+        tell(f"{message}\nHint: {hint}" if hint else message)
+    return status
+
+
+def _describe(error: BaseException) -> tuple[int, str, str]:
+    if _was_interrupted(error):
+        return INTERRUPTED, "Interrupted.", ""
+    if isinstance(error, HushqlError):
+        return error.exit_status, f"Error: {error.message}", error.hint
+    if isinstance(error, OSError):
+        where = f": {error.filename}" if error.filename else ""
+        return BadInput.exit_status, f"Error: {error.strerror or error}{where}", ""
+    frames = traceback.extract_tb(error.__traceback__)
+    where = f" ({Path(frames[-1].filename).name}:{frames[-1].lineno})" if frames else ""
+    message = f"Error: unexpected {type(error).__name__}{where}: {error}"
+    return FAULT, message, "This is a fault in hushql. Please report it with the command that you ran."
+
+
+def _was_interrupted(error: BaseException | None) -> bool:
+    """DuckDB wraps Ctrl-C in an error of its own."""
+    while error is not None and not isinstance(error, KeyboardInterrupt):
+        error = error.__context__
+    return error is not None

@@ -1,1 +1,0 @@
-"""Models at the doors: private fits and noisy votes for analysts, exact fits for the owner."""

@@ -1,1 +1,0 @@
-"""From clipped totals to noisy tables: sharing out the budget, noise, statistics and their intervals."""

@@ -1,1 +1,0 @@
-"""The parts of the HTTP door, which gateway/http.py puts together."""

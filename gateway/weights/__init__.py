@@ -1,1 +1,0 @@
-"""Opt-in weights: fitting them, keeping the fits, and answering with them."""
