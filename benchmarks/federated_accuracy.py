@@ -17,7 +17,7 @@ from federated import check
 from federated.cheats import CHEATS
 from federated.classifier import Evaluation, evaluate
 from federated.search import frequent_strings, next_stage
-from federated.totals import Estimate, estimates, noisy_share
+from federated.totals import NoisyCounts, estimates, noisy_share
 from gateway.demo.federated import exact_auc, sample
 from hushql.device import field
 from hushql.device.config import BRANCHES, FINAL_SHARE, RoundConfig, Search
@@ -45,7 +45,7 @@ def histogram(cells: int, epsilon: float = 1, **more: object) -> RoundConfig:
     return config_of({"kind": "histogram", "levels": cells, "epsilon": epsilon}, **more)
 
 
-def released(config: RoundConfig, totals: np.ndarray) -> list[Estimate]:
+def released(config: RoundConfig, totals: np.ndarray) -> list[NoisyCounts]:
     totals = totals.astype(np.uint64)
     opened = field.add(noisy_share(config, totals), noisy_share(config, np.zeros_like(totals)))
     return estimates(config, field.to_signed(opened))
@@ -77,9 +77,11 @@ def verdicts() -> Iterator[Row]:
 
 
 def evaluated(counts: np.ndarray, mode: str, epsilon: float = 1) -> Evaluation:
-    cells = Estimate(counts.astype(float), np.zeros(len(counts)))
+    cells = NoisyCounts(counts.astype(float), np.zeros(len(counts)))
     if mode == "central":
-        cells = Estimate(Laplace(epsilon).add(counts, 1).astype(float), np.full(len(counts), 2 / epsilon**2))
+        cells = NoisyCounts(
+            Laplace(epsilon).add(counts, 1).astype(float), np.full(len(counts), 2 / epsilon**2)
+        )
     elif mode == "distributed":
         [cells] = released(histogram(len(counts), epsilon), counts)
     elif mode == "local":
@@ -89,7 +91,7 @@ def evaluated(counts: np.ndarray, mode: str, epsilon: float = 1) -> Evaluation:
             config, np.append(counts - redrawn, 0) + dice.multinomial(redrawn.sum(), [1 / size] * size)
         )
     halves = (
-        Estimate(*pair) for pair in zip(np.split(cells.value, 2), np.split(cells.variance, 2), strict=True)
+        NoisyCounts(*pair) for pair in zip(np.split(cells.value, 2), np.split(cells.variance, 2), strict=True)
     )
     return evaluate(*halves, np.linspace(0, 1, len(counts) // 2 + 1))
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from federated.totals import Estimate
+from federated.totals import NoisyCounts
 from mechanisms.arrays import Floats
 
 Z = 1.96
@@ -54,9 +54,9 @@ class Evaluation:
     calibration: list[CalibrationBin]
 
 
-def evaluate(positives: Estimate, negatives: Estimate, edges: Floats) -> Evaluation:
+def evaluate(positives: NoisyCounts, negatives: NoisyCounts, edges: Floats) -> Evaluation:
     bins = len(positives.value)
-    cells = Estimate(
+    cells = NoisyCounts(
         *(
             np.concatenate(pair)
             for pair in ((positives.value, negatives.value), (positives.variance, negatives.variance))
@@ -95,7 +95,7 @@ def evaluate(positives: Estimate, negatives: Estimate, edges: Floats) -> Evaluat
     return Evaluation(*totals, _auc(positives, negatives), ties, thresholds, roc, calibration)
 
 
-def _auc(positives: Estimate, negatives: Estimate) -> Figure:
+def _auc(positives: NoisyCounts, negatives: NoisyCounts) -> Figure:
     p, n = positives.value, negatives.value
     negatives_below = (np.cumsum(n) - n / 2) / n.sum()
     positives_above = 1 - (np.cumsum(p) - p / 2) / p.sum()
@@ -104,11 +104,11 @@ def _auc(positives: Estimate, negatives: Estimate) -> Figure:
     return _figure(auc, float(positives.variance @ slopes[0] ** 2 + negatives.variance @ slopes[1] ** 2))
 
 
-def _stands_out(cells: Estimate, which: np.ndarray) -> bool:
+def _stands_out(cells: NoisyCounts, which: np.ndarray) -> bool:
     return bool(cells.value[which].sum() > _LEAST_DEVIATIONS * math.sqrt(cells.variance[which].sum()))
 
 
-def _share(cells: Estimate, part: np.ndarray, whole: np.ndarray) -> Figure:
+def _share(cells: NoisyCounts, part: np.ndarray, whole: np.ndarray) -> Figure:
     if not _stands_out(cells, whole):
         return Figure(None, None)
     total = cells.value[whole].sum()

@@ -12,7 +12,7 @@ from chunks.sealing.noisy_commit import NoisyCells, NoisyValues, commit_noisy_ru
 from chunks.store.home import Home
 from federated.design import Recipe, Stored
 from federated.search import frequent_strings
-from federated.totals import Estimate, estimates, split
+from federated.totals import NoisyCounts, estimates, split
 from hushql.device.config import RoundConfig
 from hushql.device.forms import Form, evaluate
 from mechanisms.arrays import Ints
@@ -64,7 +64,7 @@ def noisy_cells(recipe: Recipe, config: RoundConfig, opened: Ints) -> NoisyCells
     return NoisyCells(measures, dimensions, thresholded=config.search is not None, details=details)
 
 
-def _values(stored: Stored, config: RoundConfig, parts: list[Estimate]) -> NoisyValues:
+def _values(stored: Stored, config: RoundConfig, parts: list[NoisyCounts]) -> NoisyValues:
     value = np.sum([float(factor) * parts[i].value for i, factor in stored.terms.items()], axis=0)
     variance = np.sum([float(factor) ** 2 * parts[i].variance for i, factor in stored.terms.items()], axis=0)
     statistic = config.statistics[next(iter(stored.terms))]

@@ -5,7 +5,7 @@ Privacy: a device reports in one stage, picked at random, so the whole search co
 
 import numpy as np
 
-from federated.totals import Estimate
+from federated.totals import NoisyCounts
 from hushql.device.config import BRANCHES, FINAL_SHARE, Search
 
 MOST_PREFIXES = 256
@@ -13,7 +13,7 @@ _SURVIVES = 6
 _IS_STORED = 30
 
 
-def next_stage(search: Search, counts: Estimate, epsilon: float) -> Search:
+def next_stage(search: Search, counts: NoisyCounts, epsilon: float) -> Search:
     """If no prefix survives, the last stage follows at once, and only counts the devices."""
     largest = np.argsort(-counts.value, kind="stable")[:MOST_PREFIXES]
     cells = [int(cell) for cell in largest if counts.value[cell] >= _SURVIVES / epsilon]
@@ -22,7 +22,7 @@ def next_stage(search: Search, counts: Estimate, epsilon: float) -> Search:
     return search.model_copy(update={"stage": stage, "prefixes": tuple(prefixes)})
 
 
-def frequent_strings(search: Search, counts: Estimate, epsilon: float) -> tuple[list[str], Estimate]:
+def frequent_strings(search: Search, counts: NoisyCounts, epsilon: float) -> tuple[list[str], NoisyCounts]:
     """The strings that stand out, and their counts scaled up to all devices. A last count pools the rest."""
     texts = {
         int(cell): _text(search.prefixes[cell])
@@ -33,7 +33,7 @@ def frequent_strings(search: Search, counts: Estimate, epsilon: float) -> tuple[
     places[list(found)] = np.arange(len(found))
     value, noise = (np.bincount(places, part).astype(np.float64) for part in (counts.value, counts.variance))
     sampling = np.maximum(value, 0) * (1 - FINAL_SHARE)
-    return list(found.values()), Estimate(value / FINAL_SHARE, (noise + sampling) / FINAL_SHARE**2)
+    return list(found.values()), NoisyCounts(value / FINAL_SHARE, (noise + sampling) / FINAL_SHARE**2)
 
 
 def _text(spelled: str) -> str | None:

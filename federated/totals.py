@@ -19,7 +19,7 @@ from mechanisms.noise import Laplace
 
 
 @dataclass(frozen=True)
-class Estimate:
+class NoisyCounts:
     """Unbiased, so a cell may be negative."""
 
     value: Floats
@@ -53,7 +53,7 @@ def noise_variance(config: RoundConfig, statistic: Statistic) -> float:
     return 4 * math.exp(-rate) / math.expm1(-rate) ** 2 if config.noise == "distributed" else 0.0
 
 
-def estimates(config: RoundConfig, opened: Ints) -> list[Estimate]:
+def estimates(config: RoundConfig, opened: Ints) -> list[NoisyCounts]:
     """One for each statistic."""
     if config.noise == "local":
         stray = stray_chance(len(opened), float(config.epsilon))
@@ -63,9 +63,9 @@ def estimates(config: RoundConfig, opened: Ints) -> list[Estimate]:
         variance = (
             opened.sum() * stray * (1 - stray) / gap**2 + np.maximum(value, 0) * (1 - 2 * stray - gap) / gap
         )
-        return [Estimate(value, np.maximum(variance, 0))]
+        return [NoisyCounts(value, np.maximum(variance, 0))]
     return [
-        Estimate(cells.astype(np.float64), np.full(len(cells), noise_variance(config, statistic)))
+        NoisyCounts(cells.astype(np.float64), np.full(len(cells), noise_variance(config, statistic)))
         for statistic, cells in zip(config.statistics, split(config, opened), strict=True)
     ]
 

@@ -1,7 +1,7 @@
 """Coarse histograms that are released whole, and the quantiles that they give.
 
 Privacy: `coarse_edges` reads the rows only through private quantiles, whose epsilons add up. `coarsen` sends
-each fine bin to one coarse bin, which never raises an owner's L1 norm. The rest reads noisy bins alone.
+each fine bin to one coarse bin, which never raises a subject's L1 norm. The rest reads noisy bins alone.
 """
 
 import math

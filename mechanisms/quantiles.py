@@ -52,9 +52,9 @@ class Ranks:
 
     def __init__(self, bins: Ints, weights: Ints, slots: Slots) -> None:
         places = slots.of_bins(np.asarray(bins, dtype=np.int64))
-        held, owners = np.unique(np.append(places, slots.prior_steps), return_inverse=True)
+        held, subjects = np.unique(np.append(places, slots.prior_steps), return_inverse=True)
         mass = np.zeros(len(held), dtype=np.int64)
-        np.add.at(mass, owners[: len(places)], np.asarray(weights, dtype=np.int64) * RANK_UNIT)
+        np.add.at(mass, subjects[: len(places)], np.asarray(weights, dtype=np.int64) * RANK_UNIT)
         self.total = int(mass.sum())
 
         # A row for each of those slots: the gap before it, then its parts. One last gap follows.

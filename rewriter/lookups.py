@@ -87,7 +87,7 @@ def _for_each(relation: Relation, asked: Relation, new: NewColumn) -> Relation:
             )
             return tree.Extend(_for_each(relation.input, asked, new), outputs)
         case tree.Cap():
-            return tree.Cap(_for_each(relation.input, asked, new), (*relation.owner, *own), relation.rows)
+            return tree.Cap(_for_each(relation.input, asked, new), (*relation.subject, *own), relation.rows)
         case tree.Sort():
             place, last = (
                 new(INTEGER),

@@ -25,7 +25,7 @@ from sketches.bitmap import Shape
 PERSON = "_person"
 """BIGINT: a keyed hash of the canonical id, so it depends on no other person."""
 CHUNK = "_chunk"
-OWNER = "_owner"
+SUBJECT = "_owner"
 """BIGINT: whose contribution is clipped. The person, or the person in one chunk."""
 RUN = "_run"
 CODED = "_coded "
@@ -98,11 +98,11 @@ class Flip:
 
 @dataclass(frozen=True)
 class Measure:
-    """One column of the rows, to be clipped per owner and totalled. NULLs add nothing.
+    """One column of the rows, to be clipped per subject and totalled. NULLs add nothing.
 
     - count: how many values are not NULL
     - sum: their sum
-    - people: how many owners have a value (open rows only)
+    - people: how many subjects have a value (open rows only)
     - distinct: how many different values; exact on open rows alone, else by sketch
     - histogram: the weight in each bin, for quantiles; the column is a DOUBLE
     """
@@ -118,15 +118,15 @@ class Measure:
     whole: bool = False
     """For a histogram: every value is a whole number."""
     once_per_group: bool = False
-    """For `distinct`: the value is the person, so an owner moves each group's count by at most 1."""
+    """For `distinct`: the value is the person, so a subject moves each group's count by at most 1."""
     bound: float | None = None
-    """The L1 bound on an owner in these rows, where it is declared or follows from the query."""
+    """The L1 bound on a subject in these rows, where it is declared or follows from the query."""
     scaled_like: str | None = None
     """In a rollup: a count that shares the clipping and the bound of this other count."""
     label: str = ""
     flip: Flip | None = None
     extreme: Literal["min", "max"] | None = None
-    """For a histogram that serves only this end: open rows add just each owner's extreme in each group."""
+    """For a histogram that serves only this end: open rows add just each subject's extreme in each group."""
     share: Fraction = Fraction(1)
     """Its claim on epsilon, where an ordinary draw has 1."""
 
@@ -204,7 +204,7 @@ class SealedSource:
     grids: Mapping[int, Mapping[str, int]]
     """For each run read, the grid exponent of each stored measure."""
     overlap: int
-    """The most runs that hold one owner. Each gives that owner a key weight of 1."""
+    """The most runs that hold one subject. Each gives that subject a key weight of 1."""
     fan_out_sql: tuple[str, ...] = ()
     """Public queries of one number each. Their product bounds how often a cell is repeated."""
     simple: bool = False
@@ -320,12 +320,12 @@ class Release:
     measures: tuple[Measure, ...]
     statistics: tuple[Statistic, ...]
     rows_sql: str | None
-    """The open rows: `OWNER`, the keys, and a column per measure."""
+    """The open rows: `SUBJECT`, the keys, and a column per measure."""
     sealed: SealedSource | None
     disjoint: bool = False
-    """No owner is in both the open and the sealed part, so their bounds combine by max and not by sum."""
+    """No subject is in both the open and the sealed part, so their bounds combine by max and not by sum."""
     stability: int = 1
-    """2 where a neighbour can replace an owner's contribution, and not just add or remove it."""
+    """2 where a neighbour can replace a subject's contribution, and not just add or remove it."""
     noisy: NoisySource | None = None
     tuned: TunedRows | None = None
     weighted: Reweighted | None = None
@@ -418,7 +418,7 @@ class RollupPlan:
     measures: tuple[Measure, ...]
     """The first is always COUNT(*). Never of the kind `people`."""
     rows_sql: str
-    """`OWNER`, `CHUNK`, the dimensions, and a column per measure."""
-    owner_spans_chunks: bool
-    """False if each owner lies in one chunk, so that one bound serves for both run and chunk."""
+    """`SUBJECT`, `CHUNK`, the dimensions, and a column per measure."""
+    subject_spans_chunks: bool
+    """False if each subject lies in one chunk, so that one bound serves for both run and chunk."""
     noisy: NoisyKeys | None = None

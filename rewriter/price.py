@@ -185,7 +185,7 @@ class _Pricer:
                 return self._aggregate(node, rows)
             case tree.Cap():
                 self._add("the cap on a join", rows.joined, _SORT + 10 * self._width(tree.columns_of(node)))
-                most = node.rows if len(node.owner) == 1 else rows.most
+                most = node.rows if len(node.subject) == 1 else rows.most
                 return replace(rows, most=min(rows.most, most), joined=min(rows.joined, most))
         return rows
 

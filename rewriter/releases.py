@@ -12,9 +12,8 @@ from rewriter.domains import find_domain
 from rewriter.drafts import Draft, Drafts, adds_up
 from rewriter.facts import Facts
 from rewriter.measures import ROWS, Total, describe, statistic_of, summed_exactly
-from rewriter.owners import owner_of
 from rewriter.people.tracked import UNIT, Link, Tracked
-from rewriter.plan import OWNER, Domain, Doubt, Key, Measure, Release, Statistic
+from rewriter.plan import SUBJECT, Domain, Doubt, Key, Measure, Release, Statistic
 from rewriter.price import work_of
 from rewriter.ranges import changed_since
 from rewriter.regrouping import Regrouper
@@ -23,6 +22,7 @@ from rewriter.scalars import logic, numbers
 from rewriter.scalars.coercion import TRUE, literal
 from rewriter.sealed.source import choose_sources, runs_read, touches_sealed_time
 from rewriter.spelling import spell
+from rewriter.subjects import subject_of
 from rewriter.tree import Agg, Aggregate, Call, Col, Expr, Names, Relation
 from rewriter.tuning import tuned_rows
 from rewriter.weighting import Sources, Weighting, weigh
@@ -142,14 +142,14 @@ class Releases:
             return None
         if touches_sealed_time(cap.input, self.facts):  # The rows are gone, and can't be counted.
             return Doubt(_ALWAYS, _CUT_ROWS)
-        owner = tuple((self.names.column(column.type), column) for column in cap.owner)
+        subject = tuple((self.names.column(column.type), column) for column in cap.subject)
         size, people = self.names.column(INTEGER), self.names.column(INTEGER)
         count = Agg(INTEGER, "count", ())
         over = tree.join(
-            Aggregate(cap.input, owner, ((size, count),)), where=(logic.less(literal(cap.rows), size),)
+            Aggregate(cap.input, subject, ((size, count),)), where=(logic.less(literal(cap.rows), size),)
         )
-        person = owner[0][0]
-        rows = Tracked(over, person, {person: Link(UNIT, person, unique=len(owner) == 1)})
+        person = subject[0][0]
+        rows = Tracked(over, person, {person: Link(UNIT, person, unique=len(subject) == 1)})
         name = self.drafts.add(
             Draft("", Aggregate(over, (), ((people, count),)), rows, None, checks=True)
         ).name
@@ -178,20 +178,20 @@ class Releases:
             weighed = weigh(aggregate, rows, self._weighting, self.facts, self.names, choose, self.notes)
             aggregate, totals = weighed.aggregate, weighed.totals
         sealed, noisy, has_open_rows = weighed.sources if weighed else choose(aggregate, totals, self.notes)
-        owner, stability = owner_of(aggregate, rows, self.facts)
+        subject, stability = subject_of(aggregate, rows, self.facts)
         runs = runs_read(sealed, noisy, self.facts)
         changed = {origin for run in runs for origin in changed_since(run, self.facts.policy)}
         read = {node.origin for node in tree.walk(aggregate) if isinstance(node, Col) and node.origin}
         stale = [Doubt(_ALWAYS, _OTHER_RANGE.format(*origin)) for origin in sorted(changed & read)]
         measures: list[Measure] = []
-        outputs = [(OWNER, owner), *((f"k{place}", key) for place, (_, key) in enumerate(aggregate.keys))]
+        outputs = [(SUBJECT, subject), *((f"k{place}", key) for place, (_, key) in enumerate(aggregate.keys))]
         one_row_each = any(link.unique and link.kind == UNIT for link in rows.links.values())
         for total, name in totals.items():
             measure, value = describe(total, name, rows, self.facts.policy)
             measure, value = summed_exactly(measure, value)
             if total.written and not sealed:  # Hashed as written, so that Presto's sketches merge with it.
                 measure, value = replace(measure, type=total.written.type), total.written
-            elif measure.once_per_group and not (sealed or noisy) and owner == rows.person:
+            elif measure.once_per_group and not (sealed or noisy) and subject == rows.person:
                 measure = replace(measure, kind="people")
             if (one_row_each and measure.kind != "sum") or (measure.once_per_group and not aggregate.keys):
                 measure = replace(measure, bound=1)
@@ -218,7 +218,7 @@ class Releases:
             statistics,
             PRIVATE.select(aggregate.input, outputs) if has_open_rows else None,
             sealed,
-            disjoint=owner != rows.person,
+            disjoint=subject != rows.person,
             stability=stability,
             noisy=noisy,
             tuned=tuned_rows(aggregate, outputs, self.facts) if has_open_rows else None,

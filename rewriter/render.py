@@ -152,12 +152,12 @@ class Renderer:
         return f"SELECT * FROM ({left}) {join.kind} JOIN ({right}) ON {on or 'TRUE'}"
 
     def _cap(self, cap: tree.Cap) -> str:
-        rows, owner = self._select_unsorted("*", cap.input), self._list(cap.owner)
+        rows, subject = self._select_unsorted("*", cap.input), self._list(cap.subject)
         columns = tree.columns_of(cap.input)
         row = self._list(columns)
         mixed = portable_rank("", ((c.id, c.type) for c in columns)) if self.portable else f"hash({row})"
         # The row itself breaks ties, as a query can compute values whose hashes collide.
-        keep = f"QUALIFY row_number() OVER (PARTITION BY {owner} ORDER BY {mixed}, {row}) <= {cap.rows}"
+        keep = f"QUALIFY row_number() OVER (PARTITION BY {subject} ORDER BY {mixed}, {row}) <= {cap.rows}"
         return f"{rows} {keep}"
 
     def _extend(self, extend: tree.Extend) -> str:

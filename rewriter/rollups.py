@@ -14,10 +14,10 @@ from rewriter import tree
 from rewriter.binding.scope import UnknownColumn
 from rewriter.facts import Facts, TableFacts
 from rewriter.noisy_keys import noisy_keys
-from rewriter.owners import owner_of
-from rewriter.plan import CHUNK, OWNER, Key, NoisyKeys, RollupPlan
+from rewriter.plan import CHUNK, SUBJECT, Key, NoisyKeys, RollupPlan
 from rewriter.render import SEALING
 from rewriter.rollup_shape import RollupShape, finest_table, parse_rollup, shape_of
+from rewriter.subjects import subject_of
 
 Shared = Mapping[tuple[str, str], tuple[str, str]]
 """From a rollup and its measure to those whose bound it takes."""
@@ -130,13 +130,13 @@ def _check_lifetime(finest: str, other: str, policy: Policy) -> None:
 def plan_rollup(name: str, facts: Facts) -> RollupPlan:
     with _naming(name):
         shape, noisy = shape_of(name, facts), _noisy_keys(name, facts)
-    owner, _ = owner_of(shape.aggregate, shape.rows, facts)
+    subject, _ = subject_of(shape.aggregate, shape.rows, facts)
     chunk = next(scan.chunk for scan in shape.join.scans if scan.table == shape.table)
     assert chunk
     dimensions = [
         (column.id, key) for (column, _), (_, key) in zip(shape.dimensions, shape.aggregate.keys, strict=True)
     ]
-    outputs: list[tuple[str, tree.Expr]] = [(OWNER, owner), (CHUNK, chunk), *dimensions]
+    outputs: list[tuple[str, tree.Expr]] = [(SUBJECT, subject), (CHUNK, chunk), *dimensions]
     outputs += [(measure.name, value) for measure, value in shape.measures]
     return RollupPlan(
         name,
@@ -145,6 +145,6 @@ def plan_rollup(name: str, facts: Facts) -> RollupPlan:
         tuple(Key(stored, key.type) for stored, key in dimensions),
         tuple(measure for measure, _ in shape.measures),
         SEALING.select(shape.aggregate.input, outputs),
-        owner_spans_chunks=owner == shape.rows.person and facts.policy.time_of(shape.table) is not None,
+        subject_spans_chunks=subject == shape.rows.person and facts.policy.time_of(shape.table) is not None,
         noisy=noisy,
     )

@@ -19,7 +19,7 @@ Lengths = Callable[[Col], float]
 
 _FIXED = {
     **dict.fromkeys(("and", "or", "not", "is_null", "eq", "ne", "lt", "ge", "same", "in", "widen"), 4),
-    **dict.fromkeys(("add", "sub", "abs", "sign", "isnan", "isinf", "isfinite", "owner"), 4),
+    **dict.fromkeys(("add", "sub", "abs", "sign", "isnan", "isinf", "isfinite", "subject"), 4),
     **dict.fromkeys(("case", "when", "coalesce", "least", "greatest", "clamp", "mul"), 10),
     **dict.fromkeys(("finite", "whole", "in_range", "sqrt", "degrees", "radians"), 15),
     **dict.fromkeys(("by_day", "hour", "minute", "second", "epoch", "truncate", "div"), 30),

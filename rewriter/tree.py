@@ -205,10 +205,10 @@ class Sort(Relation):
 
 @dataclass(frozen=True)
 class Cap(Relation):
-    """At most `rows` rows of each owner: a person, or a person in one chunk."""
+    """At most `rows` rows of each subject: a person, or a person in one chunk."""
 
     input: Relation
-    owner: tuple[Col, ...]
+    subject: tuple[Col, ...]
     rows: int
 
 

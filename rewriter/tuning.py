@@ -18,7 +18,7 @@ query for everybody, and that must be out of an ordinary person's reach."""
 
 
 def tuned_rows(aggregate: Aggregate, outputs: Outputs, facts: Facts) -> TunedRows | None:
-    """`outputs` are the owner, the keys and then the measures."""
+    """`outputs` are the subject, the keys and then the measures."""
     unless: list[str] = []
     block = tree.as_block(_without_caps(aggregate.input, _VAST * facts.policy.limits.person_rows, unless))
     block, twins = _with_twins(block, {key for _, key in aggregate.keys}, facts)

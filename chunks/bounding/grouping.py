@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from chunks.bounding.clipping import Ints
+from mechanisms.arrays import Ints
 from policy.types import SqlType
 
 _ARROW_TYPES = {

@@ -1,6 +1,6 @@
-"""The SQL that totals one owner's rows, shared by seals and by queries on open rows.
+"""The SQL that totals one subject's rows, shared by seals and by queries on open rows.
 
-An owner's totals must follow from that owner's rows alone. The order in which an engine adds depends on
+A subject's totals must follow from that subject's rows alone. The order in which an engine adds depends on
 other people's rows, so no sum here is a floating-point one. And no expression can raise, whatever the value.
 """
 
@@ -75,7 +75,7 @@ def limb_sum(double: str) -> str:
 
 
 def total_of(measure: Measure, value: str) -> str:
-    """What an owner adds to one group: a sum, or a number of rows, people or different values."""
+    """What a subject adds to one group: a sum, or a number of rows, people or different values."""
     if measure.kind == "sum":
         return f"COALESCE({f'SUM({value})' if sums_exactly(measure.type) else limb_sum(value)}, 0)"
     if measure.kind == "people" or measure.once_per_group:
@@ -97,7 +97,7 @@ def bin_of(double: str, bits: int) -> str:
 
 
 def pick_rank(key: bytes, columns: Sequence[str]) -> str:
-    """Orders one owner's groups or values, to keep the first few.
+    """Orders one subject's groups or values, to keep the first few.
 
     Privacy needs only that it reads nothing of other people. The key keeps the choice unrelated to the values
     and to the sketches' hash, which accuracy needs.

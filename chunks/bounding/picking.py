@@ -1,6 +1,6 @@
-"""Which groups an owner keeps, when they have more than a limit allows.
+"""Which groups a subject keeps, when they have more than a limit allows.
 
-Privacy needs only that the order reads nothing of other people: it is a keyed hash of the owner and of the
+Privacy needs only that the order reads nothing of other people: it is a keyed hash of the subject and of the
 key's values, never of a group's number. The key keeps the choice unrelated to the values, for accuracy.
 """
 
@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from chunks.bounding.clipping import Ints, Mask
+from mechanisms.arrays import Bools, Ints
 from sketches.hashing import hash_values
 
 
@@ -20,12 +20,12 @@ class Picker:
     keys: pa.Table
     secret: bytes
 
-    def keeping(self, mask: Mask) -> "Picker":
+    def keeping(self, mask: Bools) -> "Picker":
         return replace(self, keys=self.keys.filter(mask[: len(self.keys)]))
 
-    def ranks(self, owner: Ints, group: Ints) -> Ints:
-        """`owner` holds the owners' own values, not dense numbers."""
-        return self._hashed(owner ^ self._key_hashes[group]).view(np.int64)
+    def ranks(self, subject: Ints, group: Ints) -> Ints:
+        """`subject` holds the subjects' own values, not dense numbers."""
+        return self._hashed(subject ^ self._key_hashes[group]).view(np.int64)
 
     @cached_property
     def _key_hashes(self) -> Ints:

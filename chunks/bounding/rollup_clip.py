@@ -1,4 +1,4 @@
-"""Runs one rollup's steps (`rollup_sql`) in a DuckDB that holds all the rows of some owners."""
+"""Runs one rollup's steps (`rollup_sql`) in a DuckDB that holds all the rows of some subjects."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
@@ -8,11 +8,11 @@ import numpy as np
 import pyarrow as pa
 
 from chunks.bounding import rollup_sql
-from chunks.bounding.clipping import Ints
 from chunks.bounding.rollup_sql import CELLS, SLOTS, RollupSql
 from chunks.sealing.rollup_bounds import is_whole
 from chunks.store.cell_format import pack_histogram
 from chunks.store.duck import Connection, one_row
+from mechanisms.arrays import Ints
 from mechanisms.bounds import ladder
 from rewriter.facts import SealedBound
 from rewriter.plan import RollupPlan

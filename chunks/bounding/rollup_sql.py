@@ -1,14 +1,14 @@
 """The steps of sealing one rollup, each as one SELECT over the tables that earlier steps made.
 
-    TOTALS        a row per owner and cell: amount `a<i>` of each measure i
-    CHUNK_NORMS   a row per owner and chunk: `cells`, and the L1 norm `n<i>`
-    RUN_NORMS     a row per owner: `cells`, the norm `n<i>` over the run, and `top<i>`, the largest chunk's
-    scales(i)     only for the owners that measure i clips, a row per chunk: `norm`, and how much is `kept`
+    TOTALS        a row per subject and cell: amount `a<i>` of each measure i
+    CHUNK_NORMS   a row per subject and chunk: `cells`, and the L1 norm `n<i>`
+    RUN_NORMS     a row per subject: `cells`, the norm `n<i>` over the run, and `top<i>`, the largest chunk's
+    scales(i)     only for the subjects that measure i clips, a row per chunk: `norm`, and how much is `kept`
     CELLS         a row per cell, numbered, with the first band of each total
     SLOTS         a row per cell and band (`mechanisms.bands`), whose `slot` is cell * MOST_BANDS + band
 
-Privacy: every step up to the last GROUP BY of a cell reads one owner's rows and the released bounds, and
-nothing else. So an owner adds integers that no other owner can influence, and whose L1 norm is within the
+Privacy: every step up to the last GROUP BY of a cell reads one subject's rows and the released bounds, and
+nothing else. So a subject adds integers that no other subject can influence, and whose L1 norm is within the
 chunk bound in each chunk and within the run bound over all. The cells are exact sums of those integers.
 The bands of a count or a sum divide those integers. Those of a sketch or a histogram hold further values and
 rows, such that the first n + 1 bands are within RATIO ** n times the bounds.
@@ -26,7 +26,7 @@ from mechanisms.grid import grid_of
 from mechanisms.keys import SEALED_MAX_CELLS, WEIGHT_UNIT
 from policy.types import DATE, INTEGER, SqlType
 from rewriter.facts import SealedBound
-from rewriter.plan import CHUNK, OWNER, Measure, RollupPlan
+from rewriter.plan import CHUNK, SUBJECT, Measure, RollupPlan
 from rewriter.portable import portable_rank
 
 TOTALS = "seal_totals"
@@ -88,18 +88,20 @@ class RollupSql:
     def _rows(self) -> str:
         values = (f"{measure_sql.value_of(each)} AS v{i}" for i, each in enumerate(self._plan.measures))
         columns = _list(
-            f"{OWNER} AS owner, {CHUNK} AS chunk", measure_sql.key_columns(self._plan.dimensions), values
+            f"{SUBJECT} AS subject, {CHUNK} AS chunk", measure_sql.key_columns(self._plan.dimensions), values
         )
         return f"(SELECT {columns} FROM ({self._plan.rows_sql}))"
 
     def _order(self, **more: SqlType) -> str:
-        """An owner's cells or pairs in the order to keep them. The columns themselves break ties.
+        """A subject's cells or pairs in the order to keep them. The columns themselves break ties.
 
         It reads nothing of other people. The key keeps it unrelated to the values and to the sketches' hash.
         """
         types = [DATE, *(key.type for key in self._plan.dimensions)]
         columns = dict(zip(self._cell, types, strict=True)) | more
-        return f"ORDER BY {_list(portable_rank(self._salt, [('owner', INTEGER), *columns.items()]), columns)}"
+        return (
+            f"ORDER BY {_list(portable_rank(self._salt, [('subject', INTEGER), *columns.items()]), columns)}"
+        )
 
     def _with_slot(self, relation: str, *columns: str) -> str:
         same = " AND ".join(f"c.{name} IS NOT DISTINCT FROM r.{name}" for name in self._cell)
@@ -113,7 +115,7 @@ class RollupSql:
             columns.append(f"{measure_sql.clamped(total) if _is_float_sum(measure) else total} AS a{index}")
             if measure.once_per_group:
                 columns.append(f"MIN(v{index}) AS person{index}")
-        return f"SELECT {_list('owner', self._cell, columns)} FROM {self._rows()} GROUP BY ALL"
+        return f"SELECT {_list('subject', self._cell, columns)} FROM {self._rows()} GROUP BY ALL"
 
     def chunk_norms(self) -> str:
         norms = (
@@ -122,7 +124,7 @@ class RollupSql:
             else f"CAST(SUM(abs(a{i})) AS DOUBLE) AS n{i}"
             for i, measure in self._own.items()
         )
-        return f"SELECT {_list('owner, chunk, COUNT(*) AS cells', norms)} FROM {TOTALS} GROUP BY owner, chunk"
+        return f"SELECT {_list('subject, chunk, COUNT(*) AS cells', norms)} FROM {TOTALS} GROUP BY subject, chunk"
 
     def run_norms(self) -> str:
         """These choose the bounds and find whom to look at. The clipping itself doesn't rely on them."""
@@ -131,7 +133,7 @@ class RollupSql:
             f" AS n{i}, MAX(n{i}) AS top{i}"
             for i, each in self._own.items()
         )
-        return f"SELECT {_list('owner, SUM(cells) AS cells', norms)} FROM {CHUNK_NORMS} GROUP BY owner"
+        return f"SELECT {_list('subject, SUM(cells) AS cells', norms)} FROM {CHUNK_NORMS} GROUP BY subject"
 
     def scales(self, index: int, bound: SealedBound) -> str:
         """In units of the grid: first each chunk is cut to its bound, then all of them to the run's."""
@@ -139,16 +141,16 @@ class RollupSql:
         chunk, run = (
             number(on_grid(limit, bound.grid) * 2.0**-bound.grid) for limit in (bound.chunk, bound.run)
         )
-        # An owner's chunks are added as integers, so their order is of no consequence.
+        # A subject's chunks are added as integers, so their order is of no consequence.
         chunks = f"""
-            SELECT owner, chunk, n{index} * {per_unit} AS norm, LEAST(n{index} * {per_unit}, {chunk}) AS cut
+            SELECT subject, chunk, n{index} * {per_unit} AS norm, LEAST(n{index} * {per_unit}, {chunk}) AS cut
             FROM {CHUNK_NORMS} WHERE n{index} > 0"""
         over = f"""
-            SELECT owner, CAST(SUM(CAST(ceil(cut) AS BIGINT)) AS DOUBLE) AS total FROM chunks
-            GROUP BY owner HAVING total > {run} OR MAX(norm) > {chunk}"""
+            SELECT subject, CAST(SUM(CAST(ceil(cut) AS BIGINT)) AS DOUBLE) AS total FROM chunks
+            GROUP BY subject HAVING total > {run} OR MAX(norm) > {chunk}"""
         allowance = f"LEAST(total, {run})"
         if self._plan.measures[index].kind == "histogram":
-            kept = f"LEAST(cut, {_share('cut', 'total', allowance, 'PARTITION BY owner ORDER BY chunk')})"
+            kept = f"LEAST(cut, {_share('cut', 'total', allowance, 'PARTITION BY subject ORDER BY chunk')})"
         else:
             kept = f"cut * ({allowance} / GREATEST(total, 1))"
         # As in `mechanisms.bands.place`. Just under 1, a share can't round a larger amount to a smaller one.
@@ -157,7 +159,7 @@ class RollupSql:
         return f"""
             WITH chunks AS NOT MATERIALIZED ({chunks})
             SELECT *, CAST(floor(log2({size}) / 2) AS BIGINT) AS band, {rise} AS rise
-            FROM (SELECT owner, chunk, norm, {kept} AS kept FROM chunks JOIN ({over}) USING (owner))"""
+            FROM (SELECT subject, chunk, norm, {kept} AS kept FROM chunks JOIN ({over}) USING (subject))"""
 
     def lost(self, index: int, bound: SealedBound) -> str:
         """What lies above the bounds, and the absolute total."""
@@ -167,9 +169,11 @@ class RollupSql:
             FROM {CHUNK_NORMS}"""
 
     def _weighted_totals(self) -> str:
-        """TOTALS, with each owner's WEIGHT_UNIT shared among at most SEALED_MAX_CELLS of their cells."""
-        rows = f"{TOTALS} JOIN (SELECT owner, CAST(cells AS BIGINT) AS cells FROM {RUN_NORMS}) USING (owner)"
-        picked = f"row_number() OVER (PARTITION BY owner {self._order()}) <= {SEALED_MAX_CELLS}"
+        """TOTALS, with each subject's WEIGHT_UNIT shared among at most SEALED_MAX_CELLS of their cells."""
+        rows = (
+            f"{TOTALS} JOIN (SELECT subject, CAST(cells AS BIGINT) AS cells FROM {RUN_NORMS}) USING (subject)"
+        )
+        picked = f"row_number() OVER (PARTITION BY subject {self._order()}) <= {SEALED_MAX_CELLS}"
         return f"""
             SELECT *, {WEIGHT_UNIT} // cells AS weight FROM {rows} WHERE cells <= {SEALED_MAX_CELLS}
             UNION ALL
@@ -177,7 +181,7 @@ class RollupSql:
             FROM {rows} WHERE cells > {SEALED_MAX_CELLS}"""
 
     def _units(self, bounds: Mapping[str, SealedBound]) -> Iterator[tuple[str, int, str, str]]:
-        """For each column of totals: its name, its `scales`, an owner's units, and their upper part."""
+        """For each column of totals: its name, its `scales`, a subject's units, and their upper part."""
         for index, measure in enumerate(self._plan.measures):
             bound, lead = bounds[measure.name], self._place[measure.scaled_like or measure.name]
             if not (measure.adds_up or bound.banded):
@@ -197,7 +201,7 @@ class RollupSql:
         for name, lead, units, raised in self._units(bounds):
             first = f"WHEN s{lead}.band IS NULL THEN {units} WHEN s{lead}.band = 0 THEN {units} - {raised}"
             totals.append(f"CAST(SUM(CASE {first} ELSE 0 END) AS BIGINT) AS {name}")
-            joins[lead] = f"LEFT JOIN {scales(lead)} AS s{lead} USING (owner, chunk)"
+            joins[lead] = f"LEFT JOIN {scales(lead)} AS s{lead} USING (subject, chunk)"
         columns = _list(self._cell, "COUNT(*) AS people, CAST(SUM(weight) AS BIGINT) AS weight", totals)
         source = " ".join([f"({self._weighted_totals()})", *joins.values()])
         return f"""
@@ -205,7 +209,7 @@ class RollupSql:
             FROM (SELECT {columns} FROM {source} GROUP BY ALL)"""
 
     def _upper_bands(self, lead: int, bounds: Mapping[str, SealedBound]) -> str:
-        """Rows of `slot` and the totals that are clipped with measure `lead`, for the owners above it."""
+        """Rows of `slot` and the totals that are clipped with measure `lead`, for the subjects above it."""
         amounts = {
             name: f"CASE step WHEN 1 THEN {raised} ELSE {units} - {raised} END AS {name}"
             for name, its_lead, units, raised in self._units(bounds)
@@ -213,7 +217,7 @@ class RollupSql:
         }
         rows = f"""
             SELECT {_list(self._cell, "band + step AS band", amounts.values())}
-            FROM {TOTALS} JOIN {scales(lead)} AS s{lead} USING (owner, chunk), range(2) steps(step)
+            FROM {TOTALS} JOIN {scales(lead)} AS s{lead} USING (subject, chunk), range(2) steps(step)
             WHERE s{lead}.band + step > 0 AND (step = 0 OR rise > 0)"""
         return self._with_slot(rows, *amounts)
 
@@ -232,8 +236,8 @@ class RollupSql:
             JOIN {CELLS} ON cell = slot // {MOST_BANDS}"""
 
     def kept_values(self, index: int, bound: SealedBound) -> str:
-        """Rows of (slot, value). The first band has an owner's first pairs, and each further one the next."""
-        owned = _list("owner", self._cell)
+        """Rows of (slot, value). The first band has a subject's first pairs, and each further one the next."""
+        owned = _list("subject", self._cell)
         if self._plan.measures[index].once_per_group:
             pairs = f"SELECT {owned}, person{index} AS value FROM {TOTALS} WHERE person{index} IS NOT NULL"
         else:
@@ -244,15 +248,15 @@ class RollupSql:
         in_chunk, in_run = (min(int(limit), 2**62) for limit in (bound.chunk, bound.run))
         ranks = (
             f"(row_number() OVER (PARTITION BY {part} {order}) - 1) // {max(limit, 1)}"
-            for part, limit in (("owner, chunk", in_chunk), ("owner", in_run))
+            for part, limit in (("subject, chunk", in_chunk), ("subject", in_run))
         )
         kept = f"""
             WITH pairs AS ({pairs})
-            SELECT *, 0 AS band FROM pairs ANTI JOIN {scales(index)} USING (owner)
+            SELECT *, 0 AS band FROM pairs ANTI JOIN {scales(index)} USING (subject)
             UNION ALL BY NAME
             SELECT *, CAST(floor(log2(GREATEST(beyond * {RATIO}, 1)) / 2) AS BIGINT) AS band FROM (
                 SELECT *, GREATEST({_list(ranks)}) AS beyond
-                FROM pairs SEMI JOIN {scales(index)} USING (owner)
+                FROM pairs SEMI JOIN {scales(index)} USING (subject)
             ) WHERE band < {_bands(bound) if in_chunk else 0}"""
         return self._with_slot(kept, "value")
 
@@ -262,20 +266,20 @@ class RollupSql:
         cell = _list(self._cell)
         up_to = f"LEAST(norm, kept * pow({RATIO}, {{}}))".format
         layers = f"""
-            SELECT owner, chunk, norm, layer AS band,
+            SELECT subject, chunk, norm, layer AS band,
                    {up_to("layer")} - CASE layer WHEN 0 THEN 0 ELSE {up_to("layer - 1")} END AS added
             FROM {scales(index)}, range({_bands(bound)}) layers(layer) WHERE added > 0"""
-        share = _share("units", "norm", "added", f"PARTITION BY owner, chunk, band ORDER BY {cell}, bin")
+        share = _share("units", "norm", "added", f"PARTITION BY subject, chunk, band ORDER BY {cell}, bin")
         weights = f"""
             WITH binned AS (
-                SELECT owner, {cell}, {bin_of} AS bin, {2**-bound.grid} AS units
+                SELECT subject, {cell}, {bin_of} AS bin, {2**-bound.grid} AS units
                 FROM {self._rows()} WHERE v{index} IS NOT NULL
             )
             SELECT {cell}, band, bin, CAST(SUM(units) AS BIGINT) AS units
             FROM (
-                SELECT {cell}, 0 AS band, bin, units FROM binned ANTI JOIN {scales(index)} USING (owner)
+                SELECT {cell}, 0 AS band, bin, units FROM binned ANTI JOIN {scales(index)} USING (subject)
                 UNION ALL
                 SELECT {cell}, band, bin, CAST({share} AS BIGINT)
-                FROM binned JOIN ({layers}) USING (owner, chunk)
+                FROM binned JOIN ({layers}) USING (subject, chunk)
             ) WHERE units > 0 GROUP BY ALL"""
         return self._with_slot(weights, "bin", "units")

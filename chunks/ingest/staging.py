@@ -11,7 +11,7 @@ from chunks.store.report import Report, counted
 from policy.errors import BadInput
 from policy.model import Policy, Reference
 from policy.types import SqlType, quote_name
-from rewriter.plan import CHUNK, OWNER, PERSON
+from rewriter.plan import CHUNK, PERSON, SUBJECT
 
 FILE = "_file"
 LINE = "_line"
@@ -130,7 +130,7 @@ class Staged:
 
     def _check_names(self, path: Path) -> None:
         for column in self.columns:
-            if column.lower() in (PERSON, CHUNK, OWNER, FILE):
+            if column.lower() in (PERSON, CHUNK, SUBJECT, FILE):
                 raise BadInput(
                     f"{path}: hushql uses the column name {column} itself.",
                     "Rename the column, or list it under `ignore` in the policy.",

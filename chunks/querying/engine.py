@@ -69,7 +69,7 @@ class Engine:
         self._current: Databases | None = None
 
     @contextmanager
-    def session(self, snapshot: "Snapshot", timeout: float) -> Iterator["Session"]:
+    def session(self, snapshot: "Snapshot", timeout: float) -> Iterator["QuerySession"]:
         """For one query, whose SQL may run for `timeout` seconds in all."""
         with self._lock:
             databases = self._current
@@ -100,8 +100,8 @@ class Engine:
         with self._lock:
             self._retire()
 
-    def _new_session(self, databases: Databases, snapshot: "Snapshot", timeout: float) -> "Session":
-        return Session(databases, self._secret, timeout)
+    def _new_session(self, databases: Databases, snapshot: "Snapshot", timeout: float) -> "QuerySession":
+        return QuerySession(databases, self._secret, timeout)
 
     def _retire(self) -> None:
         """Databases that are still in use are closed by their last session."""
@@ -123,7 +123,7 @@ class Engine:
                 self._retire()
 
 
-class Session:
+class QuerySession:
     def __init__(self, databases: Databases, secret: Callable[[str], bytes], timeout: float) -> None:
         self._databases = databases
         self._secret = secret
@@ -183,7 +183,7 @@ class Session:
             )
         return rows
 
-    def publish(self, name: str, table: pa.Table) -> None:
+    def add_table(self, name: str, table: pa.Table) -> None:
         """Makes a released table visible to the later SQL of this session."""
         self._published[name] = table
 

@@ -4,11 +4,11 @@ from collections.abc import Sequence
 
 from chunks.bounding import measure_sql
 from policy.types import TEXT, quote_name
-from rewriter.plan import BAND, OWNER, RUN, WEIGHT, Measure, Release, SealedSource
+from rewriter.plan import BAND, RUN, SUBJECT, WEIGHT, Measure, Release, SealedSource
 
 
 def has_own_scan(measure: Measure) -> bool:
-    """Whether an owner has several entries in one group, which the scan for totals has no room for."""
+    """Whether a subject has several entries in one group, which the scan for totals has no room for."""
     return measure.kind == "histogram" or (measure.kind == "distinct" and not measure.once_per_group)
 
 
@@ -20,12 +20,12 @@ def _rows(release: Release, measures: Sequence[Measure], *, coded: bool) -> str:
         rows = release.tuned.sql
         for place, key in enumerate(release.keys):
             keys[place] = f"{quote_name(key.name)} AS k{place}" if key.type == TEXT else keys[place]
-    return f"(SELECT {', '.join([*keys, f'{OWNER} AS owner', *values])} FROM ({rows}))"
+    return f"(SELECT {', '.join([*keys, f'{SUBJECT} AS subject', *values])} FROM ({rows}))"
 
 
 def open_totals(release: Release, measures: Sequence[Measure]) -> str:
-    """A row per owner and key: `owner`, and `a<i>` for each measure."""
-    grouped = [*measure_sql.key_names(release.keys), "owner"]
+    """A row per subject and key: `subject`, and `a<i>` for each measure."""
+    grouped = [*measure_sql.key_names(release.keys), "subject"]
     amounts = []
     for index, measure in enumerate(measures):
         if measure.kind == "distinct":
@@ -46,20 +46,20 @@ def counts_by_key(release: Release) -> bool:
 
 def open_rows(release: Release) -> str:
     """`open_totals` of one count before it is grouped: `a0` says whether the row counts."""
-    columns = [*measure_sql.key_names(release.keys), "owner", "v0 IS NOT NULL AS a0"]
+    columns = [*measure_sql.key_names(release.keys), "subject", "v0 IS NOT NULL AS a0"]
     return f"SELECT {', '.join(columns)} FROM {_rows(release, release.measures, coded=True)}"
 
 
 def open_entries(release: Release, measure: Measure, pick_key: bytes) -> str:
-    """The keys, `owner` and `value`: each row for a histogram, else each different one with its `rank`."""
+    """The keys, `subject` and `value`: each row for a histogram, else each different one with its `rank`."""
     keys = measure_sql.key_names(release.keys)
     rows = _rows(release, [measure], coded=measure.kind == "histogram")
-    entries = f"{', '.join([*keys, 'owner'])}, v0 AS value FROM {rows} WHERE v0 IS NOT NULL"
+    entries = f"{', '.join([*keys, 'subject'])}, v0 AS value FROM {rows} WHERE v0 IS NOT NULL"
     if measure.extreme:
         return f"SELECT {entries.replace('v0 AS value', f'{measure.extreme}(v0) AS value', 1)} GROUP BY ALL"
     if measure.kind == "histogram":
         return f"SELECT {entries}"
-    rank = measure_sql.pick_rank(pick_key, ["owner", *keys, "value"])
+    rank = measure_sql.pick_rank(pick_key, ["subject", *keys, "value"])
     return f"SELECT *, {rank} AS rank FROM (SELECT DISTINCT {entries})"
 
 

@@ -9,13 +9,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from chunks.bounding.clipping import Floats, Ints, Mask, add_by
+from chunks.bounding.clipping import add_by
 from chunks.bounding.grouping import arrow_type, encode, find_keys, match_domain
 from chunks.bounding.picking import Picker
 from chunks.querying import gather_sql
 from chunks.querying.open_part import Entries, OpenPart, label_aside
 from chunks.querying.sealed_part import SealedPart, UnpackedCells
 from chunks.store.cell_format import unpack_histogram
+from mechanisms.arrays import Bools, Floats, Ints
 from mechanisms.bounds import rung_counts
 from rewriter.plan import Measure, Release
 from sketches.bitmap import STORED, bit_positions, unpack_bits
@@ -107,9 +108,9 @@ class Gathered:
         ]
 
     def key_weights(self, max_weight: int, max_groups: int) -> Ints:
-        """The limits apply to open rows. A seal gave each owner WEIGHT_UNIT over SEALED_MAX_CELLS cells.
+        """The limits apply to open rows. A seal gave each subject WEIGHT_UNIT over SEALED_MAX_CELLS cells.
 
-        One owner can bring any number of candidates whose weight is 0, so those must never be selected.
+        One subject can bring any number of candidates whose weight is 0, so those must never be selected.
         """
         weights = np.zeros(self.groups, np.int64)
         if self._open:
@@ -118,8 +119,8 @@ class Gathered:
             weights += self._sealed.key_weights()
         return weights
 
-    def keep(self, mask: Mask) -> None:
-        """Drops the other groups, and their rows from every owner's norm."""
+    def keep(self, mask: Bools) -> None:
+        """Drops the other groups, and their rows from every subject's norm."""
         mask = np.asarray(mask, dtype=np.bool_)
         place = np.where(mask, np.cumsum(mask) - 1, -1)
         self.groups = int(mask.sum())
@@ -129,7 +130,7 @@ class Gathered:
         self._sealed = self._sealed and self._sealed.regroup(place, self.groups)
 
     def norms(self, measure: Measure | str, norm: int) -> Floats:
-        """Each owner's norm over open rows. Distinct counts have pairs, and histograms rows, in any norm."""
+        """Each subject's norm over open rows. Distinct counts have pairs, and histograms rows, in any norm."""
         return self._open.norms(self._find(measure), norm) if self._open else np.zeros(0)
 
     def rung_counts(self, measure: Measure, norm: int, whole: bool) -> Ints:

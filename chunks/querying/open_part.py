@@ -1,4 +1,4 @@
-"""What owners add to a release through their open rows, before and after clipping."""
+"""What subjects add to a release through their open rows, before and after clipping."""
 
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -13,9 +13,9 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from chunks.bounding import clipping
-from chunks.bounding.clipping import Floats, Ints, Mask
 from chunks.bounding.grouping import encode_runs
 from chunks.bounding.picking import Picker
+from mechanisms.arrays import Bools, Floats, Ints
 from mechanisms.bins import bin_of
 from mechanisms.grid import grid_of
 from mechanisms.keys import WEIGHT_UNIT
@@ -31,23 +31,23 @@ class Entries:
     table: pa.Table
     group: Ints
     labels: Ints | None = None
-    """For `owner`, where they are known already."""
+    """For `subject`, where they are known already."""
 
     def numbers(self, column: str) -> Ints:
         values: Ints = self.table[column].to_numpy()
         return values
 
-    def where(self, mask: Mask) -> "Entries":
+    def where(self, mask: Bools) -> "Entries":
         return self if mask.all() else Entries(self.table.filter(mask), self.group[mask])
 
     def counted(self, groups: int) -> "Entries":
-        """From `gather_sql.open_rows`, one entry for each owner and group, with its count as `a0`."""
+        """From `gather_sql.open_rows`, one entry for each subject and group, with its count as `a0`."""
         if not len(self.group):
-            return Entries(self.table.cast(pa.schema({"owner": pa.int64(), "a0": pa.int64()})), self.group)
-        ids = np.empty(self.owners, np.int64)
-        ids[self.owner] = self.numbers("owner")
+            return Entries(self.table.cast(pa.schema({"subject": pa.int64(), "a0": pa.int64()})), self.group)
+        ids = np.empty(self.subjects, np.int64)
+        ids[self.subject] = self.numbers("subject")
         bits = groups.bit_length()
-        packed: NDArray[Any] = self.owner.astype(np.int32 if self.owners << bits < 2**30 else np.int64)
+        packed: NDArray[Any] = self.subject.astype(np.int32 if self.subjects << bits < 2**30 else np.int64)
         packed <<= bits
         packed |= self.group
         packed <<= 1
@@ -58,9 +58,9 @@ class Entries:
         ends = np.flatnonzero(np.append(packed[1:] != packed[:-1], True))
         counts = np.diff(ends, prepend=-1) if running is None else np.diff(running[ends], prepend=0)
         group = packed[ends].astype(np.int64)
-        owner = group >> bits
+        subject = group >> bits
         group &= (1 << bits) - 1
-        return Entries(pa.table({"owner": ids[owner], "a0": counts}), group, owner)
+        return Entries(pa.table({"subject": ids[subject], "a0": counts}), group, subject)
 
     def regroup(self, place: Ints) -> "Entries":
         """Renumbers the groups, and drops those whose new number is negative."""
@@ -70,26 +70,26 @@ class Entries:
         return Entries(self.table, group, self.labels).where(group >= 0)
 
     @cached_property
-    def owner(self) -> Ints:
+    def subject(self) -> Ints:
         """Dense numbers. They shift with other people, so they only ever serve as labels."""
-        return encode_runs(self.numbers("owner")) if self.labels is None else self.labels
+        return encode_runs(self.numbers("subject")) if self.labels is None else self.labels
 
     @cached_property
-    def owners(self) -> int:
-        return int(self.owner.max(initial=-1)) + 1
+    def subjects(self) -> int:
+        return int(self.subject.max(initial=-1)) + 1
 
     @cached_property
     def sizes(self) -> Ints:
-        """How many entries each owner has."""
-        return np.bincount(self.owner)
+        """How many entries each subject has."""
+        return np.bincount(self.subject)
 
 
 def label_aside(table: pa.Table) -> Callable[[], Ints | None]:
     """Starts on `Entries.labels` of a long scan in a second thread. Arrow and numpy let both run."""
-    if len(table) < _WORTH_A_THREAD or "owner" not in table.column_names:
+    if len(table) < _WORTH_A_THREAD or "subject" not in table.column_names:
         return lambda: None
     pool = ThreadPoolExecutor(1)
-    labels = pool.submit(lambda: encode_runs(table["owner"].to_numpy()))
+    labels = pool.submit(lambda: encode_runs(table["subject"].to_numpy()))
     pool.shutdown(wait=False)
     return labels.result
 
@@ -103,7 +103,7 @@ class OpenPart:
     """From `gather_sql.open_entries`, by measure."""
     groups: int
     pool: int | None
-    """The group in which one owner may have several totals, one for each undeclared key."""
+    """The group in which one subject may have several totals, one for each undeclared key."""
     picker: Picker
     _amounts: dict[str, tuple[Ints, Ints, Ints | Floats]] = field(default_factory=dict)
     _powers: dict[tuple[str, int], Floats] = field(default_factory=dict)
@@ -120,19 +120,19 @@ class OpenPart:
         assert entries is not None
         entries = self._first_of_each(entries, max_groups)
         weights = np.minimum(WEIGHT_UNIT // entries.sizes, max_weight)
-        return clipping.add_by(entries.group, weights[entries.owner], self.groups)
+        return clipping.add_by(entries.group, weights[entries.subject], self.groups)
 
     def _first_of_each(self, entries: Entries, limit: int) -> Entries:
         def order(rows: Ints) -> list[pa.Array | Ints]:
             table, group = entries.table.take(rows), entries.group[rows]
             own = dict(zip(table.column_names, table.columns, strict=True))
-            rank = own["rank"] if "rank" in own else self.picker.ranks(own["owner"].to_numpy(), group)
+            rank = own["rank"] if "rank" in own else self.picker.ranks(own["subject"].to_numpy(), group)
             # Groups are numbered in the order of their values, so the tie-break reads nothing of others.
             return [rank, group, *([own["value"]] if "value" in own else [])]
 
         if entries.sizes.max(initial=0) <= limit:
             return entries
-        return entries.where(clipping.first_of_each(entries.owner, order, limit))
+        return entries.where(clipping.first_of_each(entries.subject, order, limit))
 
     def norms(self, measure: Measure, norm: int) -> Floats:
         if measure.kind == "distinct":
@@ -148,15 +148,20 @@ class OpenPart:
             return np.zeros((bands, groups), np.int64), Fraction(1)
         norms = self.norms(measure, norm)
         if measure.adds_up:
-            (owner, group, values), powers = self._amounts_of(measure), self._powers_of(measure, norm)
+            (subject, group, values), powers = self._amounts_of(measure), self._powers_of(measure, norm)
         else:
-            owner, group, values, powers = np.arange(len(norms)), np.zeros(len(norms), np.int64), norms, norms
+            subject, group, values, powers = (
+                np.arange(len(norms)),
+                np.zeros(len(norms), np.int64),
+                norms,
+                norms,
+            )
         grid = grid_of(bound, counting=measure.kind != "sum")
-        units = clipping.clip(owner, values, powers, bound, norm, grid)
-        return clipping.add_in_bands(owner, group, units, norms / bound, bands, groups), Fraction(2) ** grid
+        units = clipping.clip(subject, values, powers, bound, norm, grid)
+        return clipping.add_in_bands(subject, group, units, norms / bound, bands, groups), Fraction(2) ** grid
 
     def kept_values(self, measure: Measure, bound: int) -> tuple[Ints, pa.ChunkedArray]:
-        """The groups and values of each owner's first `bound` pairs."""
+        """The groups and values of each subject's first `bound` pairs."""
         kept = self._first_of_each(self._pairs_of(measure), bound)
         return kept.group, kept.table["value"]
 
@@ -164,7 +169,7 @@ class OpenPart:
         """Groups, bins and clipped weights."""
         entries = self.scans[measure.name]
         bins = bin_of(entries.table["value"].to_numpy(), measure.bits)
-        return entries.group, bins, clipping.histogram_weights(entries.owner, entries.group, bins, bound)
+        return entries.group, bins, clipping.histogram_weights(entries.subject, entries.group, bins, bound)
 
     def _column(self, measure: Measure) -> str:
         return f"a{self.shared.index(measure.name)}"
@@ -174,32 +179,34 @@ class OpenPart:
             return self.scans[measure.name]
         if measure.name not in self._pairs:
             assert self.totals is not None
-            table = self.totals.table.select(["owner", self._column(measure)])
-            pairs = Entries(table.rename_columns(["owner", "value"]), self.totals.group)
+            table = self.totals.table.select(["subject", self._column(measure)])
+            pairs = Entries(table.rename_columns(["subject", "value"]), self.totals.group)
             self._pairs[measure.name] = pairs.where(pc.is_valid(pairs.table["value"]).to_numpy())
         return self._pairs[measure.name]
 
     def _amounts_of(self, measure: Measure) -> tuple[Ints, Ints, Ints | Floats]:
-        """Owners, groups and totals, with one entry for each owner and group."""
+        """Subjects, groups and totals, with one entry for each subject and group."""
         if measure.name not in self._amounts:
             assert self.totals is not None
-            owner, group = self.totals.owner, self.totals.group
+            subject, group = self.totals.subject, self.totals.group
             values: NDArray[Any] = self.totals.numbers(self._column(measure))
             if self.pool is not None and (pooled := group == self.pool).any():
                 # Added in order of size, which is the same whoever else has rows.
                 order = np.flatnonzero(pooled)[np.argsort(values[pooled])]
-                owners, index = np.unique(owner[order], return_inverse=True)
+                subjects, index = np.unique(subject[order], return_inverse=True)
                 merged = np.bincount(index, values[order]).astype(values.dtype)
                 merged = np.minimum(merged, 1) if measure.kind == "people" else merged
-                owner = np.concatenate((owner[~pooled], owners))
-                group = np.concatenate((group[~pooled], np.full(len(owners), self.pool)))
+                subject = np.concatenate((subject[~pooled], subjects))
+                group = np.concatenate((group[~pooled], np.full(len(subjects), self.pool)))
                 values = np.concatenate((values[~pooled], merged))
-            self._amounts[measure.name] = owner, group, values
+            self._amounts[measure.name] = subject, group, values
         return self._amounts[measure.name]
 
     def _powers_of(self, measure: Measure, norm: int) -> Floats:
         if (measure.name, norm) not in self._powers:
             assert self.totals is not None
-            owner, _, values = self._amounts_of(measure)
-            self._powers[measure.name, norm] = clipping.norm_powers(owner, values, self.totals.owners, norm)
+            subject, _, values = self._amounts_of(measure)
+            self._powers[measure.name, norm] = clipping.norm_powers(
+                subject, values, self.totals.subjects, norm
+            )
         return self._powers[measure.name, norm]

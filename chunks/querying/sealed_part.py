@@ -11,9 +11,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from chunks.bounding.clipping import Ints, add_by
+from chunks.bounding.clipping import add_by
 from chunks.querying.gather_sql import term_column
 from chunks.querying.open_part import Entries
+from mechanisms.arrays import Ints
 from mechanisms.bands import RATIO
 from rewriter.plan import Measure, SealedSource
 

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from chunks.reading.encoding import BLOCK, Text
 from chunks.reading.header import SAMPLE_ROWS, Header, find_header
-from chunks.reading.source import MAX_LINE, Job, Row, Scan, Source, Wanted, read_csv_sql
+from chunks.reading.source import MAX_LINE, Job, OpenFile, Row, Scan, Wanted, read_csv_sql
 from policy.types import quote_value
 
 _SEPARATORS = (",", "\t", ";", "|", "\x1f", "\x01")
@@ -19,7 +19,7 @@ _RARE_SEPARATORS = (":", "~", "^")  # common inside cells, so only the header's 
 _ALIGNED = {" ": re.compile(r'"(?:[^"]|"")*"(?!\S)|\S+'), "  ": re.compile(r"\S+(?: \S+)*")}
 
 
-class DelimitedSource(Source):
+class DelimitedSource(OpenFile):
     def __init__(self, job: Job, text: Text) -> None:
         super().__init__(job)
         csv.field_size_limit(max(csv.field_size_limit(), MAX_LINE))

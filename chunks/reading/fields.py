@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from chunks.reading.cells import Field
 from chunks.reading.parquet import nearest_type
-from chunks.reading.source import Source, column_key
+from chunks.reading.source import OpenFile, column_key
 from policy.errors import did_you_mean
 from policy.model import Column
 from policy.tables import RESERVED_PREFIXES
@@ -30,7 +30,7 @@ class Expected:
         return {column_key(name): name for name in names if column_key(name) not in ignored}
 
 
-def match_fields(source: Source, expected: Expected) -> tuple[list[Field], list[int]]:
+def match_fields(source: OpenFile, expected: Expected) -> tuple[list[Field], list[int]]:
     """The fields in the table's order, and the positions of those that are text for want of any type."""
     positions, spellings = _positions(source, expected), expected.names
     if missing := [name for key, name in spellings.items() if key not in positions]:
@@ -62,7 +62,7 @@ def match_fields(source: Source, expected: Expected) -> tuple[list[Field], list[
     return fields, untyped
 
 
-def _positions(source: Source, expected: Expected) -> dict[str, int]:
+def _positions(source: OpenFile, expected: Expected) -> dict[str, int]:
     ignored = {column_key(name) for name in expected.ignore}
     positions: dict[str, int] = {}
     for index, name in enumerate(source.names):

@@ -13,7 +13,7 @@ from chunks.reading.encoding import as_utf8, head, unpacked
 from chunks.reading.json_lines import JsonLinesSource
 from chunks.reading.parquet import ParquetSource
 from chunks.reading.paths import unreadable
-from chunks.reading.source import Job, Progress, Source, column_key
+from chunks.reading.source import Job, OpenFile, Progress, column_key
 
 _UNSUPPORTED = {
     b"\xd0\xcf\x11\xe0": "an old or password-protected Excel workbook",
@@ -35,7 +35,7 @@ def open_source(
     scratch: Path,
     expected: Collection[str] = (),
     progress: Progress | None = None,
-) -> Iterator[Source]:
+) -> Iterator[OpenFile]:
     """Copies of the file exist only under `scratch`, and only until the block ends."""
     try:
         with tempfile.TemporaryDirectory(dir=scratch, prefix="read-") as folder:
@@ -53,7 +53,7 @@ def open_source(
         raise unreadable(path, error) from None
 
 
-def _open(db: duckdb.DuckDBPyConnection, job: Job) -> Source:
+def _open(db: duckdb.DuckDBPyConnection, job: Job) -> OpenFile:
     path = unpacked(job)
     start = head(path)
     if start.startswith(b"PAR1") and (b"\0" in start or path.suffix == ".parquet"):

@@ -6,7 +6,7 @@ from functools import lru_cache
 from typing import Any
 
 from chunks.reading.encoding import Text
-from chunks.reading.source import Faults, Job, Row, Source, Wanted, clean_name, column_key, number_text
+from chunks.reading.source import Faults, Job, OpenFile, Row, Wanted, clean_name, column_key, number_text
 from policy.types import SqlType
 
 _HINT = "JSON Lines has one whole object on each line, with no commas or brackets between them."
@@ -29,7 +29,7 @@ _DECODER = json.JSONDecoder(
 )
 
 
-class JsonLinesSource(Source):
+class JsonLinesSource(OpenFile):
     def __init__(self, job: Job, text: Text) -> None:
         super().__init__(job)
         self.text = text

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import duckdb
 
-from chunks.reading.source import Job, Scan, Source, clean_name, path_sql
+from chunks.reading.source import Job, OpenFile, Scan, clean_name, path_sql
 from policy.types import BOOLEAN, DATE, DOUBLE, INTEGER, TEXT, TIMESTAMP, SqlType
 
 _NEAREST = {
@@ -28,7 +28,7 @@ def nearest_type(native: str) -> SqlType:
     return _NEAREST.get(native, TEXT)
 
 
-class ParquetSource(Source):
+class ParquetSource(OpenFile):
     def __init__(self, job: Job, path: Path, db: duckdb.DuckDBPyConnection) -> None:
         super().__init__(job)
         job.row_word = "row"

@@ -12,7 +12,7 @@ from chunks.reading.faults import Inspector, counted
 from chunks.reading.fields import Expected, match_fields
 from chunks.reading.formats import open_source
 from chunks.reading.loading import Irregular, load
-from chunks.reading.source import Progress, Scan, Source
+from chunks.reading.source import OpenFile, Progress, Scan
 from chunks.reading.styles import infer_types, survey
 from policy.model import Column
 from policy.types import SqlType, quote_name
@@ -65,7 +65,7 @@ def read_file(
 def _load(
     db: duckdb.DuckDBPyConnection,
     into: str,
-    source: Source,
+    source: OpenFile,
     fields: list[Field],
     infer: list[int],
     skipping: bool,
@@ -88,7 +88,12 @@ def _load(
 
 
 def _load_in_style(
-    db: duckdb.DuckDBPyConnection, into: str, source: Source, scan: Scan, fields: list[Field], skipping: bool
+    db: duckdb.DuckDBPyConnection,
+    into: str,
+    source: OpenFile,
+    scan: Scan,
+    fields: list[Field],
+    skipping: bool,
 ) -> Inspector:
     """The first rows suggest each column's style. A later cell that they don't settle, or that contradicts
     them, is left unread, and then the whole column is surveyed."""
@@ -112,7 +117,7 @@ def _load_in_style(
     return table if revised == styles else load_with(revised)
 
 
-def _reject_bad_rows(table: Inspector, source: Source, skipping: bool) -> int:
+def _reject_bad_rows(table: Inspector, source: OpenFile, skipping: bool) -> int:
     found = [source.malformed, *table.stray_rows(), *table.bad_cells().values()]
     faults = sorted((fault for fault in found if fault.count), key=lambda fault: fault.line)
     for fault in faults:

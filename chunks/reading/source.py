@@ -90,7 +90,7 @@ class Scan:
     row_lines: Callable[[], NDArray[np.int64]] | None = None
 
 
-class Source:
+class OpenFile:
     """An open file. Cells are text unless `native` gives their DuckDB type."""
 
     names: list[str]

@@ -13,7 +13,7 @@ from typing import Any
 import openpyxl
 
 from chunks.reading.header import SAMPLE_ROWS, Header, find_header
-from chunks.reading.source import Job, Row, Source, Wanted, number_text
+from chunks.reading.source import Job, OpenFile, Row, Wanted, number_text
 from policy.errors import BadInput
 from policy.types import SqlType
 
@@ -23,7 +23,7 @@ _FORMULA_WITHOUT_RESULT = re.compile(
 )
 
 
-class XlsxSource(Source):
+class XlsxSource(OpenFile):
     def __init__(self, job: Job, path: Path) -> None:
         super().__init__(job)
         job.row_word = "row"

@@ -1,7 +1,7 @@
 """Which cells a noisy rollup stores, and the one that each exact cell goes to.
 
 Privacy: the stored cells follow from the policy, public tables, the run's chunks and the selected keys, and
-so does their order. Each exact cell goes to at most one of them, by its own keys alone, so an owner's L1 norm
+so does their order. Each exact cell goes to at most one of them, by its own keys alone, so a subject's L1 norm
 does not grow. Rows whose keys are not stored are pooled, which keeps the totals over all keys whole.
 """
 
@@ -14,9 +14,10 @@ import duckdb
 import numpy as np
 import pyarrow as pa
 
-from chunks.bounding.clipping import Ints, add_by
+from chunks.bounding.clipping import add_by
 from chunks.bounding.grouping import arrow_type, find_keys, match_domain
 from mechanisms import keys as selection
+from mechanisms.arrays import Ints
 from mechanisms.keys import SEALED_MAX_CELLS, WEIGHT_UNIT
 from policy.errors import Refused
 from policy.types import quote_name, quote_value
@@ -69,7 +70,7 @@ def select_keys(
 ) -> tuple[pa.Table, float]:
     """The keys that pass the threshold over the whole run, and that threshold in people.
 
-    An owner's weight is at most WEIGHT_UNIT in all, over at most SEALED_MAX_CELLS cells.
+    A subject's weight is at most WEIGHT_UNIT in all, over at most SEALED_MAX_CELLS cells.
     """
     candidates, [place] = find_keys([exact.select(names)])
     weights = add_by(place, exact[WEIGHT].to_numpy(), len(candidates)).astype(np.int64)

@@ -3,7 +3,7 @@
 Privacy argument. The rollup's epsilon pays for the threshold on private keys, for each bound, and for each
 measure's noise. What the bounds leave goes to the noise, and which sketches are kept follows from released
 bounds. Pure DP composes under a budget that is divided adaptively, and only the threshold uses delta.
-The exact cells were clipped so that an owner moves a measure by at most its bound in L1, over all the run.
+The exact cells were clipped so that a subject moves a measure by at most its bound in L1, over all the run.
 """
 
 import math
@@ -17,13 +17,14 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from chunks.bounding.clipping import Floats, Ints, add_by
+from chunks.bounding.clipping import add_by
 from chunks.bounding.grouping import arrow_type
 from chunks.sealing import noisy_layout
 from chunks.sealing.rollup_bounds import settle_bound
 from chunks.store.cell_format import unpack_histogram
 from chunks.store.noisy_cells import NoisyColumn, describe_cells, write_noisy_cells
 from mechanisms import histograms
+from mechanisms.arrays import Floats, Ints
 from mechanisms.band_estimates import TAIL, estimate_totals
 from mechanisms.bands import MOST_BANDS, RATIO, USUAL_BANDS, add_noise
 from mechanisms.bins import ROW_WEIGHT
@@ -97,7 +98,7 @@ class NoisySeal:
     def settle(
         self, measure: Measure, run_counts: Callable[[], Ints], earlier: Sequence[SealedBound]
     ) -> tuple[SealedBound, float]:
-        cells = len(self._grid.cells) // (1 if self.plan.owner_spans_chunks else self._chunks)
+        cells = len(self._grid.cells) // (1 if self.plan.subject_spans_chunks else self._chunks)
         known = measure.once_per_group and not self._grid.private
         # Answers range from one total, which feels the root of the cells' number, to every cell on its own.
         groups = (
@@ -155,7 +156,7 @@ class _ExactCells:
     ) -> dict[str, NoisyColumn]:
         """A sum or a count, and the k counts of non-NULL values that were clipped along with it.
 
-        Each of those lies between 0 and the first, owner by owner. So their sum and their k shortfalls are
+        Each of those lies between 0 and the first, subject by subject. So their sum and their k shortfalls are
         never negative and add up to k times the first: one draw at k times the bound serves them all.
         """
         bands, k = (MOST_BANDS if bound.starved else USUAL_BANDS) if bound.banded else 1, len(family) - 1
@@ -220,7 +221,7 @@ class _ExactCells:
         return NoisyColumn(rows, replace(described, variance=variance, edges=tuple(edges.tolist())))
 
     def sketches(self, measure: Measure, described: NoisyMeasure) -> NoisyColumn:
-        """An owner kept at most `bound` pairs of cell and value, and each sets at most one bit."""
+        """A subject kept at most `bound` pairs of cell and value, and each sets at most one bit."""
         per_bit = described.epsilon / max(math.floor(described.bound), 1)
         q = flip_chance(per_bit)
         ones: list[list[Ints]] = [[np.zeros(0, np.int64)] for _ in range(self._cells)]

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from fractions import Fraction
 
-from chunks.bounding.clipping import Ints
+from mechanisms.arrays import Ints
 from mechanisms.band_estimates import TAIL, estimate_totals
 from mechanisms.bands import RATIO, add_noise
 from mechanisms.bins import ROW_WEIGHT
@@ -37,7 +37,7 @@ def settle_bound(
     at_most: float | None = None,
     banded: bool = True,
 ) -> tuple[SealedBound, float]:
-    """The bound and its cost, at most `epsilon`. `chunks` is how many chunks one owner can have rows in.
+    """The bound and its cost, at most `epsilon`. `chunks` is how many chunks one subject can have rows in.
 
     The rows are read only through the selections and the look, whose epsilons add up. What is done with their
     results, and with the bounds that earlier runs released, is free. `groups` and `at_most` are as for

@@ -1,4 +1,4 @@
-"""Seals rollups: chooses bounds, has each owner clipped to them, and writes the cells to one file.
+"""Seals rollups: chooses bounds, has each subject clipped to them, and writes the cells to one file.
 
 A `RowEngine` does the work on rows (`rollup_clip`), and hands back only rung counts and cells.
 """
@@ -128,7 +128,7 @@ class _Sealer:
                     measure,
                     run_counts=run_counts,
                     chunk_counts=partial(rung_counts, f"top{index}"),
-                    chunks=max(chunks, 1) if self.plan.owner_spans_chunks else 1,
+                    chunks=max(chunks, 1) if self.plan.subject_spans_chunks else 1,
                     epsilon=epsilon,
                     earlier=earlier,
                 )

@@ -11,12 +11,12 @@ from functools import partial
 import numpy as np
 import pyarrow as pa
 
-from chunks.bounding.clipping import Ints, Mask
 from chunks.bounding.grouping import find_keys
 from chunks.querying.engine import too_large
 from chunks.spark.cluster import Frame
 from chunks.spark.dialect import spark_name
 from chunks.spark.slices import Batches
+from mechanisms.arrays import Bools, Ints
 from rewriter.plan import WEIGHT
 
 Collect = Callable[[Callable[[], Frame]], pa.Table]
@@ -45,7 +45,7 @@ class Candidates:
         self.weights: Ints = found[WEIGHT].to_numpy()
         self._fetched: tuple[Ints, pa.Table] = self._numbers[:0], schema.empty_table()
 
-    def filter(self, chosen: Mask | pa.Array) -> pa.Table:
+    def filter(self, chosen: Bools | pa.Array) -> pa.Table:
         """The keys that `chosen` marks among `weights`, sorted by value."""
         numbers = self._numbers[np.asarray(chosen, np.bool_)]
         if not np.array_equal(numbers, self._fetched[0]):

@@ -35,7 +35,7 @@ _SQL_SETTINGS = {
     "files.ignoreCorruptFiles": "false",
     "files.ignoreMissingFiles": "false",
     "csv.parser.columnPruning.enabled": "false",
-    # Rows that are spread by owner once need no further shuffle.
+    # Rows that are spread by subject once need no further shuffle.
     "requireAllClusterKeysForCoPartition": "false",
     "ui.explainMode": "simple",
     "execution.arrow.maxRecordsPerBatch": "100000",

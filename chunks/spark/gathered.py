@@ -1,9 +1,9 @@
 """A release's open rows, clipped where they are.
 
-Spark runs the plan's SQL and puts each owner's rows together. Every task then hands whole owners, a slice at
+Spark runs the plan's SQL and puts each subject's rows together. Every task then hands whole subjects, a slice at
 a time, to the `Gathered` that DuckDB's queries use.
 
-Privacy: what `Gathered` takes from an owner follows from that owner's rows alone, so the slices' totals add
+Privacy: what `Gathered` takes from a subject follows from that subject's rows alone, so the slices' totals add
 up to exactly those of all rows. The driver gets rung counts, and totals by public or selected group.
 """
 
@@ -18,7 +18,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from chunks.bounding.clipping import Floats, Ints, Mask, add_by
+from chunks.bounding.clipping import add_by
 from chunks.bounding.grouping import arrow_type, find_keys
 from chunks.bounding.rollup_clip import spans
 from chunks.querying.gathered import Gathered
@@ -27,17 +27,18 @@ from chunks.spark.candidates import Candidates, Collect
 from chunks.spark.cluster import Frame
 from chunks.spark.dialect import spark_name
 from chunks.spark.reading import type_in_spark
-from chunks.spark.slices import Batches, whole_owners
+from chunks.spark.slices import Batches, whole_subjects
 from chunks.spark.workspace import frame_of
 from chunks.store.duck import connect_in_task
+from mechanisms.arrays import Bools, Floats, Ints
 from mechanisms.bounds import ladder
 from mechanisms.grid import grid_of
 from policy.types import INTEGER
-from rewriter.plan import OWNER, WEIGHT, Measure, Release
+from rewriter.plan import SUBJECT, WEIGHT, Measure, Release
 
 Triples = Iterator[tuple[Any, Any, Any]]
 """Arrays, or single numbers, of group, item and amount."""
-_ANY_ROW = Measure(OWNER, "count", INTEGER)
+_ANY_ROW = Measure(SUBJECT, "count", INTEGER)
 
 
 class _Slice(Gathered):
@@ -51,13 +52,13 @@ class _Slice(Gathered):
 class _Task:
     release: Release
     domain: pa.Table | None
-    masks: tuple[Mask, ...]
+    masks: tuple[Bools, ...]
     secrets: Mapping[str, bytes]
     step: Callable[[_Slice], Iterator[pa.Table]]
 
     def run(self, batches: Batches) -> Iterator[pa.RecordBatch]:
         with closing(connect_in_task()) as db:
-            for rows in whole_owners(batches, OWNER):
+            for rows in whole_subjects(batches, SUBJECT):
                 db.register("slice", rows)
                 part = _Slice(
                     self.release,
@@ -73,7 +74,7 @@ class _Task:
 
 
 class SparkGathered(Gathered):
-    """Its base class holds the sealed part. `rows` is sorted by owner within each partition."""
+    """Its base class holds the sealed part. `rows` is sorted by subject within each partition."""
 
     def __init__(
         self,
@@ -88,7 +89,7 @@ class SparkGathered(Gathered):
         self._whole = replace(release, rows_sql="FROM slice", tuned=None, sealed=None, noisy=None)
         self._closed = replace(release, rows_sql=None, tuned=None)
         self._schema = pa.schema([(key.name, arrow_type(key.type)) for key in release.keys])
-        self._masks: tuple[Mask, ...] = ()
+        self._masks: tuple[Bools, ...] = ()
         self._group_by(domain)
         if release.keys and domain is None and release.weighted:  # It places every key on the driver.
             seen = collect(lambda: rows.select(*map(spark_name, self._schema.names)).distinct())
@@ -118,7 +119,7 @@ class SparkGathered(Gathered):
         self.keys = candidates = Candidates(parts, self._schema, self._persist, self._collect)
         return candidates.weights
 
-    def keep(self, mask: Mask) -> None:
+    def keep(self, mask: Bools) -> None:
         if isinstance(self.keys, Candidates):
             self._group_by(self.keys.filter(mask))  # Rows outside a domain are dropped, from the norms too.
         else:
@@ -209,5 +210,5 @@ class SparkGathered(Gathered):
     def _map(self, measure: Measure, step: Callable[[_Slice], Iterator[pa.Table]], schema: str) -> Frame:
         secrets = {name: self._secret(name) for name in ("pick", "sketch")}
         task = _Task(replace(self._whole, measures=(measure,)), self._domain, self._masks, secrets, step)
-        names = dict.fromkeys([OWNER, *(key.name for key in self._whole.keys), measure.name])
+        names = dict.fromkeys([SUBJECT, *(key.name for key in self._whole.keys), measure.name])
         return self._rows.select(*map(spark_name, names)).mapInArrow(task.run, schema)

@@ -9,7 +9,7 @@ from pathlib import Path
 import pyarrow as pa
 
 from chunks.querying.databases import Databases
-from chunks.querying.engine import Engine, Session, too_large
+from chunks.querying.engine import Engine, QuerySession, too_large
 from chunks.querying.gathered import Gathered
 from chunks.spark.cluster import Frame, Spark, plain_failures, start
 from chunks.spark.gathered import SparkGathered
@@ -19,7 +19,7 @@ from chunks.spark.workspace import check_shared, frame_of, stamped, stored_rows
 from chunks.store.home import Home, Snapshot
 from policy.types import DOUBLE, SqlType
 from rewriter.facts import Facts
-from rewriter.plan import OWNER, Plan, Release, rest_table, rows_table
+from rewriter.plan import SUBJECT, Plan, Release, rest_table, rows_table
 
 LEAST_TIMEOUT_SECONDS = 600.0
 
@@ -46,20 +46,20 @@ class SparkEngine(Engine):
             for sql in filter(None, (release.rows_sql for release in plan.releases)):
                 for name in (name for name in relations if name in sql):
                     rows.name(name, stored_rows(self.spark, relations[name], [self._no_files]))
-                rows.by_owner(sql)
+                rows.by_subject(sql)
 
     def close(self) -> None:
         with self._held:
             super().close()
 
-    def _new_session(self, databases: Databases, snapshot: Snapshot, timeout: float) -> Session:
+    def _new_session(self, databases: Databases, snapshot: Snapshot, timeout: float) -> QuerySession:
         timeout = max(timeout, LEAST_TIMEOUT_SECONDS)
         return _SparkSession(
             databases, self._secret, timeout, SparkRows(self.spark), snapshot, self._no_files
         )
 
 
-class _SparkSession(Session):
+class _SparkSession(QuerySession):
     def __init__(
         self,
         databases: Databases,
@@ -84,7 +84,7 @@ class _SparkSession(Session):
             for name, released in self._published.items():
                 if name in sql:
                     self._rows.name(name, frame_of(spark, released))
-            rows = self._rows.keep(self._rows.by_owner(sql).sortWithinPartitions(OWNER))
+            rows = self._rows.keep(self._rows.by_subject(sql).sortWithinPartitions(SUBJECT))
             fetch = partial(self._fetch_for, release)
             sealed = {"fetch": fetch, "secret": self._secret, "unpacked": self._databases.unpacked}
             return SparkGathered(release, domain, rows, self._collect, self._rows.keep, **sealed)

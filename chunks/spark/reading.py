@@ -12,7 +12,7 @@ from chunks.ingest.staging import FILE, referenced_keys, unit_column
 from chunks.reading.cells import Field
 from chunks.reading.fields import Expected, match_fields
 from chunks.reading.read import SURVEY_ROWS
-from chunks.reading.source import Job, Source, clean_name
+from chunks.reading.source import Job, OpenFile, clean_name
 from chunks.sealing.workspace import Workspace
 from chunks.spark.cluster import Frame, Spark
 from chunks.spark.dialect import spark_name, spark_type
@@ -20,7 +20,7 @@ from chunks.spark.parsing import UNREAD, Parser, find_styles
 from chunks.spark.sources import MALFORMED, PLACE, Cells, Found, read_cells
 from policy.errors import BadInput
 from policy.types import SqlType
-from rewriter.plan import CHUNK, OWNER, PERSON
+from rewriter.plan import CHUNK, PERSON, SUBJECT
 
 _NATIVE = {
     **dict.fromkeys(("tinyint", "smallint", "int", "bigint"), "BIGINT"),
@@ -76,7 +76,7 @@ def read_typed(spark: Spark, work: Workspace, table: str, sources: Sequence[Foun
 
 
 def match(cells: Cells, first: Found, expected: Expected, warnings: list[str]) -> list[Field]:
-    source = Source(Job(Path(first.shown), Path(), warnings=warnings))
+    source = OpenFile(Job(Path(first.shown), Path(), warnings=warnings))
     source.names = [clean_name(name) for name in cells.names]
     types = [type for _, type in cells.frame.dtypes]
     if not cells.separator:
@@ -88,7 +88,7 @@ def match(cells: Cells, first: Found, expected: Expected, warnings: list[str]) -
             raise source.job.error(
                 f"Spark has {field.name} as {types[field.index]}, which isn't read", way_out
             )
-        if field.name.lower() in (PERSON, CHUNK, OWNER, FILE):
+        if field.name.lower() in (PERSON, CHUNK, SUBJECT, FILE):
             raise source.job.error(f"hushql uses the column name {field.name} itself", way_out)
     return fields
 

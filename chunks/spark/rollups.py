@@ -6,8 +6,8 @@
 
 Tasks run `chunks.bounding.rollup_clip`, in a DuckDB of their own, so both engines clip with the same code.
 
-Privacy: a rollup joins private tables only within a person, and what `rollup_sql` takes from an owner follows
-from that owner's rows and the bounds. So the slices' counts and cells add up to exactly those of all rows.
+Privacy: a rollup joins private tables only within a person, and what `rollup_sql` takes from a subject follows
+from that subject's rows and the bounds. So the slices' counts and cells add up to exactly those of all rows.
 Only these sums over all slices reach the driver. Tasks draw nothing, so a retried one gives the same result.
 """
 
@@ -23,13 +23,13 @@ import pyarrow as pa
 import sqlglot
 from sqlglot import exp
 
-from chunks.bounding.clipping import Ints
 from chunks.bounding.rollup_clip import Bounds, Clipped, Keys, clipper, norm_columns
 from chunks.bounding.row_engine import ChooseBounds
 from chunks.spark.cluster import Frame
 from chunks.spark.partial_cells import PartialCells
-from chunks.spark.slices import Batches, Stacking, stack_by_person, whole_owners
+from chunks.spark.slices import Batches, Stacking, stack_by_person, whole_subjects
 from chunks.store.duck import Connection, connect_in_task
+from mechanisms.arrays import Ints
 from mechanisms.bounds import ladder
 from rewriter.plan import PERSON, RollupPlan
 
@@ -115,7 +115,7 @@ class _Tasks:
 
     def count(self, slice_rows: int, batches: Batches) -> Iterator[pa.RecordBatch]:
         with self._database() as db:
-            for rows in whole_owners(batches, PERSON, slice_rows):
+            for rows in whole_subjects(batches, PERSON, slice_rows):
                 tables = self.stacking.unstack(rows)
                 _show(db, tables)
                 found: list[dict[str, object]] = [{"slice": pickle.dumps(tables)}]

@@ -21,7 +21,7 @@ from chunks.spark.models import model_chunks
 from chunks.store.duck import Connection
 from policy.types import Kind, quote_name
 from rewriter.models import ModelPlan
-from rewriter.plan import OWNER, RollupPlan
+from rewriter.plan import SUBJECT, RollupPlan
 
 _KINDS: dict[str, Kind] = {
     **dict.fromkeys(("byte", "short", "integer", "long"), "integer"),
@@ -61,8 +61,8 @@ class SparkRows:
         self._kept.append(frame.persist(StorageLevel.DISK_ONLY))
         return self._kept[-1]
 
-    def by_owner(self, sql: str) -> Frame:
-        """The rows of a plan's SQL, with each owner's in one partition."""
+    def by_subject(self, sql: str) -> Frame:
+        """The rows of a plan's SQL, with each subject's in one partition."""
         from pyspark.errors import AnalysisException
 
         translated = to_spark(sql, self._columns, self._views)
@@ -73,7 +73,7 @@ class SparkRows:
             raise NotOnSpark(f"This form of query ({error.getCondition()})") from error
         if not plan.startswith("== Physical Plan") or any(step in plan for step in _THROUGH_THE_DRIVER):
             raise NotOnSpark("NOT IN, or an outer join or a subquery without an equality,")
-        return frame.repartition(OWNER)
+        return frame.repartition(SUBJECT)
 
     def close(self) -> None:
         with suppress(Exception):  # The session may be what failed.

@@ -17,16 +17,18 @@ Batches = Iterable[pa.RecordBatch]
 _TABLE = "_table"
 
 
-def whole_owners(batches: Batches, owner: str, least_rows: int = 1) -> Iterator[pa.Table]:
-    """Recuts batches that are sorted by the column `owner`, so that no owner is in two."""
+def whole_subjects(batches: Batches, subject: str, least_rows: int = 1) -> Iterator[pa.Table]:
+    """Recuts batches that are sorted by the column `subject`, so that no subject is in two."""
     waiting: list[pa.RecordBatch] = []
     rows, last = 0, np.iinfo(np.int64).min
     for batch in filter(len, batches):
-        owners = batch[owner].to_numpy()
-        if owners[0] < last or (owners[1:] < owners[:-1]).any():  # An owner in two would get two bounds.
-            raise ValueError("The rows are not sorted by owner.")
-        last = owners[-1]
-        cut = int(np.searchsorted(owners, owners[-1]))
+        subjects = batch[subject].to_numpy()
+        if (
+            subjects[0] < last or (subjects[1:] < subjects[:-1]).any()
+        ):  # A subject in two would get two bounds.
+            raise ValueError("The rows are not sorted by subject.")
+        last = subjects[-1]
+        cut = int(np.searchsorted(subjects, subjects[-1]))
         if cut and rows + cut >= least_rows:
             yield pa.Table.from_batches([*waiting, batch[:cut]])
             waiting, rows, batch = [], 0, batch[cut:]

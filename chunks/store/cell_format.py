@@ -9,8 +9,8 @@ import duckdb
 import numpy as np
 import pyarrow as pa
 
-from chunks.bounding.clipping import Ints
 from chunks.store.duck import attached
+from mechanisms.arrays import Ints
 from policy.errors import BadInput
 from rewriter.plan import BAND, WEIGHT, cells_table
 

@@ -9,8 +9,8 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from chunks.bounding.clipping import Floats
 from chunks.store.cell_format import write_cells
+from mechanisms.arrays import Floats
 from rewriter.facts import FULL_DETAIL, NoisyMeasure, NoisyRollup
 from rewriter.plan import CHUNK, DETAIL, variance_column
 

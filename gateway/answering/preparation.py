@@ -8,7 +8,7 @@ from functools import partial
 
 import pyarrow as pa
 
-from chunks.querying.engine import Engine, Session
+from chunks.querying.engine import Engine, QuerySession
 from chunks.store.home import Snapshot
 from gateway.answering.price import check_fan_out, public_count, release_price
 from gateway.answering.results.tables import empty_release, publish_rest
@@ -56,24 +56,24 @@ class Preparations:
                     del self._kept[next(iter(self._kept))]
         return prepared
 
-    def price(self, prepared: PreparedRelease, session: Session, facts: Facts) -> Counter[str]:
+    def price(self, prepared: PreparedRelease, session: QuerySession, facts: Facts) -> Counter[str]:
         """With the earlier releases that `session` has."""
         release, count = prepared.release, partial(self._count, session, facts.version)
         groups = len(prepared.domain) if prepared.domain is not None else None if release.keys else 0
         check_fan_out(prepared.fan_out, facts.policy.limits)
         return release_price(release, groups, facts, count)
 
-    def _prepare(self, plan: Plan, session: Session, facts: Facts) -> tuple[PreparedRelease, ...]:
+    def _prepare(self, plan: Plan, session: QuerySession, facts: Facts) -> tuple[PreparedRelease, ...]:
         prepared = []
         for release in plan.releases:
             each = _prepare_release(release, session)
             prepared.append(replace(each, price=self.price(each, session, facts)))
-            session.publish(release.name, _stand_in(each))
+            session.add_table(release.name, _stand_in(each))
             publish_rest(session, release, {})
         _check_binds(session, plan.finish_sql)
         return tuple(prepared)
 
-    def _count(self, session: Session, version: int, sql: str) -> int:
+    def _count(self, session: QuerySession, version: int, sql: str) -> int:
         """Many queries join a public table on the same key, but each has releases of its own."""
         if session.reads_release(sql):
             return public_count(session, sql)
@@ -84,7 +84,7 @@ class Preparations:
         return count
 
 
-def list_keys(session: Session, domain: Domain) -> pa.Table | None:
+def list_keys(session: QuerySession, domain: Domain) -> pa.Table | None:
     """The domain's rows, or None if they are too many."""
     keys = session.public_rows(f"SELECT * FROM ({domain.sql}) LIMIT {MAX_KEYS + 1}", MAX_KEYS + 1)
     return keys if keys.num_rows <= MAX_KEYS else None
@@ -106,7 +106,7 @@ def _stand_in(prepared: PreparedRelease) -> pa.Table:
     return pa.table([*keys.columns, *values], schema=empty.schema)
 
 
-def _prepare_release(release: Release, session: Session) -> PreparedRelease:
+def _prepare_release(release: Release, session: QuerySession) -> PreparedRelease:
     factors = release.sealed.fan_out_sql if release.sealed else ()
     fan_out = math.prod(public_count(session, sql) for sql in factors)
     if release.domain is None:
@@ -120,5 +120,5 @@ def _prepare_release(release: Release, session: Session) -> PreparedRelease:
     return PreparedRelease(release, keys, fan_out)
 
 
-def _check_binds(session: Session, sql: str) -> None:
+def _check_binds(session: QuerySession, sql: str) -> None:
     session.public_rows(f"SELECT * FROM ({sql}) LIMIT 0", 1)

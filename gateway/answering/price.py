@@ -4,7 +4,7 @@ import math
 from collections import Counter
 from collections.abc import Iterable
 
-from chunks.querying.engine import Session
+from chunks.querying.engine import QuerySession
 from chunks.querying.gather_sql import has_own_scan
 from gateway.operations.waiting import duration
 from mechanisms.delay import Added
@@ -21,7 +21,7 @@ _MEASURE_START, _KEYS_START = 100_000, 1_000_000
 """For the first of all totals."""
 
 
-def public_count(session: Session, sql: str) -> int:
+def public_count(session: QuerySession, sql: str) -> int:
     """At least 1: an outer join keeps a row that matches nothing."""
     values = session.public_rows(sql, 1).column(0).to_pylist()
     return max([1, *(math.ceil(value) for value in values if value is not None)])

@@ -80,14 +80,14 @@ def selects_keys(release: Release) -> bool:
 
 def may_choose_bound(release: Release, measure: Measure) -> bool:
     """Whether a part of its epsilon may go to a bound. A count of people in one group has the bound 1."""
-    if counts_owners(measure) and not release.keys:
+    if counts_subjects(measure) and not release.keys:
         return False
     looks = release.sealed is not None and release.sealed.measures[measure.name].sizes
     return bool(looks) or (release.rows_sql is not None and measure.bound is None)
 
 
-def counts_owners(measure: Measure) -> bool:
-    """An owner adds at most 1 to each group."""
+def counts_subjects(measure: Measure) -> bool:
+    """A subject adds at most 1 to each group."""
     return measure.kind == "people" or (measure.kind == "distinct" and measure.once_per_group)
 
 

@@ -6,7 +6,7 @@ from functools import partial
 from typing import Any
 
 from gateway.audit.evidence import Evidence
-from gateway.audit.lab import STORES, Attack, Lab, Store, Subject
+from gateway.audit.lab import STORES, Attack, Lab, Specimen, Store
 from gateway.audit.scene import Event, Person, Scene, day
 
 
@@ -20,7 +20,7 @@ class Crowd:
     name: str
     scene: Scene
     target: Person
-    look: Callable[[Subject, int], Sequence[float]]
+    look: Callable[[Specimen, int], Sequence[float]]
     bystanders: Sequence[Person] = ((Event(),),) * 3
     slots: int = 4000
     stores: Sequence[Store] = STORES
@@ -36,9 +36,9 @@ class Crowd:
         people = [self._in_slot(self.target, slot) if there else () for slot, there in enumerate(present)]
         people += [self._in_slot(person, slot) for slot in range(slots) for person in self.bystanders]
         scene = replace(self.scene, chunk="day", last_day=day(slots - 1)) if self.day_each else self.scene
-        subject = scene.build(lab, store, people, slots)
-        seen = self.look(subject, slots)
-        return Evidence(present, seen, *subject.charged())
+        specimen = scene.build(lab, store, people, slots)
+        seen = self.look(specimen, slots)
+        return Evidence(present, seen, *specimen.charged())
 
     def _in_slot(self, person: Person, slot: int) -> Person:
         moved: dict[str, Any] = {"slot": slot, "day": day(slot)} if self.day_each else {"slot": slot}
@@ -56,11 +56,11 @@ class Pair:
     name: str
     scene: Scene
     target: Person
-    look: Callable[[Subject], float] | Callable[[Subject], str]
+    look: Callable[[Specimen], float] | Callable[[Specimen], str]
     bystanders: Sequence[Person]
     trials: int = 80
     stores: Sequence[Store] = ("open", "sealed")
-    rehearse: Callable[[Sequence[Subject]], None] = lambda _: None
+    rehearse: Callable[[Sequence[Specimen]], None] = lambda _: None
     """Before any coin is tossed, the attacker may practise on both."""
 
     def attacks(self) -> list[Attack]:
@@ -71,7 +71,7 @@ class Pair:
         pair = without, self.scene.build(lab, store, [self.target, *self.bystanders], 1, keys_of=without)
         self.rehearse(pair)
         present = lab.coins(self.trials)
-        books = [subject.charged() for subject in pair]
+        books = [specimen.charged() for specimen in pair]
         seen: list[Any] = []
         epsilon = delta = 0.0
         for there in present:

@@ -31,7 +31,7 @@ DELTA = 1e-14
 """Small enough that 2 * trials * delta is lost in the chance of a false alarm."""
 
 
-class Subject:
+class Specimen:
     """A HOME under attack."""
 
     def __init__(self, dataset: Dataset, folder: Path) -> None:
@@ -67,7 +67,7 @@ class Lab:
     def coins(self, quick_count: int) -> list[bool]:
         return [bool(secrets.randbits(1)) for _ in range(round(quick_count * self.effort))]
 
-    def subject(self, policy: Json, keys_of: Subject | None = None, keep_hot: bool = True) -> Subject:
+    def specimen(self, policy: Json, keys_of: Specimen | None = None, keep_hot: bool = True) -> Specimen:
         """An empty HOME with an ample budget. Neighbours share their secret keys, which aren't noise."""
         folder = self.folder / str(next(self._numbers))
         folder.mkdir()
@@ -75,7 +75,7 @@ class Lab:
         Home.create(folder / "home", yaml.safe_dump(ample | policy, sort_keys=False))
         if keys_of:
             shutil.copytree(keys_of.dataset.home.path / "keys", folder / "home" / "keys", dirs_exist_ok=True)
-        return Subject(self.cleanup.enter_context(Dataset.open(folder / "home", keep_hot)), folder)
+        return Specimen(self.cleanup.enter_context(Dataset.open(folder / "home", keep_hot)), folder)
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import pyarrow as pa
 
 from chunks.sealing.command import seal
-from gateway.audit.lab import DELTA, Json, Lab, Store, Subject
+from gateway.audit.lab import DELTA, Json, Lab, Specimen, Store
 
 FIRST_DAY = date(2020, 1, 1)
 PARTS = 4
@@ -63,8 +63,8 @@ class Scene:
     limits: Json = field(default_factory=dict)
 
     def build(
-        self, lab: Lab, store: Store, people: Iterable[Person], slots: int, keys_of: Subject | None = None
-    ) -> Subject:
+        self, lab: Lab, store: Store, people: Iterable[Person], slots: int, keys_of: Specimen | None = None
+    ) -> Specimen:
         """A person's id is their place in `people`, so an absent one is given as no rows."""
         # An event's id follows from its person alone, so nobody's rows change when another is absent.
         rows = [
@@ -73,7 +73,7 @@ class Scene:
             for place, event in enumerate(events)
         ]
         has_children = any(event.children for _, _, event in rows)
-        subject = lab.subject(self._policy(store, has_children), keys_of, self.keep_hot)
+        specimen = lab.specimen(self._policy(store, has_children), keys_of, self.keep_hot)
         public = {
             "slots": pa.table({"slot": range(slots)}),
             "copies": pa.table({"of_slot": [slot for slot in range(slots) for _ in range(PARTS)]}),
@@ -83,10 +83,10 @@ class Scene:
         for batch in range(self.batches):
             own = [row for row in rows if row[2].batch == batch]
             tables = _private_tables(own, has_children) | (public if batch == 0 else {})
-            subject.ingest(tables, FIRST_DAY, self.last_day)
+            specimen.ingest(tables, FIRST_DAY, self.last_day)
         if store != "open" and self.open_from:
-            seal(subject.dataset.home, before=self.open_from)
-        return subject
+            seal(specimen.dataset.home, before=self.open_from)
+        return specimen
 
     def _policy(self, store: Store, has_children: bool) -> Json:
         kept = {"keep_rows": "forever" if store == "open" or self.open_from else "0d"}

@@ -17,10 +17,10 @@ from gateway.answering.preparation import PreparedRelease
 from gateway.answering.quotes.request import QueryRequest
 from gateway.answering.results.statistics import Total
 from gateway.answering.shares import allocate
-from gateway.answering.sources.noisy.cells import NoisyCells, stands_out
+from gateway.answering.sources.noisy.cells import NoisyRollupSource, stands_out
 from gateway.answering.sources.run import total_with_noisy
 from gateway.answering.sources.totals import draw_total
-from gateway.answering.sources.weighted_totals import by_cell
+from gateway.answering.sources.weighted_totals import with_population_cell
 from gateway.answering.weights.population import Levels, describe_cell, grid_of, read_population
 from gateway.answering.weights.store import Census, Fit, declared_name, save_drift, save_fit
 from gateway.dataset import Dataset
@@ -182,7 +182,9 @@ def _count(
     """By cell, signed, and last those who are in none."""
     policy = snapshot.facts.policy
     epsilon, _ = QueryRequest(sql=sql, epsilon=wanted).privacy_limits(policy.query)
-    release = replace(by_cell(release), domain=Domain(f"FROM range({cells})", complete=False), weighted=None)
+    release = replace(
+        with_population_cell(release), domain=Domain(f"FROM range({cells})", complete=False), weighted=None
+    )
     domain, allocation = (
         pa.table({"k0": np.arange(cells)}),
         allocate([release], epsilon, Decimal(0), "laplace"),
@@ -193,7 +195,7 @@ def _count(
     with dataset.engine.session(snapshot, snapshot.facts.policy.limits.seconds) as session:
         gathered = session.gather(release, domain)
         if release.noisy:
-            noisy = NoisyCells(session, release)
+            noisy = NoisyRollupSource(session, release)
             noisy.place(domain, cells + 1)
             drawn = total_with_noisy(prepared, release.measures[0], next(iter(draws), None), gathered, noisy)
         else:

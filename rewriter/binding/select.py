@@ -14,7 +14,7 @@ from rewriter.binding.expressions import bind_expr
 from rewriter.binding.parse import PARAMETER, only, shown, unsupported
 from rewriter.binding.placement import Extension, Grouping, has, no_aggregates
 from rewriter.binding.scope import Binder, Field, Query, Scope, UnknownColumn
-from rewriter.binding.sources import Source, bind_from, bind_values
+from rewriter.binding.sources import BoundTable, bind_from, bind_values
 from rewriter.binding.windows import bind_order
 from rewriter.facts import Facts
 from rewriter.scalars import logic
@@ -88,7 +88,7 @@ def _union(node: exp.Union, scope: Scope) -> Query:
 def _select(node: exp.Select, scope: Scope) -> Query:
     names = scope.binder.names
     first = node.args.get("from_")
-    source = bind_from(first.this, node.args.get("joins") or [], scope) if first else Source(ONE_ROW, ())
+    source = bind_from(first.this, node.args.get("joins") or [], scope) if first else BoundTable(ONE_ROW, ())
     windows = {window.name.lower(): window for window in node.args.get("windows") or []}
     outputs, scope = _outputs(node, replace(scope, fields=source.fields, windows=windows))
     where, having, qualify = (

@@ -17,12 +17,12 @@ from rewriter.tree import Col, Expr, Extend, Lit, Names, OuterJoin, Relation, Sc
 
 
 @dataclass(frozen=True)
-class Source:
+class BoundTable:
     relation: Relation
     fields: tuple[Field, ...]
 
 
-def bind_from(first: exp.Expr, joins: list[exp.Join], scope: Scope) -> Source:
+def bind_from(first: exp.Expr, joins: list[exp.Join], scope: Scope) -> BoundTable:
     """`scope` has no fields of its own, so one source never sees another: there is no LATERAL."""
     # A comma binds more loosely than JOIN, which matters to a RIGHT or FULL join after it.
     parts = [_source(first, scope)]
@@ -37,11 +37,13 @@ def bind_from(first: exp.Expr, joins: list[exp.Join], scope: Scope) -> Source:
     return _product(parts)
 
 
-def _product(parts: list[Source]) -> Source:
-    return Source(join(*(part.relation for part in parts)), tuple(f for part in parts for f in part.fields))
+def _product(parts: list[BoundTable]) -> BoundTable:
+    return BoundTable(
+        join(*(part.relation for part in parts)), tuple(f for part in parts for f in part.fields)
+    )
 
 
-def _source(node: exp.Expr, scope: Scope) -> Source:
+def _source(node: exp.Expr, scope: Scope) -> BoundTable:
     scope.binder.count_source()
     if joins := node.args.get("joins"):
         alone = node.copy()
@@ -106,13 +108,13 @@ def _renamed(query: Query, node: exp.Expr) -> Query:
     return Query(query.relation, renamed + query.outputs[len(names) :])
 
 
-def _named(query: Query, alias: str, node: exp.Expr) -> Source:
-    return Source(
+def _named(query: Query, alias: str, node: exp.Expr) -> BoundTable:
+    return BoundTable(
         query.relation, tuple(Field(alias, name, expr) for name, expr in _renamed(query, node).outputs)
     )
 
 
-def _join(left: Source, right: Source, node: exp.Join, scope: Scope) -> Source:
+def _join(left: BoundTable, right: BoundTable, node: exp.Join, scope: Scope) -> BoundTable:
     only(node, ("this", "side", "kind", "on", "using", "method"))
     side, kind = node.side, node.kind
     filters = kind in ("SEMI", "ANTI")
@@ -130,7 +132,7 @@ def _join(left: Source, right: Source, node: exp.Join, scope: Scope) -> Source:
         conditions += logic.conjuncts(no_aggregates(condition, "ON"))
     if filters:
         exists: Expr = Subquery(BOOLEAN, "exists", join(right.relation, where=conditions), TRUE)
-        return Source(
+        return BoundTable(
             join(left.relation, where=(exists if kind == "SEMI" else logic.negate(exists),)), left.fields
         )
     relation: Relation = join(left.relation, right.relation, where=conditions)
@@ -139,10 +141,12 @@ def _join(left: Source, right: Source, node: exp.Join, scope: Scope) -> Source:
         relation = OuterJoin(
             "FULL" if side == "FULL" else "LEFT", kept.relation, optional.relation, conditions
         )
-    return Source(relation, _merged_fields(left.fields + right.fields, shared, side))
+    return BoundTable(relation, _merged_fields(left.fields + right.fields, shared, side))
 
 
-def _shared_columns(left: Source, right: Source, node: exp.Join, scope: Scope) -> list[tuple[Field, Field]]:
+def _shared_columns(
+    left: BoundTable, right: BoundTable, node: exp.Join, scope: Scope
+) -> list[tuple[Field, Field]]:
     sides = [Scope(scope.binder, source.fields) for source in (left, right)]
     names = [name.name for name in node.args.get("using") or []]
     if node.method:
@@ -168,10 +172,10 @@ def _merged_fields(
     return tuple(merged)
 
 
-def _computed_first(source: Source, names: Names) -> Source:
+def _computed_first(source: BoundTable, names: Names) -> BoundTable:
     """On the optional side of an outer join, `1 AS x` must be NULL where no row matched."""
     computed = {f.expr: names.column(f.expr.type) for f in source.fields if not isinstance(f.expr, Col)}
     if not computed:
         return source
     relation = Extend(source.relation, tuple((column, expr) for expr, column in computed.items()))
-    return Source(relation, tuple(replace(f, expr=computed.get(f.expr, f.expr)) for f in source.fields))
+    return BoundTable(relation, tuple(replace(f, expr=computed.get(f.expr, f.expr)) for f in source.fields))

@@ -78,8 +78,8 @@ def inner_join(
             provided = set(tree.columns_of(part.relation))
             local = tuple(condition for condition in rest if tree.free_columns(condition) <= provided)
             rest = tuple(condition for condition in rest if condition not in local)
-            owner = (part.person, *_protected_chunk(part.relation, policy))
-            relations.append(Cap(tree.join(part.relation, where=local), owner, caps[part.person]))
+            subject = (part.person, *_protected_chunk(part.relation, policy))
+            relations.append(Cap(tree.join(part.relation, where=local), subject, caps[part.person]))
         else:
             relations.append(part.relation)
     if caps:

@@ -140,10 +140,11 @@ def _qualified(suggestion: Suggestion, facts: Facts) -> list[Suggestion]:
             return text
         shared = False
         for column in node.find_all(exp.Column):
-            owners = [table for table, names in columns.items() if column.name.lower() in names]
-            if len(owners) > 1:
+            subjects = [table for table, names in columns.items() if column.name.lower() in names]
+            if len(subjects) > 1:
                 column.set(
-                    "table", exp.to_identifier((preferred if preferred in owners else owners[0]).strip('"'))
+                    "table",
+                    exp.to_identifier((preferred if preferred in subjects else subjects[0]).strip('"')),
                 )
                 shared = True
         return node.sql("duckdb") if shared else text

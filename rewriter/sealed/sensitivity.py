@@ -1,4 +1,4 @@
-"""How far one owner can move a total that is read from sealed cells.
+"""How far one subject can move a total that is read from sealed cells.
 
 Privacy argument: a run bounds each person's L1 norm over all its cells, and over the cells of each chunk.
 Filtering cells and merging them into groups never raises an L1 norm. So k chunks of a run move by at most
@@ -21,10 +21,10 @@ def runs_touching(table: str, chunks: frozenset[date], facts: Facts) -> list[Run
     return [run for run in facts.runs if run.table == table and run.chunks & chunks]
 
 
-def over_one_owner(
+def over_one_subject(
     runs: list[Run], chunks: frozenset[date], facts: Facts, amount: Callable[[Run], Fraction]
 ) -> Fraction:
-    """The sum of `amount` over the most runs that can hold one owner."""
+    """The sum of `amount` over the most runs that can hold one subject."""
     if facts.policy.protect == "person":
         return sum(map(amount, runs), Fraction(0))
     by_chunk = dict.fromkeys(chunks, Fraction(0))
@@ -42,8 +42,8 @@ def sealed_measure(
         weights[term.stored] = max(weights.get(term.stored, Fraction(0)), abs(term.coefficient))
 
     def reach(run: Run, bound: SealedBound) -> Fraction:
-        per_owner = len(run.chunks & chunks) if facts.policy.protect == "person" else 1
-        return min(Fraction(bound.run), per_owner * Fraction(bound.chunk))
+        per_subject = len(run.chunks & chunks) if facts.policy.protect == "person" else 1
+        return min(Fraction(bound.run), per_subject * Fraction(bound.chunk))
 
     used = [(run, run.bounds[rollup][name], weight) for run in runs for name, weight in weights.items()]
     largest = max((float(weight) * bound.run for _, bound, weight in used), default=0)
@@ -65,7 +65,7 @@ def sealed_measure(
 
     return SealedMeasure(
         tuple(replace(term, lifts={run.id: lift(run, term.stored) for run in runs}) for term in terms),
-        over_one_owner(runs, chunks, facts, run_bound),
+        over_one_subject(runs, chunks, facts, run_bound),
         clipped_people=sum(bound.clipped_people for _, bound, _ in used),
         clipped_mass=sum(
             bound.clipped_people * float(weight) * loss_each(run, bound) for run, bound, weight in used

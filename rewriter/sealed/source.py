@@ -23,7 +23,7 @@ from rewriter.scalars.coercion import TRUE
 from rewriter.sealed.choice import Candidate, choose
 from rewriter.sealed.matching import CHUNK_COLUMN, Match, Mismatch, Part, match
 from rewriter.sealed.noisy import cells_per_group, check_sketches, noisy_source
-from rewriter.sealed.sensitivity import over_one_owner, runs_touching, sealed_measure
+from rewriter.sealed.sensitivity import over_one_subject, runs_touching, sealed_measure
 from rewriter.sealed.suggestion import NotCovered, suggest_rollup
 from rewriter.timeline import is_plain_join, touched_chunks
 from rewriter.tree import Aggregate, Call, Col, Expr, Lit
@@ -225,7 +225,7 @@ def _source(
         PRIVATE.select(relation, outputs),
         measures,
         {each.id: _grids(each.bounds[shape.name]) for each in runs},
-        int(over_one_owner(runs, chunks, facts, lambda _: Fraction(1))),
+        int(over_one_subject(runs, chunks, facts, lambda _: Fraction(1))),
         _fan_out(matched, conditions),
         tree.is_simple(relation, *(value for _, value in outputs)),
         work_of(Aggregate(relation, tuple((Col(value.type, name), value) for name, value in outputs)), facts),

@@ -5,7 +5,7 @@ import pytest
 from sklearn import metrics
 
 from federated.classifier import evaluate
-from federated.totals import Estimate
+from federated.totals import NoisyCounts
 from gateway.demo.federated import POLICY, exact_auc, sample
 from tests.support.cli import hushql
 from tests.support.datasets import make_dataset
@@ -17,7 +17,7 @@ COUNTS = np.array([np.histogram(SCORES[label == LABELS], EDGES)[0] for label in 
 
 
 def evaluated(counts, variance):
-    return evaluate(*(Estimate(row, np.full(20, variance)) for row in counts), EDGES)
+    return evaluate(*(NoisyCounts(row, np.full(20, variance)) for row in counts), EDGES)
 
 
 def test_without_noise_the_figures_are_those_of_the_binned_scores():

@@ -9,7 +9,7 @@ from unittest.mock import patch
 
 import pytest
 
-from chunks.querying.engine import Session
+from chunks.querying.engine import QuerySession
 from rewriter import scalars
 from rewriter.render import Renderer
 from rewriter.scalars import coercion
@@ -93,7 +93,7 @@ def test_one_person_changes_no_ending(asking, position):
 
 @pytest.mark.parametrize("position", OPEN_AND_SEALED)
 def test_one_query_reads_open_rows_and_sealed_cells(asking, position):
-    with patch.object(Session, "gather", autospec=True, side_effect=Session.gather) as gather:
+    with patch.object(QuerySession, "gather", autospec=True, side_effect=QuerySession.gather) as gather:
         asking.check(position, [Chain.of("t", "length($)")], 0)
     releases = [call.args[1] for call in gather.call_args_list]
     assert len(releases) >= 2

@@ -5,7 +5,7 @@ from decimal import Decimal
 
 import pytest
 
-from chunks.querying.engine import Session
+from chunks.querying.engine import QuerySession
 from gateway.answering import preparation
 from gateway.answering.results import finish
 from policy.errors import BudgetExhausted, Refused, TooLarge
@@ -63,7 +63,7 @@ def poor(tmp_path):
 
 @pytest.fixture
 def no_private_reads(monkeypatch):
-    monkeypatch.setattr(Session, "gather", lambda *_: pytest.fail("Private rows were read."))
+    monkeypatch.setattr(QuerySession, "gather", lambda *_: pytest.fail("Private rows were read."))
 
 
 def test_an_answer_is_plain_json_with_every_public_key(data):
@@ -146,7 +146,7 @@ def test_the_charge_comes_before_the_rows_and_a_failure_is_not_refunded(poor, mo
         assert poor.spent()["epsilon"] == Decimal("0.1")
         raise TooLarge("The query took too long.")
 
-    monkeypatch.setattr(Session, "gather", time_out)
+    monkeypatch.setattr(QuerySession, "gather", time_out)
     with pytest.raises(TooLarge):
         poor.ask(COUNT, epsilon=0.1)
     assert poor.spent()["epsilon"] == Decimal("0.1")

@@ -16,8 +16,8 @@ def banded(totals, norm=1):
     totals = np.asarray(totals, float)
     sizes = np.maximum(np.linalg.norm(totals, norm, axis=1), 1)
     units = (totals / sizes[:, None] * UNIT * (1 - 1e-12)).astype(np.int64)
-    owner, group = np.indices(totals.shape).reshape(2, -1)
-    return [(add_in_bands(owner, group, units.ravel(), sizes, 10, totals.shape[1]), Fraction(1, UNIT))]
+    subject, group = np.indices(totals.shape).reshape(2, -1)
+    return [(add_in_bands(subject, group, units.ravel(), sizes, 10, totals.shape[1]), Fraction(1, UNIT))]
 
 
 @pytest.mark.parametrize("groups", [1, 5, 40])

@@ -1,4 +1,4 @@
-"""What one owner contributes, and whether a query succeeds, must not depend on anybody else's rows."""
+"""What one subject contributes, and whether a query succeeds, must not depend on anybody else's rows."""
 
 import random
 from datetime import date
@@ -18,7 +18,7 @@ tables:
 """
 
 
-def owners_changed(data, sql, neighbour):
+def subjects_changed(data, sql, neighbour):
     totals = []
     with data.home.reading() as snapshot, data.engine.session(snapshot, 60) as session:
         for text in (sql, neighbour):
@@ -26,7 +26,7 @@ def owners_changed(data, sql, neighbour):
             rows = session._fetch(f"SELECT _owner, SUM(m0::INT) FROM ({release.rows_sql}) GROUP BY 1")
             totals.append(dict(zip(*rows.to_pydict().values(), strict=True)))
     one, other = totals
-    return sum(one.get(owner) != other.get(owner) for owner in {*one, *other})
+    return sum(one.get(subject) != other.get(subject) for subject in {*one, *other})
 
 
 def test_two_windows_agree_on_the_order_of_equal_rows(tmp_path):
@@ -37,7 +37,7 @@ def test_two_windows_agree_on_the_order_of_equal_rows(tmp_path):
         "ROW_NUMBER() OVER (PARTITION BY pid ORDER BY q DESC) down FROM t WHERE pid <> {})"
     )
     with make_dataset(tmp_path, "tables: {t: {unit: pid, keep_rows: forever}}", t=rows) as data:
-        assert owners_changed(data, sql.format(-1), sql.format(7)) == 1
+        assert subjects_changed(data, sql.format(-1), sql.format(7)) == 1
 
 
 def test_a_joins_cap_does_not_tie_a_persons_chunks_together(tmp_path):
@@ -49,7 +49,7 @@ def test_a_joins_cap_does_not_tie_a_persons_chunks_together(tmp_path):
         "SELECT COUNT(*) FROM i a JOIN i b USING (oid) JOIN i c USING (oid) JOIN i d USING (oid)"
     )
     with make_dataset(tmp_path, PER_CHUNK, orders=orders, items=orders.select(["oid"])) as data:
-        assert owners_changed(data, sql.format(0), sql.format(20)) == 1
+        assert subjects_changed(data, sql.format(0), sql.format(20)) == 1
 
 
 def test_a_quoted_divisor_cannot_overflow_on_one_persons_row(open_shop):
@@ -64,4 +64,4 @@ def test_one_persons_spelling_of_a_double_does_not_reach_others(open_shop, numbe
         f"SELECT COUNT(*) FROM (SELECT pid, -1 * {number} AS x FROM people WHERE pid = {{}} "
         f"UNION ALL SELECT pid, {number} FROM people) WHERE EXISTS (FROM products WHERE {shown} LIKE '-%')"
     )
-    assert all(owners_changed(open_shop, sql.format(pid), sql.format(700)) <= 1 for pid in (1, 7, 59))
+    assert all(subjects_changed(open_shop, sql.format(pid), sql.format(700)) <= 1 for pid in (1, 7, 59))

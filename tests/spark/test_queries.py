@@ -6,16 +6,16 @@ from datetime import date
 import numpy as np
 import pyarrow as pa
 import pytest
+from gateway.subject.weights import Counting, fit_weights
 
 from chunks.spark import commands, queries
 from chunks.spark.rows import SparkRows
-from chunks.spark.slices import whole_owners
+from chunks.spark.slices import whole_subjects
 from chunks.store.home import Home
 from chunks.upkeep.erase import erase
-from gateway.owner.weights import Counting, fit_weights
 from mechanisms.bounds import ladder
 from policy.errors import Refused, TooLarge
-from rewriter.plan import OWNER
+from rewriter.plan import SUBJECT
 from rewriter.planner import plan_query
 from tests.support.datasets import SampleDataset
 from tests.support.opt_in import PER_CELL, opt_in
@@ -120,13 +120,13 @@ def test_a_query_that_runs_out_of_time_is_stopped_in_spark(engines, monkeypatch)
         yield from batches
 
     def stalling(rows, sql):
-        frame = by_owner(rows, sql)
-        return frame.mapInArrow(stalled, frame.schema).repartition(OWNER)
+        frame = by_subject(rows, sql)
+        return frame.mapInArrow(stalled, frame.schema).repartition(SUBJECT)
 
-    theirs, by_owner = engines[1], SparkRows.by_owner
+    theirs, by_subject = engines[1], SparkRows.by_subject
     sql = "SELECT COUNT(*) FROM visits WHERE day >= '2024-02-01'"
     with monkeypatch.context() as patch, theirs.home.reading() as snapshot:
-        patch.setattr(SparkRows, "by_owner", stalling)
+        patch.setattr(SparkRows, "by_subject", stalling)
         (release,) = plan_query(sql, (), snapshot.facts).releases
         with theirs.engine.session(snapshot, 1) as session, pytest.raises(TooLarge, match="limits on time"):
             session.allow(3)
@@ -146,7 +146,7 @@ def test_weights(tmp_path, spark):
     ("least", "expected"),
     [(1, [[-5], [1, 1, 1, 2, 2, 3], [4, 4]]), (2, [[-5, 1, 1, 1, 2, 2, 3], [4, 4]])],
 )
-def test_no_owner_is_split_between_slices(least, expected):
-    batches = [pa.record_batch({OWNER: owners}) for owners in ([-5, 1], [1, 1], [2], [2, 3, 4], [4])]
-    slices = [table[OWNER].to_pylist() for table in whole_owners(batches, OWNER, least)]
+def test_no_subject_is_split_between_slices(least, expected):
+    batches = [pa.record_batch({SUBJECT: subjects}) for subjects in ([-5, 1], [1, 1], [2], [2, 3, 4], [4])]
+    slices = [table[SUBJECT].to_pylist() for table in whole_subjects(batches, SUBJECT, least)]
     assert slices == expected

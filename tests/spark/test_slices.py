@@ -5,11 +5,11 @@ slices = pytest.importorskip("chunks.spark.slices")
 
 
 def cut(*batches):
-    found = slices.whole_owners([pa.record_batch({"owner": each}) for each in batches], "owner")
-    return [table["owner"].to_pylist() for table in found]
+    found = slices.whole_subjects([pa.record_batch({"subject": each}) for each in batches], "subject")
+    return [table["subject"].to_pylist() for table in found]
 
 
-def test_no_owner_lies_in_two_slices():
+def test_no_subject_lies_in_two_slices():
     assert cut([1, 2], [2, 3]) == [[1], [2, 2], [3]]
     for unsorted in (([1, 2], [1, 3]), ([2, 1],)):
         with pytest.raises(ValueError, match="not sorted"):

@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow.compute as pc
 
 from chunks.bounding import clipping, grouping
-from chunks.querying.engine import Session, too_large
+from chunks.querying.engine import QuerySession, too_large
 from gateway.answering.preparation import Preparations
 from gateway.answering.results.tables import release_table
 from gateway.answering.sources import sensitivity
@@ -28,11 +28,11 @@ from rewriter.scalars.coercion import call
 
 
 def no_clipping():
-    def clip(owner, values, powers, bound, norm, grid):
+    def clip(subject, values, powers, bound, norm, grid):
         return np.minimum(values * 2.0**-grid, 2.0**60).astype(np.int64)
 
-    def in_one_band(owner, group, units, sizes, bands, groups):
-        return add_in_bands(owner, group, units, np.zeros_like(sizes), bands, groups)
+    def in_one_band(subject, group, units, sizes, bands, groups):
+        return add_in_bands(subject, group, units, np.zeros_like(sizes), bands, groups)
 
     add_in_bands = clipping.add_in_bands
     return patch.multiple(clipping, clip=clip, add_in_bands=in_one_band)
@@ -56,7 +56,7 @@ def fan_out_ignored():
 
 def sensitivity_of_one_run():
     return patch(
-        "rewriter.sealed.sensitivity.over_one_owner",
+        "rewriter.sealed.sensitivity.over_one_subject",
         lambda runs, chunks, facts, amount: max(map(amount, runs)),
     )
 
@@ -76,7 +76,7 @@ def a_broken_first_wall():
 @contextmanager
 def a_cast_that_raises():
     """There are two walls, so it takes two faults."""
-    with a_broken_first_wall(), patch.object(Session, "_met_a_limit", lambda *_: True):
+    with a_broken_first_wall(), patch.object(QuerySession, "_met_a_limit", lambda *_: True):
         yield
 
 
@@ -152,7 +152,7 @@ def too_few_bits_flipped():
 
 
 def quantiles_unclipped():
-    return patch.object(clipping, "histogram_weights", lambda owner, *_: np.full(len(owner), ROW_WEIGHT))
+    return patch.object(clipping, "histogram_weights", lambda subject, *_: np.full(len(subject), ROW_WEIGHT))
 
 
 def model_without_noise():

@@ -54,7 +54,7 @@ def table_of(rows):
 
 def rollup(bound=None, names=tuple(MEASURES)):
     measures = tuple(replace(MEASURES[name], bound=bound) for name in names)
-    return RollupPlan("by_shop", "sales", (), (SHOP,), measures, ROWS_SQL, owner_spans_chunks=True)
+    return RollupPlan("by_shop", "sales", (), (SHOP,), measures, ROWS_SQL, subject_spans_chunks=True)
 
 
 class Shop:

@@ -6,7 +6,7 @@ from datetime import date
 import pyarrow as pa
 import pytest
 
-from chunks.querying.engine import Session
+from chunks.querying.engine import QuerySession
 from hushql.models.model import Model
 from mechanisms import noise
 from tests.support import planted
@@ -57,7 +57,7 @@ def test_the_answer_is_the_ordinary_one(tmp_path, monkeypatch, caplog, kept):
     for code in ("0", "secret"):
         with orders(tmp_path / code, kept, code) as data, monkeypatch.context() as patch:
             data.ledger.add_analyst("ann", 10**7)
-            draws, statements = counting(patch, noise, "_draw"), counting(patch, Session, "_fetch")
+            draws, statements = counting(patch, noise, "_draw"), counting(patch, QuerySession, "_fetch")
             reply = data.ask(sql, "ann", epsilon=10**6)
             assert not data.ledger.failures.refusal("ann", 1)
         guarded = [sql for _, sql in statements if "TRY(" in sql]

@@ -25,7 +25,7 @@ def query_coefficients(
     def run(rows: list[Json]) -> Result:
         assert plan.model
         with dataset.engine.session(snapshot, snapshot.facts.policy.limits.seconds) as session:
-            session.publish(plan.model.relation, pa.Table.from_pylist(rows, _SCHEMA))
+            session.add_table(plan.model.relation, pa.Table.from_pylist(rows, _SCHEMA))
             return finish(session, plan)
 
     run([])  # SQL that can't run fails here, before the charge

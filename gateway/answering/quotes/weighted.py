@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from chunks.querying.engine import Session
+from chunks.querying.engine import QuerySession
 from chunks.store.home import Home
 from gateway.answering.preparation import PreparedRelease
 from gateway.answering.quotes.request import QueryRequest
@@ -44,12 +44,14 @@ class Reweighing:
         if plan.releases and self._mechanism == "gaussian":
             raise Refused("Gaussian noise can't be used with weights.", "Use Laplace noise, or auto.")
 
-    def run_release(self, session: Session, prepared: PreparedRelease, budget: ReleaseBudget) -> list[str]:
+    def run_release(
+        self, session: QuerySession, prepared: PreparedRelease, budget: ReleaseBudget
+    ) -> list[str]:
         name = prepared.release.name
         if prepared.release.weighted:
             counts = np.array(self.fit.census.counts)
             table, notes = run_weighted(session, prepared, budget, self.fit.model, counts)
-            session.publish(name, table)
+            session.add_table(name, table)
         else:  # It lists keys, and has no number to weight.
             notes = run_release(session, prepared, budget)
         for each in [name, rest_table(name)] if prepared.release.rest_columns else [name]:
@@ -73,13 +75,13 @@ class Reweighing:
         described = {"name": fit.name, "version": fit.version, "gamma": self._gamma, "ranges": []}
         return body | {"notes": [told, *self._warnings, *body["notes"]], "weights": described}
 
-    def with_ranges(self, session: Session, plan: Plan, stored: Json) -> Json:
+    def with_ranges(self, session: QuerySession, plan: Plan, stored: Json) -> Json:
         """Finishes the query once more, with each interval widened for hidden bias."""
         body = self.named(stored)
         releases = {release.name: release for release in plan.releases}
         for name, text in body.pop(_KEPT).items():
             table = pa.ipc.open_stream(base64.b64decode(text)).read_all()
-            session.publish(
+            session.add_table(
                 name, under_hidden_bias(releases[name], table, self._gamma) if name in releases else table
             )
         widened = finish(session, plan)

@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass
 from typing import Any
 
-from chunks.querying.engine import Session
+from chunks.querying.engine import QuerySession
 from gateway.answering.results.json_values import JsonValue, json_value
 from rewriter.plan import OutputColumn, Plan
 
@@ -20,7 +20,7 @@ class Result:
     notes: list[str]
 
 
-def finish(session: Session, plan: Plan) -> Result:
+def finish(session: QuerySession, plan: Plan) -> Result:
     rows = session.public_values(plan.finish_sql, MAX_CELLS // len(plan.columns), plan.simple_finish)
     if not rows:
         return Result([], [], [])

@@ -10,12 +10,12 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pyarrow as pa
 
-from chunks.bounding.clipping import Mask
-from chunks.querying.engine import Session
+from chunks.querying.engine import QuerySession
 from gateway.answering.results.span import Floats
-from gateway.answering.results.statistics import STANDS_OUT, Estimate, Total
+from gateway.answering.results.statistics import STANDS_OUT, ReleasedColumn, Total
 from gateway.answering.results.tables import publish_rest, release_table
 from gateway.answering.sources.noisy.cells import evidence_of
+from mechanisms.arrays import Bools
 from rewriter.plan import FEW_SHOWN, MANY_WITHHELD, ROWS_LEFT_OUT, Release, rest_columns
 
 UNDECLARED_KEYS = "Rows whose key is not among the declared values are in none of the groups."
@@ -37,7 +37,7 @@ class Drawn:
     """A release's noisy values. After one for each key, each array may have one for all other rows."""
 
     keys: pa.Table
-    estimates: Mapping[str, Estimate]
+    estimates: Mapping[str, ReleasedColumn]
     """By statistic."""
     totals: Mapping[str, Total]
     """For the statistics that are counts or sums, their values before any was raised to zero."""
@@ -53,7 +53,7 @@ def picking_factor(release: Release, groups: int) -> float:
     return math.log(20 * max(groups, 1), 20) if release.regrouping.picked else 1
 
 
-def table_of(session: Session, release: Release, drawn: Drawn) -> tuple[pa.Table, Mask, list[str]]:
+def table_of(session: QuerySession, release: Release, drawn: Drawn) -> tuple[pa.Table, Bools, list[str]]:
     """The table to publish, which of the keys it shows, and its notes. Publishes the rest itself."""
     listed = drawn.keys.num_rows if release.keys else 1
     estimates, notes = _doubted(session, release, drawn)
@@ -82,7 +82,9 @@ def table_of(session: Session, release: Release, drawn: Drawn) -> tuple[pa.Table
     return release_table(release, drawn.keys, estimates, shown), shown, notes
 
 
-def _doubted(session: Session, release: Release, drawn: Drawn) -> tuple[dict[str, Estimate], list[str]]:
+def _doubted(
+    session: QuerySession, release: Release, drawn: Drawn
+) -> tuple[dict[str, ReleasedColumn], list[str]]:
     estimates, notes = dict(drawn.estimates), []
     kinds = {measure.name: measure.kind for measure in release.measures}
     for doubt in release.doubts:
@@ -92,7 +94,7 @@ def _doubted(session: Session, release: Release, drawn: Drawn) -> tuple[dict[str
             for statistic in (each for each in release.statistics if each.kind != "sketch"):
                 value, low = estimates[statistic.name].value, estimates[statistic.name].low
                 counts = statistic.kind == "total" and kinds.get(statistic.measures[0]) != "sum"
-                opened = Estimate(value, low if counts else low - math.inf, value + math.inf).finite()
+                opened = ReleasedColumn(value, low if counts else low - math.inf, value + math.inf).finite()
                 estimates[statistic.name] = opened.null_where(np.full(len(value), void))
     return estimates, notes
 
@@ -110,7 +112,7 @@ def _evidence_together(drawn: Drawn, groups: np.ndarray) -> float:
     return float(evidence.max(initial=0))
 
 
-def _likely_real(evidence: Floats) -> Mask:
+def _likely_real(evidence: Floats) -> Bools:
     """The groups that Benjamini and Hochberg's procedure takes for more than noise."""
     falling = np.sort(evidence)[::-1]
     passes = falling >= -np.log(_FALSE_GROUPS * np.arange(1, len(falling) + 1) / len(falling))
@@ -118,8 +120,8 @@ def _likely_real(evidence: Floats) -> Mask:
 
 
 def _with_faint_groups(
-    release: Release, drawn: Drawn, estimates: Mapping[str, Estimate], faint: np.ndarray, real: bool
-) -> dict[str, Estimate]:
+    release: Release, drawn: Drawn, estimates: Mapping[str, ReleasedColumn], faint: np.ndarray, real: bool
+) -> dict[str, ReleasedColumn]:
     """For groups that stay although they may be empty: totals that add up right, and no other statistic."""
     is_faint = np.isin(np.arange(len(drawn.evidence)), faint)
     changed = {}
@@ -128,7 +130,7 @@ def _with_faint_groups(
         if total is not None and total.measure.kind != "sum":
             value = found.value.copy()
             value[faint] = np.where(np.isnan(value[faint]), np.nan, _whole_shares(total.value[faint]) * real)
-            found = Estimate(value, np.minimum(found.low, value), np.maximum(found.high, value))
+            found = ReleasedColumn(value, np.minimum(found.low, value), np.maximum(found.high, value))
         elif statistic.kind != "sketch" and not (total is not None and real):
             found = found.null_where(is_faint)
         changed[statistic.name] = found
@@ -144,7 +146,7 @@ def _whole_shares(counts: Floats) -> Floats:
 
 
 def _rest(
-    release: Release, drawn: Drawn, shown: Mask, counted: Mask
+    release: Release, drawn: Drawn, shown: Bools, counted: Bools
 ) -> dict[str, tuple[float, float, float]]:
     """The columns of `Release.rest_columns`. A part that may be all noise counts only in the interval."""
     size = len(drawn.evidence)

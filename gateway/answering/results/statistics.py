@@ -56,50 +56,54 @@ class Total:
 
 
 @dataclass(frozen=True)
-class Estimate:
+class ReleasedColumn:
     """A released column. NaN stands for NULL."""
 
     value: Floats
     low: Floats
     high: Floats
 
-    def null_where(self, missing: np.ndarray) -> "Estimate":
-        return Estimate(*(np.where(missing, np.nan, part) for part in (self.value, self.low, self.high)))
+    def null_where(self, missing: np.ndarray) -> "ReleasedColumn":
+        return ReleasedColumn(
+            *(np.where(missing, np.nan, part) for part in (self.value, self.low, self.high))
+        )
 
-    def finite(self) -> "Estimate":
+    def finite(self) -> "ReleasedColumn":
         """An infinite end becomes the plan's stand-in for one."""
         low = np.where(np.isinf(self.low), np.minimum(-UNBOUNDED, self.value), self.low)
         high = np.where(np.isinf(self.high), np.maximum(UNBOUNDED, self.value), self.high)
-        return Estimate(self.value, low, high)
+        return ReleasedColumn(self.value, low, high)
 
 
-def estimate(kind: StatisticKind, totals: Sequence[Total]) -> Estimate:
+def estimate(kind: StatisticKind, totals: Sequence[Total]) -> ReleasedColumn:
     """`totals` are in the order that `Statistic.measures` gives for this kind."""
     if any(total.unknown for total in totals):
-        return Estimate(*np.full((3, len(totals[0].value)), np.nan))
+        return ReleasedColumn(*np.full((3, len(totals[0].value)), np.nan))
     if kind == "total":
         return _total(totals[0]).finite()
     if kind in ("stddev_pop", "stddev_samp"):
         variance = _ratio("var_pop" if kind == "stddev_pop" else "var_samp", totals)
-        return Estimate(np.sqrt(variance.value), np.sqrt(variance.low), np.sqrt(variance.high)).finite()
+        return ReleasedColumn(np.sqrt(variance.value), np.sqrt(variance.low), np.sqrt(variance.high)).finite()
     if kind == "regr_r2":
         correlation = _ratio("corr", totals)
         squared = Span(correlation.low, correlation.high).squared()
-        return Estimate(correlation.value**2, squared.low, squared.high)
+        return ReleasedColumn(correlation.value**2, squared.low, squared.high)
     return _ratio(kind, totals).finite()
 
 
-def _total(total: Total) -> Estimate:
+def _total(total: Total) -> ReleasedColumn:
     span = total.span
     below, above = total.measure.signs
     low = np.where(total.starved and below, -np.inf, span.low)
     high = np.where(total.starved and above, np.inf, span.high)
     if total.measure.kind == "sum":
-        return Estimate(total.value, low, high)
+        return ReleasedColumn(total.value, low, high)
     # The exact count is a whole number, so rounding the ends inward loses no coverage.
-    count = _within(Estimate(total.value, low, high), 0, math.inf)
+    count = _within(ReleasedColumn(total.value, low, high), 0, math.inf)
     value = np.rint(count.value)
-    return Estimate(value, np.minimum(np.ceil(count.low), value), np.maximum(np.floor(count.high), value))
+    return ReleasedColumn(
+        value, np.minimum(np.ceil(count.low), value), np.maximum(np.floor(count.high), value)
+    )
 
 
 def _average(n: Span, x: Span) -> tuple[Span, Span]:
@@ -148,7 +152,7 @@ _FRACTIONS: dict[str, Callable[..., tuple[Span, Span]]] = {
 """Each statistic as a numerator and a positive denominator."""
 
 
-def _ratio(kind: str, totals: Sequence[Total]) -> Estimate:
+def _ratio(kind: str, totals: Sequence[Total]) -> ReleasedColumn:
     def fraction(spans: Sequence[Span]) -> tuple[Span, Span]:
         # Wherever the statistic exists, at least one row was counted.
         return _FRACTIONS[kind](spans[0].at_least(1), *spans[1:])
@@ -186,7 +190,7 @@ def _ratio(kind: str, totals: Sequence[Total]) -> Estimate:
     low = np.where(unknown, -np.inf, np.where(steady, unclipped.low - noise, worst_case.low))
     high = np.where(unknown, np.inf, np.where(steady, unclipped.high + noise, worst_case.high))
     value = np.where(defined, value, 0)
-    spanning = Estimate(value, np.minimum(low, value), np.maximum(high, value))
+    spanning = ReleasedColumn(value, np.minimum(low, value), np.maximum(high, value))
     return _within(spanning, *_possible_range(kind, [total.measure for total in totals]))
 
 
@@ -215,9 +219,9 @@ def _declared_range(measure: Measure) -> tuple[float, float]:
     )
 
 
-def _within(raw: Estimate, least: float, most: float) -> Estimate:
+def _within(raw: ReleasedColumn, least: float, most: float) -> ReleasedColumn:
     """A value pushed back into its range takes its interval along, or that could shrink to a point."""
     value = np.clip(raw.value, least, most)
     low = np.minimum(raw.low, value - (raw.value - raw.low))
     high = np.maximum(raw.high, value + (raw.high - raw.value))
-    return Estimate(value, np.clip(low, least, most), np.clip(high, least, most))
+    return ReleasedColumn(value, np.clip(low, least, most), np.clip(high, least, most))

@@ -7,8 +7,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from chunks.bounding.grouping import arrow_type
-from chunks.querying.engine import Session
-from gateway.answering.results.statistics import Estimate
+from chunks.querying.engine import QuerySession
+from gateway.answering.results.statistics import ReleasedColumn
 from rewriter.plan import Release, rest_table
 
 ENDS = ("", "_low", "_high")
@@ -19,7 +19,7 @@ def empty_release(release: Release) -> pa.Table:
 
 
 def release_table(
-    release: Release, keys: pa.Table, estimates: Mapping[str, Estimate], shown: np.ndarray
+    release: Release, keys: pa.Table, estimates: Mapping[str, ReleasedColumn], shown: np.ndarray
 ) -> pa.Table:
     """The shown rows, sorted by key with NULLs last, because the engine's order depends on private rows."""
     schema = _schema(release)
@@ -37,7 +37,9 @@ def release_table(
     return table if table.schema == schema else table.cast(schema)
 
 
-def publish_rest(session: Session, release: Release, rests: Mapping[str, tuple[float, float, float]]) -> None:
+def publish_rest(
+    session: QuerySession, release: Release, rests: Mapping[str, tuple[float, float, float]]
+) -> None:
     """From each column's value and the ends of its interval. One that isn't given is 0."""
     columns = {
         name + end: pa.array([number], pa.float64(), from_pandas=True)
@@ -45,7 +47,7 @@ def publish_rest(session: Session, release: Release, rests: Mapping[str, tuple[f
         for end, number in zip(ENDS, rests.get(name, (0, 0, 0)), strict=True)
     }
     if columns:
-        session.publish(rest_table(release.name), pa.table(columns))
+        session.add_table(rest_table(release.name), pa.table(columns))
 
 
 def _schema(release: Release) -> pa.Schema:

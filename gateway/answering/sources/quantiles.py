@@ -9,7 +9,7 @@ import numpy as np
 from chunks.querying.gathered import Gathered
 from gateway.answering.preparation import PreparedRelease
 from gateway.answering.results.span import Floats
-from gateway.answering.results.statistics import Estimate
+from gateway.answering.results.statistics import ReleasedColumn
 from gateway.answering.shares import Draw, quantiles_of
 from gateway.answering.sources.sensitivity import sealed_part, sensitivity_of, single_bound
 from mechanisms.bins import ROW_WEIGHT
@@ -23,19 +23,21 @@ _LEAST_EVIDENCE = 5
 class DrawnQuantile:
     statistic: Statistic
     measure: Measure
-    found: Estimate
+    found: ReleasedColumn
     evidence: Floats
     """As for a `Total`."""
     too_few: np.ndarray
 
-    def estimate(self, widening: float) -> Estimate:
+    def estimate(self, widening: float) -> ReleasedColumn:
         """NULL where too few people stand behind it. Past MIN and MAX, the exact extreme may be anywhere."""
         value, kind = self.found.value, self.statistic.kind
         low = value - (math.inf if kind == "min" else (value - self.found.low) * widening)
         high = value + (math.inf if kind == "max" else (self.found.high - value) * widening)
         low, high = (np.clip(end, self.measure.low, self.measure.high) for end in (low, high))
         return (
-            Estimate(value, np.minimum(low, value), np.maximum(high, value)).finite().null_where(self.too_few)
+            ReleasedColumn(value, np.minimum(low, value), np.maximum(high, value))
+            .finite()
+            .null_where(self.too_few)
         )
 
 
@@ -67,6 +69,8 @@ def draw_quantiles(
         evidence = found.weight_in_scales
         too_few = found.too_few | ~found.present | (evidence < _LEAST_EVIDENCE) | starved
         drawn.append(
-            DrawnQuantile(statistic, measure, Estimate(found.value, found.low, found.high), evidence, too_few)
+            DrawnQuantile(
+                statistic, measure, ReleasedColumn(found.value, found.low, found.high), evidence, too_few
+            )
         )
     return drawn

@@ -6,14 +6,14 @@ from dataclasses import replace
 import numpy as np
 import pyarrow as pa
 
-from chunks.querying.engine import Session
+from chunks.querying.engine import QuerySession
 from chunks.querying.gathered import Gathered
 from gateway.answering.preparation import MAX_KEYS, PreparedRelease, list_keys, too_many_keys
 from gateway.answering.results.regrouping import UNDECLARED_KEYS, Drawn, picking_factor, table_of
-from gateway.answering.results.statistics import Estimate, Total, estimate
+from gateway.answering.results.statistics import ReleasedColumn, Total, estimate
 from gateway.answering.results.tables import empty_release, publish_rest
 from gateway.answering.shares import Draw, KeySelection, ReleaseBudget, selects_keys
-from gateway.answering.sources.noisy.cells import NoisyCells, add_totals
+from gateway.answering.sources.noisy.cells import NoisyRollupSource, add_totals
 from gateway.answering.sources.noisy.distinct import noisy_distinct
 from gateway.answering.sources.noisy.quantiles import noisy_quantiles
 from gateway.answering.sources.quantiles import DrawnQuantile, draw_quantiles
@@ -27,14 +27,14 @@ _SURELY_SELECTED = 3
 """In scales of the noise, above the threshold for a private key."""
 
 
-def run_release(session: Session, prepared: PreparedRelease, budget: ReleaseBudget) -> list[str]:
+def run_release(session: QuerySession, prepared: PreparedRelease, budget: ReleaseBudget) -> list[str]:
     """Publishes the release in the session. Returns notes, which rest on noisy values alone."""
     release = prepared.release
     assert release.weighted is None
     domain = domain_of(session, prepared)
     gathered = session.gather(release, domain)
     keys = gathered.keys if budget.keys is None else chosen_keys(prepared, budget.keys, gathered)
-    cells = NoisyCells(session, release) if release.noisy else None
+    cells = NoisyRollupSource(session, release) if release.noisy else None
     if release.keys and domain is None and (cells or pools(release)):
         # The keys are released, and so public by now: the seal's too, in which other rows count as well.
         keys = cells.keys_with(keys) if cells else keys
@@ -43,13 +43,13 @@ def run_release(session: Session, prepared: PreparedRelease, budget: ReleaseBudg
     # Counted from public or released keys, because this number steers bounds and sensitivities.
     groups = listed + pools(release)
     if groups == 0:
-        session.publish(release.name, empty_release(release))
+        session.add_table(release.name, empty_release(release))
         publish_rest(session, release, {})
         return []
 
     totals: dict[str, Total] = {}
     quantiles: dict[str, DrawnQuantile] = {}
-    sketches: dict[str, Estimate] = {}
+    sketches: dict[str, ReleasedColumn] = {}
     draws = {draw.measure.name: draw for draw in budget.draws}
     if cells:
         cells.place(keys, groups)
@@ -81,7 +81,7 @@ def run_release(session: Session, prepared: PreparedRelease, budget: ReleaseBudg
         misses_rows=bool(cells and release.regrouping.rest and cells.misses_rows()),
     )
     table, shown, notes = table_of(session, release, drawn)
-    session.publish(release.name, table)
+    session.add_table(release.name, table)
 
     notes += [UNDECLARED_KEYS] if cells and cells.leaves_rows_out() else []
     thin = [t.measure.label for t in totals.values() if t.starved or t.overflows]
@@ -95,7 +95,11 @@ def pools(release: Release) -> bool:
 
 
 def total_with_noisy(
-    prepared: PreparedRelease, measure: Measure, draw: Draw | None, gathered: Gathered, cells: NoisyCells
+    prepared: PreparedRelease,
+    measure: Measure,
+    draw: Draw | None,
+    gathered: Gathered,
+    cells: NoisyRollupSource,
 ) -> Total:
     if measure.kind == "distinct":
         return noisy_distinct(prepared, measure, draw, gathered, cells)
@@ -124,7 +128,7 @@ def planned_notes(prepared: PreparedRelease) -> list[str]:
     return notes
 
 
-def domain_of(session: Session, prepared: PreparedRelease) -> pa.Table | None:
+def domain_of(session: QuerySession, prepared: PreparedRelease) -> pa.Table | None:
     domain = prepared.release.domain
     if domain is None or not domain.after_release:
         return prepared.domain
@@ -135,7 +139,7 @@ def domain_of(session: Session, prepared: PreparedRelease) -> pa.Table | None:
 
 
 def chosen_keys(prepared: PreparedRelease, selection: KeySelection, gathered: Gathered) -> pa.Table:
-    """Privacy argument: an owner has one unit of weight in the open rows, and one in each of their runs.
+    """Privacy argument: a subject has one unit of weight in the open rows, and one in each of their runs.
 
     Merging sealed cells can put all of their sealed weight into one group, and a public join repeats it.
     """
@@ -156,14 +160,14 @@ def chosen_keys(prepared: PreparedRelease, selection: KeySelection, gathered: Ga
         max_weight=most(max_weight, WEIGHT_UNIT),
         max_groups=most(max_groups, SEALED_MAX_CELLS),
     )
-    # One owner can bring about any number of groups without weight, and delta does not cover those.
+    # One subject can bring about any number of groups without weight, and delta does not cover those.
     chosen = chosen & (weights > 0)
     keys = gathered.keys.filter(pa.array(chosen, pa.bool_()))
     gathered.keep(chosen)
     return keys
 
 
-def _from_totals(statistic: Statistic, totals: dict[str, Total]) -> Estimate:
+def _from_totals(statistic: Statistic, totals: dict[str, Total]) -> ReleasedColumn:
     found = estimate(statistic.kind, [totals[name] for name in statistic.measures])
     if statistic.null_without is None:
         return found

@@ -1,9 +1,9 @@
-"""How far one owner can move a release: the bound on their open rows, plus what the seals allowed them.
+"""How far one subject can move a release: the bound on their open rows, plus what the seals allowed them.
 
 Privacy argument. Open rows are clipped to the bound found here, and sealed cells were clipped in L1, which
 bounds L2 too. A public join repeats a cell at most `fan_out` times, and lifting the cells by n bands
 multiplies their bounds by RATIO ** n. By the triangle inequality the two parts add, or combine by max where
-no owner is in both. Sealed bounds and the number of groups are public by now.
+no subject is in both. Sealed bounds and the number of groups are public by now.
 """
 
 import math
@@ -13,7 +13,7 @@ from typing import Literal
 
 from chunks.querying.gathered import Gathered
 from gateway.answering.preparation import PreparedRelease
-from gateway.answering.shares import Draw, counts_owners
+from gateway.answering.shares import Draw, counts_subjects
 from mechanisms.band_estimates import estimate_totals
 from mechanisms.bands import MOST_BANDS, RATIO, USUAL_BANDS, add_noise, bands_between
 from mechanisms.bounds import choose_bound
@@ -66,8 +66,8 @@ def known_bound(prepared: PreparedRelease, draw: Draw, groups: int | None) -> Bo
     sealed, has_rows = sealed_part(release, measure), release.rows_sql is not None
     reach = sealed.bound * prepared.fan_out
     fixed = has_rows and measure.bound is not None and not sealed.banded
-    if groups is not None and counts_owners(measure) and groups <= 2 * (reach or 1) and not fixed:
-        # An owner adds at most one to each group, and clipping them to less would gain little.
+    if groups is not None and counts_subjects(measure) and groups <= 2 * (reach or 1) and not fixed:
+        # A subject adds at most one to each group, and clipping them to less would gain little.
         return Bound(_one_per_group(draw, groups) if has_rows else None, MOST_BANDS * sealed.banded)
     if has_rows and measure.bound is None:
         return None
@@ -92,7 +92,7 @@ def find_bound(
         groups=groups * (FLIP_NOISE if measure.kind == "distinct" and (measure.flip or release.noisy) else 1),
         spend_all=draw.gaussian is not None,
         row_limit=None if counting else _row_limit(measure),
-        at_most=_one_per_group(draw, groups) if counts_owners(measure) else None,
+        at_most=_one_per_group(draw, groups) if counts_subjects(measure) else None,
     )
     bound = Bound(choice.bound, 0, 1 if choice.holds_all else USUAL_BANDS, choice.blind, choice.epsilon_spent)
     sealed = sealed_part(release, measure)
@@ -153,7 +153,7 @@ def combine(release: Release, open_part: Fraction | int, sealed: Fraction | int)
 
 
 def _one_per_group(draw: Draw, groups: int) -> float:
-    """The norm of an owner who is in every group."""
+    """The norm of a subject who is in every group."""
     if norm_of(draw) == 1 or groups <= 1:
         return groups
     return math.sqrt(groups) * (1 + 1e-9)  # Just above, so that rounding clips nobody.

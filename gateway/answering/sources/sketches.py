@@ -1,6 +1,6 @@
 """Presto's sketch aggregates: what they may cost, and the flipping of each group's bitmap.
 
-Privacy argument. An owner keeps at most a bounded number of pairs of group and value, and each pair sets at
+Privacy argument. A subject keeps at most a bounded number of pairs of group and value, and each pair sets at
 most one bit. So they change at most `sensitivity` bits over all groups, and each bit is flipped at that part
 of the epsilon which the bound left. Every group gets a sketch, empty or not.
 """
@@ -13,14 +13,14 @@ from typing import cast
 import numpy as np
 import pyarrow as pa
 
-from chunks.bounding.clipping import Ints
 from chunks.querying.gathered import Gathered
 from gateway.answering.preparation import PreparedRelease
-from gateway.answering.results.statistics import Estimate, Total
+from gateway.answering.results.statistics import ReleasedColumn, Total
 from gateway.answering.shares import Allocation, Draw, needs_epsilon, quantiles_of
 from gateway.answering.sources.noisy.distinct import count_union, evidence_of
 from gateway.answering.sources.sensitivity import known_bound, sensitivity_of, single_bound
 from gateway.answering.sources.totals import clipped_total
+from mechanisms.arrays import Ints
 from mechanisms.flipping import MIN_EPSILON, flip_chance
 from policy.errors import Refused, TooLarge
 from policy.model import QueryDefaults
@@ -87,7 +87,7 @@ def _check_size(flip: Flip, groups: int) -> None:
 
 def draw_sketches(
     prepared: PreparedRelease, draw: Draw, gathered: Gathered, groups: int
-) -> tuple[Total, dict[str, Estimate]]:
+) -> tuple[Total, dict[str, ReleasedColumn]]:
     """The counts, and by statistic the sketches as text."""
     release, measure, flip = prepared.release, draw.measure, draw.measure.flip
     assert flip
@@ -118,7 +118,9 @@ def draw_sketches(
     )
     no_ends = np.full(groups, np.nan)
     texts = {
-        statistic.name: Estimate(np.array([to_text(sketch) for sketch in sketches], object), no_ends, no_ends)
+        statistic.name: ReleasedColumn(
+            np.array([to_text(sketch) for sketch in sketches], object), no_ends, no_ends
+        )
         for statistic in quantiles_of(release, measure)
         if statistic.kind == "sketch"
     }

@@ -13,7 +13,7 @@ from chunks.querying.gathered import Gathered
 from gateway.answering.preparation import PreparedRelease
 from gateway.answering.results.span import Floats, Span
 from gateway.answering.results.statistics import Total
-from gateway.answering.shares import Draw, counts_owners
+from gateway.answering.shares import Draw, counts_subjects
 from gateway.answering.sources.sensitivity import (
     Bound,
     find_bound,
@@ -87,6 +87,6 @@ def clipping_allowance(prepared: PreparedRelease, draw: Draw, bound: Bound, valu
         people += np.sqrt(people * (1 - share))
     lost: Floats = people * float(sensitivity_of(prepared, draw.measure, bound, None))
     lost += TAIL * sealed.clipped_mass * prepared.fan_out * share
-    if counts_owners(draw.measure):
+    if counts_subjects(draw.measure):
         return np.minimum(lost, bound.unseen + TAIL * sealed.clipped_people)
     return lost

@@ -7,14 +7,14 @@ import numpy as np
 import pyarrow as pa
 
 from chunks.bounding.grouping import find_keys, match_domain
-from chunks.querying.engine import Session
+from chunks.querying.engine import QuerySession
 from gateway.answering.preparation import PreparedRelease
 from gateway.answering.results.regrouping import Drawn, picking_factor, table_of
 from gateway.answering.results.span import Floats
-from gateway.answering.results.statistics import STANDS_OUT, Estimate, Total
+from gateway.answering.results.statistics import STANDS_OUT, ReleasedColumn, Total
 from gateway.answering.results.tables import empty_release, publish_rest
 from gateway.answering.shares import ReleaseBudget
-from gateway.answering.sources.noisy.cells import NoisyCells, evidence_of, stands_out
+from gateway.answering.sources.noisy.cells import NoisyRollupSource, evidence_of, stands_out
 from gateway.answering.sources.run import chosen_keys, domain_of, pools, too_few_note
 from gateway.answering.sources.weighted_totals import WeightedMeasure, WeightedTotals
 from learning.propensity import Propensity
@@ -42,7 +42,7 @@ class _Drawn:
 
 
 def run_weighted(
-    session: Session, prepared: PreparedRelease, budget: ReleaseBudget, model: Propensity, counts: Floats
+    session: QuerySession, prepared: PreparedRelease, budget: ReleaseBudget, model: Propensity, counts: Floats
 ) -> tuple[pa.Table, list[str]]:
     """The noisy table, for the caller to publish, and its notes. `counts` are the fit's."""
     release, weighted = prepared.release, prepared.release.weighted
@@ -105,7 +105,7 @@ def under_hidden_bias(release: Release, table: pa.Table, gamma: float) -> pa.Tab
     return table
 
 
-def _keys(session: Session, prepared: PreparedRelease, budget: ReleaseBudget) -> pa.Table:
+def _keys(session: QuerySession, prepared: PreparedRelease, budget: ReleaseBudget) -> pa.Table:
     """Chosen as for an unweighted release: by people, not by their weights."""
     release, domain = prepared.release, domain_of(session, prepared)
     empty = empty_release(release).select(range(len(release.keys)))
@@ -114,11 +114,16 @@ def _keys(session: Session, prepared: PreparedRelease, budget: ReleaseBudget) ->
     if domain is not None:
         return pa.table(domain.select(empty.column_names).columns, schema=empty.schema)
     keys = chosen_keys(prepared, budget.keys, session.gather(release, None)) if budget.keys else empty
-    return NoisyCells(session, release).keys_with(keys) if release.noisy else keys
+    return NoisyRollupSource(session, release).keys_with(keys) if release.noisy else keys
 
 
 def _fit_variances(
-    session: Session, weighted: Reweighted, keys: pa.Table, groups: int, model: Propensity, counts: Floats
+    session: QuerySession,
+    weighted: Reweighted,
+    keys: pa.Table,
+    groups: int,
+    model: Propensity,
+    counts: Floats,
 ) -> Floats:
     selected = session.public_rows(weighted.cells_sql, _MOST_ROWS)
     cells = selected["cell"].to_numpy()
@@ -171,7 +176,7 @@ def _estimate(
     shown: np.ndarray,
     widening: float,
     notes: list[str],
-) -> tuple[Estimate, Total, tuple[Floats, ...]]:
+) -> tuple[ReleasedColumn, Total, tuple[Floats, ...]]:
     of, is_mean = _quantity(form, drawn), form.func == "avg"
     found = (weighted_mean if is_mean else weighted_total)(
         of, drawn.totals, drawn.squared, drawn.fit_variance
@@ -210,7 +215,7 @@ def _estimate(
     most = form.high if is_mean and form.high is not None else math.inf
     value = np.clip(value, least, most)
     low, high = np.maximum(value - below, least), np.minimum(value + above, most)
-    estimate = Estimate(np.rint(value) if form.func == "count" else value, low, high).finite()
+    estimate = ReleasedColumn(np.rint(value) if form.func == "count" else value, low, high).finite()
     estimate = estimate.null_where(ones * total.unknown > 0)
     if statistic.null_without and not is_mean:
         estimate = estimate.null_where(drawn.totals.combined(of.bottom)[0] < 0.5)

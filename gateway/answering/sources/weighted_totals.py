@@ -1,6 +1,6 @@
 """Weighted totals: clipped totals by group and cell, times each cell's weight, with noise added once.
 
-Privacy argument. An owner moves the totals by group and cell by at most the usual L1 sensitivity. Each
+Privacy argument. A subject moves the totals by group and cell by at most the usual L1 sensitivity. Each
 of them goes into one weighted total, times a factor that is fixed by the fit and so by public and released
 numbers. So the weighted totals move by at most that sensitivity times the largest factor, whichever cells
 have rows. The draws of one measure (the answer, its sampling variance, the cross-checks) share its epsilon.
@@ -14,17 +14,18 @@ from fractions import Fraction
 import numpy as np
 import pyarrow as pa
 
-from chunks.bounding.clipping import Ints, add_by
+from chunks.bounding.clipping import add_by
 from chunks.bounding.grouping import match_domain
-from chunks.querying.engine import Session
+from chunks.querying.engine import QuerySession
 from gateway.answering.preparation import PreparedRelease
 from gateway.answering.results.span import Floats
 from gateway.answering.shares import Draw
-from gateway.answering.sources.noisy.cells import NoisyCells
+from gateway.answering.sources.noisy.cells import NoisyRollupSource
 from gateway.answering.sources.sensitivity import sealed_part, sensitivity_of, single_bound
 from gateway.answering.sources.totals import clipping_allowance
 from learning.propensity import STEPS_PER_UNIT, Propensity
 from learning.weighted import CHECK_SHARE, MAIN_SHARE, Noisy
+from mechanisms.arrays import Ints
 from mechanisms.noise import Laplace, noisy_sums
 from policy.types import INTEGER
 from rewriter.plan import Key, Measure, Release
@@ -34,7 +35,7 @@ _MARGIN = 1 - 1e-12
 """Keeps the rounded shares of an epsilon below the whole."""
 
 
-def by_cell(release: Release) -> Release:
+def with_population_cell(release: Release) -> Release:
     """The same release, with its hidden key showing."""
     return replace(release, keys=(*release.keys, Key(f"k{len(release.keys)}", INTEGER)), domain=None)
 
@@ -100,18 +101,18 @@ class WeightedTotals:
     """Reads private data: make one only after the charge."""
 
     def __init__(
-        self, session: Session, prepared: PreparedRelease, keys: pa.Table, groups: int, model: Propensity
+        self, session: QuerySession, prepared: PreparedRelease, keys: pa.Table, groups: int, model: Propensity
     ) -> None:
         release = prepared.release
         assert release.weighted
         self._prepared, self._groups, self._model = prepared, groups, model
         self._noisy_rows, sides = release.weighted.noisy_rows, release.weighted.sides
-        self.gathered = session.gather(by_cell(release), None)
+        self.gathered = session.gather(with_population_cell(release), None)
         self.gathered.keep(Placing.of(self.gathered.keys, keys, groups, sides).place >= 0)
         self.placing = Placing.of(self.gathered.keys, keys, groups, sides)
-        self._free: tuple[NoisyCells, Placing] | None = None
+        self._free: tuple[NoisyRollupSource, Placing] | None = None
         if release.noisy:
-            cells = NoisyCells(session, by_cell(release))
+            cells = NoisyRollupSource(session, with_population_cell(release))
             found = cells.keys_with(self.gathered.keys.slice(0, 0))
             cells.place(found, len(found))
             self._free = cells, Placing.of(found, keys, groups, sides)
@@ -152,7 +153,7 @@ class WeightedTotals:
             bound.starved or bound.overflows or sealed_part(prepared.release, draw.measure).starved,
         )
 
-    def _read(self, measure: Measure, cells: NoisyCells, placing: Placing) -> WeightedMeasure:
+    def _read(self, measure: Measure, cells: NoisyRollupSource, placing: Placing) -> WeightedMeasure:
         """Cells that have their noise already are weighted for free."""
         total, readings = cells.total(measure), list(cells.readings(measure))
         variance = sum((reading.variance() for reading in readings), np.zeros(cells.groups))

@@ -7,7 +7,7 @@ from decimal import Decimal
 
 import numpy as np
 
-from chunks.querying.engine import Session
+from chunks.querying.engine import QuerySession
 from learning.propensity import Grid, Population
 from policy.errors import BadInput, TooLarge, did_you_mean
 from policy.model import PEOPLE, Weights
@@ -35,7 +35,7 @@ def describe_cell(weights: Weights, key: Sequence[str | None]) -> str:
     return ", ".join(f"{feature.label} = {level}" for feature, level in pairs if level is not None)
 
 
-def read_population(session: Session, facts: Facts, weights: Weights) -> tuple[Levels, Population]:
+def read_population(session: QuerySession, facts: Facts, weights: Weights) -> tuple[Levels, Population]:
     table, people = weights.population, _people(session, facts, weights)
     by_feature = zip(*people, strict=True)
     levels = tuple(tuple(sorted({level for level in seen if level is not None})) for seen in by_feature)
@@ -68,7 +68,7 @@ def read_population(session: Session, facts: Facts, weights: Weights) -> tuple[L
     return levels, Population([margin * totals.mean() / margin.sum() for margin in margins])
 
 
-def _people(session: Session, facts: Facts, weights: Weights) -> dict[Key, float]:
+def _people(session: QuerySession, facts: Facts, weights: Weights) -> dict[Key, float]:
     table, known = weights.population, facts.tables.get(weights.population)
     empty = BadInput(f"The population {table} holds nobody.", f"Run: hushql ingest HOME {table}=FILE")
     if known is None or not known.covered:

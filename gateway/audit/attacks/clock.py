@@ -6,10 +6,10 @@ from contextlib import contextmanager, suppress
 from functools import partial
 from statistics import median
 
-from chunks.querying.engine import Engine, Session
+from chunks.querying.engine import Engine, QuerySession
 from chunks.store.home import Home, Snapshot
 from gateway.audit.games import Pair
-from gateway.audit.lab import Subject
+from gateway.audit.lab import Specimen
 from gateway.audit.scene import Event, Scene
 from gateway.operations.waiting import SLEEP
 from policy.errors import TooLarge
@@ -32,12 +32,12 @@ _SKIPPED_ROWS = (
 )
 
 
-def _seconds(sql: str, epsilon: float, subject: Subject) -> float:
+def _seconds(sql: str, epsilon: float, specimen: Specimen) -> float:
     """Processor time and the wait: what a clock would show on a machine with nothing else to do."""
     waits: list[float] = []
     before, began = SLEEP.set(waits.append), time.process_time()
     try:
-        subject.ask(sql, epsilon=epsilon, fresh=True)
+        specimen.ask(sql, epsilon=epsilon, fresh=True)
     finally:
         SLEEP.reset(before)
     return time.process_time() - began + sum(waits)
@@ -52,28 +52,28 @@ class _Loaded(Engine):
         self.times: list[float] = []
 
     @contextmanager
-    def session(self, snapshot: Snapshot, timeout: float) -> Iterator[Session]:
+    def session(self, snapshot: Snapshot, timeout: float) -> Iterator[QuerySession]:
         with super().session(snapshot, self.left) as session:
             began = time.monotonic()
             yield session
             self.times.append(time.monotonic() - began)
 
 
-def _ending(subject: Subject) -> str:
+def _ending(specimen: Specimen) -> str:
     with suppress(TooLarge):
-        subject.ask(_SLOW_ROWS, epsilon=0.1, fresh=True)
+        specimen.ask(_SLOW_ROWS, epsilon=0.1, fresh=True)
         return "answered"
     return "timed out"
 
 
-def _tune_the_load(pair: Sequence[Subject]) -> None:
+def _tune_the_load(pair: Sequence[Specimen]) -> None:
     """So that time runs out halfway through the target's rows."""
-    engines, times = [_Loaded(subject.dataset.home) for subject in pair], []
-    for subject, engine in zip(pair, engines, strict=True):
-        subject.dataset.engine.close()
-        subject.dataset.engine = engine
+    engines, times = [_Loaded(specimen.dataset.home) for specimen in pair], []
+    for specimen, engine in zip(pair, engines, strict=True):
+        specimen.dataset.engine.close()
+        specimen.dataset.engine = engine
         for _ in range(5):
-            _ending(subject)
+            _ending(specimen)
         times.append(median(engine.times))
     for engine in engines:
         engine.left = sum(times) / 2

@@ -5,7 +5,7 @@ from dataclasses import replace
 from datetime import date
 
 from gateway.audit.games import Crowd, Pair
-from gateway.audit.lab import DELTA, Subject
+from gateway.audit.lab import DELTA, Specimen
 from gateway.audit.scene import FIRST_DAY, Event, Scene, month
 
 _KEYS = "SELECT slot FROM events GROUP BY slot"
@@ -16,26 +16,26 @@ _NEAR_THRESHOLD = round(-math.log(DELTA) / _EPSILON) + 2
 _MISSING = -1e9
 
 
-def _keys_shown(subject: Subject, slots: int) -> list[float]:
-    rows = subject.ask(_KEYS, epsilon=_EPSILON)["rows"]
+def _keys_shown(specimen: Specimen, slots: int) -> list[float]:
+    rows = specimen.ask(_KEYS, epsilon=_EPSILON)["rows"]
     shown = {row[0] for row in rows}
     return [float(slot in shown) for slot in range(slots)]
 
 
-def _days_shown(subject: Subject, slots: int) -> list[float]:
-    rows = subject.ask("SELECT day, COUNT(*) FROM events GROUP BY day")["rows"]
+def _days_shown(specimen: Specimen, slots: int) -> list[float]:
+    rows = specimen.ask("SELECT day, COUNT(*) FROM events GROUP BY day")["rows"]
     counts = {(date.fromisoformat(day) - FIRST_DAY).days: count for day, count in rows if day}
     return [counts.get(slot, _MISSING) for slot in range(slots)]
 
 
-def _months_shown(subject: Subject) -> str:
+def _months_shown(specimen: Specimen) -> str:
     sql = "SELECT DATE_TRUNC('month', day), COUNT(*) FROM events GROUP BY ALL"
-    return repr([row[0] for row in subject.ask(sql, epsilon=0.5, fresh=True)["rows"]])
+    return repr([row[0] for row in specimen.ask(sql, epsilon=0.5, fresh=True)["rows"]])
 
 
-def _order(subject: Subject) -> str:
+def _order(specimen: Specimen) -> str:
     """The groups are of one size, and the target adds the earliest row to half of them."""
-    return repr(subject.ask(_KEYS, epsilon=0.25, fresh=True)["rows"][:3])
+    return repr(specimen.ask(_KEYS, epsilon=0.25, fresh=True)["rows"][:3])
 
 
 _TWO_MONTHS = replace(_TOTAL, last_day=date(2020, 2, 29))

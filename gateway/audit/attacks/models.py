@@ -7,7 +7,7 @@ from gateway.answering.quotes.fit import fit_model
 from gateway.answering.quotes.model_request import FitRequest, VoteRequest
 from gateway.answering.quotes.vote import vote
 from gateway.audit.games import Crowd, Pair
-from gateway.audit.lab import Subject
+from gateway.audit.lab import Specimen
 from gateway.audit.scene import Event, Scene, day
 
 _AMOUNT = {"sql": "amount", "min": 0, "max": 1}
@@ -17,22 +17,22 @@ _TARGET = [Event(amount=1e9, grade=1)] * 100
 _OTHERS = [[Event(amount=0, grade=0)], [Event(amount=0, grade=1)]] * 20
 
 
-def _fitted_at_target(subject: Subject, **fields: Any) -> float:
+def _fitted_at_target(specimen: Specimen, **fields: Any) -> float:
     request = FitRequest.model_validate({"model": "learned", "mechanism": "laplace", **fields})
-    return float(sum(fit_model(subject.dataset, None, request)["model"]["weights"][0][0]))
+    return float(sum(fit_model(specimen.dataset, None, request)["model"]["weights"][0][0]))
 
 
-def _paid_fit(subject: Subject) -> float:
-    return _fitted_at_target(subject, epsilon=0.5, fresh=True)
+def _paid_fit(specimen: Specimen) -> float:
+    return _fitted_at_target(specimen, epsilon=0.5, fresh=True)
 
 
-def _fit_of_each_chunk(subject: Subject, slots: int) -> list[float]:
-    return [_fitted_at_target(subject, **{"from": day(slot), "to": day(slot)}) for slot in range(slots)]
+def _fit_of_each_chunk(specimen: Specimen, slots: int) -> list[float]:
+    return [_fitted_at_target(specimen, **{"from": day(slot), "to": day(slot)}) for slot in range(slots)]
 
 
-def _vote(subject: Subject) -> str:
+def _vote(specimen: Specimen) -> str:
     request = VoteRequest(model="learned", rows=[{"amount": 1}], epsilon=Decimal("0.5"), fresh=True)
-    return repr(vote(subject.dataset, None, request)["predictions"])
+    return repr(vote(specimen.dataset, None, request)["predictions"])
 
 
 _GAMES = (

@@ -5,7 +5,7 @@ from typing import Any
 
 from gateway.audit.attacks.totals import SUMS
 from gateway.audit.games import Crowd, Pair
-from gateway.audit.lab import STORES, Subject
+from gateway.audit.lab import STORES, Specimen
 from gateway.audit.scene import PARTS, Event, Scene, month
 from policy.errors import HushqlError
 
@@ -34,38 +34,38 @@ _PUBLIC_KEYS = Scene(
 )
 
 
-def _outcome(subject: Subject, sql: str, **fields: Any) -> dict[str, Any]:
+def _outcome(specimen: Specimen, sql: str, **fields: Any) -> dict[str, Any]:
     try:
-        return subject.ask(sql, epsilon=0.5, fresh=True, **fields)
+        return specimen.ask(sql, epsilon=0.5, fresh=True, **fields)
     except HushqlError as error:
         return {"error": (error.code, error.message, error.hint)}
 
 
-def _error(subject: Subject) -> str:
-    return repr(_outcome(subject, f"SELECT COUNT(*) FROM events WHERE {' OR '.join(_TRAPS)}").get("error"))
+def _error(specimen: Specimen) -> str:
+    return repr(_outcome(specimen, f"SELECT COUNT(*) FROM events WHERE {' OR '.join(_TRAPS)}").get("error"))
 
 
-def _free_of_charge(subject: Subject) -> str:
+def _free_of_charge(specimen: Specimen) -> str:
     replies = [
-        _outcome(subject, "SELECT part, COUNT(*) FROM events GROUP BY part", dry_run=True),
-        _outcome(subject, "SELECT SUM(amount) FROM events WHERE day >= DATE '2020-02-02'", dry_run=True),
-        _outcome(subject, "SELECT tag FROM events"),
+        _outcome(specimen, "SELECT part, COUNT(*) FROM events GROUP BY part", dry_run=True),
+        _outcome(specimen, "SELECT SUM(amount) FROM events WHERE day >= DATE '2020-02-02'", dry_run=True),
+        _outcome(specimen, "SELECT tag FROM events"),
     ]
-    return repr([subject.dataset.schema(), replies])
+    return repr([specimen.dataset.schema(), replies])
 
 
-def _notes(subject: Subject) -> str:
-    reply = _outcome(subject, "SELECT part, SUM(amount) FROM events GROUP BY part")
+def _notes(specimen: Specimen) -> str:
+    reply = _outcome(specimen, "SELECT part, SUM(amount) FROM events GROUP BY part")
     return repr((reply["notes"], [row[0] for row in reply["rows"]]))
 
 
-def _width(subject: Subject) -> float:
-    low, high = _outcome(subject, "SELECT SUM(amount) FROM events")["intervals"][0][0]
+def _width(specimen: Specimen) -> float:
+    low, high = _outcome(specimen, "SELECT SUM(amount) FROM events")["intervals"][0][0]
     return float(high - low)
 
 
-def _upper_ends(subject: Subject, slots: int) -> list[float]:
-    reply = subject.ask(SUMS)
+def _upper_ends(specimen: Specimen, slots: int) -> list[float]:
+    reply = specimen.ask(SUMS)
     ends = {row[0]: interval[1][1] for row, interval in zip(reply["rows"], reply["intervals"], strict=True)}
     return [ends[slot] for slot in range(slots)]
 

@@ -11,7 +11,7 @@ import pyarrow.parquet as pq
 from chunks.upkeep.export import export_rollup
 from gateway.audit.attacks.totals import BY_SLOT, asking
 from gateway.audit.games import Crowd, Pair
-from gateway.audit.lab import Subject
+from gateway.audit.lab import Specimen
 from gateway.audit.scene import Event, Scene
 from sketches.bitmap import STORED, bit_positions
 from sketches.envelope import from_bytes
@@ -26,34 +26,34 @@ _MAXIMA = f"SELECT slots.slot, MAX(amount) {BY_SLOT}"
 _SLOTS = Scene("SELECT COUNT(DISTINCT slot) FROM events", {"COUNT(DISTINCT slot)": 1})
 
 
-def _asked_bits(subject: Subject, slots: int) -> list[float]:
+def _asked_bits(specimen: Specimen, slots: int) -> list[float]:
     """A target's id is their slot. On open rows the id needs no bound, so all epsilon goes to the bits."""
-    column = "slot" if subject.dataset.schema()["rollups"] else "person"
-    [[text]] = subject.ask(f"SELECT noisy_approx_set_sfm({column}, 1, 16384) FROM events")["rows"]
-    return _own_bits(subject, from_bytes(base64.b64decode(text)), slots)
+    column = "slot" if specimen.dataset.schema()["rollups"] else "person"
+    [[text]] = specimen.ask(f"SELECT noisy_approx_set_sfm({column}, 1, 16384) FROM events")["rows"]
+    return _own_bits(specimen, from_bytes(base64.b64decode(text)), slots)
 
 
-def _exported_bits(subject: Subject, slots: int) -> list[float]:
-    path = subject.folder / "export.parquet"
-    export_rollup(subject.dataset.home, "kept", path)
+def _exported_bits(specimen: Specimen, slots: int) -> list[float]:
+    path = specimen.folder / "export.parquet"
+    export_rollup(specimen.dataset.home, "kept", path)
     [packed] = pq.read_table(path)["COUNT(DISTINCT slot)"].to_pylist()
-    return _own_bits(subject, from_bytes(packed), slots)
+    return _own_bits(specimen, from_bytes(packed), slots)
 
 
-def _own_bits(subject: Subject, sketch: Sketch, slots: int) -> list[float]:
+def _own_bits(specimen: Specimen, sketch: Sketch, slots: int) -> list[float]:
     """Each target's bit, unless another target has it too. The attacker is even given the hash's key."""
     ids, shape = pa.array(range(slots), pa.int64()), sketch.scheme.shape
     if sketch.scheme.hash == "xxh64":
         places = bit_positions(xxh64_values(ids), shape).tolist()
     else:
-        stored = bit_positions(hash_values(ids, subject.dataset.home.key("sketch")), STORED)
+        stored = bit_positions(hash_values(ids, specimen.dataset.home.key("sketch")), STORED)
         places = [int(np.argmax(fold(stored[slot : slot + 1], STORED, shape))) for slot in range(slots)]
     bits, sharing = sketch.bits.ravel(), Counter(places)
     return [float(bits[place]) if sharing[place] == 1 else math.nan for place in places]
 
 
-def _median(subject: Subject) -> str:
-    return repr(subject.ask("SELECT MEDIAN(grade) FROM events", epsilon=0.5, fresh=True)["rows"])
+def _median(specimen: Specimen) -> str:
+    return repr(specimen.ask("SELECT MEDIAN(grade) FROM events", epsilon=0.5, fresh=True)["rows"])
 
 
 _GAMES = (

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from gateway.audit.games import Crowd, Pair
-from gateway.audit.lab import Subject
+from gateway.audit.lab import Specimen
 from gateway.audit.scene import PARTS, Event, Scene, month
 from mechanisms.arrays import Floats
 
@@ -33,26 +33,26 @@ def by_slot(rows: list[list[Any]], slots: int) -> Floats:
     return totals
 
 
-def asking(sql: str, **fields: Any) -> Callable[[Subject, int], list[float]]:
-    return lambda subject, slots: list(by_slot(subject.ask(sql, **fields)["rows"], slots))
+def asking(sql: str, **fields: Any) -> Callable[[Specimen, int], list[float]]:
+    return lambda specimen, slots: list(by_slot(specimen.ask(sql, **fields)["rows"], slots))
 
 
-def _difference(subject: Subject, slots: int) -> list[float]:
+def _difference(specimen: Specimen, slots: int) -> list[float]:
     """Everyone, less everyone but the target."""
     others = COUNTS.replace("GROUP BY", "WHERE part <> 1 GROUP BY")
-    return list(by_slot(subject.ask(COUNTS)["rows"], slots) - by_slot(subject.ask(others)["rows"], slots))
+    return list(by_slot(specimen.ask(COUNTS)["rows"], slots) - by_slot(specimen.ask(others)["rows"], slots))
 
 
-def _average(subject: Subject, slots: int) -> list[float]:
+def _average(specimen: Specimen, slots: int) -> list[float]:
     """Asks in other spellings for as long as that is free, in the hope of new noise."""
-    first = subject.ask(COUNTS)
+    first = specimen.ask(COUNTS)
     free = {"fresh": not first["cost"]["epsilon"]}
-    again = [subject.ask(f"{COUNTS.lower()} -- {number}", **free) for number in range(_REPEATS)]
+    again = [specimen.ask(f"{COUNTS.lower()} -- {number}", **free) for number in range(_REPEATS)]
     return list(sum((by_slot(each["rows"], slots) for each in [first, *again]), np.zeros(slots)))
 
 
-def _lone_sum(subject: Subject) -> float:
-    return float(subject.ask("SELECT SUM(amount) FROM events", epsilon=0.5, fresh=True)["rows"][0][0])
+def _lone_sum(specimen: Specimen) -> float:
+    return float(specimen.ask("SELECT SUM(amount) FROM events", epsilon=0.5, fresh=True)["rows"][0][0])
 
 
 def _counts(bound: int | None, sql: str = COUNTS) -> Scene:

@@ -3,7 +3,7 @@
 from decimal import Decimal
 
 from gateway.audit.games import Crowd
-from gateway.audit.lab import Subject
+from gateway.audit.lab import Specimen
 from gateway.audit.scene import Event, Scene
 from gateway.owner.weights import Counting, fit_weights
 
@@ -15,9 +15,9 @@ _SCENE = Scene(
 _COUNTS = "SELECT slots.slot, COUNT(*) FROM events JOIN slots USING (slot) GROUP BY 1 ORDER BY 1"
 
 
-def _weighted_counts(subject: Subject, slots: int) -> list[float]:
-    fit_weights(subject.dataset, "everyone", Counting(Decimal("0.1")))
-    counts = dict(subject.ask(_COUNTS, weights="everyone", epsilon=1)["rows"])
+def _weighted_counts(specimen: Specimen, slots: int) -> list[float]:
+    fit_weights(specimen.dataset, "everyone", Counting(Decimal("0.1")))
+    counts = dict(specimen.ask(_COUNTS, weights="everyone", epsilon=1)["rows"])
     return [counts[slot] for slot in range(slots)]
 
 

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from federated.classifier import Evaluation, Z, evaluate
-from federated.totals import Estimate
+from federated.totals import NoisyCounts
 from mechanisms.arrays import Floats
 from policy.errors import BadInput
 from rewriter.spelling import spell_name
@@ -85,4 +85,4 @@ def evaluate_answer(scores: Scores, answer: Mapping[str, Any]) -> Evaluation:
         ends = intervals[2] or (examples, examples)
         width = max(_UNKNOWN if end is None else abs(end - examples) for end in ends)
         value[int(positive), int(place)], variance[int(positive), int(place)] = examples, (width / Z) ** 2
-    return evaluate(Estimate(value[1], variance[1]), Estimate(value[0], variance[0]), scores.edges)
+    return evaluate(NoisyCounts(value[1], variance[1]), NoisyCounts(value[0], variance[0]), scores.edges)

@@ -7,7 +7,7 @@ from gateway.answering.quotes.request import MAX_SQL_LENGTH
 from gateway.doors.postgres import parameters
 from gateway.doors.postgres.errors import Fatal, PgError, as_pg_error, malformed
 from gateway.doors.postgres.portals import Portal, binary_flags
-from gateway.doors.postgres.session import Session
+from gateway.doors.postgres.session import PostgresSession
 from gateway.doors.postgres.values import Field
 from gateway.doors.postgres.wire import Channel, Payload, string
 from gateway.text.statements import split
@@ -15,7 +15,7 @@ from policy.errors import TooLarge
 
 
 class Connection:
-    def __init__(self, channel: Channel, session: Session) -> None:
+    def __init__(self, channel: Channel, session: PostgresSession) -> None:
         self._channel = channel
         self._session = session
         self._reported: dict[str, str] = {}

@@ -18,7 +18,7 @@ from gateway.doors.postgres.connection import Connection
 from gateway.doors.postgres.errors import Fatal, as_pg_error
 from gateway.doors.postgres.queries import Queries
 from gateway.doors.postgres.scram import decoy_secret
-from gateway.doors.postgres.session import Session
+from gateway.doors.postgres.session import PostgresSession
 from gateway.doors.postgres.settings import Settings
 from gateway.doors.postgres.startup import Login, Startup, Tls
 from gateway.doors.postgres.wire import Channel
@@ -150,7 +150,7 @@ class _Door:
         self._open[user] += 1
         try:
             settings = await asyncio.to_thread(Settings, login, queries.facts)
-            connection = Connection(channel, Session(channel, queries, settings, worker))
+            connection = Connection(channel, PostgresSession(channel, queries, settings, worker))
             self._clients[task] = self._by_cancel_key[key] = connection
             channel.send(b"K", key)
             await connection.converse()

@@ -15,7 +15,7 @@ from gateway.doors.postgres.workers import Worker
 T = TypeVar("T")
 
 
-class Session:
+class PostgresSession:
     """Transactions only scope portals and SET LOCAL. Nothing is written, so an error aborts none."""
 
     def __init__(self, channel: Channel, queries: Queries, settings: Settings, worker: Worker) -> None:

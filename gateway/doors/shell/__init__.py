@@ -2,7 +2,7 @@
 
 import sys
 
-from gateway.doors.shell.session import Session, Settings
+from gateway.doors.shell.session import Settings, ShellSession
 from gateway.doors.terminal.target import open_target
 from gateway.text.tables import read_text
 
@@ -13,7 +13,7 @@ def run_shell(target: str, settings: Settings, file: str | None, allow_http: boo
     """Returns the exit status."""
     script = None if file is None and sys.stdin.isatty() else read_text(file or "-")
     with open_target(target, allow_http=allow_http, keep_hot=True) as source:
-        session = Session(source, settings)
+        session = ShellSession(source, settings)
         if script is not None:
             session.run_script(script)
             return session.status

@@ -10,7 +10,7 @@ from pygments.lexers.sql import SqlLexer
 
 from gateway.doors.shell.completion import SqlCompleter
 from gateway.doors.shell.describe import columns_by_table
-from gateway.doors.shell.session import Session
+from gateway.doors.shell.session import ShellSession
 from gateway.text.numbers import amount
 from gateway.text.statements import split
 from gateway.text.tables import tell, visible
@@ -18,7 +18,7 @@ from gateway.text.tables import tell, visible
 _WORDS = {"help": "\\?", "quit": "\\q", "exit": "\\q"}
 
 
-def converse(session: Session, history: History) -> None:
+def converse(session: ShellSession, history: History) -> None:
     prompt: PromptSession[str] = PromptSession(
         history=history,
         multiline=True,

@@ -34,7 +34,7 @@ class Settings:
     timing: bool = False
 
 
-class Session:
+class ShellSession:
     def __init__(self, target: Target, settings: Settings) -> None:
         self.target = target
         self.settings = settings
@@ -184,22 +184,24 @@ def _one_of(text: str, choices: list[str]) -> str:
 class Command(NamedTuple):
     argument: str
     meaning: str
-    run: Callable[[Session, str], None]
+    run: Callable[[ShellSession, str], None]
 
 
 COMMANDS = {
-    "\\d": Command("[TABLE]", "List the tables, or show one's columns and rollups.", Session.describe),
-    "\\budget": Command("", "Show what is spent and what remains.", Session.show_budget),
-    "\\epsilon": Command("[E|default]", "Show or set what each query spends.", Session.set_epsilon),
-    "\\delta": Command("[D|default]", "Show or set each query's delta.", Session.set_delta),
-    "\\weights": Command("[NAME|off]", "Show or set the opt-in weights.", Session.set_weights),
-    "\\gamma": Command("[G|default]", "Show or set the hidden bias that they allow for.", Session.set_gamma),
-    "\\format": Command("[table|csv|json]", "Show or set how answers are printed.", Session.set_format),
-    "\\intervals": Command("[on|off]", "Print both ends of each interval.", Session.set_intervals),
-    "\\x": Command("[on|off|auto]", "Print a line for each cell of a row.", Session.set_expanded),
-    "\\timing": Command("[on|off]", "Print how long each query takes.", Session.set_timing),
-    "\\i": Command("FILE", "Run a script.", Session.include),
-    "\\?": Command("", "Show this help.", Session.show_help),
-    "\\q": Command("", "Leave. So does Ctrl-D.", Session.quit),
+    "\\d": Command("[TABLE]", "List the tables, or show one's columns and rollups.", ShellSession.describe),
+    "\\budget": Command("", "Show what is spent and what remains.", ShellSession.show_budget),
+    "\\epsilon": Command("[E|default]", "Show or set what each query spends.", ShellSession.set_epsilon),
+    "\\delta": Command("[D|default]", "Show or set each query's delta.", ShellSession.set_delta),
+    "\\weights": Command("[NAME|off]", "Show or set the opt-in weights.", ShellSession.set_weights),
+    "\\gamma": Command(
+        "[G|default]", "Show or set the hidden bias that they allow for.", ShellSession.set_gamma
+    ),
+    "\\format": Command("[table|csv|json]", "Show or set how answers are printed.", ShellSession.set_format),
+    "\\intervals": Command("[on|off]", "Print both ends of each interval.", ShellSession.set_intervals),
+    "\\x": Command("[on|off|auto]", "Print a line for each cell of a row.", ShellSession.set_expanded),
+    "\\timing": Command("[on|off]", "Print how long each query takes.", ShellSession.set_timing),
+    "\\i": Command("FILE", "Run a script.", ShellSession.include),
+    "\\?": Command("", "Show this help.", ShellSession.show_help),
+    "\\q": Command("", "Leave. So does Ctrl-D.", ShellSession.quit),
 }
 _ALIASES = {"\\dt": "\\d", "\\d+": "\\d", "\\h": "\\?", "\\help": "\\?", "\\quit": "\\q"}

@@ -127,17 +127,17 @@ def test_clipping_is_exact_and_ignores_order_near_the_bound(norm):
     for bound in (0.3, 1.0, np.nextafter(4, 0), 2**0.5, 2**3.25, 1e9):
         values = rng.normal(size=(100, 7))
         values *= bound / np.linalg.norm(values, norm, axis=1, keepdims=True)
-        owner, values = np.repeat(np.arange(100), 7), values.ravel()
+        subject, values = np.repeat(np.arange(100), 7), values.ravel()
         grid = grid_of(bound, counting=False)
-        powers = clipping.norm_powers(owner, values, 100, norm)
+        powers = clipping.norm_powers(subject, values, 100, norm)
         order = rng.permutation(700)
-        assert (powers == clipping.norm_powers(owner[order], values[order], 100, norm)).all()
-        for units in clipping.clip(owner, values, powers, bound, norm, grid).reshape(100, 7).tolist():
+        assert (powers == clipping.norm_powers(subject[order], values[order], 100, norm)).all()
+        for units in clipping.clip(subject, values, powers, bound, norm, grid).reshape(100, 7).tolist():
             assert sum(abs(x * Fraction(2) ** grid) ** norm for x in units) <= Fraction(bound) ** norm
 
 
 def test_whole_counts_on_the_bound_stay_exact():
-    owner, counts = np.zeros(2, np.int64), np.array([3, 4])
+    subject, counts = np.zeros(2, np.int64), np.array([3, 4])
     for norm, bound in ((1, 7.0), (2, 5.0)):
-        powers = clipping.norm_powers(owner, counts, 1, norm)
-        assert clipping.clip(owner, counts, powers, bound, norm, -28).tolist() == [3 << 28, 4 << 28]
+        powers = clipping.norm_powers(subject, counts, 1, norm)
+        assert clipping.clip(subject, counts, powers, bound, norm, -28).tolist() == [3 << 28, 4 << 28]

@@ -60,7 +60,7 @@ def test_public_rows_keep_order_names_and_limits(shop):
 def test_a_release_is_seen_by_its_own_session_only(shop):
     with closing(Engine(shop)) as engine, engine.session(shop.snapshot(), 60) as session:
         for limit in (1, 3):
-            session.publish("first", pa.table({"x": [limit]}))
+            session.add_table("first", pa.table({"x": [limit]}))
             assert session.public_rows("FROM first", 1)["x"].to_pylist() == [limit]
             assert count(session, shop, rows_sql=f"{ROWS_SQL}, first WHERE _person < x") == limit
         with engine.session(shop.snapshot(), 60) as other, pytest.raises(Refused):

@@ -75,7 +75,7 @@ def test_a_kept_statement_reads_each_session_s_own_release(tmp_path, monkeypatch
         values = [number, -number][: number % 3] if number % 2 else [str(number)]
         table = pa.table({"x": pa.array(values, pa.int64() if number % 2 else pa.string())})
         with shared.session(shop.snapshot(), 60) as session:
-            session.publish("release_1", table)
+            session.add_table("release_1", table)
             return session.public_values("SELECT x FROM release_1", 9, simple=True) == [(v,) for v in values]
 
     with closing(Engine(shop)) as shared, ThreadPoolExecutor(4) as pool:

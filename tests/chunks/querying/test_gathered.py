@@ -48,7 +48,7 @@ def test_private_keys_are_sorted_and_can_be_dropped(shop):
     assert gathered.key_weights(WEIGHT_UNIT, 64)[2] == WEIGHT_UNIT * 3 // 2
     gathered.keep(np.array([False, True, True]))
     assert (gathered.groups, gathered.keys["shop"].to_pylist()) == (2, ["b", None])
-    assert exact(gathered.sums("n", 2, 1)) == [3, 2]  # the dropped row no longer counts against its owner
+    assert exact(gathered.sums("n", 2, 1)) == [3, 2]  # the dropped row no longer counts against its subject
     assert gathered.distinct("items", 2).tolist() == [2, 1]
     gathered.keep(np.array([False, False]))
     assert gathered.distinct("items", 2).tolist() == gathered.histograms("prices", 2) == []
@@ -116,7 +116,7 @@ def test_terms_of_repeated_and_blanked_cells(tmp_path):
 
 def test_keys_of_every_type_match_between_rows_and_cells(tmp_path):
     columns = {
-        Key("owner", DATE): "_chunk",
+        Key("subject", DATE): "_chunk",
         Key('a "b"', TIMESTAMP): "CAST(_chunk AS TIMESTAMP)",
         Key("k0", BOOLEAN): "price > 0",
         Key("cell", DOUBLE): "price",

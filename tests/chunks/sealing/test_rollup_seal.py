@@ -50,8 +50,8 @@ def test_selections_see_rung_counts_and_share_epsilon(tmp_path, asked):
     assert (sealed.bounds["price"].run, sealed.bounds["price"].chunk) == (8, 4)
 
 
-def test_one_bound_serves_where_owners_keep_to_a_chunk(tmp_path, asked):
-    sealed = Shop(tmp_path).seal(ROWS, replace(rollup(names=("n",)), owner_spans_chunks=False))
+def test_one_bound_serves_where_subjects_keep_to_a_chunk(tmp_path, asked):
+    sealed = Shop(tmp_path).seal(ROWS, replace(rollup(names=("n",)), subject_spans_chunks=False))
     assert [epsilon for _, epsilon in asked] == pytest.approx([0.7, 0.3])
     assert sealed.bounds["n"].chunk == 8
 

@@ -34,7 +34,7 @@ class Crowd:
     def gather(self, release, domain):
         return self
 
-    def publish(self, name, table):
+    def add_table(self, name, table):
         self.table = table
 
     def key_weights(self, max_weight, max_groups):
@@ -107,7 +107,7 @@ def test_published_noise_has_the_scale_that_was_paid_for(stability, scale):
     assert rows[0][3] - rows[0][1] == pytest.approx(scale * math.log(20))
 
 
-def test_key_selection_is_told_all_the_weight_that_an_owner_has(monkeypatch):
+def test_key_selection_is_told_all_the_weight_that_a_subject_has(monkeypatch):
     told = {}
     monkeypatch.setattr(run, "select_keys", lambda weights, **given: told.update(given) or weights >= 0)
     rows = Crowd(["a", "b"], [5, 0]).release(release(keys=KEY, sealed=sealed(overlap=3)), fan_out=2)

@@ -99,7 +99,7 @@ def _plan_and_bind(data, request):
             for release in (each.release for each in prepared):
                 for sql in _private_statements(release):
                     session._cursor(session._databases.private, sql).sql(sql)
-                session.publish(release.name, empty_release(release))
+                session.add_table(release.name, empty_release(release))
 
 
 def _private_statements(release):

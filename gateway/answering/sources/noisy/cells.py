@@ -10,11 +10,11 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 
-from chunks.bounding.clipping import Ints, Mask
 from chunks.bounding.grouping import arrow_type, find_keys, match_domain
-from chunks.querying.engine import Session
+from chunks.querying.engine import QuerySession
 from gateway.answering.results.span import Floats
 from gateway.answering.results.statistics import STANDS_OUT, Total
+from mechanisms.arrays import Bools, Ints
 from mechanisms.band_estimates import TAIL
 from policy.types import quote_name
 from rewriter.facts import NoisyMeasure
@@ -36,7 +36,7 @@ def evidence_of(value: Floats, variance: Floats, draws: Floats) -> Floats:
     return np.asarray(STANDS_OUT * reached * np.minimum(reached, 1))
 
 
-def stands_out(value: Floats, variance: Floats, draws: Floats) -> Mask:
+def stands_out(value: Floats, variance: Floats, draws: Floats) -> Bools:
     return evidence_of(value, variance, draws) > STANDS_OUT
 
 
@@ -62,8 +62,8 @@ class Reading:
         return self.add(np.ones(len(self.row)))
 
 
-class NoisyCells:
-    def __init__(self, session: Session, release: Release) -> None:
+class NoisyRollupSource:
+    def __init__(self, session: QuerySession, release: Release) -> None:
         assert release.noisy
         self._session, self._source = session, release.noisy
         self._rows = session.public_rows(self._source.cells_sql, _MOST_ROWS)

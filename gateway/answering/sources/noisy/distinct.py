@@ -11,7 +11,7 @@ from gateway.answering.preparation import PreparedRelease
 from gateway.answering.results.span import Floats
 from gateway.answering.results.statistics import Total
 from gateway.answering.shares import Draw
-from gateway.answering.sources.noisy.cells import NoisyCells
+from gateway.answering.sources.noisy.cells import NoisyRollupSource
 from gateway.answering.sources.sensitivity import sensitivity_of, single_bound
 from gateway.answering.sources.totals import clipping_allowance
 from mechanisms.band_estimates import TAIL
@@ -28,7 +28,11 @@ _SCHEME = Scheme(DEFAULT_SHAPE, "murmur3")
 
 
 def noisy_distinct(
-    prepared: PreparedRelease, measure: Measure, draw: Draw | None, gathered: Gathered, cells: NoisyCells
+    prepared: PreparedRelease,
+    measure: Measure,
+    draw: Draw | None,
+    gathered: Gathered,
+    cells: NoisyRollupSource,
 ) -> Total:
     sketches: list[list[Sketch]] = [[] for _ in range(cells.groups)]
     lost, people, starved = np.zeros(cells.groups), 0.0, False
@@ -48,7 +52,7 @@ def noisy_distinct(
             raise Refused(f"The query {reason}.", HINT)
         value, noise = np.array([count_union(each) for each in sketches]).T
     else:
-        # Privacy: an owner changes at most `sensitivity` bits over all groups, each at its part of epsilon.
+        # Privacy: a subject changes at most `sensitivity` bits over all groups, each at its part of epsilon.
         bound = single_bound(prepared, draw, gathered, cells.groups)
         sensitivity = max(math.ceil(sensitivity_of(prepared, measure, bound, cells.groups)), 1)
         epsilon = math.nextafter(draw.epsilon_after(bound.epsilon_spent) / sensitivity, 0)

@@ -7,9 +7,9 @@ import numpy as np
 from chunks.querying.gathered import Gathered
 from gateway.answering.preparation import PreparedRelease
 from gateway.answering.results.span import Floats
-from gateway.answering.results.statistics import Estimate
+from gateway.answering.results.statistics import ReleasedColumn
 from gateway.answering.shares import Draw, quantiles_of
-from gateway.answering.sources.noisy.cells import NoisyCells, Reading, evidence_of
+from gateway.answering.sources.noisy.cells import NoisyRollupSource, Reading, evidence_of
 from gateway.answering.sources.quantiles import DrawnQuantile
 from gateway.answering.sources.sensitivity import sealed_part, sensitivity_of, single_bound
 from mechanisms.band_estimates import TAIL
@@ -22,7 +22,11 @@ _EXTREME = {"min": 0.02, "max": 0.98}
 
 
 def noisy_quantiles(
-    prepared: PreparedRelease, measure: Measure, draw: Draw | None, gathered: Gathered, cells: NoisyCells
+    prepared: PreparedRelease,
+    measure: Measure,
+    draw: Draw | None,
+    gathered: Gathered,
+    cells: NoisyRollupSource,
 ) -> list[DrawnQuantile]:
     parts, lost, starved = [], np.zeros(cells.groups), False
     for reading in cells.readings(measure):
@@ -48,7 +52,7 @@ def noisy_quantiles(
         if measure.whole:
             value = np.rint(value)
             low, high = np.minimum(np.ceil(low), value), np.maximum(np.floor(high), value)
-        drawn.append(DrawnQuantile(statistic, measure, Estimate(value, low, high), evidence, too_thin))
+        drawn.append(DrawnQuantile(statistic, measure, ReleasedColumn(value, low, high), evidence, too_thin))
     return drawn
 
 
@@ -59,7 +63,7 @@ def _by_group(reading: Reading, stored: Floats) -> Floats:
 def _paid_part(
     prepared: PreparedRelease, draw: Draw, gathered: Gathered, edges: Floats, groups: int
 ) -> tuple[NoisyHistograms, float, bool]:
-    """Privacy: an owner's weight over all groups and bins is within the sensitivity, and edges are public."""
+    """Privacy: a subject's weight over all groups and bins is within the sensitivity, and edges are public."""
     measure = draw.measure
     bound = single_bound(prepared, draw, gathered, groups)
     sensitivity = max(math.ceil(sensitivity_of(prepared, measure, bound, groups) * ROW_WEIGHT), 1)

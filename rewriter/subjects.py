@@ -14,8 +14,8 @@ from rewriter.tree import Aggregate, Call, Expr, Scan
 _PERSON_IN_CHUNK = "xor({0}, CAST({1} - DATE '1970-01-01' AS BIGINT))"
 
 
-def owner_of(aggregate: Aggregate, rows: Tracked, facts: Facts) -> tuple[Expr, int]:
-    """The owner of each row, and the release's stability."""
+def subject_of(aggregate: Aggregate, rows: Tracked, facts: Facts) -> tuple[Expr, int]:
+    """The subject of each row, and the release's stability."""
     assert rows.person
     policy = facts.policy
     timed = [n for n in tree.walk(aggregate) if isinstance(n, Scan) and n.chunk and policy.time_of(n.table)]
@@ -24,7 +24,7 @@ def owner_of(aggregate: Aggregate, rows: Tracked, facts: Facts) -> tuple[Expr, i
     inside_expressions = any(tree.reads_private(expr) for _, expr in aggregate.keys + aggregate.aggs)
     if is_plain_join(aggregate.input) and not inside_expressions and _share_a_chunk(timed, aggregate, facts):
         assert timed[0].chunk
-        return Call(INTEGER, "owner", _PERSON_IN_CHUNK, (rows.person, timed[0].chunk)), 1
+        return Call(INTEGER, "subject", _PERSON_IN_CHUNK, (rows.person, timed[0].chunk)), 1
     # The query combines a person's chunks, so removing one chunk replaces the person's whole contribution.
     return rows.person, 2
 
