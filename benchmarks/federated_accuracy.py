@@ -24,7 +24,7 @@ from hushql.device.config import BRANCHES, FINAL_SHARE, RoundConfig, Search
 from hushql.device.encoding import digits, spell_string, stray_chance
 from hushql.device.sharing import Layout
 from mechanisms.histograms import NoisyHistograms, quantiles_from
-from mechanisms.noise import Laplace
+from mechanisms.noise import Laplace, noisy_integers
 
 SLACK = 1.5
 DEVICES = 100_000
@@ -80,7 +80,7 @@ def evaluated(counts: np.ndarray, mode: str, epsilon: float = 1) -> Evaluation:
     cells = NoisyCounts(counts.astype(float), np.zeros(len(counts)))
     if mode == "central":
         cells = NoisyCounts(
-            Laplace(epsilon).add(counts, 1).astype(float), np.full(len(counts), 2 / epsilon**2)
+            noisy_integers(counts, 1, Laplace(epsilon)).astype(float), np.full(len(counts), 2 / epsilon**2)
         )
     elif mode == "distributed":
         [cells] = released(histogram(len(counts), epsilon), counts)

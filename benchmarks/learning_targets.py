@@ -28,7 +28,7 @@ from learning.summaries import Summary, summarise
 from learning.targets import observed
 from mechanisms.cost import rho_for
 from mechanisms.noise import Gaussian, Laplace
-from mechanisms.votes import noisy_votes
+from mechanisms.votes import noisy_vote
 
 SPLITS, DELTA, EPSILONS = 20, 1e-6, (0.5, 1, 4)
 PAPERS_METHOD = "vote (CMS: average)"
@@ -129,7 +129,7 @@ def one_split(data: Data, split: int, draws: int) -> Iterator[tuple[object, dict
     if design.classes:
         votes = count_votes(np.array([each.classifier for each in summaries]), x[test], 2)
         for epsilon in VOTE_EPSILONS:
-            drawn = noisy_votes(votes, epsilon * len(test), 1)
+            drawn = [noisy_vote(each, epsilon, 2) for each in votes]
             yield f"noisy vote {epsilon}", {"error": float(np.mean(drawn != data.targets[test]))}
 
 

@@ -19,7 +19,7 @@ from statistics import median
 
 import pyarrow as pa
 
-from gateway.answering.price import checked_price
+from gateway.answering.time_price import checked_price
 from gateway.operations.waiting import SLEEP
 from policy.errors import Refused, TooLarge
 from rewriter.planner import plan_query

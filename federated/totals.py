@@ -15,7 +15,7 @@ from hushql.device.config import RoundConfig, Statistic
 from hushql.device.encoding import stray_chance
 from hushql.device.field import Elements
 from mechanisms.arrays import Floats, Ints
-from mechanisms.noise import Laplace
+from mechanisms.noise import Laplace, noisy_integers
 
 
 @dataclass(frozen=True)
@@ -39,8 +39,8 @@ def noisy_share(config: RoundConfig, total: Elements) -> Elements:
         start += blocks.size
         part = field.total(field.multiply(blocks, weights[:, None]))
         if config.noise == "distributed":
-            noise = Laplace(float(statistic.epsilon)).add(
-                np.zeros(cells, np.int64), config.sensitivity(statistic)
+            noise = noisy_integers(
+                np.zeros(cells, np.int64), config.sensitivity(statistic), Laplace(float(statistic.epsilon))
             )
             part = field.add(part, field.from_signed(noise))
         parts.append(part)

@@ -10,7 +10,7 @@ from fractions import Fraction
 from typing import Any
 
 from gateway.answering.preparation import PreparedRelease, too_many_keys
-from gateway.answering.price import checked_price
+from gateway.answering.time_price import checked_price
 from gateway.answering.purchase import bill, shortfall
 from gateway.answering.quotes.coefficients import query_coefficients
 from gateway.answering.quotes.explain import explain

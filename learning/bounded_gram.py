@@ -17,6 +17,8 @@ from hushql.models.encoding import Floats, Ints
 from hushql.models.format import Design
 from learning.targets import TARGET_BOUND, bounded, target_has_range
 from mechanisms.arrays import BigInts
+from mechanisms.bands import Parts
+from mechanisms.bounded import Bounded
 from mechanisms.noise import Noise, Norm, noisy_sums
 
 ROW_WEIGHT = 2**20
@@ -76,3 +78,11 @@ def add_noise(triangles: Sequence[BigInts], most_moved: Fraction, noise: Noise) 
     """A noisy row for each triangle. `most_moved` is the sensitivity of all of them together."""
     totals = np.concatenate(triangles)
     return noisy_sums([(totals, UNIT)], most_moved, noise, len(totals)).reshape(len(triangles), -1)
+
+
+def as_bounded(
+    triangles: Sequence[BigInts], design: Design, rows: int, chunks: int, norm: Norm
+) -> Bounded[Parts]:
+    """All the triangles as one vector. A person weighs `rows` in each of at most `chunks` of them."""
+    reach = chunks if norm == 1 or chunks == 1 else Fraction(math.nextafter(math.sqrt(chunks), math.inf))
+    return Bounded([(np.concatenate(triangles), UNIT)], reach * rows * sensitivity(design, norm), norm)

@@ -19,7 +19,7 @@ import numpy as np
 from mechanisms import exponential
 from mechanisms.arrays import Floats, Ints
 from mechanisms.bands import MOST_BANDS, RATIO, Parts, place
-from mechanisms.noise import Laplace
+from mechanisms.noise import Laplace, noisy_integers
 
 # Shares of the measure's epsilon.
 _COUNT_SHARE, _MOST_SHARE = 0.02, 0.3
@@ -98,7 +98,7 @@ def choose_bound(
     row_limit = min(max(row_limit, _TINIEST), top) if row_limit and math.isfinite(row_limit) else None
     spent = epsilon * (_COUNT_SHARE_OF_ALL if spend_all else _COUNT_SHARE)
     allowed = epsilon * (1 - 1e-12) - spent if spend_all else epsilon * _MOST_SHARE
-    people = float(Laplace(spent).add(np.array([counts.sum()]), 1)[0])
+    people = float(noisy_integers(np.array([counts.sum()]), 1, Laplace(spent))[0])
     fewest = people - 2 / spent
     if people * spent < _CLEAR_COUNT or fewest * allowed < _CLIMB_WANTS + _LOCATE_WANTS * (not counting):
         low = row_limit or (1.0 if whole else _LEAST_FRACTION)

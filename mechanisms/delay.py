@@ -15,7 +15,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mechanisms.noise import Laplace
+from mechanisms.noise import Laplace, noisy_integers
 
 DELTA = 1e-12
 """For each wait. No budget is charged for it."""
@@ -58,6 +58,6 @@ class Delay:
     def draw(self) -> float:
         ticks, wait = math.ceil(self.added.price * _TICKS_PER_SECOND), -1.0
         while wait < 0:
-            (noise,) = Laplace(self.epsilon).add(np.zeros(1, np.int64), ticks)
+            (noise,) = noisy_integers(np.zeros(1, np.int64), ticks, Laplace(self.epsilon))
             wait = self.shift + int(noise) / _TICKS_PER_SECOND
         return wait + self._blur * secrets.SystemRandom().gammavariate(_BLUR_SHAPE, 1 / _BLUR_SHAPE)

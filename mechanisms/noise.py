@@ -32,7 +32,7 @@ _WORTH_A_THREAD = 500
 
 
 class Noise(ABC):
-    """A distribution and a privacy cost. Each call of `add` spends that cost once."""
+    """A distribution of noise, given by its privacy cost. It draws nothing itself."""
 
     norm: ClassVar[Norm]
 
@@ -45,7 +45,7 @@ class Noise(ABC):
 
     @abstractmethod
     def half_width(self, sensitivity: float | Fraction, miss: float = 0.05) -> float:
-        """The noise exceeds this with probability `miss`. Round it up for the integer noise of `add`."""
+        """The noise exceeds this with probability `miss`. Round it up for the integer noise."""
 
     @abstractmethod
     def exceeded(self, nats: float, draws: int = 1) -> float:
@@ -54,22 +54,6 @@ class Noise(ABC):
     @abstractmethod
     def nats(self, values: Floats) -> Floats:
         """The inverse of `exceeded`, for one draw and either sign."""
-
-    def add(self, totals: BigInts, sensitivity: int) -> BigInts:
-        """Noisy integers: int64 if `totals` is and they surely fit, else Python ints."""
-        totals = np.asarray(totals)
-        if totals.size == 0 or sensitivity == 0:
-            return totals.copy()
-        if totals.dtype.kind not in "iuO" or sensitivity < 0:
-            raise ValueError("Noise needs integer totals and a sensitivity that is not negative.")
-        scale = self.scale(sensitivity)
-        if scale > MAX_SCALE:
-            raise Refused("Epsilon is too small to draw noise for this query.", "Use a larger epsilon.")
-        # Drawn on zeros and added here, because OpenDP's own addition would saturate.
-        draws = _draw(self.norm, scale, totals.size).reshape(totals.shape)
-        if totals.dtype.kind == "i" and _is_small(totals) and _is_small(draws):
-            return np.asarray(totals + draws)
-        return np.asarray(totals.astype(object) + draws.astype(object), dtype=object)
 
 
 @dataclass(frozen=True)
@@ -120,6 +104,23 @@ class Gaussian(Noise):
         return (values / self.scale(1)) ** 2 / 2
 
 
+def noisy_integers(totals: BigInts, sensitivity: int, noise: Noise) -> BigInts:
+    """Noisy integers: int64 if `totals` is and they surely fit, else Python ints."""
+    totals = np.asarray(totals)
+    if totals.size == 0 or sensitivity == 0:
+        return totals.copy()
+    if totals.dtype.kind not in "iuO" or sensitivity < 0:
+        raise ValueError("Noise needs integer totals and a sensitivity that is not negative.")
+    scale = noise.scale(sensitivity)
+    if scale > MAX_SCALE:
+        raise Refused("Epsilon is too small to draw noise for this query.", "Use a larger epsilon.")
+    # Drawn on zeros and added here, because OpenDP's own addition would saturate.
+    draws = _draw(noise.norm, scale, totals.size).reshape(totals.shape)
+    if totals.dtype.kind == "i" and _is_small(totals) and _is_small(draws):
+        return np.asarray(totals + draws)
+    return np.asarray(totals.astype(object) + draws.astype(object), dtype=object)
+
+
 def noisy_sums(
     parts: Sequence[tuple[BigInts, Fraction]],
     sensitivity: Fraction,
@@ -141,7 +142,7 @@ def noisy_sums(
     step = Fraction(2) ** exponent
     numerators, denominator = _exact_sums(parts, step, groups)
     rounding = max(groups, among) if noise.norm == 1 else math.isqrt(max(groups, among)) + 1
-    steps = noise.add(numerators // denominator, math.ceil(sensitivity / step) + rounding)
+    steps = noisy_integers(numerators // denominator, math.ceil(sensitivity / step) + rounding, noise)
     with np.errstate(over="ignore"):
         values = np.ldexp(steps.astype(np.float64), exponent)
     return np.asarray(np.clip(values, -sys.float_info.max, sys.float_info.max))

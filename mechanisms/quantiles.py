@@ -20,7 +20,7 @@ import numpy as np
 
 from mechanisms import exponential
 from mechanisms.arrays import Bools, Floats, Ints
-from mechanisms.noise import Laplace
+from mechanisms.noise import Laplace, noisy_integers
 from mechanisms.slots import Slots
 
 PARTS = 8
@@ -114,7 +114,7 @@ def private_quantiles(
     slots = Slots.between(floor, ceiling, bits, whole)
     groups, sensitivity, fraction = len(histograms), max(1, sensitivity), Fraction(share)
     exact = np.array([int(np.sum(weights)) for _, weights in histograms], dtype=np.int64)
-    totals = Laplace(_TOTAL_SHARE * epsilon).add(exact, sensitivity).astype(np.float64)
+    totals = noisy_integers(exact, sensitivity, Laplace(_TOTAL_SHARE * epsilon)).astype(np.float64)
     rate = rank_rate((1 - _TOTAL_SHARE) * epsilon, fraction, sensitivity, groups)
     wants_interval = kind == "quantile"
 

@@ -104,3 +104,8 @@ def pick_rank(key: bytes, columns: Sequence[str]) -> str:
     """
     salt = int.from_bytes(hashlib.sha256(key).digest()[:7])
     return f"hash(hash({', '.join([f'CAST({salt} AS BIGINT)', *columns])}))"
+
+
+def is_whole(measure: Measure) -> bool:
+    """Whether every subject's total is a whole number, so that its bound is one too."""
+    return measure.kind != "sum" or measure.type.kind == "integer"

@@ -1,6 +1,6 @@
 """The row-level steps of a model: its coded rows, chunk by chunk, in batches of a fixed size."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import date
@@ -9,6 +9,7 @@ from typing import Protocol
 import numpy as np
 
 from chunks.store.duck import Connection
+from chunks.store.model_format import StoredChunk
 from hushql.models.encoding import Floats, Ints
 from hushql.models.expressions import as_floats
 from learning.bounded_gram import ROW_WEIGHT, bounded_gram, empty_gram
@@ -116,3 +117,16 @@ def _reader(
             yield *split(plan.design, codes), codes[:, -1].astype(np.int64)
 
     return list(read()).__iter__ if count <= size else read
+
+
+def summarised(
+    plan: ModelPlan, chunks: Iterable[ModelChunk], earlier: Curvature | None
+) -> Iterator[StoredChunk]:
+    for rows in chunks:
+        summary = rows.summary(earlier if plan.spec.anchor == "renewable" else None)
+        earlier = renewed(earlier, summary.curvature)
+        yield StoredChunk(rows.chunk, rows.slice, summary, rows.bounded_gram())
+
+
+def renewed(earlier: Curvature | None, new: Curvature | None) -> Curvature | None:
+    return earlier + new if earlier and new else earlier or new

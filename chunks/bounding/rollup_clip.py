@@ -8,8 +8,8 @@ import numpy as np
 import pyarrow as pa
 
 from chunks.bounding import rollup_sql
+from chunks.bounding.measure_sql import is_whole
 from chunks.bounding.rollup_sql import CELLS, SLOTS, RollupSql
-from chunks.sealing.rollup_bounds import is_whole
 from chunks.store.cell_format import pack_histogram
 from chunks.store.duck import Connection, one_row
 from mechanisms.arrays import Ints

@@ -124,7 +124,8 @@ class RollupSql:
             else f"CAST(SUM(abs(a{i})) AS DOUBLE) AS n{i}"
             for i, measure in self._own.items()
         )
-        return f"SELECT {_list('subject, chunk, COUNT(*) AS cells', norms)} FROM {TOTALS} GROUP BY subject, chunk"
+        columns = _list("subject, chunk, COUNT(*) AS cells", norms)
+        return f"SELECT {columns} FROM {TOTALS} GROUP BY subject, chunk"
 
     def run_norms(self) -> str:
         """These choose the bounds and find whom to look at. The clipping itself doesn't rely on them."""
@@ -236,7 +237,7 @@ class RollupSql:
             JOIN {CELLS} ON cell = slot // {MOST_BANDS}"""
 
     def kept_values(self, index: int, bound: SealedBound) -> str:
-        """Rows of (slot, value). The first band has a subject's first pairs, and each further one the next."""
+        """Rows of (slot, value). The first band has a subject's first pairs, each further one the next."""
         owned = _list("subject", self._cell)
         if self._plan.measures[index].once_per_group:
             pairs = f"SELECT {owned}, person{index} AS value FROM {TOTALS} WHERE person{index} IS NOT NULL"

@@ -130,7 +130,7 @@ class Gathered:
         self._sealed = self._sealed and self._sealed.regroup(place, self.groups)
 
     def norms(self, measure: Measure | str, norm: int) -> Floats:
-        """Each subject's norm over open rows. Distinct counts have pairs, and histograms rows, in any norm."""
+        """Each subject's norm over open rows. Distinct counts have pairs and histograms rows, in any norm."""
         return self._open.norms(self._find(measure), norm) if self._open else np.zeros(0)
 
     def rung_counts(self, measure: Measure, norm: int, whole: bool) -> Ints:

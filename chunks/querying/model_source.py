@@ -12,9 +12,8 @@ import duckdb
 import numpy as np
 import pyarrow as pa
 
-from chunks.bounding.model_rows import ChunkRows, chunk_rows
+from chunks.bounding.model_rows import ChunkRows, chunk_rows, renewed, summarised
 from chunks.querying.engine import EXHAUSTED, retry_notice
-from chunks.sealing.model_seal import renewed, summarised
 from chunks.store.catalog import ModelRun
 from chunks.store.duck import Connection, connect, parquet_scan
 from chunks.store.home import Home, Snapshot

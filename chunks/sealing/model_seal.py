@@ -12,7 +12,7 @@ from datetime import date
 from decimal import ROUND_FLOOR, Context, Decimal
 from fractions import Fraction
 
-from chunks.bounding.model_rows import ModelChunk
+from chunks.bounding.model_rows import ModelChunk, renewed, summarised
 from chunks.sealing.workspace import Workspace
 from chunks.store.catalog import ModelRun
 from chunks.store.model_format import StoredChunk, read_chunks, write_chunks
@@ -72,19 +72,6 @@ def _seal_model(
         write_chunks(work.db, written, stored)
     work.contents.model_runs.append(replace(run, file=work.home.adopt(written, "sealed")))
     return used_delta
-
-
-def summarised(
-    plan: ModelPlan, chunks: Iterable[ModelChunk], earlier: Curvature | None
-) -> Iterator[StoredChunk]:
-    for rows in chunks:
-        summary = rows.summary(earlier if plan.spec.anchor == "renewable" else None)
-        earlier = renewed(earlier, summary.curvature)
-        yield StoredChunk(rows.chunk, rows.slice, summary, rows.bounded_gram())
-
-
-def renewed(earlier: Curvature | None, new: Curvature | None) -> Curvature | None:
-    return earlier + new if earlier and new else earlier or new
 
 
 def _earlier_curvature(work: Workspace, plan: ModelPlan) -> Curvature | None:

@@ -1,8 +1,8 @@
 """Which cells a noisy rollup stores, and the one that each exact cell goes to.
 
 Privacy: the stored cells follow from the policy, public tables, the run's chunks and the selected keys, and
-so does their order. Each exact cell goes to at most one of them, by its own keys alone, so a subject's L1 norm
-does not grow. Rows whose keys are not stored are pooled, which keeps the totals over all keys whole.
+so does their order. Each exact cell goes to at most one of them, by its own keys alone, so a subject's L1
+norm does not grow. Rows whose keys are not stored are pooled, which keeps the totals over all keys whole.
 """
 
 import math

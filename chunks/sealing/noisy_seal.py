@@ -29,7 +29,7 @@ from mechanisms.band_estimates import TAIL, estimate_totals
 from mechanisms.bands import MOST_BANDS, RATIO, USUAL_BANDS, add_noise
 from mechanisms.bins import ROW_WEIGHT
 from mechanisms.flipping import flip, flip_chance
-from mechanisms.noise import Laplace
+from mechanisms.noise import Laplace, noisy_integers
 from rewriter.facts import NoisyMeasure, NoisyRollup, SealedBound
 from rewriter.plan import BAND, CHUNK, Measure, RollupPlan
 from sketches.bitmap import STORED, unpack_bits
@@ -156,7 +156,7 @@ class _ExactCells:
     ) -> dict[str, NoisyColumn]:
         """A sum or a count, and the k counts of non-NULL values that were clipped along with it.
 
-        Each of those lies between 0 and the first, subject by subject. So their sum and their k shortfalls are
+        Each of those lies between 0 and the first, for each subject. So their sum and their k shortfalls are
         never negative and add up to k times the first: one draw at k times the bound serves them all.
         """
         bands, k = (MOST_BANDS if bound.starved else USUAL_BANDS) if bound.banded else 1, len(family) - 1
@@ -217,7 +217,7 @@ class _ExactCells:
         np.add.at(exact, self._place, histograms.coarsen([(b, w) for b, w in fine], measure.bits, edges))
         noise = Laplace(epsilon)
         variance = (noise.std(sensitivity) / ROW_WEIGHT) ** 2
-        rows = noise.add(exact, sensitivity).astype(np.float64) / ROW_WEIGHT
+        rows = noisy_integers(exact, sensitivity, noise).astype(np.float64) / ROW_WEIGHT
         return NoisyColumn(rows, replace(described, variance=variance, edges=tuple(edges.tolist())))
 
     def sketches(self, measure: Measure, described: NoisyMeasure) -> NoisyColumn:

@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from fractions import Fraction
 
+from chunks.bounding.measure_sql import is_whole
 from mechanisms.arrays import Ints
 from mechanisms.band_estimates import TAIL, estimate_totals
 from mechanisms.bands import RATIO, add_noise
@@ -19,10 +20,6 @@ _CHUNK_SHARE = 0.3
 _USUAL_GROUPS = 10
 _LOOK_SHARE = 0.3
 """Of a run bound's epsilon, for the look at who is above it."""
-
-
-def is_whole(measure: Measure) -> bool:
-    return measure.kind != "sum" or measure.type.kind == "integer"
 
 
 def settle_bound(

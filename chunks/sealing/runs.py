@@ -14,6 +14,7 @@ from decimal import ROUND_CEILING, ROUND_FLOOR, Context, Decimal
 from chunks.bounding.row_engine import DuckRows
 from chunks.sealing import dependencies
 from chunks.sealing.model_seal import seal_models
+from chunks.sealing.rollup_report import report_rollup
 from chunks.sealing.rollup_seal import SealedRollup, seal_rollups, selections
 from chunks.sealing.row_files import store_new_rows
 from chunks.sealing.workspace import Workspace
@@ -186,7 +187,7 @@ def _make_run(
     )
     for plan in share.plans:
         _check_min_people(work, plan.name, sealed[plan.name], by_hand)
-        work.report.add_rollup(plan, sealed[plan.name])
+        report_rollup(work.report, plan, sealed[plan.name])
     bounds = {name: rollup.bounds for name, rollup in sealed.items() if not rollup.noisy}
     noisy = {name: rollup.noisy for name, rollup in sealed.items() if rollup.noisy}
     tables = {share.table, *(other for plan in share.plans for other in plan.joined)}

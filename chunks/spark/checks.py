@@ -1,4 +1,4 @@
-"""The checks beyond `chunks.ingest.row_checks`, which Spark makes in its own way. The driver learns only counts."""
+"""The checks beyond `row_checks`, which Spark makes in its own way. The driver learns only counts."""
 
 from collections.abc import Iterator
 from functools import reduce

@@ -1,10 +1,10 @@
 """A release's open rows, clipped where they are.
 
-Spark runs the plan's SQL and puts each subject's rows together. Every task then hands whole subjects, a slice at
-a time, to the `Gathered` that DuckDB's queries use.
+Spark runs the plan's SQL and puts each subject's rows together. Every task then hands whole subjects, a slice
+at a time, to the `Gathered` that DuckDB's queries use.
 
-Privacy: what `Gathered` takes from a subject follows from that subject's rows alone, so the slices' totals add
-up to exactly those of all rows. The driver gets rung counts, and totals by public or selected group.
+Privacy: what `Gathered` takes from a subject follows from that subject's rows alone, so the slices' totals
+add up to exactly those of all rows. The driver gets rung counts, and totals by public or selected group.
 """
 
 import math

@@ -6,8 +6,8 @@
 
 Tasks run `chunks.bounding.rollup_clip`, in a DuckDB of their own, so both engines clip with the same code.
 
-Privacy: a rollup joins private tables only within a person, and what `rollup_sql` takes from a subject follows
-from that subject's rows and the bounds. So the slices' counts and cells add up to exactly those of all rows.
+Privacy: a rollup joins private tables only within a person, and what `rollup_sql` takes from a subject
+follows from that subject's rows and the bounds. So the slices' counts and cells add up to those of all rows.
 Only these sums over all slices reach the driver. Tasks draw nothing, so a retried one gives the same result.
 """
 

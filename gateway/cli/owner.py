@@ -65,7 +65,7 @@ def advise(
       hushql advise shop --missing
     """
     from chunks.store.home import Home
-    from gateway.doors.terminal.progress import progress_line
+    from gateway.text.progress import progress_line
     from gateway.owner import advise as advisor
 
     dataset = Home.open(home)
@@ -91,7 +91,7 @@ def backup(
       hushql backup shop shop-monday.tar
     """
     from chunks.store.home import Home
-    from gateway.doors.terminal.progress import progress_line
+    from gateway.text.progress import progress_line
     from gateway.owner.backup import back_up
 
     with progress_line("Waiting for other commands") as progress:
@@ -127,7 +127,7 @@ def restore(
             "Give either --ledger-from OLD_HOME, or --ledger-lost if the old HOME is gone.",
         )
 
-    from gateway.doors.terminal.progress import progress_line
+    from gateway.text.progress import progress_line
     from gateway.owner import backup as backups
 
     with progress_line("Restoring") as progress:

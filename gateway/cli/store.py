@@ -110,7 +110,7 @@ def ingest(
     from chunks.reading.table_names import match_sources
     from chunks.spark import commands as on_spark
     from chunks.store.home import Home
-    from gateway.doors.terminal.progress import progress_line
+    from gateway.text.progress import progress_line
 
     dataset = Home.open(home)
     _check_applied(dataset, home)
@@ -168,7 +168,7 @@ def seal(
     from chunks.sealing import command as sealing
     from chunks.spark import commands as on_spark
     from chunks.store.home import Home
-    from gateway.doors.terminal.progress import progress_line
+    from gateway.text.progress import progress_line
 
     dataset = Home.open(home)
     if before or dry_run:  # What is due never waits.

@@ -9,7 +9,7 @@ from pathlib import Path
 from chunks.drafting import Draft, draft_policy
 from chunks.reading.table_names import series_name, table_name
 from chunks.store.home import POLICY, Home, check_vacant, utc_now
-from gateway.doors.terminal.progress import progress_line
+from gateway.text.progress import progress_line
 from gateway.text.tables import tell
 
 

@@ -1,6 +1,8 @@
 """Show a budget."""
 
-from gateway.doors.terminal.answers import Json
+from collections.abc import Mapping
+from typing import Any
+
 from gateway.text.numbers import amount
 from gateway.text.tables import grid
 
@@ -12,7 +14,7 @@ _LABELS = {
 }
 
 
-def budget_table(budget: Json) -> str:
+def budget_table(budget: Mapping[str, Any]) -> str:
     rows = [
         [label, amount(budget[key]["epsilon"]), amount(budget[key]["delta"])]
         for key, label in _LABELS.items()

@@ -14,7 +14,7 @@ from gateway.answering.quotes.vote import vote
 from hushql.models.format import Design, Variable
 from hushql.models.model import Model
 from learning.bounded_gram import UNIT, sensitivity
-from mechanisms.votes import noisy_votes
+from mechanisms.votes import noisy_vote
 from policy.errors import BadInput, BudgetExhausted, Refused
 from tests.support.datasets import HUGE, make_dataset
 from tests.support.models import MODELS, MONTHS, before_noise, customers, exact, fit, policy
@@ -186,7 +186,7 @@ def test_a_vote_gives_classes_alone_and_its_rows_share_the_epsilon(sealed):
 
 def test_the_noisy_vote_has_the_stated_odds():
     count = 6000
-    ones = np.mean(noisy_votes(np.tile([1, 9], (count, 1)), 0.5 * count, 2))
+    ones = np.mean([noisy_vote(np.array([1, 9]), 0.5, 4) for _ in range(count)])
     assert ones == pytest.approx(1 / (1 + math.exp(-0.5 * 8 / 4)), abs=0.03)
 
 

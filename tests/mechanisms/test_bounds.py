@@ -3,7 +3,6 @@ import pytest
 
 from mechanisms import bounds, exponential
 from mechanisms.bounds import choose_bound, choose_chunk_bound, ladder, rung_counts
-from mechanisms.noise import Laplace
 
 
 def choose(norms, *, counting=False, epsilon=1.0, **options):
@@ -49,9 +48,9 @@ def test_each_step_keeps_its_epsilon_on_neighbours(whole, people):
 @pytest.mark.parametrize("spend_all", [True, False])
 def test_the_steps_add_up_to_no_more_than_is_reported(people, counting, spend_all, monkeypatch):
     spent = []
-    rate_for, add = exponential.rate_for, Laplace.add
+    rate_for, add = exponential.rate_for, bounds.noisy_integers
     monkeypatch.setattr(exponential, "rate_for", lambda e, spread: spent.append(e) or rate_for(e, spread))
-    monkeypatch.setattr(Laplace, "add", lambda self, *args: spent.append(self.epsilon) or add(self, *args))
+    monkeypatch.setattr(bounds, "noisy_integers", lambda *args: spent.append(args[2].epsilon) or add(*args))
     for epsilon in (0.1, 0.7, 1e5):
         spent.clear()
         choice = choose(np.full(people, 3), counting=counting, epsilon=epsilon, spend_all=spend_all)

@@ -7,7 +7,7 @@ from scipy import stats
 
 from mechanisms import noise as noise_module
 from mechanisms.grid import grid_for
-from mechanisms.noise import Gaussian, Laplace, noisy_sums
+from mechanisms.noise import Gaussian, Laplace, noisy_integers, noisy_sums
 from policy.errors import Refused
 
 DRAWS = 12_000
@@ -24,7 +24,7 @@ def integer_fit(draws, norm, scale):
 
 @pytest.mark.parametrize("noise", [Laplace(0.5), Gaussian(0.125)])
 def test_integer_noise_fits_its_scale_and_no_other(noise):
-    draws = noise.add(np.full(DRAWS, 1000), 2) - 1000
+    draws = noisy_integers(np.full(DRAWS, 1000), 2, noise) - 1000
     assert integer_fit(draws, noise.norm, 4) > CHANCE
     assert integer_fit(draws, noise.norm, 4 * 0.7) < CHANCE
     assert integer_fit(draws, noise.norm, 4 * 1.3) < CHANCE
@@ -50,12 +50,12 @@ def test_scales_are_rounded_up(cost, sensitivity):
 
 def test_large_totals_neither_wrap_nor_saturate():
     for totals in (np.full(200, 2**63 - 1), np.full(200, 2**100, dtype=object)):
-        errors = [int(noisy) - int(totals[0]) for noisy in Laplace(0.1).add(totals, 1)]
+        errors = [int(noisy) - int(totals[0]) for noisy in noisy_integers(totals, 1, Laplace(0.1))]
         assert -500 < min(errors) < 0 < max(errors) < 500
 
 
 def test_shape_is_kept():
-    assert Laplace(1).add(np.zeros((2, 3), dtype=np.int64), 1).shape == (2, 3)
+    assert noisy_integers(np.zeros((2, 3), dtype=np.int64), 1, Laplace(1)).shape == (2, 3)
     assert noisy_sums([], Fraction(1), Laplace(1), 0).shape == (0,)
 
 
@@ -93,7 +93,7 @@ def test_extreme_inputs_give_finite_answers():
 
 def test_a_scale_that_the_sampler_would_saturate_is_refused():
     with pytest.raises(Refused, match="too small"):
-        Laplace(1e-18).add(np.array([1]), 1)
+        noisy_integers(np.array([1]), 1, Laplace(1e-18))
 
 
 @pytest.mark.parametrize("cost", [0, -1, math.inf, math.nan])
@@ -105,7 +105,7 @@ def test_a_bad_cost_is_an_error(cost):
 
 def test_float_totals_are_an_error():
     with pytest.raises(ValueError, match="integer"):
-        Laplace(1).add(np.array([0.5]), 1)
+        noisy_integers(np.array([0.5]), 1, Laplace(1))
     with pytest.raises(ValueError, match="integer"):
         noisy_sums([(np.array([0.5]), Fraction(1))], Fraction(1), Laplace(1), 1)
 

@@ -15,7 +15,7 @@ from hushql.models.encoding import count_votes, encode
 from hushql.models.expressions import codes_of
 from learning.bounded_gram import below
 from mechanisms.delay import Added
-from mechanisms.votes import noisy_votes
+from mechanisms.votes import noisy_vote
 from policy.errors import Refused
 from rewriter.models import find_model, plan_model
 
@@ -73,6 +73,10 @@ def vote(dataset: Dataset, caller: str | None, request: VoteRequest) -> Json:
             waiting(wait, source.deadline, limits.pad_seconds),
         ):
             votes = count_votes(source.voters(), x, len(design.classes))
-            drawn = {"predictions": [design.classes[n] for n in noisy_votes(votes, below(for_votes), reach)]}
+            drawn = {
+                "predictions": [
+                    design.classes[noisy_vote(n, below(for_votes) / rows, 2 * reach)] for n in votes
+                ]
+            }
         ledger.record(entry, key, drawn)
         return reply | drawn | bill(ledger, caller, cost)

@@ -15,7 +15,7 @@ from gateway.answering.sources.sensitivity import sealed_part, sensitivity_of, s
 from mechanisms.band_estimates import TAIL
 from mechanisms.bins import ROW_WEIGHT
 from mechanisms.histograms import NoisyHistograms, coarsen, quantiles_from
-from mechanisms.noise import Laplace
+from mechanisms.noise import Laplace, noisy_integers
 from rewriter.plan import Measure
 
 _EXTREME = {"min": 0.02, "max": 0.98}
@@ -63,13 +63,13 @@ def _by_group(reading: Reading, stored: Floats) -> Floats:
 def _paid_part(
     prepared: PreparedRelease, draw: Draw, gathered: Gathered, edges: Floats, groups: int
 ) -> tuple[NoisyHistograms, float, bool]:
-    """Privacy: a subject's weight over all groups and bins is within the sensitivity, and edges are public."""
+    """Privacy: a subject's weight over all groups and bins is within the sensitivity. Edges are public."""
     measure = draw.measure
     bound = single_bound(prepared, draw, gathered, groups)
     sensitivity = max(math.ceil(sensitivity_of(prepared, measure, bound, groups) * ROW_WEIGHT), 1)
     noise = Laplace(draw.epsilon_after(bound.epsilon_spent))
     exact = coarsen(gathered.histograms(measure, bound.open, bound.lift), measure.bits, edges)
-    rows = noise.add(exact, sensitivity).astype(np.float64) / ROW_WEIGHT
+    rows = noisy_integers(exact, sensitivity, noise).astype(np.float64) / ROW_WEIGHT
     variance = np.full(groups, (noise.std(sensitivity) / ROW_WEIGHT) ** 2)
     sealed = sealed_part(prepared.release, measure)
     clipped = bound.unseen * sensitivity / ROW_WEIGHT + sealed.clipped_mass * prepared.fan_out

@@ -1,0 +1,49 @@
+"""Tells the owner what a seal kept of one rollup."""
+
+from chunks.sealing.rollup_seal import SealedRollup
+from chunks.store.report import Report, counted
+from rewriter.plan import RollupPlan
+
+
+def report_rollup(report: Report, plan: RollupPlan, sealed: SealedRollup) -> None:
+    cells = counted(sealed.cells, "cell")
+    report.events.append(f"  Rollup {plan.name}: {cells}, {sealed.small_cells:,} with under 5 people.")
+    if noisy := sealed.noisy:
+        cost = f"epsilon {noisy.epsilon:.4g}" + (f" and delta {noisy.delta:.4g}" if noisy.delta else "")
+        report.events.append(f"    Stored only with noise, as {counted(noisy.cells, 'cell')}, for {cost}.")
+        if dropped := [each.label for each in plan.measures if each.name not in noisy.measures]:
+            report.warnings.append(
+                f"rollup {plan.name} does not keep {', '.join(dropped)}: its sketches would be mostly "
+                "noise, or too many. A larger seal.epsilon or fewer cells would keep it in later seals."
+            )
+    starved = []
+    for measure in plan.measures:
+        bound = sealed.bounds.get(measure.name)
+        if bound is None or measure.scaled_like:
+            continue
+        label = measure.label or measure.name
+        line = f"    {label}: a bound of {_number(bound.run)} a person"
+        if bound.chunk < bound.run:
+            line += f" ({_number(bound.chunk)} in one chunk)"
+        if label in sealed.lost:
+            above = f"{sealed.lost[label]:.2%}"
+            line += f"; {above} lies above that, in bands" if bound.banded else f"; clipping cost {above}"
+        if bound.starved and bound.banded and not noisy:
+            line = f"    {label}: too few people to choose a bound, so it is kept whole, in bands"
+        kept = noisy and noisy.measures.get(measure.name)
+        if kept and measure.kind in ("count", "sum"):
+            line += f"; noise of about {_number(kept.variance**0.5)} in each cell"
+        report.events.append(line)
+        if kept and kept.starved:
+            starved.append(label)
+    if starved:
+        report.warnings.append(
+            f"rollup {plan.name} had too few people to choose a bound for {', '.join(starved)}, so its "
+            "noisy totals may be far too low. Keep your source files, and ingest them into a new "
+            f"dataset whose policy declares `bounds` under rollups.{plan.name}, or seal more people "
+            "at a time."
+        )
+
+
+def _number(value: float) -> str:
+    return f"{value:,.0f}" if value >= 1000 else f"{value:.4g}"
