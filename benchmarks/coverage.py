@@ -18,7 +18,7 @@ import duckdb
 import numpy as np
 import pyarrow as pa
 
-from gateway.operations.waiting import SLEEP
+from gateway.answering.waiting import SLEEP
 from tests.support.datasets import make_dataset
 
 POLICY = """

@@ -27,7 +27,7 @@ from learning.private import fit_private
 from learning.summaries import Summary, summarise
 from learning.targets import observed
 from mechanisms.cost import rho_for
-from mechanisms.noise import Gaussian, Laplace
+from mechanisms.noise import Gaussian, Laplace, noisy_sums
 from mechanisms.votes import noisy_vote
 
 SPLITS, DELTA, EPSILONS = 20, 1e-6, (0.5, 1, 4)
@@ -104,7 +104,8 @@ def private(design: Design, chunks: Chunks, draws: int) -> Iterator[tuple[str, M
     for epsilon in EPSILONS:
         for noise in (Gaussian(rho_for(epsilon, DELTA)), Laplace(epsilon)):
             moved = bounded_gram.sensitivity(design, noise.norm)
-            for gram in bounded_gram.add_noise([total] * draws, moved, noise):  # each is a trial of its own
+            for _ in range(draws):
+                gram = noisy_sums([(total, bounded_gram.UNIT)], moved, noise, len(total))
                 label = f"{type(noise).__name__}, epsilon {epsilon:g}"
                 yield label, fit_private("m", design, gram, noise.std(moved), {})
 

@@ -20,7 +20,7 @@ from statistics import median
 import pyarrow as pa
 
 from gateway.answering.time_price import checked_price
-from gateway.operations.waiting import SLEEP
+from gateway.answering.waiting import SLEEP
 from policy.errors import Refused, TooLarge
 from rewriter.planner import plan_query
 from tests.support.datasets import SampleDataset, make_dataset

@@ -17,7 +17,7 @@ from statistics import mean, median, stdev
 
 import pyarrow as pa
 
-from gateway.operations.waiting import SLEEP, duration
+from gateway.answering.waiting import SLEEP, duration
 from policy.errors import TooLarge
 from tests.support.datasets import SampleDataset, make_dataset
 

@@ -14,8 +14,10 @@ from hushql.device import field
 from hushql.device.config import RoundConfig, Statistic
 from hushql.device.encoding import stray_chance
 from hushql.device.field import Elements
+from mechanisms import measurements
+from mechanisms.allowance import Allowance
 from mechanisms.arrays import Floats, Ints
-from mechanisms.noise import Laplace, noisy_integers
+from mechanisms.bounded import Bounded
 
 
 @dataclass(frozen=True)
@@ -32,16 +34,16 @@ def released_cells(config: RoundConfig) -> int:
 
 def noisy_share(config: RoundConfig, total: Elements) -> Elements:
     """One aggregator's part of the release. Call it once for a round, and store the result."""
-    parts, start = [], 0
+    parts, start, allowance = [], 0, Allowance(config.epsilon)  # Charged when the round was opened.
     for statistic in config.statistics:
         weights, cells = field.from_signed(statistic.weights * config.rows), config.cells(statistic)
         blocks = total[start : start + len(weights) * cells].reshape(-1, cells)
         start += blocks.size
         part = field.total(field.multiply(blocks, weights[:, None]))
         if config.noise == "distributed":
-            noise = noisy_integers(
-                np.zeros(cells, np.int64), config.sensitivity(statistic), Laplace(float(statistic.epsilon))
-            )
+            # A share looks uniform by itself, so the noise is drawn on zeros and added in the field.
+            zeros = Bounded(np.zeros(cells, np.int64), config.sensitivity(statistic))
+            noise = measurements.add_whole_noise(zeros, allowance.take(statistic.epsilon))
             part = field.add(part, field.from_signed(noise))
         parts.append(part)
     return np.concatenate(parts)

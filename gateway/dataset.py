@@ -1,5 +1,7 @@
 """An open HOME: its store, its engine and its ledger, shared by all queries of a process."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from datetime import date
 from pathlib import Path
 from typing import Any, Self
@@ -8,6 +10,7 @@ from chunks.querying.engine import Engine
 from chunks.store.home import Home
 from gateway.answering.model_schema import describe_models
 from gateway.answering.preparation import Preparations
+from gateway.answering.purchase import Account, Context
 from gateway.answering.quotes.weighted import describe_weights
 from gateway.answering.results.json_values import json_value
 from gateway.answering.rollup_schema import describe_rollups
@@ -56,6 +59,12 @@ class Dataset:
         if budget not in self._ledgers:
             self._ledgers[budget] = Ledger(self.home.ledger_path, budget)
         return self._ledgers[budget]
+
+    @contextmanager
+    def reading(self, caller: str | None) -> Iterator[Context]:
+        with self.home.reading() as snapshot:
+            account = Account(self.ledger_under(snapshot.facts.policy.budget), caller)
+            yield Context(self.home, snapshot, self.engine, self.preparations, account)
 
     def schema(self) -> dict[str, Any]:
         """What an analyst needs to write a query, from public facts alone."""

@@ -7,9 +7,6 @@ from numpy.typing import ArrayLike
 
 from hushql.models.encoding import Floats
 
-MAIN_SHARE = 0.8
-CHECK_SHARE = 0.04
-"""Of a measure's epsilon: for the answer, and for each cross-check. The rest is for the sampling variance."""
 _NORMAL = 1.96
 _LAPLACE = 2.12
 """Standard deviations that hold 95%."""

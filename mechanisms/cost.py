@@ -7,8 +7,10 @@ order alpha > 1. The search for the best order therefore affects only tightness,
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from decimal import Decimal
+from decimal import ROUND_UP, Context, Decimal
 from functools import lru_cache
+
+_EXACT = Context(prec=120, rounding=ROUND_UP)
 
 
 @dataclass(frozen=True)
@@ -19,6 +21,22 @@ class Cost:
     delta: Decimal
     rho: Decimal = Decimal(0)
     rho_delta: Decimal = Decimal(0)
+
+    def __add__(self, other: "Cost") -> "Cost":
+        epsilon, *others = map(_EXACT.add, vars(self).values(), vars(other).values())
+        return Cost(Decimal(f"{epsilon.normalize(_EXACT):f}"), *others)
+
+    def __bool__(self) -> bool:
+        return bool(self.epsilon or self.delta)
+
+
+NOTHING = Cost(Decimal(0), Decimal(0))
+
+
+def pure_cost(epsilon: Decimal, draws: int = 1) -> Cost:
+    """Of so many equal draws that are epsilon-DP together. Each counts its epsilon ** 2 / 2 as zCDP."""
+    up = Context(prec=28, rounding=ROUND_UP)
+    return Cost(epsilon, Decimal(0), up.divide(up.multiply(epsilon, epsilon), 2 * draws))
 
 
 @lru_cache(maxsize=1024)

@@ -1,6 +1,6 @@
 import pytest
 
-from gateway.operations.waiting import SLEEP
+from gateway.answering.waiting import SLEEP
 
 
 @pytest.fixture(autouse=True)

@@ -215,10 +215,6 @@ class QuerySession:
         """When its SQL is interrupted, in `time.monotonic`."""
         return self._deadline
 
-    def allow(self, timeout: float) -> None:
-        """Starts the clock again."""
-        self._deadline = time.monotonic() + timeout
-
     def interrupt_if_late(self) -> None:
         if time.monotonic() >= self._deadline:
             for cursor in list(self._cursors.values()):

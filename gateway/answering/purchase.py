@@ -1,25 +1,101 @@
-"""What a reply says about its cost, and whether a caller can afford one."""
+"""Buying a private answer: the one place that charges the ledger, and that makes a request's allowance.
 
-from typing import Any
+Privacy: a quote is made from public facts alone. Only its `run` reads private data, and that needs the
+allowance which the charge gives. Nothing after the charge earns a refund.
+"""
 
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+from chunks.querying.engine import Engine
+from chunks.store.home import Home, Snapshot
+from gateway.answering.preparation import Preparations
 from gateway.answering.results.json_values import json_spend
 from gateway.ledger import Ledger
-from mechanisms.cost import Cost
+from mechanisms.allowance import Allowance
+from mechanisms.cost import NOTHING, Cost
 from policy.errors import BudgetExhausted
 
-
-def bill(ledger: Ledger, caller: str | None, cost: Cost) -> dict[str, Any]:
-    remaining = ledger.budget(caller)["remaining"]
-    return {
-        "cost": json_spend(cost.epsilon, cost.delta),
-        "remaining": json_spend(remaining["epsilon"], remaining["delta"]),
-    }
+Json = dict[str, Any]
+Shelf = Callable[[str], Json | None]
+"""The caller's stored answers, by key."""
 
 
-def shortfall(ledger: Ledger, caller: str | None, cost: Cost) -> str | None:
-    """Why the caller can't afford this, if they can't."""
-    try:
-        ledger.check(caller, cost)
-    except BudgetExhausted as error:
-        return error.message
-    return None
+@dataclass(frozen=True)
+class Account:
+    ledger: Ledger
+    caller: str | None
+    """An analyst's name, or None for the owner."""
+
+    def charge(self, cost: Cost, line: str) -> tuple[Allowance, int | None]:
+        """What may now be drawn, and the ledger's entry. On return the charge is on disk."""
+        entry = self.ledger.charge(self.caller, cost, sql=line) if cost else None
+        return Allowance(cost.epsilon, cost.delta), entry
+
+    def shortfall(self, cost: Cost) -> str | None:
+        """Why the caller can't afford this, if they can't."""
+        try:
+            self.ledger.check(self.caller, cost)
+        except BudgetExhausted as error:
+            return error.message
+        return None
+
+    def bill(self, cost: Cost) -> Json:
+        remaining = self.ledger.budget(self.caller)["remaining"]
+        return {
+            "cost": json_spend(cost.epsilon, cost.delta),
+            "remaining": json_spend(remaining["epsilon"], remaining["delta"]),
+        }
+
+
+@dataclass(frozen=True)
+class Context:
+    """One version of a dataset, as one caller's request sees it."""
+
+    home: Home
+    snapshot: Snapshot
+    engine: Engine
+    preparations: Preparations
+    account: Account
+
+
+class Quote(Protocol):
+    @property
+    def cost(self) -> Cost: ...
+
+    @property
+    def line(self) -> str:
+        """What the ledger records of the request."""
+
+    @property
+    def key(self) -> str:
+        """Under which its released values are stored."""
+
+    def stored(self, shelf: Shelf) -> Json | None:
+        """Released values that the caller has paid for before."""
+        return shelf(self.key)
+
+    def explain(self, *, stored: bool, shortfall: str | None) -> Json:
+        """The reply to a dry run."""
+
+    def run(self, allowance: Allowance) -> Json:
+        """Reads the private data, and returns released values alone."""
+
+    def present(self, released: Json) -> Json:
+        """The reply, but for its bill."""
+
+
+def purchase(quote: Quote, account: Account, *, dry_run: bool, fresh: bool) -> Json:
+    stored = None if fresh else quote.stored(lambda key: account.ledger.stored(account.caller, key))
+    if dry_run:
+        shortfall = account.shortfall(quote.cost) if stored is None and quote.cost else None
+        reply = quote.explain(stored=stored is not None, shortfall=shortfall)
+        return reply | {"cached": False} | account.bill(quote.cost)
+    if stored is not None:
+        return quote.present(stored) | {"cached": True} | account.bill(NOTHING)
+    allowance, entry = account.charge(quote.cost, quote.line)
+    released = quote.run(allowance)
+    if entry is not None:
+        account.ledger.record(entry, quote.key, released)
+    return quote.present(released) | {"cached": False} | account.bill(quote.cost)

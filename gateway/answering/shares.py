@@ -1,77 +1,131 @@
-"""Sharing a query's epsilon and delta among its mechanisms, from public facts alone.
+"""How a query's epsilon and delta are shared among its draws. It follows from public facts alone.
 
-Privacy argument. A query runs one key selection per release with private keys, and one draw per measure.
-
-- With Laplace noise, a draw is epsilon-DP however it divides its share between bound and noise, because pure
-  DP composes under a budget that is divided adaptively. Quantile draws are always of this kind.
-- With Gaussian noise, each bound has a fixed share. The noise of all draws composes in zCDP, under the one
-  rho that their remaining epsilon and their delta allow. No share depends on an outcome, so that rho is known
-  before the charge.
-- Epsilons and deltas of these parts add up to the cost. As zCDP, an (epsilon, delta) part counts
-  epsilon ** 2 / 2, and delta.
-- Where a neighbour can replace a contribution, that is two steps of adding or removing. By group privacy each
-  part then runs at epsilon / 2, rho / 4 and delta / (1 + e ** (epsilon / 2)).
+Privacy: `Allowance` holds the draws to the epsilon and delta that were charged. What needs an argument here
+is the same charge as zCDP. Each share of pure DP counts epsilon ** 2 / 2, however it is divided later. All
+Gaussian noise together counts the rho that its epsilon and delta convert to, which no outcome can change.
+The delta of private keys is added beside that.
 """
 
-import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from decimal import ROUND_UP, Context, Decimal
 from fractions import Fraction
 from functools import lru_cache
 
-import numpy as np
-
-from mechanisms.cost import Cost, rho_for
-from mechanisms.noise import Gaussian, Laplace
+from mechanisms.allowance import Allowance, float_at_most
+from mechanisms.cost import NOTHING, Cost, pure_cost, rho_for
+from mechanisms.noise import Gaussian, Laplace, Norm
 from policy.errors import Refused
 from rewriter.plan import Measure, Release, Statistic
 
 KEY_SHARE = Fraction(3, 10)
 FIXED_BOUND_SHARE = Fraction(1, 5)
+"""Of a measure with Gaussian noise. With Laplace noise a bound takes what it needs: about as much."""
+_LOOK_SHARE, _BLIND_LOOK_SHARE = Fraction(15, 100), Fraction(35, 100)
+WEIGHTED_SHARE, _CROSS_CHECK_SHARE = Fraction(4, 5), Fraction(1, 25)
 _EXACT = Context(prec=100, rounding=ROUND_UP)
 
 
 @dataclass(frozen=True)
-class KeySelection:
-    share: Fraction
-    """Its part of the query's epsilon. The other fields are what it runs at."""
-    epsilon: float
-    log_delta: float
-
-
-@dataclass(frozen=True)
 class Draw:
-    """One measure's bound and noise."""
+    """The plan for one measure's bound and noise."""
 
     measure: Measure
-    share: Fraction
-    """Its part of the query's epsilon. The other fields are what it runs at."""
-    epsilon: float
-    """For bound and noise together, or with `gaussian` for the bound alone."""
-    gaussian: Gaussian | None = None
+    epsilon: Fraction
+    steps: int
+    """`Release.stability`."""
+    gaussian_epsilon: Fraction = Fraction(0)
+    """The part of `epsilon` that is converted to zCDP, with that of the query's other draws."""
+    rho: Fraction = Fraction(0)
 
-    def epsilon_after(self, spent_on_bound: float) -> float:
-        return _round_down(Fraction(self.epsilon) - Fraction(spent_on_bound))
+    @property
+    def norm(self) -> Norm:
+        """The one to clip in. Distinct values and histograms are always clipped in L1."""
+        return 2 if self.rho and self.measure.kind in ("count", "sum", "people") else 1
 
-    def noise(self, spent_on_bound: float) -> Laplace | Gaussian:
-        return self.gaussian or Laplace(self.epsilon_after(spent_on_bound))
+    def expected_noise(self, *, after_a_bound: bool) -> Laplace | Gaussian:
+        if self.rho:
+            return Gaussian(float(self.rho / self.steps**2))
+        return Laplace(float(self.epsilon * (1 - FIXED_BOUND_SHARE * after_a_bound) / self.steps))
 
 
 @dataclass(frozen=True)
-class ReleaseBudget:
-    keys: KeySelection | None
+class Funds:
+    """A draw's allowances. With Laplace noise the two are one, so the noise gets what the bound leaves."""
+
+    draw: Draw
+    for_bound: Allowance
+    _for_noise: Allowance
+
+    @contextmanager
+    def for_bound_before_a_look(self) -> Iterator[Allowance]:
+        yield (allowance := self.for_bound.part(0.5) if self.draw.rho else self.for_bound)
+        if self.draw.rho:
+            allowance.forfeit("a bound that needed less")
+
+    def for_look(self, *, blind: bool) -> Allowance:
+        """To see who is above the bound."""
+        return self.for_bound.part(0.5 if self.draw.rho else _BLIND_LOOK_SHARE if blind else _LOOK_SHARE)
+
+    def for_noise(self) -> Allowance:
+        if self.draw.rho:
+            self.for_bound.forfeit("a bound that needed less")
+        return self._for_noise
+
+    def for_quantiles(self, count: int) -> list[Allowance]:
+        return self.for_noise().split([1] * count)
+
+    def for_weighted(self, checks: int) -> list[Allowance]:
+        """For a weighted total, for its sampling variance, and for each cross-check."""
+        variance = 1 - WEIGHTED_SHARE - _CROSS_CHECK_SHARE * checks
+        return self.for_noise().split([WEIGHTED_SHARE, variance, *[_CROSS_CHECK_SHARE] * checks])
+
+
+@dataclass(frozen=True)
+class ReleaseShares:
+    keys: Fraction
+    """The epsilon for selecting private keys, or 0."""
     draws: tuple[Draw, ...]
+    steps: int = 1
+
+
+@dataclass(frozen=True)
+class ReleaseFunds:
+    keys: Allowance | None
+    measures: dict[str, Funds]
+
+    def forfeit_measures(self) -> None:
+        for funds in self.measures.values():
+            funds.for_noise().forfeit("no groups")
 
 
 @dataclass(frozen=True)
 class Allocation:
     mechanism: str
-    releases: tuple[ReleaseBudget, ...]
+    releases: tuple[ReleaseShares, ...]
     cost: Cost
+    delta_each: Fraction = Fraction(0)
+    """For each selection of keys, and for all Gaussian noise together."""
+
+    def hand_out(self, allowance: Allowance) -> Iterator[ReleaseFunds]:
+        converted = sum(draw.gaussian_epsilon for release in self.releases for draw in release.draws)
+        gaussian = allowance.take(converted, self.delta_each).as_gaussian() if converted else allowance
+        for release in self.releases:
+            measures = {}
+            for draw in release.draws:
+                pure = allowance.take(draw.epsilon - draw.gaussian_epsilon).in_steps(draw.steps)
+                noise = gaussian.take(draw.gaussian_epsilon).in_steps(draw.steps) if draw.rho else pure
+                measures[draw.measure.name] = Funds(draw, pure, noise)
+            keys = (
+                allowance.take(release.keys, self.delta_each).in_steps(release.steps)
+                if release.keys
+                else None
+            )
+            yield ReleaseFunds(keys, measures)
 
 
-FREE = Allocation("none", (), Cost(Decimal(0), Decimal(0)))
+FREE = Allocation("none", (), NOTHING)
 
 
 def selects_keys(release: Release) -> bool:
@@ -109,39 +163,34 @@ class _Cacheable:
     releases: Sequence[Release] = field(compare=False)
 
 
-def allocate(releases: Sequence[Release], epsilon: Decimal, delta: Decimal, mechanism: str) -> Allocation:
+def allocate(
+    releases: Sequence[Release], epsilon: Decimal, delta: Decimal, mechanism: str, kept: Decimal = Decimal(1)
+) -> Allocation:
+    """`kept` is the share that the delay leaves: of `epsilon`, or if nothing needs that, of the sketches'."""
     key = _Cacheable(tuple(release.text for release in releases), releases)
-    return _cached_allocation(key, epsilon, delta, mechanism)
+    return _allocate(key, epsilon, delta, mechanism, kept)
 
 
 @lru_cache(maxsize=256)
-def _cached_allocation(key: _Cacheable, epsilon: Decimal, delta: Decimal, mechanism: str) -> Allocation:
-    return _allocate(key.releases, epsilon, delta, mechanism)
-
-
-def _allocate(releases: Sequence[Release], epsilon: Decimal, delta: Decimal, mechanism: str) -> Allocation:
+def _allocate(key: _Cacheable, epsilon: Decimal, delta: Decimal, mechanism: str, kept: Decimal) -> Allocation:
     """Each flipped sketch is pure DP at its own epsilon, which is added to the cost of the rest."""
     sharing = [
         replace(release, measures=tuple(measure for measure in release.measures if not measure.flip))
-        for release in filter(needs_epsilon, releases)
+        for release in filter(needs_epsilon, key.releases)
     ]
-    shared = _allocate_shared(sharing, epsilon, delta, mechanism)
-    cost, shares, budgets = shared.cost, iter(shared.releases), []
-    for release in releases:
-        budget = next(shares) if needs_epsilon(release) else ReleaseBudget(None, ())
+    shared = _allocate_shared(sharing, _EXACT.multiply(epsilon, kept), delta, mechanism)
+    cost, shares, releases = shared.cost, iter(shared.releases), []
+    for release in key.releases:
+        own = next(shares) if needs_epsilon(release) else ReleaseShares(Fraction(0), ())
         for measure in release.measures:
             if measure.flip:
-                own = Fraction(measure.flip.epsilon)
-                draw = Draw(measure, own, _round_down(own / release.stability))
-                budget = replace(budget, draws=(*budget.draws, draw))
-                cost = replace(
-                    cost,
-                    epsilon=_EXACT.add(cost.epsilon, measure.flip.epsilon),
-                    rho=_round_up(Fraction(cost.rho) + own**2 / 2),
-                )
-        budgets.append(budget)
+                asked = _EXACT.multiply(measure.flip.epsilon, 1 if sharing else kept)
+                own = replace(own, draws=(*own.draws, Draw(measure, Fraction(asked), release.stability)))
+                cost += pure_cost(asked)
+        releases.append(own)
     unshared = "flip" if cost.epsilon else "laplace"
-    return Allocation(unshared if releases and not sharing else shared.mechanism, tuple(budgets), cost)
+    mechanism = unshared if key.releases and not sharing else shared.mechanism
+    return Allocation(mechanism, tuple(releases), cost, shared.delta_each)
 
 
 def _allocate_shared(
@@ -167,38 +216,34 @@ def _allocate_shared(
 
 
 def _share_out(releases: Sequence[Release], epsilon: Decimal, delta: Decimal, gaussian: bool) -> Allocation:
-    shares = _shares(releases, Fraction(epsilon))
-    noise_shares = {
-        (index, measure.name): share * (1 - FIXED_BOUND_SHARE * may_choose_bound(release, measure))
-        for index, (release, (_, draws)) in enumerate(zip(releases, shares, strict=True))
-        for measure, share in draws
-        if gaussian and _takes_gaussian(release, measure)
-    }
-    delta_users = sum(map(selects_keys, releases)) + bool(noise_shares)
+    def converted(release: Release, measure: Measure, share: Fraction) -> Fraction:
+        for_noise = share * (1 - FIXED_BOUND_SHARE * may_choose_bound(release, measure))
+        return for_noise * (gaussian and _takes_gaussian(release, measure))
+
+    planned = [
+        ReleaseShares(
+            keys,
+            tuple(Draw(m, share, release.stability, converted(release, m, share)) for m, share in measures),
+            release.stability,
+        )
+        for release, (keys, measures) in zip(releases, _shares(releases, Fraction(epsilon)), strict=True)
+    ]
+    draws, selections = [draw for each in planned for draw in each.draws], sum(map(selects_keys, releases))
+    noise_epsilon = sum((draw.gaussian_epsilon for draw in draws), Fraction(0))
+    delta_users = selections + bool(noise_epsilon)
     delta_each = Fraction(delta) / max(delta_users, 1)
-    noise_epsilon = sum(noise_shares.values(), Fraction(0))
-    noise_rho = Fraction(rho_for(_round_down(noise_epsilon), _round_down(delta_each)) if noise_shares else 0)
-
-    budgets = []
-    total_rho = noise_rho
-    for index, (release, (key_share, draw_shares)) in enumerate(zip(releases, shares, strict=True)):
-        steps = release.stability
-        draws = []
-        for measure, share in draw_shares:
-            noise_share = noise_shares.get((index, measure.name), Fraction(0))
-            pure = share - noise_share
-            total_rho += pure**2 / 2
-            rho = _round_down(noise_rho * noise_share / noise_epsilon / steps**2) if noise_share else 0
-            draws.append(
-                Draw(measure, share, _round_down(pure / steps), Gaussian(rho) if noise_share else None)
-            )
-        total_rho += key_share**2 / 2
-        keys = _key_selection(key_share, delta_each, steps) if selects_keys(release) else None
-        budgets.append(ReleaseBudget(keys, tuple(draws)))
-
-    key_delta = delta_each * sum(map(selects_keys, releases))
-    cost = Cost(epsilon, delta if delta_users else Decimal(0), _round_up(total_rho), _round_up(key_delta))
-    return Allocation("gaussian" if noise_shares else "laplace", tuple(budgets), cost)
+    noise_rho = Fraction(rho_for(float_at_most(noise_epsilon), float_at_most(delta_each)))
+    rho_per_epsilon = noise_rho / (noise_epsilon or 1)
+    planned = [
+        replace(each, draws=tuple(replace(d, rho=d.gaussian_epsilon * rho_per_epsilon) for d in each.draws))
+        for each in planned
+    ]
+    pure = [each.keys for each in planned] + [draw.epsilon - draw.gaussian_epsilon for draw in draws]
+    rho = noise_rho + sum(share**2 / 2 for share in pure)
+    cost = Cost(
+        epsilon, delta if delta_users else Decimal(0), _round_up(rho), _round_up(delta_each * selections)
+    )
+    return Allocation("gaussian" if noise_epsilon else "laplace", tuple(planned), cost, delta_each)
 
 
 def _takes_gaussian(release: Release, measure: Measure) -> bool:
@@ -226,27 +271,14 @@ def _draw_count(release: Release, measure: Measure) -> Fraction:
     return measure.share * (len(quantiles_of(release, measure)) if measure.kind == "histogram" else 1)
 
 
-def _key_selection(share: Fraction, delta: Fraction, steps: int) -> KeySelection:
-    epsilon = _round_down(share / steps)
-    group_factor = float(np.logaddexp.reduce(epsilon * np.arange(steps)))
-    log_delta = (math.log(delta) - group_factor) * (1 + 1e-12) - 1e-12
-    return KeySelection(share, epsilon, log_delta)
-
-
 def _error(releases: Sequence[Release], allocation: Allocation) -> float:
     """The summed noise per unit of sensitivity. How far L2 bounds lie below L1 bounds is not public."""
-    unit = 2**30  # Large, so that integer noise behaves as it does on the fine grid of real totals.
     return sum(
-        draw.noise(draw.epsilon * FIXED_BOUND_SHARE * may_choose_bound(release, draw.measure)).std(unit)
-        for release, budget in zip(releases, allocation.releases, strict=True)
-        for draw in budget.draws
+        draw.expected_noise(after_a_bound=may_choose_bound(release, draw.measure)).std(1)
+        for release, shares in zip(releases, allocation.releases, strict=True)
+        for draw in shares.draws
         if draw.measure.kind != "histogram"
     )
-
-
-def _round_down(exact: Fraction) -> float:
-    nearest = float(exact)
-    return nearest if nearest <= exact else math.nextafter(nearest, 0)
 
 
 def _round_up(exact: Fraction) -> Decimal:

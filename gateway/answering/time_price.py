@@ -6,7 +6,7 @@ from collections.abc import Iterable
 
 from chunks.querying.engine import QuerySession
 from chunks.querying.gather_sql import has_own_scan
-from gateway.operations.waiting import duration
+from gateway.answering.waiting import duration
 from mechanisms.delay import Added
 from policy.errors import TooLarge
 from policy.model import Limits

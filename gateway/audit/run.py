@@ -8,7 +8,7 @@ from pathlib import Path
 
 from gateway.audit.evidence import lower_bound
 from gateway.audit.lab import Attack, Lab
-from gateway.operations.waiting import SLEEP
+from gateway.answering.waiting import SLEEP
 
 FALSE_ALARM = 9e-7
 """For all the attacks of a run together."""

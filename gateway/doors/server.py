@@ -21,7 +21,7 @@ from gateway.doors.metrics import serving_metrics
 from gateway.doors.postgres.server import Limits, serving_postgres
 from gateway.doors.rounds.leading import leading
 from gateway.operations.logs import start_logging
-from gateway.operations.waiting import longest_request
+from gateway.answering.waiting import longest_request
 from hushql.plain_http import is_loopback
 from policy.errors import HushqlError
 

@@ -14,12 +14,13 @@ import pyarrow as pa
 
 from chunks.store.home import Snapshot
 from gateway.answering.preparation import PreparedRelease
+from gateway.answering.purchase import Account
 from gateway.answering.quotes.request import QueryRequest
-from gateway.answering.results.statistics import Total
+from gateway.answering.results.statistics import Total, stands_out
 from gateway.answering.shares import allocate
-from gateway.answering.sources.noisy.cells import NoisyRollupSource, stands_out
-from gateway.answering.sources.run import total_with_noisy
-from gateway.answering.sources.totals import draw_total
+from gateway.answering.sources.exact import ExactSource
+from gateway.answering.sources.noisy.cells import NoisyRollupSource
+from gateway.answering.sources.run import total_of
 from gateway.answering.sources.weighted_totals import with_population_cell
 from gateway.answering.weights.population import Levels, describe_cell, grid_of, read_population
 from gateway.answering.weights.store import Census, Fit, declared_name, save_drift, save_fit
@@ -189,15 +190,12 @@ def _count(
         pa.table({"k0": np.arange(cells)}),
         allocate([release], epsilon, Decimal(0), "laplace"),
     )
-    prepared, draws = PreparedRelease(release, domain), allocation.releases[0].draws
-    if not release.is_free:
-        dataset.ledger_under(policy.budget).charge(None, allocation.cost, sql=sql)
-    with dataset.engine.session(snapshot, snapshot.facts.policy.limits.seconds) as session:
-        gathered = session.gather(release, domain)
-        if release.noisy:
-            noisy = NoisyRollupSource(session, release)
+    account = Account(dataset.ledger_under(policy.budget), None)
+    [funds] = allocation.hand_out(account.charge(allocation.cost, sql)[0])
+    with dataset.engine.session(snapshot, policy.limits.seconds) as session:
+        gathered, own = session.gather(release, domain), funds.measures.get(release.measures[0].name)
+        exact = ExactSource(PreparedRelease(release, domain), gathered, cells + 1, own) if own else None
+        noisy = NoisyRollupSource(session, release) if release.noisy else None
+        if noisy:
             noisy.place(domain, cells + 1)
-            drawn = total_with_noisy(prepared, release.measures[0], next(iter(draws), None), gathered, noisy)
-        else:
-            drawn = draw_total(prepared, draws[0], gathered, cells + 1)
-    return drawn, allocation.cost.epsilon
+        return total_of(release.measures[0], noisy, exact), allocation.cost.epsilon

@@ -8,9 +8,9 @@ import duckdb
 import numpy as np
 import pytest
 
+from gateway.answer import vote
 from gateway.answering.quotes import fit as fitting
 from gateway.answering.quotes.model_request import VoteRequest
-from gateway.answering.quotes.vote import vote
 from hushql.models.format import Design, Variable
 from hushql.models.model import Model
 from learning.bounded_gram import UNIT, sensitivity

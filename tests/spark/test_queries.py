@@ -129,7 +129,7 @@ def test_a_query_that_runs_out_of_time_is_stopped_in_spark(engines, monkeypatch)
         patch.setattr(SparkRows, "by_subject", stalling)
         (release,) = plan_query(sql, (), snapshot.facts).releases
         with theirs.engine.session(snapshot, 1) as session, pytest.raises(TooLarge, match="limits on time"):
-            session.allow(3)
+            session._deadline = time.monotonic() + 3
             session.gather(release, None).sums(release.measures[0], 1, 1)
     assert theirs.rows(sql)[0][0] > 1000
 

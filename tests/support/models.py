@@ -3,7 +3,7 @@
 import numpy as np
 
 from chunks.querying.model_source import open_source, select_chunks
-from gateway.answering.quotes.fit import fit_model
+from gateway.answer import fit_model
 from gateway.answering.quotes.model_request import FitRequest
 from gateway.owner.exact_models import exact_summaries
 from hushql.models.model import Model

@@ -2,16 +2,15 @@
 
 import shutil
 from contextlib import ExitStack
-from decimal import Decimal
 from fractions import Fraction
 
-from gateway.answering.shares import allocate
 from gateway.answering.sources.run import run_release
 from mechanisms.bands import USUAL_BANDS
 from mechanisms.bins import ROW_WEIGHT
 from rewriter.planner import plan_query
 from tests.support.datasets import make_dataset
 from tests.support.queries import SHARP
+from tests.support.releases import funds_for
 from tests.support.shop import HEAVY, TABLES, rollups, shop_tables
 
 OPEN_BOUND = 3
@@ -38,9 +37,9 @@ def changes(pair, sql):
         plan = plan_query(sql, (), snapshots[0].facts)
         assert plan == plan_query(sql, (), snapshots[1].facts)
         prepared = pair[0].preparations.of(plan, snapshots[0], 60)
-        budgets = allocate([each.release for each in prepared], Decimal(SHARP), Decimal("1e-9"), "laplace")
+        budgets = funds_for([each.release for each in prepared], SHARP)
         found = []
-        for each, budget in zip(prepared, budgets.releases, strict=True):
+        for each, budget in zip(prepared, budgets, strict=True):
             release = each.release
             domain = sessions[0].public_rows(release.domain.sql, 10**6) if release.domain else None
             gathered = [session.gather(release, domain) for session in sessions]

@@ -13,12 +13,14 @@ from chunks.bounding import clipping, grouping
 from chunks.querying.engine import QuerySession, too_large
 from gateway.answering.preparation import Preparations
 from gateway.answering.results.tables import release_table
-from gateway.answering.sources import sensitivity
+from gateway.answering.shares import Funds
+from gateway.answering.sources import exact
+from gateway.answering.waiting import SLEEP
 from gateway.audit.attacks import ATTACKS
 from gateway.audit.run import FALSE_ALARM, QUICK, run_audit
 from gateway.dataset import Dataset
 from gateway.ledger import Ledger
-from gateway.operations.waiting import SLEEP
+from learning.bounded_gram import as_bounded
 from mechanisms.bins import ROW_WEIGHT
 from mechanisms.delay import Delay
 from mechanisms.flipping import flip_chance
@@ -44,7 +46,7 @@ def half_the_noise():
 
 
 def no_threshold():
-    return patch("gateway.answering.sources.run.select_keys", lambda weights, **_: weights > 0)
+    return patch("mechanisms.keys.select_keys", lambda weights, **_: weights > 0)
 
 
 def fan_out_ignored():
@@ -62,7 +64,7 @@ def sensitivity_of_one_run():
 
 
 def larger_of_open_and_sealed():
-    return patch.object(sensitivity, "combine", lambda release, open_part, sealed: max(open_part, sealed))
+    return patch.object(exact, "combine", lambda release, open_part, sealed: max(open_part, sealed))
 
 
 def a_broken_first_wall():
@@ -90,13 +92,13 @@ def no_decoy():
 
 def time_outs_ignore_the_delay():
     @contextmanager
-    def waiting(wait, deadline, step):
+    def waiting(wait, allowance, deadline, step):
         yield
         if time.monotonic() >= deadline():
             raise too_large()
         SLEEP.get()(wait.delay.draw())
 
-    return patch("gateway.answer.waiting", waiting)
+    return patch("gateway.answering.quotes.query.waiting", waiting)
 
 
 @contextmanager
@@ -131,12 +133,13 @@ def new_noise_for_free():
 
 
 def exact_loss_in_intervals():
-    def find_bound(prepared, draw, gathered, groups):
-        found = sensitivity.find_bound(prepared, draw, gathered, groups)
-        loss = np.maximum(gathered.norms(draw.measure, 1) - found.open, 0).sum()
+    def with_the_loss(self, allowance):
+        found = first_bound(self, allowance)
+        loss = np.maximum(self.gathered.norms(self.measure, 1) - found.open, 0).sum()
         return replace(found, unseen=loss / found.open)
 
-    return patch("gateway.answering.sources.totals.find_bound", find_bound)
+    first_bound = exact.ExactSource.first_bound
+    return patch.object(exact.ExactSource, "first_bound", with_the_loss)
 
 
 def chunks_listed_in_the_schema():
@@ -157,6 +160,29 @@ def quantiles_unclipped():
 
 def model_without_noise():
     return patch("learning.bounded_gram.sensitivity", lambda design, norm: 0)
+
+
+# These four are too faint for the audit. `tests/spending` catches them.
+
+
+def a_histogram_without_noise():
+    return patch("mechanisms.measurements.add_whole_noise", lambda totals, _: totals._exact)
+
+
+def bits_flipped_as_if_a_person_had_one():
+    bitmaps = exact.ExactSource.bitmaps
+    return patch.object(exact.ExactSource, "bitmaps", lambda *given: replace(bitmaps(*given), sensitivity=1))
+
+
+def the_whole_epsilon_for_each_quantile():
+    return patch.object(Funds, "for_quantiles", lambda self, count: [self.for_noise()] * count)
+
+
+def a_model_reaches_one_chunk():
+    def one_chunk(triangles, design, rows, chunks, norm):
+        return as_bounded(triangles, design, rows, 1, norm)
+
+    return patch("learning.bounded_gram.as_bounded", one_chunk)
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,10 @@
 """Hand-made pieces of a Plan, for testing what comes after the rewriter."""
 
+from decimal import Decimal
 from fractions import Fraction
 
+from gateway.answering.shares import allocate
+from mechanisms.allowance import Allowance
 from policy.types import DOUBLE, INTEGER, TEXT
 from rewriter.plan import Domain, Key, Measure, Release, SealedMeasure, SealedSource, Statistic
 
@@ -33,3 +36,8 @@ def sealed(overlap=1, clipped_people=0.0, starved=False, **bounds: int) -> Seale
         for name, bound in bounds.items()
     }
     return SealedSource("rollup", "cells", measures, {}, overlap)
+
+
+def funds_for(releases, epsilon, mechanism="laplace"):
+    allocation = allocate(releases, Decimal(epsilon), Decimal("1e-9"), mechanism)
+    return list(allocation.hand_out(Allowance(allocation.cost.epsilon, allocation.cost.delta)))

@@ -1,21 +1,20 @@
 """On neighbouring datasets, no weighted draw moves by more than the sensitivity that its noise assumes."""
 
 from datetime import date
-from decimal import Decimal
 
 import numpy as np
 import pytest
 
-from gateway.answering.shares import allocate
-from gateway.answering.sources import weighted_totals
-from gateway.answering.sources.sensitivity import Bound
+from gateway.answering.sources.exact import Bound, ExactSource
 from gateway.answering.sources.weighted import run_weighted
 from learning.propensity import Propensity
+from mechanisms import measurements
 from mechanisms.noise import noisy_sums
 from policy.model import Variable
 from rewriter.planner import plan_query
 from rewriter.weighting import Weighting
 from tests.support.neighbours import OPEN_BOUND, neighbouring_shops
+from tests.support.releases import funds_for
 
 WEIGHTS = np.array([1.0625, 40, 7.5])
 MODEL = Propensity(1 / WEIGHTS, WEIGHTS, np.zeros((3, 1)), {"raking": np.array([90, 2, 7.5])})
@@ -47,12 +46,12 @@ def draws_of(data, weighting, sql, monkeypatch):
         seen.append((sum(totals * unit for totals, unit in parts), sensitivity, noise.epsilon))
         return noisy_sums(parts, sensitivity, noise, groups)
 
-    monkeypatch.setattr(weighted_totals, "noisy_sums", watched)
-    monkeypatch.setattr(weighted_totals, "single_bound", lambda *_: Bound(OPEN_BOUND))
+    monkeypatch.setattr(measurements, "noisy_sums", watched)
+    monkeypatch.setattr(ExactSource, "single_bound", lambda *_: Bound(OPEN_BOUND))
     with data.home.reading() as snapshot, data.engine.session(snapshot, 60) as session:
         plan = plan_query(sql, (), snapshot.facts, weighting=weighting)
         [prepared] = data.preparations.of(plan, snapshot, 60)
-        [budget] = allocate(plan.releases, Decimal(1), Decimal(0), "laplace").releases
+        [budget] = funds_for(plan.releases, 1)
         run_weighted(session, prepared, budget, MODEL, np.ones(3))
     return seen
 

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 from gateway.answering.preparation import PreparedRelease
 from gateway.answering.quotes.forecast import ExpectedNoise, expected_noise
-from gateway.answering.shares import Allocation, ReleaseBudget
-from gateway.operations.waiting import Wait
+from gateway.answering.shares import Allocation, ReleaseShares
+from gateway.answering.waiting import Wait
 from rewriter.plan import Plan
 
 
@@ -16,13 +16,13 @@ def explain(plan: Plan, prepared: Sequence[PreparedRelease], allocation: Allocat
     else:
         lines = ["Cost: nothing, because the query reads no private table; its answer is exact"]
     lines += wait.explained()
-    for release, budget in zip(prepared, allocation.releases, strict=True):
+    for release, shares in zip(prepared, allocation.releases, strict=True):
         lines.append(f"Release {release.release.name}")
-        lines += [f"  {line}" for line in _describe_release(release, budget)]
+        lines += [f"  {line}" for line in _describe_release(release, shares)]
     return [*lines, f"Finish SQL: {plan.finish_sql}"]
 
 
-def _describe_release(prepared: PreparedRelease, budget: ReleaseBudget) -> list[str]:
+def _describe_release(prepared: PreparedRelease, shares: ReleaseShares) -> list[str]:
     release = prepared.release
     sources, statements = [], []
     if release.sealed is not None:
@@ -36,13 +36,13 @@ def _describe_release(prepared: PreparedRelease, budget: ReleaseBudget) -> list[
         statements.append(f"Open rows SQL: {release.rows_sql}")
     lines = [f"Source: {' and '.join(sources) or 'no rows'}"]
 
-    if budget.keys is not None:
-        lines.append(f"Keys: selected privately, epsilon {float(budget.keys.share):.4g}")
+    if shares.keys:
+        lines.append(f"Keys: selected privately, epsilon {float(shares.keys):.4g}")
     elif release.domain is not None and prepared.domain is not None:
         lines.append(f"Keys: public, up to {prepared.domain.num_rows:,} groups, free")
     elif release.domain is not None:
         lines.append("Keys: taken from an earlier release, free")
-    return lines + [_describe_draw(expected_noise(prepared, draw)) for draw in budget.draws] + statements
+    return lines + [_describe_draw(expected_noise(prepared, draw)) for draw in shares.draws] + statements
 
 
 def _describe_draw(noise: ExpectedNoise) -> str:

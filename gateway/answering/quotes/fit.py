@@ -1,142 +1,163 @@
-"""A private model: plan, charge, add noise to the Gram matrix, record, and solve.
+"""A private model's quote: it adds noise to the Gram matrix, and solves the model from that.
 
 Privacy: the chosen chunks, k and the noise follow from public facts. One person weighs at most k m rows in
 the matrices that have no noise yet, and their sum is noised once. All else is post-processing of that release
 and of matrices that a seal released, so nothing after the charge can fail on the rows' account.
 """
 
+import decimal
 import hashlib
 import math
-from dataclasses import dataclass, replace
-from decimal import ROUND_UP, Context, Decimal
+from dataclasses import dataclass
+from decimal import Decimal
 from fractions import Fraction
-from typing import Any
 
 import numpy as np
 
 from chunks.querying.model_source import Selection, open_source, select_chunks
-from chunks.store.home import Snapshot
-from gateway.answering.purchase import bill, shortfall
+from gateway.answering.purchase import Context, Json, Quote, Shelf
 from gateway.answering.quotes.model_request import FitRequest
-from gateway.answering.shares import FREE
-from gateway.dataset import Dataset
-from gateway.operations.waiting import Wait, plan_wait, waiting
-from gateway.oversight import overseen
+from gateway.answering.waiting import Wait, plan_wait, waiting
 from hushql.models.format import Design
 from learning import bounded_gram
 from learning.features import subset
 from learning.private import fit_private
 from learning.targets import lacking_range
-from mechanisms.cost import Cost, rho_for
+from mechanisms import measurements
+from mechanisms.allowance import Allowance, float_at_most
+from mechanisms.arrays import BigInts
+from mechanisms.bands import Parts
+from mechanisms.bounded import Bounded
+from mechanisms.cost import NOTHING, Cost, pure_cost, rho_for
 from mechanisms.delay import Added
-from mechanisms.noise import Gaussian, Laplace, Noise
+from mechanisms.noise import Gaussian, Laplace, Noise, Norm
 from policy.errors import Refused
 from rewriter.models import find_model, plan_model
 
 _FAINT = 20
 """A fit is called faint where the noisy count of rows is under this many standard deviations of noise."""
 
-Json = dict[str, Any]
-
 
 @dataclass(frozen=True)
 class _Offer:
     mechanism: str
     cost: Cost
-    noise: Noise | None = None
-    most_moved: Fraction = Fraction(0)
+    std: float
+
+
+class FitQuote(Quote):
+    def __init__(self, context: Context, request: FitRequest) -> None:
+        self._context, self._request, facts = context, request, context.snapshot.facts
+        epsilon, delta = request.privacy_limits(facts.policy.query)
+        self._asked = (Fraction(epsilon), Fraction(delta), request.mechanism)
+        plan = plan_model(find_model(request.model, facts.policy), facts)
+        self._design, self._places = subset(plan.design, request.features)
+        _require_ranges(plan.name, self._design)
+        self._chosen = chosen = select_chunks(plan, context.snapshot, request.first, request.last)
+        self._weight = chosen.most_chunks(weighted=True) * plan.spec.rows_per_person
+        limits = facts.policy.limits
+        self._wait = plan_wait(
+            Added(chosen.price(limits.person_rows) if self._weight else 0), epsilon, limits
+        )
+        offers = self._offers(self._wait.rest_of(epsilon), delta)
+        self._offer = next((each for each in offers if not context.account.shortfall(each.cost)), offers[-1])
+        self._std = math.sqrt(self._offer.std**2 + chosen.sealed_variance)
+        self._notes = ["The seals paid for this noise, so the fit is free and always the same."] * (
+            not self._weight
+        ) + [*chosen.notes]
 
     @property
-    def std(self) -> float:
-        return self.noise.std(self.most_moved) if self.noise else 0.0
+    def cost(self) -> Cost:
+        return self._offer.cost
 
+    @property
+    def line(self) -> str:
+        return self._request.described("FIT", self._chosen.plan.name)
 
-@overseen("fit")
-def fit_model(dataset: Dataset, caller: str | None, request: FitRequest) -> Json:
-    """`caller` is an analyst's name, or None for the owner."""
-    with dataset.home.reading() as snapshot:
-        return fit_in(dataset, snapshot, caller, request)
+    @property
+    def key(self) -> str:
+        return self._key_of(self._design)
 
+    def stored(self, shelf: Shelf) -> Json | None:
+        """A fit of all the features serves for any of them."""
+        if (own := shelf(self.key)) or not (whole := shelf(self._key_of(self._chosen.plan.design))):
+            return own
+        return whole | {"gram": bounded_gram.select(np.array(whole["gram"]), self._places).tolist()}
 
-def fit_in(dataset: Dataset, snapshot: Snapshot, caller: str | None, request: FitRequest) -> Json:
-    facts = snapshot.facts
-    ledger = dataset.ledger_under(facts.policy.budget)
-    epsilon, delta = request.privacy_limits(facts.policy.query)
-    plan = plan_model(find_model(request.model, facts.policy), facts)
-    design, places = subset(plan.design, request.features)
-    _require_ranges(plan.name, design)
-    chosen = select_chunks(plan, snapshot, request.first, request.last)
-    limits = facts.policy.limits
-    price = chosen.price(limits.person_rows) if chosen.most_chunks(weighted=True) else 0
-    wait = plan_wait(Added(price), epsilon, limits)
-    offers = _offers(design, chosen, wait.rest_of(epsilon), delta, request.mechanism)
-    offers = [replace(each, cost=wait.added_to(each.cost)) for each in offers]
-    offer = next((each for each in offers if not shortfall(ledger, caller, each.cost)), offers[-1])
+    def explain(self, *, stored: bool, shortfall: str | None) -> Json:
+        notes = self._notes + ["This model is stored, and asking for it is free."] * stored
+        notes += [f"This fit would be refused. {shortfall}"] * bool(shortfall)
+        lines = _explain(self._design, self._chosen, self._std, self._wait)
+        return {"model": None, "mechanism": self._offer.mechanism, "notes": notes, "explain": lines}
 
-    asked = (Fraction(epsilon), Fraction(delta), request.mechanism)
-    key, whole_key = (
-        storage_key(chosen, facts.version, "gram", d.terms, asked) for d in (design, plan.design)
-    )
-    release = None
-    if offer.noise and not request.fresh:
-        release = ledger.stored(caller, key)
-        if release is None and (whole := ledger.stored(caller, whole_key)):
-            release = whole | {"gram": bounded_gram.select(np.array(whole["gram"]), places).tolist()}
-    cached, std = release is not None, math.sqrt(offer.std**2 + chosen.sealed_variance)
-    notes = [] if offer.noise else ["The seals paid for this noise, so the fit is free and always the same."]
-    notes += chosen.notes
-    if request.dry_run:
-        if cached:
-            notes.append("This model is stored, and asking for it is free.")
-        elif reason := shortfall(ledger, caller, offer.cost):
-            notes.append(f"This fit would be refused. {reason}")
-        reply: Json = {"model": None, "mechanism": offer.mechanism, "cached": False, "notes": notes}
-        return reply | {"explain": _explain(design, chosen, std, wait)} | bill(ledger, caller, offer.cost)
-
-    if release is None:
-        # No private row has been read up to here, and nothing after this line earns a refund.
-        entry = (
-            ledger.charge(caller, offer.cost, sql=request.described("FIT", plan.name))
-            if offer.noise
-            else None
-        )
+    def run(self, allowance: Allowance) -> Json:
+        context, offer, limits = self._context, self._offer, self._context.snapshot.facts.policy.limits
         with (
-            open_source(dataset.home, snapshot, chosen, limits.seconds) as source,
-            waiting(wait, source.deadline, limits.pad_seconds),
+            open_source(context.home, context.snapshot, self._chosen, limits.seconds) as source,
+            waiting(self._wait, allowance, source.deadline, limits.pad_seconds),
         ):
-            exact, gram = (bounded_gram.select(part, places) for part in source.grams())
-            if offer.noise:
-                gram = gram + bounded_gram.add_noise([exact], offer.most_moved, offer.noise)[0]
+            exact, gram = (bounded_gram.select(part, self._places) for part in source.grams())
+            if offer.cost:
+                gaussian = offer.mechanism == "gaussian"
+                bounded, for_noise = (
+                    self._bounded(exact, 2 if gaussian else 1),
+                    allowance.as_gaussian() if gaussian else allowance,
+                )
+                gram = gram + measurements.add_noise(bounded, for_noise, len(exact))
         spent = {"epsilon": float(offer.cost.epsilon), "delta": float(offer.cost.delta)}
-        release = {
+        return {
             "gram": gram.tolist(),
-            "privacy": {"mechanism": offer.mechanism, **spent, "noise_std": std},
+            "privacy": {"mechanism": offer.mechanism, **spent, "noise_std": self._std},
         }
-        if entry is not None:
-            ledger.record(entry, key, release)
 
-    privacy = release["privacy"]
-    model = fit_private(plan.name, design, np.array(release["gram"]), privacy["noise_std"], privacy)
-    if release["gram"][0] < _FAINT * privacy["noise_std"]:
-        notes.append(
-            "The noise is large beside the noisy number of rows, so the model is shrunk toward a constant. "
-            "Use a larger epsilon, fewer features, or more people."
+    def present(self, released: Json) -> Json:
+        gram, privacy, notes = np.array(released["gram"]), released["privacy"], [*self._notes]
+        model = fit_private(self._chosen.plan.name, self._design, gram, privacy["noise_std"], privacy)
+        if gram[0] < _FAINT * privacy["noise_std"]:
+            notes.append(
+                "The noise is large beside the noisy number of rows, so the model is shrunk toward a "
+                "constant. Use a larger epsilon, fewer features, or more people."
+            )
+        document = model.model_dump(mode="json", exclude_none=True)
+        return {"model": document, "mechanism": privacy["mechanism"], "notes": notes}
+
+    def _key_of(self, design: Design) -> str:
+        return storage_key(
+            self._chosen, self._context.snapshot.facts.version, "gram", design.terms, self._asked
         )
-    document = model.model_dump(mode="json", exclude_none=True)
-    reply = {"model": document, "mechanism": privacy["mechanism"], "cached": cached, "notes": notes}
-    return reply | bill(ledger, caller, FREE.cost if cached else offer.cost)
+
+    def _bounded(self, gram: BigInts, norm: Norm) -> Bounded[Parts]:
+        return bounded_gram.as_bounded([gram], self._design, self._weight, 1, norm)
+
+    def _offers(self, epsilon: Decimal, delta: Decimal) -> list[_Offer]:
+        """The least noise first. The last is taken if the caller can afford no other."""
+        if not self._weight:
+            return [_Offer("none", NOTHING, 0)]
+
+        def offer(mechanism: str, cost: Cost, noise: Noise) -> _Offer:
+            sensitivity = self._bounded(bounded_gram.empty_gram(self._design), noise.norm).sensitivity
+            return _Offer(mechanism, cost + self._wait.cost, noise.std(sensitivity))
+
+        laplace, mechanism = (
+            offer("laplace", pure_cost(epsilon), Laplace(float(epsilon))),
+            self._request.mechanism,
+        )
+        rho = rho_for(float_at_most(epsilon), float_at_most(delta))
+        if mechanism == "gaussian" and not rho:
+            raise Refused("Gaussian noise needs a delta above 0.", "Pass a delta, or use Laplace noise.")
+        if mechanism == "laplace" or not rho:
+            return [laplace]
+        cost = Cost(epsilon, delta, decimal.Context(prec=15, rounding=decimal.ROUND_UP).create_decimal(rho))
+        gaussian = offer("gaussian", cost, Gaussian(rho))
+        if mechanism == "gaussian":
+            return [gaussian]
+        return [gaussian, laplace] if gaussian.std < laplace.std else [laplace]
 
 
 def storage_key(chosen: Selection, version: int, *asked: object) -> str:
     chunks = sorted(chosen.open_chunks.union(*(chunks for _, chunks in chosen.runs)))
     described = repr(("model", chosen.plan.name, chosen.plan.fingerprint, chunks, version, asked))
     return hashlib.sha256(described.encode()).hexdigest()
-
-
-def pure_cost(epsilon: Decimal, draws: int = 1) -> Cost:
-    """Of so many equal epsilon-DP draws together."""
-    up = Context(prec=15, rounding=ROUND_UP)
-    return Cost(epsilon, Decimal(0), up.divide(up.multiply(epsilon, epsilon), 2 * draws))
 
 
 def _require_ranges(name: str, design: Design) -> None:
@@ -146,27 +167,6 @@ def _require_ranges(name: str, design: Design) -> None:
             "The owner can declare `min` and `max` before rows are sealed, or fit with --exact. "
             "Features without a range can be left out of the fit.",
         )
-
-
-def _offers(
-    design: Design, chosen: Selection, epsilon: Decimal, delta: Decimal, mechanism: str
-) -> list[_Offer]:
-    """The least noise first. The last is taken if the caller can afford no other."""
-    weight = chosen.most_chunks(weighted=True) * chosen.plan.spec.rows_per_person
-    if not weight:
-        return [_Offer("none", FREE.cost)]
-    pure = Laplace(bounded_gram.below(epsilon))
-    laplace = _Offer("laplace", pure_cost(epsilon), pure, weight * bounded_gram.sensitivity(design, 1))
-    rho = rho_for(pure.epsilon, bounded_gram.below(delta))
-    if mechanism == "gaussian" and not rho:
-        raise Refused("Gaussian noise needs a delta above 0.", "Pass a delta, or use Laplace noise.")
-    if mechanism == "laplace" or not rho:
-        return [laplace]
-    cost = Cost(epsilon, delta, Context(prec=15, rounding=ROUND_UP).create_decimal(rho))
-    gaussian = _Offer("gaussian", cost, Gaussian(rho), weight * bounded_gram.sensitivity(design, 2))
-    if mechanism == "gaussian":
-        return [gaussian]
-    return [gaussian, laplace] if gaussian.std < laplace.std else [laplace]
 
 
 def _explain(design: Design, chosen: Selection, std: float, wait: Wait) -> list[str]:

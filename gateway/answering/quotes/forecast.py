@@ -6,11 +6,8 @@ from dataclasses import asdict, dataclass
 from typing import Any
 
 from gateway.answering.preparation import PreparedRelease
-from gateway.answering.shares import FIXED_BOUND_SHARE, Allocation, Draw, quantiles_of
-from gateway.answering.sources.sensitivity import known_bound, sensitivity_of
-from learning.weighted import MAIN_SHARE
-
-_LARGE_BOUND = 2**30  # So that integer noise behaves as it does on the fine grid of real totals.
+from gateway.answering.shares import WEIGHTED_SHARE, Allocation, Draw, quantiles_of
+from gateway.answering.sources.exact import known_bound, sensitivity_of
 
 
 @dataclass(frozen=True)
@@ -32,14 +29,14 @@ def forecast(
 ) -> dict[str, Any]:
     noise = [
         asdict(expected_noise(release, draw))
-        for release, budget in zip(prepared, allocation.releases, strict=True)
-        for draw in budget.draws
+        for release, shares in zip(prepared, allocation.releases, strict=True)
+        for draw in shares.draws
     ]
     return {"stored": stored, "affordable": affordable, "noise": noise}
 
 
 def expected_noise(prepared: PreparedRelease, draw: Draw) -> ExpectedNoise:
-    release, measure, epsilon = prepared.release, draw.measure, float(draw.share)
+    release, measure, epsilon = prepared.release, draw.measure, float(draw.epsilon)
     label = measure.label or measure.name
     if measure.kind == "histogram":
         label = ", ".join(statistic.label or label for statistic in quantiles_of(release, measure))
@@ -48,17 +45,18 @@ def expected_noise(prepared: PreparedRelease, draw: Draw) -> ExpectedNoise:
     )
     sketch = measure.kind == "distinct" and bool(release.sealed or release.noisy or measure.flip)
 
-    largest, widening = (release.weighted.largest, 1 / MAIN_SHARE) if release.weighted else (1, 1)
+    largest, widening = (release.weighted.largest, 1 / WEIGHTED_SHARE) if release.weighted else (1, 1)
     groups = _groups(prepared)
     bound = known_bound(prepared, draw, groups)
     if bound is None:
         per_bound = None
         if additive:
-            per_bound = draw.noise(draw.epsilon * FIXED_BOUND_SHARE).half_width(_LARGE_BOUND) / _LARGE_BOUND
-            per_bound *= largest * widening
+            per_bound = draw.expected_noise(after_a_bound=True).half_width(largest * widening)
         return ExpectedNoise(label, epsilon, half_width_per_bound=per_bound, sketch=sketch)
     sensitivity = float(sensitivity_of(prepared, measure, bound, groups)) * largest
-    half_width = float(draw.noise(0).half_width(sensitivity * widening)) if additive else None
+    half_width = (
+        draw.expected_noise(after_a_bound=False).half_width(sensitivity * widening) if additive else None
+    )
     return ExpectedNoise(label, epsilon, sensitivity, half_width, sketch=sketch)
 
 

@@ -5,45 +5,18 @@ from datetime import date
 from decimal import Decimal
 from typing import Any, Self
 
-from pydantic import BaseModel, ConfigDict, Field, ModelWrapValidatorHandler, ValidationError, model_validator
+from pydantic import Field, model_validator
 
-from gateway.answering.quotes.request import Mechanism, QueryRequest
-from policy.errors import Refused, TooLarge, did_you_mean
-from policy.model import QueryDefaults
+from gateway.answering.quotes.request import Mechanism, Request
+from policy.errors import Refused, TooLarge
 
 MAX_VOTE_ROWS = 10_000
 
 
-class ModelRequest(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True)
-
+class ModelRequest(Request):
     model: str = Field(max_length=100, description="Its name in the policy.", examples=["churn"])
     first: date | None = Field(default=None, alias="from", description="The first day of the first chunk.")
     last: date | None = Field(default=None, alias="to", description="The last day of the last chunk.")
-    epsilon: Decimal | None = Field(default=None, description="For the whole request. Default: the policy's.")
-    dry_run: bool = Field(default=False, description="Show the cost, and spend nothing.")
-    fresh: bool = Field(default=False, description="Pay for new noise although an answer is stored.")
-
-    @model_validator(mode="wrap")
-    @classmethod
-    def _refuse_plainly(cls, given: Any, validate: ModelWrapValidatorHandler[Self]) -> Self:
-        if isinstance(given, dict):
-            given = {name: value for name, value in given.items() if value is not None}
-        try:
-            return validate(given)
-        except ValidationError as error:
-            problem = error.errors()[0]
-            name = repr(str(problem["loc"][0])[:40]) if problem["loc"] else "the request"
-            fields = [field.alias or key for key, field in cls.model_fields.items()]
-            if problem["type"] == "extra_forbidden":
-                raise Refused(f"The request has no field {name}.", did_you_mean(name, fields)) from None
-            hint = f"The fields are: {', '.join(fields)}."
-            raise Refused(f"Bad value for {name}: {problem['msg']}.", hint) from None
-
-    def privacy_limits(self, defaults: QueryDefaults) -> tuple[Decimal, Decimal]:
-        """A query's rules hold for a model too."""
-        delta = self.delta if isinstance(self, FitRequest) else Decimal(0)
-        return QueryRequest(sql="model", epsilon=self.epsilon, delta=delta).privacy_limits(defaults)
 
     def described(self, verb: str, name: str) -> str:
         """Its line in the ledger."""

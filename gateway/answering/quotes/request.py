@@ -28,25 +28,14 @@ _MAX_DIGITS = 28
 Mechanism = Literal["auto", "laplace", "gaussian"]
 
 
-class QueryRequest(BaseModel):
-    """One query. Only `sql` is required."""
+class Request(BaseModel):
+    """What queries, fits and votes have in common."""
 
     model_config = ConfigDict(extra="forbid", frozen=True)
 
-    sql: str = Field(description="One SELECT statement.", examples=["SELECT COUNT(*) FROM purchases"])
-    params: list[Any] | None = Field(default=None, description="A value for each ? in the SQL.")
-    epsilon: Decimal | None = Field(default=None, description="For the whole query. Default: the policy's.")
-    delta: Decimal | None = Field(default=None, description="Charged only when used. Default: the policy's.")
-    mechanism: Mechanism = Field(default="auto", description="auto picks the smaller expected error.")
+    epsilon: Decimal | None = Field(default=None, description="For the whole request. Default: the policy's.")
     dry_run: bool = Field(default=False, description="Show the plan and its cost, and spend nothing.")
     fresh: bool = Field(default=False, description="Pay for new noise although an answer is stored.")
-    dialect: str = Field(default="duckdb", max_length=40, description="The SQL dialect of the query.")
-    weights: str | None = Field(
-        default=None, min_length=1, max_length=80, description="Opt-in weights: NAME, or NAME@VERSION."
-    )
-    gamma: float | None = Field(
-        default=None, ge=1, le=MAX_GAMMA, description="With weights: how far hidden traits may move the odds."
-    )
 
     @model_validator(mode="wrap")
     @classmethod
@@ -58,12 +47,46 @@ class QueryRequest(BaseModel):
             return validate(given)
         except ValidationError as error:
             problem = error.errors()[0]
-            name = str(problem["loc"][0]) if problem["loc"] else "the request"
+            name = str(problem["loc"][0])[:40] if problem["loc"] else "the request"
+            fields = [field.alias or key for key, field in cls.model_fields.items()]
             if problem["type"] == "extra_forbidden":
-                hint = did_you_mean(name, cls.model_fields)
-                raise Refused(f"A query has no field {name[:40]!r}.", hint) from None
-            hint = 'A query looks like {"sql": "SELECT COUNT(*) FROM t", "epsilon": 0.5}.'
+                raise Refused(f"The request has no field {name!r}.", did_you_mean(name, fields)) from None
+            hint = f"The fields are: {', '.join(fields)}."
             raise Refused(f"Bad value for {name}: {problem['msg']}.", hint) from None
+
+    def privacy_limits(self, defaults: QueryDefaults) -> tuple[Decimal, Decimal]:
+        """The epsilon to spend, and the delta that may be spent."""
+        epsilon = defaults.epsilon if self.epsilon is None else self.epsilon
+        delta = getattr(self, "delta", Decimal(0))  # A vote has none.
+        delta = defaults.delta if delta is None else delta
+        if any(len(number.as_tuple().digits) > _MAX_DIGITS for number in (epsilon, delta)):
+            raise Refused(f"epsilon and delta may have at most {_MAX_DIGITS} digits.", "Round them.")
+        most = min(defaults.max_epsilon or MAX_EPSILON, MAX_EPSILON)
+        hint = f"Choose an epsilon from {MIN_EPSILON} to {most:f}."
+        if epsilon < MIN_EPSILON:
+            raise Refused(f"epsilon {epsilon} is too small.", hint)
+        if epsilon > most:
+            raise Refused(f"epsilon {epsilon} is above the max_epsilon of one query.", hint)
+        if delta != 0 and not MIN_DELTA <= delta < 1:
+            hint = f"Choose 0, or a small number such as 1e-6 (at least {MIN_DELTA:e}, and below 1)."
+            raise Refused(f"delta {delta} is out of range.", hint)
+        return epsilon, delta or Decimal(0)
+
+
+class QueryRequest(Request):
+    """One query. Only `sql` is required."""
+
+    sql: str = Field(description="One SELECT statement.", examples=["SELECT COUNT(*) FROM purchases"])
+    params: list[Any] | None = Field(default=None, description="A value for each ? in the SQL.")
+    delta: Decimal | None = Field(default=None, description="Charged only when used. Default: the policy's.")
+    mechanism: Mechanism = Field(default="auto", description="auto picks the smaller expected error.")
+    dialect: str = Field(default="duckdb", max_length=40, description="The SQL dialect of the query.")
+    weights: str | None = Field(
+        default=None, min_length=1, max_length=80, description="Opt-in weights: NAME, or NAME@VERSION."
+    )
+    gamma: float | None = Field(
+        default=None, ge=1, le=MAX_GAMMA, description="With weights: how far hidden traits may move the odds."
+    )
 
     @field_validator("sql")
     @classmethod
@@ -91,23 +114,6 @@ class QueryRequest(BaseModel):
                     "Pass text, a finite number, a boolean or null; a list needs one ? per item.",
                 )
         return params
-
-    def privacy_limits(self, defaults: QueryDefaults) -> tuple[Decimal, Decimal]:
-        """The epsilon to spend, and the delta that may be spent."""
-        epsilon = defaults.epsilon if self.epsilon is None else self.epsilon
-        delta = defaults.delta if self.delta is None else self.delta
-        if any(len(number.as_tuple().digits) > _MAX_DIGITS for number in (epsilon, delta)):
-            raise Refused(f"epsilon and delta may have at most {_MAX_DIGITS} digits.", "Round them.")
-        most = min(defaults.max_epsilon or MAX_EPSILON, MAX_EPSILON)
-        hint = f"Choose an epsilon from {MIN_EPSILON} to {most:f}."
-        if epsilon < MIN_EPSILON:
-            raise Refused(f"epsilon {epsilon} is too small.", hint)
-        if epsilon > most:
-            raise Refused(f"epsilon {epsilon} is above the max_epsilon of one query.", hint)
-        if delta != 0 and not MIN_DELTA <= delta < 1:
-            hint = f"Choose 0, or a small number such as 1e-6 (at least {MIN_DELTA:e}, and below 1)."
-            raise Refused(f"delta {delta} is out of range.", hint)
-        return epsilon, delta or Decimal(0)
 
 
 def _is_scalar(value: object) -> bool:

@@ -1,21 +1,25 @@
-"""Predictions by noisy vote. Only the drawn classes leave: no count, and no voter."""
+"""Predictions by noisy vote. Only the drawn classes leave: no count, and no voter.
+
+Privacy: each voter is fitted on one chunk's rows alone, and a chunk without rows abstains. So a person in k
+chunks changes at most k votes, each of which leaves one class and joins another.
+"""
 
 from fractions import Fraction
+from functools import cached_property
 
 from chunks.querying.model_source import open_source, select_chunks
-from gateway.answering.purchase import bill, shortfall
-from gateway.answering.quotes.fit import Json, pure_cost, storage_key
+from gateway.answering.purchase import Context, Json, Quote
+from gateway.answering.quotes.fit import storage_key
 from gateway.answering.quotes.model_errors import shared_errors
 from gateway.answering.quotes.model_request import VoteRequest
-from gateway.answering.shares import FREE
-from gateway.dataset import Dataset
-from gateway.operations.waiting import plan_wait, waiting
-from gateway.oversight import overseen
+from gateway.answering.waiting import plan_wait, waiting
 from hushql.models.encoding import count_votes, encode
 from hushql.models.expressions import codes_of
-from learning.bounded_gram import below
+from mechanisms import measurements
+from mechanisms.allowance import Allowance
+from mechanisms.bounded import Bounded
+from mechanisms.cost import Cost, pure_cost
 from mechanisms.delay import Added
-from mechanisms.votes import noisy_vote
 from policy.errors import Refused
 from rewriter.models import find_model, plan_model
 
@@ -23,60 +27,67 @@ _CLEAR_LEAD = 3.0
 """The log-odds that a unanimous vote must reach for its answer to be called more than noise."""
 
 
-@overseen("vote")
-def vote(dataset: Dataset, caller: str | None, request: VoteRequest) -> Json:
-    with dataset.home.reading() as snapshot:
-        facts = snapshot.facts
-        ledger = dataset.ledger_under(facts.policy.budget)
-        epsilon, _ = request.privacy_limits(facts.policy.query)
-        plan = plan_model(find_model(request.model, facts.policy), facts)
-        design, rows = plan.design, len(request.rows)
+class VoteQuote(Quote):
+    def __init__(self, context: Context, request: VoteRequest) -> None:
+        self._context, self._request, facts = context, request, context.snapshot.facts
+        self._epsilon, _ = request.privacy_limits(facts.policy.query)
+        self._plan = plan = plan_model(find_model(request.model, facts.policy), facts)
+        design, rows, limits = plan.design, len(request.rows), facts.policy.limits
         if not design.classes:
             raise Refused(
                 f"The {design.family} model {plan.name} has no classes to vote on.", "Fit it instead."
             )
-        chosen = select_chunks(plan, snapshot, request.first, request.last)
+        self._chosen = chosen = select_chunks(plan, context.snapshot, request.first, request.last)
         chosen.require_exact("a vote")
         with shared_errors():
-            x = encode(design, codes_of(design, design.features, request.rows))
-
-        limits = facts.policy.limits
-        wait = plan_wait(Added(chosen.price(limits.person_rows, rows)), epsilon, limits)
-        for_votes = wait.rest_of(epsilon)
-        cost, reach = wait.added_to(pure_cost(for_votes, rows)), chosen.most_chunks(weighted=False)
+            self._x = encode(design, codes_of(design, design.features, request.rows))
+        self._wait = plan_wait(Added(chosen.price(limits.person_rows, rows)), self._epsilon, limits)
+        self._reach = reach = chosen.most_chunks(weighted=False)
         most_voters = plan.slices * (len(chosen.open_chunks) + sum(len(each) for _, each in chosen.runs))
-        share = float(for_votes) / rows
+        share = float(self._wait.rest_of(self._epsilon)) / rows
         notes = [
             f"Each row has epsilon {share:.3g}; one person can sway {reach} of up to {most_voters} votes."
         ]
         if share * most_voters / (2 * reach) < _CLEAR_LEAD:
             notes.append("At that, even a unanimous vote is close to a coin toss. A private fit does better.")
-        notes += chosen.notes
-        reply = {"predictions": [], "mechanism": "exponential", "cached": False, "notes": notes}
+        self._notes = [*notes, *chosen.notes]
 
-        key = storage_key(chosen, facts.version, "vote", Fraction(epsilon), x.tobytes())
-        stored = None if request.fresh else ledger.stored(caller, key)
-        if request.dry_run:
-            if stored is not None:
-                notes.append("These predictions are stored, and asking for them is free.")
-            elif reason := shortfall(ledger, caller, cost):
-                notes.append(f"This vote would be refused. {reason}")
-            explain = [f"Model {plan.name}: a noisy vote for each row, {rows:,} in all.", *wait.explained()]
-            return reply | {"explain": explain} | bill(ledger, caller, cost)
-        if stored is not None:
-            return reply | stored | {"cached": True} | bill(ledger, caller, FREE.cost)
+    @property
+    def cost(self) -> Cost:
+        return pure_cost(self._wait.rest_of(self._epsilon), len(self._x)) + self._wait.cost
 
-        # No private row has been read up to here, and nothing after this line earns a refund.
-        entry = ledger.charge(caller, cost, sql=request.described("VOTE", plan.name))
+    @property
+    def line(self) -> str:
+        return self._request.described("VOTE", self._plan.name)
+
+    @cached_property
+    def key(self) -> str:
+        version = self._context.snapshot.facts.version
+        return storage_key(self._chosen, version, "vote", Fraction(self._epsilon), self._x.tobytes())
+
+    def explain(self, *, stored: bool, shortfall: str | None) -> Json:
+        notes = self._notes + ["These predictions are stored, and asking for them is free."] * stored
+        notes += [f"This vote would be refused. {shortfall}"] * bool(shortfall)
+        line = f"Model {self._plan.name}: a noisy vote for each row, {len(self._x):,} in all."
+        return self.present({"predictions": []}) | {
+            "notes": notes,
+            "explain": [line, *self._wait.explained()],
+        }
+
+    def run(self, allowance: Allowance) -> Json:
+        context, classes, limits = (
+            self._context,
+            self._plan.design.classes,
+            self._context.snapshot.facts.policy.limits,
+        )
         with (
-            open_source(dataset.home, snapshot, chosen, limits.seconds) as source,
-            waiting(wait, source.deadline, limits.pad_seconds),
+            open_source(context.home, context.snapshot, self._chosen, limits.seconds) as source,
+            waiting(self._wait, allowance, source.deadline, limits.pad_seconds),
         ):
-            votes = count_votes(source.voters(), x, len(design.classes))
-            drawn = {
-                "predictions": [
-                    design.classes[noisy_vote(n, below(for_votes) / rows, 2 * reach)] for n in votes
-                ]
-            }
-        ledger.record(entry, key, drawn)
-        return reply | drawn | bill(ledger, caller, cost)
+            tallies = count_votes(source.voters(), self._x, len(classes))
+            rows = zip(tallies, allowance.split([1] * len(tallies)), strict=True)
+            drawn = [measurements.vote(Bounded(tally, 2 * self._reach), own) for tally, own in rows]
+        return {"predictions": [classes[each] for each in drawn]}
+
+    def present(self, released: Json) -> Json:
+        return released | {"mechanism": "exponential", "notes": self._notes}

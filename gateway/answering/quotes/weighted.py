@@ -1,4 +1,4 @@
-"""What weights add to one query: weighted releases, the fit's name and warnings, and hidden-bias ranges.
+"""A query with opt-in weights: weighted releases, the fit's name and warnings, and hidden-bias ranges.
 
 An answer is stored with its released tables, so another gamma or a later drift check costs nothing.
 """
@@ -12,48 +12,61 @@ import pyarrow as pa
 from chunks.querying.engine import QuerySession
 from chunks.store.home import Home
 from gateway.answering.preparation import PreparedRelease
+from gateway.answering.purchase import Context, Json
+from gateway.answering.quotes.query import QueryQuote
 from gateway.answering.quotes.request import QueryRequest
 from gateway.answering.results.finish import Interval, finish
-from gateway.answering.shares import ReleaseBudget
-from gateway.answering.sources.run import run_release
+from gateway.answering.shares import ReleaseFunds
 from gateway.answering.sources.weighted import run_weighted, under_hidden_bias
 from gateway.answering.weights.report import warnings_about
 from gateway.answering.weights.store import load_drift, load_fit, versions
+from mechanisms.allowance import Allowance
 from policy.errors import Refused
 from policy.model import Policy
 from rewriter.plan import UNBOUNDED, Plan, rest_table
-
-Json = dict[str, Any]
 
 _KEPT = "released"
 _ROWS_TOLD = 12
 
 
-class Reweighing:
-    def __init__(self, home: Home, policy: Policy, request: QueryRequest) -> None:
+class WeightedQuote(QueryQuote):
+    def __init__(self, context: Context, request: QueryRequest) -> None:
         assert request.weights
-        self.fit = load_fit(home, policy, request.weights)
-        self._warnings = warnings_about(self.fit, load_drift(home, self.fit))
-        self._gamma = request.gamma or policy.weights[self.fit.name].gamma
-        self._mechanism = request.mechanism
+        policy = context.snapshot.facts.policy
+        self._fit = load_fit(context.home, policy, request.weights)
+        self._warnings = warnings_about(self._fit, load_drift(context.home, self._fit))
+        self._gamma = request.gamma or policy.weights[self._fit.name].gamma
         self._tables: dict[str, str] = {}
-
-    def check(self, plan: Plan) -> None:
-        if plan.model:
+        super().__init__(context, request, self._fit.weighting)
+        if self.plan.model:
             raise Refused("A model's coefficients can't be weighted.", "Ask for them without weights.")
-        if plan.releases and self._mechanism == "gaussian":
+        if self.plan.releases and request.mechanism == "gaussian":
             raise Refused("Gaussian noise can't be used with weights.", "Use Laplace noise, or auto.")
 
-    def run_release(
-        self, session: QuerySession, prepared: PreparedRelease, budget: ReleaseBudget
+    def explain(self, *, stored: bool, shortfall: str | None) -> Json:
+        body = super().explain(stored=stored, shortfall=shortfall)
+        return self._named(body) if self.plan.releases else body
+
+    def run(self, allowance: Allowance) -> Json:
+        body = super().run(allowance)
+        return body | {_KEPT: self._tables} if self.plan.releases else body
+
+    def present(self, released: Json) -> Json:
+        if not self.plan.releases:
+            return released
+        with self._context.engine.session(self._context.snapshot, self._limits.seconds) as session:
+            return self._with_ranges(session, self.plan, released)
+
+    def _run_release(
+        self, session: QuerySession, prepared: PreparedRelease, funds: ReleaseFunds
     ) -> list[str]:
         name = prepared.release.name
         if prepared.release.weighted:
-            counts = np.array(self.fit.census.counts)
-            table, notes = run_weighted(session, prepared, budget, self.fit.model, counts)
+            counts = np.array(self._fit.census.counts)
+            table, notes = run_weighted(session, prepared, funds, self._fit.model, counts)
             session.add_table(name, table)
         else:  # It lists keys, and has no number to weight.
-            notes = run_release(session, prepared, budget)
+            notes = super()._run_release(session, prepared, funds)
         for each in [name, rest_table(name)] if prepared.release.rest_columns else [name]:
             table, sink = session.public_rows(f"FROM {each}", 2**31), pa.BufferOutputStream()
             with pa.ipc.new_stream(sink, table.schema) as writer:
@@ -61,12 +74,9 @@ class Reweighing:
             self._tables[each] = base64.b64encode(sink.getvalue()).decode()
         return notes
 
-    def kept(self) -> Json:
-        return {_KEPT: self._tables}
-
-    def named(self, body: Json) -> Json:
+    def _named(self, body: Json) -> Json:
         """With the fit's version and its warnings."""
-        fit = self.fit
+        fit = self._fit
         told = (
             f"Weighted to the population {fit.declared.population} by {fit.name}, version {fit.version}. "
             "Intervals cover sampling, noise and the fit, and assume that only its features tie opting in "
@@ -75,9 +85,9 @@ class Reweighing:
         described = {"name": fit.name, "version": fit.version, "gamma": self._gamma, "ranges": []}
         return body | {"notes": [told, *self._warnings, *body["notes"]], "weights": described}
 
-    def with_ranges(self, session: QuerySession, plan: Plan, stored: Json) -> Json:
+    def _with_ranges(self, session: QuerySession, plan: Plan, stored: Json) -> Json:
         """Finishes the query once more, with each interval widened for hidden bias."""
-        body = self.named(stored)
+        body = self._named(stored)
         releases = {release.name: release for release in plan.releases}
         for name, text in body.pop(_KEPT).items():
             table = pa.ipc.open_stream(base64.b64decode(text)).read_all()

@@ -12,9 +12,8 @@ import pyarrow as pa
 
 from chunks.querying.engine import QuerySession
 from gateway.answering.results.span import Floats
-from gateway.answering.results.statistics import STANDS_OUT, ReleasedColumn, Total
+from gateway.answering.results.statistics import STANDS_OUT, ReleasedColumn, Total, evidence_of
 from gateway.answering.results.tables import publish_rest, release_table
-from gateway.answering.sources.noisy.cells import evidence_of
 from mechanisms.arrays import Bools
 from rewriter.plan import FEW_SHOWN, MANY_WITHHELD, ROWS_LEFT_OUT, Release, rest_columns
 

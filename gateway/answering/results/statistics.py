@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from gateway.answering.results.span import Floats, Span
+from mechanisms.arrays import Bools
 from rewriter.plan import UNBOUNDED, Measure, StatisticKind
 
 STANDS_OUT = 16.1
@@ -73,6 +74,22 @@ class ReleasedColumn:
         low = np.where(np.isinf(self.low), np.minimum(-UNBOUNDED, self.value), self.low)
         high = np.where(np.isinf(self.high), np.maximum(UNBOUNDED, self.value), self.high)
         return ReleasedColumn(self.value, low, high)
+
+
+def half_width(variance: Floats, draws: Floats) -> Floats:
+    """Holds 95% of a sum of Laplace draws: 2.12 deviations for one, and the normal 1.96 for many."""
+    return np.asarray(np.sqrt(variance) * (1.96 + 0.16 / np.maximum(draws, 1)))
+
+
+def evidence_of(value: Floats, variance: Floats, draws: Floats) -> Floats:
+    """`Total.evidence` for a sum of Laplace draws."""
+    far = np.sqrt(variance) * (5.4 + 6 / np.sqrt(np.maximum(draws, 1)))
+    reached = np.abs(value) / np.maximum(far, 1e-100)
+    return np.asarray(STANDS_OUT * reached * np.minimum(reached, 1))
+
+
+def stands_out(value: Floats, variance: Floats, draws: Floats) -> Bools:
+    return evidence_of(value, variance, draws) > STANDS_OUT
 
 
 def estimate(kind: StatisticKind, totals: Sequence[Total]) -> ReleasedColumn:

@@ -2,18 +2,15 @@
 
 import math
 from dataclasses import dataclass
-from typing import Literal, cast
 
 import numpy as np
 
-from chunks.querying.gathered import Gathered
-from gateway.answering.preparation import PreparedRelease
 from gateway.answering.results.span import Floats
 from gateway.answering.results.statistics import ReleasedColumn
-from gateway.answering.shares import Draw, quantiles_of
-from gateway.answering.sources.sensitivity import sealed_part, sensitivity_of, single_bound
+from gateway.answering.shares import quantiles_of
+from gateway.answering.sources.exact import ExactSource
+from mechanisms import measurements
 from mechanisms.bins import ROW_WEIGHT
-from mechanisms.quantiles import private_quantiles
 from rewriter.plan import Measure, Statistic
 
 _LEAST_EVIDENCE = 5
@@ -41,25 +38,16 @@ class DrawnQuantile:
         )
 
 
-def draw_quantiles(
-    prepared: PreparedRelease, draw: Draw, gathered: Gathered, groups: int
-) -> list[DrawnQuantile]:
-    release, measure = prepared.release, draw.measure
-    bound = single_bound(prepared, draw, gathered, groups)
-    sensitivity = sensitivity_of(prepared, measure, bound, groups)
-    histograms = gathered.histograms(measure, bound.open, bound.lift)
-    statistics = quantiles_of(release, measure)
-    epsilon = math.nextafter(draw.epsilon_after(bound.epsilon_spent) / len(statistics), 0)
-    starved = bound.starved or bound.overflows or sealed_part(release, measure).starved
-
+def draw_quantiles(exact: ExactSource) -> list[DrawnQuantile]:
+    measure, bound = exact.measure, exact.single_bound()
+    histograms, statistics = exact.histograms(bound), quantiles_of(exact.prepared.release, measure)
     drawn = []
-    for statistic in statistics:
-        found = private_quantiles(
+    for statistic, allowance in zip(statistics, exact.funds.for_quantiles(len(statistics)), strict=True):
+        found = measurements.quantile(
             histograms,
-            kind=cast(Literal["quantile", "min", "max"], statistic.kind),
+            allowance,
+            kind=statistic.kind,
             quantile=statistic.quantile,
-            epsilon=epsilon,
-            sensitivity=max(math.ceil(sensitivity * ROW_WEIGHT), 1),
             row_weight=ROW_WEIGHT,
             bits=measure.bits,
             whole=measure.whole,
@@ -67,7 +55,7 @@ def draw_quantiles(
             high=measure.high,
         )
         evidence = found.weight_in_scales
-        too_few = found.too_few | ~found.present | (evidence < _LEAST_EVIDENCE) | starved
+        too_few = found.too_few | ~found.present | (evidence < _LEAST_EVIDENCE) | exact.too_few(bound)
         drawn.append(
             DrawnQuantile(
                 statistic, measure, ReleasedColumn(found.value, found.low, found.high), evidence, too_few

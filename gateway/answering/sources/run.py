@@ -7,33 +7,35 @@ import numpy as np
 import pyarrow as pa
 
 from chunks.querying.engine import QuerySession
-from chunks.querying.gathered import Gathered
 from gateway.answering.preparation import MAX_KEYS, PreparedRelease, list_keys, too_many_keys
 from gateway.answering.results.regrouping import UNDECLARED_KEYS, Drawn, picking_factor, table_of
 from gateway.answering.results.statistics import ReleasedColumn, Total, estimate
 from gateway.answering.results.tables import empty_release, publish_rest
-from gateway.answering.shares import Draw, KeySelection, ReleaseBudget, selects_keys
+from gateway.answering.shares import ReleaseFunds, selects_keys
+from gateway.answering.sources.exact import ExactSource, chosen_keys
 from gateway.answering.sources.noisy.cells import NoisyRollupSource, add_totals
 from gateway.answering.sources.noisy.distinct import noisy_distinct
 from gateway.answering.sources.noisy.quantiles import noisy_quantiles
 from gateway.answering.sources.quantiles import DrawnQuantile, draw_quantiles
-from gateway.answering.sources.sensitivity import combine
 from gateway.answering.sources.sketches import draw_sketches
 from gateway.answering.sources.totals import draw_total
-from mechanisms.keys import SEALED_MAX_CELLS, WEIGHT_UNIT, select_keys, weight_limits
 from rewriter.plan import Domain, Measure, Release, Statistic
 
 _SURELY_SELECTED = 3
 """In scales of the noise, above the threshold for a private key."""
 
 
-def run_release(session: QuerySession, prepared: PreparedRelease, budget: ReleaseBudget) -> list[str]:
+def run_release(session: QuerySession, prepared: PreparedRelease, funds: ReleaseFunds) -> list[str]:
     """Publishes the release in the session. Returns notes, which rest on noisy values alone."""
     release = prepared.release
     assert release.weighted is None
     domain = domain_of(session, prepared)
     gathered = session.gather(release, domain)
-    keys = gathered.keys if budget.keys is None else chosen_keys(prepared, budget.keys, gathered)
+    withheld_people = math.inf
+    if funds.keys:
+        withheld_people = 1 + (_SURELY_SELECTED - funds.keys.step_log_delta) / funds.keys.step_epsilon
+        gathered.keep(chosen_keys(prepared, gathered, funds.keys))
+    keys = gathered.keys
     cells = NoisyRollupSource(session, release) if release.noisy else None
     if release.keys and domain is None and (cells or pools(release)):
         # The keys are released, and so public by now: the seal's too, in which other rows count as well.
@@ -43,6 +45,7 @@ def run_release(session: QuerySession, prepared: PreparedRelease, budget: Releas
     # Counted from public or released keys, because this number steers bounds and sensitivities.
     groups = listed + pools(release)
     if groups == 0:
+        funds.forfeit_measures()
         session.add_table(release.name, empty_release(release))
         publish_rest(session, release, {})
         return []
@@ -50,23 +53,22 @@ def run_release(session: QuerySession, prepared: PreparedRelease, budget: Releas
     totals: dict[str, Total] = {}
     quantiles: dict[str, DrawnQuantile] = {}
     sketches: dict[str, ReleasedColumn] = {}
-    draws = {draw.measure.name: draw for draw in budget.draws}
     if cells:
         cells.place(keys, groups)
     for measure in release.measures:
-        draw = draws.get(measure.name)
+        own = funds.measures.get(measure.name)
+        exact = ExactSource(prepared, gathered, groups, own) if own else None
         if cells and measure.kind == "histogram":
-            found = noisy_quantiles(prepared, measure, draw, gathered, cells)
-            quantiles |= {q.statistic.name: q for q in found}
-        elif cells:
-            totals[measure.name] = total_with_noisy(prepared, measure, draw, gathered, cells)
-        elif draw and measure.kind == "histogram":
-            quantiles |= {q.statistic.name: q for q in draw_quantiles(prepared, draw, gathered, groups)}
-        elif draw and measure.flip:
-            totals[measure.name], texts = draw_sketches(prepared, draw, gathered, groups)
+            quantiles |= {
+                each.statistic.name: each for each in noisy_quantiles(release, measure, cells, exact)
+            }
+        elif measure.kind == "histogram":
+            quantiles |= {each.statistic.name: each for each in (draw_quantiles(exact) if exact else ())}
+        elif exact and measure.flip and not cells:
+            totals[measure.name], texts = draw_sketches(exact)
             sketches |= texts
-        elif draw:
-            totals[measure.name] = draw_total(prepared, draw, gathered, groups)
+        else:
+            totals[measure.name] = total_of(measure, cells, exact)
 
     factor = picking_factor(release, listed)
     totals = {name: replace(total, noise=total.noise * factor) for name, total in totals.items()}
@@ -77,7 +79,7 @@ def run_release(session: QuerySession, prepared: PreparedRelease, budget: Releas
         {s.name: estimates.get(s.name) or _from_totals(s, totals) for s in release.statistics},
         {s.name: totals[s.measures[0]] for s in release.statistics if s.name in release.regrouping.totals},
         np.max([np.zeros(groups), *signs_of_rows], axis=0),
-        1 + (_SURELY_SELECTED - budget.keys.log_delta) / budget.keys.epsilon if budget.keys else math.inf,
+        withheld_people,
         misses_rows=bool(cells and release.regrouping.rest and cells.misses_rows()),
     )
     table, shown, notes = table_of(session, release, drawn)
@@ -94,17 +96,12 @@ def pools(release: Release) -> bool:
     return not release.domain.complete if release.domain else bool(release.keys) and release.regrouping.rest
 
 
-def total_with_noisy(
-    prepared: PreparedRelease,
-    measure: Measure,
-    draw: Draw | None,
-    gathered: Gathered,
-    cells: NoisyRollupSource,
-) -> Total:
-    if measure.kind == "distinct":
-        return noisy_distinct(prepared, measure, draw, gathered, cells)
-    paid = [draw_total(prepared, draw, gathered, cells.groups)] if draw else []
-    return add_totals([cells.total(measure), *paid])
+def total_of(measure: Measure, cells: NoisyRollupSource | None, exact: ExactSource | None) -> Total:
+    """The exact part gets its noise once, and the cells that have theirs already join it for free."""
+    if cells and measure.kind == "distinct":
+        return noisy_distinct(measure, cells, exact)
+    parts = ([cells.total(measure)] if cells else []) + ([draw_total(exact)] if exact else [])
+    return add_totals(parts) if cells else parts[0]
 
 
 def planned_notes(prepared: PreparedRelease) -> list[str]:
@@ -135,35 +132,6 @@ def domain_of(session: QuerySession, prepared: PreparedRelease) -> pa.Table | No
     keys = list_keys(session, domain)
     if keys is None:  # No delta was charged for selecting keys, so there is nothing to fall back on.
         raise too_many_keys()
-    return keys
-
-
-def chosen_keys(prepared: PreparedRelease, selection: KeySelection, gathered: Gathered) -> pa.Table:
-    """Privacy argument: a subject has one unit of weight in the open rows, and one in each of their runs.
-
-    Merging sealed cells can put all of their sealed weight into one group, and a public join repeats it.
-    """
-    release = prepared.release
-    max_weight, max_groups = weight_limits(selection.epsilon)
-    open_units = int(release.rows_sql is not None)
-    sealed_units = max(release.sealed.overlap, 1) * prepared.fan_out if release.sealed else 0
-
-    def most(in_open_rows: int, in_one_run: int) -> int:
-        return int(combine(release, in_open_rows * open_units, in_one_run * sealed_units))
-
-    weights = gathered.key_weights(max_weight, max_groups)
-    chosen = select_keys(
-        weights,
-        epsilon=selection.epsilon,
-        log_delta=selection.log_delta,
-        total_weight=most(WEIGHT_UNIT, WEIGHT_UNIT),
-        max_weight=most(max_weight, WEIGHT_UNIT),
-        max_groups=most(max_groups, SEALED_MAX_CELLS),
-    )
-    # One subject can bring about any number of groups without weight, and delta does not cover those.
-    chosen = chosen & (weights > 0)
-    keys = gathered.keys.filter(pa.array(chosen, pa.bool_()))
-    gathered.keep(chosen)
     return keys
 
 

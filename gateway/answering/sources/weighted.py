@@ -11,11 +11,12 @@ from chunks.querying.engine import QuerySession
 from gateway.answering.preparation import PreparedRelease
 from gateway.answering.results.regrouping import Drawn, picking_factor, table_of
 from gateway.answering.results.span import Floats
-from gateway.answering.results.statistics import STANDS_OUT, ReleasedColumn, Total
+from gateway.answering.results.statistics import STANDS_OUT, ReleasedColumn, Total, evidence_of, stands_out
 from gateway.answering.results.tables import empty_release, publish_rest
-from gateway.answering.shares import ReleaseBudget
-from gateway.answering.sources.noisy.cells import NoisyRollupSource, evidence_of, stands_out
-from gateway.answering.sources.run import chosen_keys, domain_of, pools, too_few_note
+from gateway.answering.shares import ReleaseFunds
+from gateway.answering.sources.exact import chosen_keys
+from gateway.answering.sources.noisy.cells import NoisyRollupSource
+from gateway.answering.sources.run import domain_of, pools, too_few_note
 from gateway.answering.sources.weighted_totals import WeightedMeasure, WeightedTotals
 from learning.propensity import Propensity
 from learning.weighted import Noisy, Quantity, hidden_mean, hidden_total, weighted_mean, weighted_total
@@ -42,23 +43,23 @@ class _Drawn:
 
 
 def run_weighted(
-    session: QuerySession, prepared: PreparedRelease, budget: ReleaseBudget, model: Propensity, counts: Floats
+    session: QuerySession, prepared: PreparedRelease, funds: ReleaseFunds, model: Propensity, counts: Floats
 ) -> tuple[pa.Table, list[str]]:
     """The noisy table, for the caller to publish, and its notes. `counts` are the fit's."""
     release, weighted = prepared.release, prepared.release.weighted
     assert weighted
-    keys = _keys(session, prepared, budget)
+    keys = _keys(session, prepared, funds)
     listed = keys.num_rows if release.keys else 1
     groups = listed + pools(release)
     if groups == 0:
+        funds.forfeit_measures()
         publish_rest(session, release, {})
         return empty_release(release), []
-    source, draws = WeightedTotals(session, prepared, keys, groups, model), budget.draws
+    source = WeightedTotals(session, prepared, keys, groups, model)
     opted = np.maximum(counts, 0)
     mean_weight = float(opted @ model.weights / opted.sum())
     measures = [
-        source.draw(measure, next((d for d in draws if d.measure.name == measure.name), None), mean_weight)
-        for measure in release.measures
+        source.draw(measure, funds.measures.get(measure.name), mean_weight) for measure in release.measures
     ]
     fit_variance = _fit_variances(session, weighted, keys, groups, model, counts)
     drawn = _arranged(measures, weighted.sides, groups, model, fit_variance)
@@ -105,7 +106,7 @@ def under_hidden_bias(release: Release, table: pa.Table, gamma: float) -> pa.Tab
     return table
 
 
-def _keys(session: QuerySession, prepared: PreparedRelease, budget: ReleaseBudget) -> pa.Table:
+def _keys(session: QuerySession, prepared: PreparedRelease, funds: ReleaseFunds) -> pa.Table:
     """Chosen as for an unweighted release: by people, not by their weights."""
     release, domain = prepared.release, domain_of(session, prepared)
     empty = empty_release(release).select(range(len(release.keys)))
@@ -113,7 +114,11 @@ def _keys(session: QuerySession, prepared: PreparedRelease, budget: ReleaseBudge
         return pa.table({})
     if domain is not None:
         return pa.table(domain.select(empty.column_names).columns, schema=empty.schema)
-    keys = chosen_keys(prepared, budget.keys, session.gather(release, None)) if budget.keys else empty
+    keys = empty
+    if funds.keys:
+        gathered = session.gather(release, None)
+        gathered.keep(chosen_keys(prepared, gathered, funds.keys))
+        keys = gathered.keys
     return NoisyRollupSource(session, release).keys_with(keys) if release.noisy else keys
 
 

@@ -3,8 +3,7 @@
 Privacy argument. A subject moves the totals by group and cell by at most the usual L1 sensitivity. Each
 of them goes into one weighted total, times a factor that is fixed by the fit and so by public and released
 numbers. So the weighted totals move by at most that sensitivity times the largest factor, whichever cells
-have rows. The draws of one measure (the answer, its sampling variance, the cross-checks) share its epsilon.
-Which pairs of group and cell exist is private, and serves only to add them up.
+have rows. Which pairs of group and cell exist is private, and serves only to add them up.
 """
 
 import math
@@ -19,24 +18,21 @@ from chunks.bounding.grouping import match_domain
 from chunks.querying.engine import QuerySession
 from gateway.answering.preparation import PreparedRelease
 from gateway.answering.results.span import Floats
-from gateway.answering.shares import Draw
+from gateway.answering.shares import Funds
+from gateway.answering.sources.exact import ExactSource
 from gateway.answering.sources.noisy.cells import NoisyRollupSource
-from gateway.answering.sources.sensitivity import sealed_part, sensitivity_of, single_bound
-from gateway.answering.sources.totals import clipping_allowance
 from learning.propensity import STEPS_PER_UNIT, Propensity
-from learning.weighted import CHECK_SHARE, MAIN_SHARE, Noisy
+from learning.weighted import Noisy
+from mechanisms import measurements
 from mechanisms.arrays import Ints
-from mechanisms.noise import Laplace, noisy_sums
+from mechanisms.bands import Parts
+from mechanisms.bounded import Bounded
 from policy.types import INTEGER
 from rewriter.plan import Key, Measure, Release
 
-Parts = list[tuple[Ints, Fraction]]
-_MARGIN = 1 - 1e-12
-"""Keeps the rounded shares of an epsilon below the whole."""
-
 
 def with_population_cell(release: Release) -> Release:
-    """The same release, with its hidden key showing."""
+    """Adds the population cell to the group keys."""
     return replace(release, keys=(*release.keys, Key(f"k{len(release.keys)}", INTEGER)), domain=None)
 
 
@@ -69,14 +65,20 @@ class Placing:
     def add(self, amounts: Floats) -> Floats:
         return np.bincount(np.maximum(self.place, 0), amounts, self.places).astype(np.float64)
 
-    def exact(self, parts: Parts, weights: Floats) -> tuple[Parts, Fraction]:
-        """The weighted parts, in whole numbers, and the largest factor that any cell could have."""
+    def weighted(self, totals: Bounded[Parts], weights: Floats) -> Bounded[Parts]:
+        """Totals of one band by place, each times its cell's weight, in whole numbers."""
         steps = np.array([int(step) for step in np.append(weights, 1) * STEPS_PER_UNIT], object)
-        weighted = [
-            (add_by(self.place, totals.astype(object) * steps[self.cell], self.places), unit / STEPS_PER_UNIT)
-            for totals, unit in parts
-        ]
-        return weighted, Fraction(max(map(abs, steps)), STEPS_PER_UNIT)
+
+        def placed(parts: Parts) -> Parts:
+            return [
+                (
+                    add_by(self.place, band.astype(object) * steps[self.cell], self.places),
+                    unit / STEPS_PER_UNIT,
+                )
+                for (band,), unit in parts
+            ]
+
+        return totals.map(placed, Fraction(max(map(abs, steps)), STEPS_PER_UNIT))
 
 
 @dataclass(frozen=True)
@@ -90,11 +92,9 @@ class WeightedMeasure:
     starved: bool
 
 
-def weight_sets(model: Propensity) -> list[tuple[Floats, float]]:
-    """The weights of each draw, and its share. A cross-check draws its difference, which is smaller."""
-    checks = [(weights - model.weights, CHECK_SHARE) for weights in model.checks.values()]
-    rest = 1 - MAIN_SHARE - CHECK_SHARE * len(checks)
-    return [(model.weights, MAIN_SHARE), (model.variance_weights, rest), *checks]
+def weight_sets(model: Propensity) -> list[Floats]:
+    """The weights of the answer, of its sampling variance, and of each cross-check's difference from it."""
+    return [model.weights, model.variance_weights, *(each - model.weights for each in model.checks.values())]
 
 
 class WeightedTotals:
@@ -117,8 +117,8 @@ class WeightedTotals:
             cells.place(found, len(found))
             self._free = cells, Placing.of(found, keys, groups, sides)
 
-    def draw(self, measure: Measure, draw: Draw | None, mean_weight: float) -> WeightedMeasure:
-        parts = [self._paid(draw, mean_weight)] if draw else []
+    def draw(self, measure: Measure, funds: Funds | None, mean_weight: float) -> WeightedMeasure:
+        parts = [self._paid(funds, mean_weight)] if funds else []
         if self._free and self._free[0].groups:
             parts.append(self._read(measure, *self._free))
         nothing = np.zeros((len(weight_sets(self._model)), self.placing.places))
@@ -131,33 +131,24 @@ class WeightedTotals:
             any(part.starved for part in parts),
         )
 
-    def _paid(self, draw: Draw, mean_weight: float) -> WeightedMeasure:
-        assert draw.gaussian is None  # Merging cells can raise an L2 norm, and never an L1 norm.
-        prepared, places = self._prepared, self.placing.places
-        bound = single_bound(prepared, draw, self.gathered, self._groups)
-        reach = sensitivity_of(prepared, draw.measure, bound, None)
-        parts = [
-            (each[0], unit) for each, unit in self.gathered.sums(draw.measure, bound.open, 1, 1, bound.lift)
-        ]
-        values, variances = [], []
-        for weights, share in weight_sets(self._model):
-            weighted, largest = self.placing.exact(parts, weights)
-            noise = Laplace(draw.epsilon_after(bound.epsilon_spent) * share * _MARGIN)
-            values.append(noisy_sums(weighted, reach * largest, noise, places))
-            # The noise lies on a grid far finer than the sensitivity, so it is as good as continuous.
-            variances.append(np.full(places, 2 * (float(reach * largest) / noise.epsilon) ** 2))
-        return WeightedMeasure(
-            Noisy(np.array(values), np.array(variances)),
-            clipping_allowance(prepared, draw, bound, values[0]) * mean_weight,
-            float(reach),
-            bound.starved or bound.overflows or sealed_part(prepared.release, draw.measure).starved,
-        )
+    def _paid(self, funds: Funds, mean_weight: float) -> WeightedMeasure:
+        exact, places = ExactSource(self._prepared, self.gathered, self._groups, funds), self.placing.places
+        bound = exact.single_bound()
+        totals, values, variances = exact.sums(bound), [], []
+        for weights, allowance in zip(
+            weight_sets(self._model), funds.for_weighted(len(self._model.checks)), strict=True
+        ):
+            weighted = self.placing.weighted(totals, weights)
+            variances.append(np.full(places, allowance.noise.std(weighted.sensitivity) ** 2))
+            values.append(measurements.add_noise(weighted, allowance, places))
+        drawn, lost = Noisy(np.array(values), np.array(variances)), exact.lost(bound, values[0]) * mean_weight
+        return WeightedMeasure(drawn, lost, float(totals.sensitivity), exact.too_few(bound))
 
     def _read(self, measure: Measure, cells: NoisyRollupSource, placing: Placing) -> WeightedMeasure:
         """Cells that have their noise already are weighted for free."""
         total, readings = cells.total(measure), list(cells.readings(measure))
         variance = sum((reading.variance() for reading in readings), np.zeros(cells.groups))
-        factors = [placing.factors(weights) for weights, _ in weight_sets(self._model)]
+        factors = [placing.factors(weights) for weights in weight_sets(self._model)]
         reach = self._noisy_rows
         if measure.kind == "sum":
             bounds = [reading.described.bound * np.abs(reading.weight).max(initial=0) for reading in readings]

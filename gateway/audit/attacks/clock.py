@@ -11,7 +11,7 @@ from chunks.store.home import Home, Snapshot
 from gateway.audit.games import Pair
 from gateway.audit.lab import Specimen
 from gateway.audit.scene import Event, Scene
-from gateway.operations.waiting import SLEEP
+from gateway.answering.waiting import SLEEP
 from policy.errors import TooLarge
 
 _SCENE = Scene(

@@ -3,9 +3,8 @@
 from decimal import Decimal
 from typing import Any
 
-from gateway.answering.quotes.fit import fit_model
+from gateway.answer import fit_model, vote
 from gateway.answering.quotes.model_request import FitRequest, VoteRequest
-from gateway.answering.quotes.vote import vote
 from gateway.audit.games import Crowd, Pair
 from gateway.audit.lab import Specimen
 from gateway.audit.scene import Event, Scene, day

@@ -10,9 +10,8 @@ from anyio import to_thread
 from fastapi import FastAPI, Request, Response
 from pydantic import BaseModel, Field
 
-from gateway.answering.quotes.fit import fit_model
+from gateway.answer import fit_model, vote
 from gateway.answering.quotes.model_request import FitRequest, ModelRequest, VoteRequest
-from gateway.answering.quotes.vote import vote
 from gateway.dataset import Dataset
 from gateway.doors.http.body import read_body
 from gateway.doors.http.idempotency import reply_once

@@ -7,7 +7,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from gateway.answer import Json, answer
+from gateway.answer import answer
+from gateway.answering.purchase import Json
 from gateway.answering.quotes.request import MAX_PARAMS, QueryRequest
 from gateway.answering.weights.store import load_fit
 from gateway.dataset import Dataset

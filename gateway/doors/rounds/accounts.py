@@ -3,10 +3,11 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from decimal import ROUND_CEILING, Context, Decimal
+from decimal import Decimal
 
+from gateway.answering.purchase import Account
 from gateway.ledger import Ledger
-from mechanisms.cost import Cost
+from mechanisms.cost import pure_cost
 from policy.errors import BudgetExhausted
 
 
@@ -17,11 +18,11 @@ class RoundAccount:
 
     def check(self, epsilon: Decimal) -> None:
         with self._as_round(epsilon):
-            self.ledger.check(None, _cost(epsilon))
+            self.ledger.check(None, pure_cost(epsilon))
 
     def charge(self, epsilon: Decimal, purpose: str) -> None:
         with self._as_round(epsilon):
-            self.ledger.charge(None, _cost(epsilon), sql=purpose)
+            Account(self.ledger, None).charge(pure_cost(epsilon), purpose)
 
     @contextmanager
     def _as_round(self, epsilon: Decimal) -> Iterator[None]:
@@ -33,9 +34,3 @@ class RoundAccount:
                 f"The round costs epsilon {epsilon}, and {self.whose} budget has {left.normalize():f} left.",
                 "Lower --epsilon.",
             ) from None
-
-
-def _cost(epsilon: Decimal) -> Cost:
-    """Pure epsilon-DP is (epsilon ** 2 / 2)-zCDP."""
-    up = Context(prec=28, rounding=ROUND_CEILING)
-    return Cost(epsilon, Decimal(0), up.divide(up.multiply(epsilon, epsilon), 2))

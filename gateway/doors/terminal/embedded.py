@@ -4,11 +4,9 @@ from dataclasses import dataclass
 from decimal import Decimal
 from typing import Any
 
-from gateway.answer import answer
-from gateway.answering.quotes.fit import fit_model
+from gateway.answer import answer, fit_model, vote
 from gateway.answering.quotes.model_request import FitRequest, VoteRequest
 from gateway.answering.quotes.request import QueryRequest
-from gateway.answering.quotes.vote import vote
 from gateway.dataset import Dataset
 from gateway.doors.terminal.answers import Json
 

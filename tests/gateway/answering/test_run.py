@@ -2,7 +2,6 @@
 
 import math
 from dataclasses import replace
-from decimal import Decimal
 from fractions import Fraction
 
 import numpy as np
@@ -10,14 +9,14 @@ import pyarrow as pa
 import pytest
 
 from gateway.answering.preparation import PreparedRelease
-from gateway.answering.shares import allocate
-from gateway.answering.sources import run, totals
+from gateway.answering.sources import run
+from mechanisms import keys, measurements
 from mechanisms.bins import ROW_WEIGHT, bin_of
 from mechanisms.bounds import rung_counts
 from mechanisms.keys import SEALED_MAX_CELLS, WEIGHT_UNIT, weight_limits
 from policy.types import DOUBLE, INTEGER
 from rewriter.plan import UNBOUNDED, Measure
-from tests.support.releases import DOMAIN, KEY, count, release, sealed, total
+from tests.support.releases import DOMAIN, KEY, count, funds_for, release, sealed, total
 
 PEOPLE = Measure("n", "people", INTEGER)
 BUYERS = Measure("n", "distinct", INTEGER, once_per_group=True)
@@ -30,6 +29,7 @@ class Crowd:
     def __init__(self, keys, people):
         self.keys = pa.table({"k": pa.array(keys, pa.string())} if keys is not None else {})
         self.people = np.array(people, np.int64)
+        self.groups = len(people)
 
     def gather(self, release, domain):
         return self
@@ -41,7 +41,7 @@ class Crowd:
         return self.people * max_weight
 
     def keep(self, mask):
-        self.people = self.people[mask]
+        self.people, self.keys = self.people[mask], self.keys.filter(mask)
 
     def rung_counts(self, measure, norm, whole):
         return rung_counts(np.ones(self.people.sum()), whole)
@@ -58,7 +58,7 @@ class Crowd:
         return [(bin_of(np.ones(1), measure.bits), np.array([n * ROW_WEIGHT])) for n in self.people]
 
     def release(self, planned, epsilon=100_000, mechanism="laplace", fan_out=1):
-        (budget,) = allocate([planned], Decimal(epsilon), Decimal("1e-9"), mechanism).releases
+        (budget,) = funds_for([planned], epsilon, mechanism)
         prepared = PreparedRelease(planned, self.keys if planned.domain else None, fan_out)
         self.notes = run.run_release(self, prepared, budget)
         return [tuple(row.values()) for row in self.table.to_pylist()]
@@ -67,10 +67,10 @@ class Crowd:
 @pytest.fixture
 def sensitivities(monkeypatch):
     seen = []
-    for name in ("noisy_sums", "add_noise"):
-        real = getattr(totals, name)
+    for name in ("add_noise", "add_noise_in_bands"):
+        real = getattr(measurements, name)
         monkeypatch.setattr(
-            totals, name, lambda *given, real=real, **k: seen.append(given[1]) or real(*given, **k)
+            measurements, name, lambda x, *a, real=real, **k: seen.append(x.sensitivity) or real(x, *a, **k)
         )
     return seen
 
@@ -109,7 +109,7 @@ def test_published_noise_has_the_scale_that_was_paid_for(stability, scale):
 
 def test_key_selection_is_told_all_the_weight_that_a_subject_has(monkeypatch):
     told = {}
-    monkeypatch.setattr(run, "select_keys", lambda weights, **given: told.update(given) or weights >= 0)
+    monkeypatch.setattr(keys, "select_keys", lambda weights, **given: told.update(given) or weights > 0)
     rows = Crowd(["a", "b"], [5, 0]).release(release(keys=KEY, sealed=sealed(overlap=3)), fan_out=2)
     max_weight, max_groups = weight_limits(told["epsilon"])
     assert told["total_weight"] == 7 * WEIGHT_UNIT

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 from gateway.answering.shares import allocate
+from mechanisms.allowance import Allowance
 from mechanisms.cost import epsilon_for
 from policy.errors import Refused
 from policy.types import DOUBLE
@@ -35,18 +36,20 @@ def test_what_the_mechanisms_run_at_adds_up_to_the_cost(mechanism):
         epsilon = Decimal(rng.choice(["0.0001", "0.3", "1", "7", "100000"]))
         allocation = allocate(releases, epsilon, DELTA, mechanism)
 
-        pure, noise_rho, key_delta = [], 0.0, 0.0
-        for planned, budget in zip(releases, allocation.releases, strict=True):
-            steps = planned.stability
-            pure += [Fraction(draw.epsilon) * steps for draw in budget.draws]
-            noise_rho += sum(draw.gaussian.rho * steps**2 for draw in budget.draws if draw.gaussian)
-            if budget.keys:
-                pure.append(Fraction(budget.keys.epsilon) * steps)
-                group_factor = np.logaddexp(0, budget.keys.epsilon) if steps == 2 else 0
-                key_delta += math.exp(budget.keys.log_delta + group_factor)
+        cost, whole = allocation.cost, Allowance(allocation.cost.epsilon, allocation.cost.delta)
 
-        cost = allocation.cost
-        assert cost.epsilon == epsilon
+        pure, noise_rho, key_delta = [], 0.0, 0.0
+        for planned, funds in zip(releases, allocation.hand_out(whole), strict=True):
+            steps = planned.stability
+            for own in funds.measures.values():
+                pure.append(Fraction(own.for_bound.step_epsilon) * steps)
+                noise_rho += own.for_noise().noise.rho * steps**2 if own.draw.rho else 0
+            if funds.keys:
+                pure.append(Fraction(funds.keys.step_epsilon) * steps)
+                group_factor = np.logaddexp(0, funds.keys.step_epsilon) if steps == 2 else 0
+                key_delta += math.exp(funds.keys.step_log_delta + group_factor)
+
+        assert (cost.epsilon, whole.epsilon, whole.delta) == (epsilon, 0, 0)
         assert cost.delta == (DELTA if noise_rho or key_delta else 0)
         assert key_delta <= cost.rho_delta <= cost.delta
         spent = sum(pure) + Fraction(epsilon_for(noise_rho, float(cost.delta) - key_delta))
@@ -55,23 +58,17 @@ def test_what_the_mechanisms_run_at_adds_up_to_the_cost(mechanism):
         assert float(cost.rho) == pytest.approx(rho, rel=1e-9)
 
 
-def test_a_bound_and_its_noise_never_exceed_their_share():
-    (draw,) = allocate([release(count())], Decimal("0.3"), DELTA, "laplace").releases[0].draws
-    for spent in np.linspace(0, 0.16, 50):
-        assert Fraction(spent) + Fraction(draw.noise(spent).epsilon) <= Fraction(3, 10)
-
-
 def test_keys_take_three_tenths_or_all_when_there_is_nothing_else():
     (budget,) = allocate([release(count(), total(), keys=KEY)], ONE, DELTA, "auto").releases
-    assert [budget.keys.share, *(d.share for d in budget.draws)] == [Fraction(n, 20) for n in (6, 7, 7)]
-    assert allocate([release(keys=KEY)], ONE, DELTA, "auto").releases[0].keys.share == 1
+    assert [budget.keys, *(d.epsilon for d in budget.draws)] == [Fraction(n, 20) for n in (6, 7, 7)]
+    assert allocate([release(keys=KEY)], ONE, DELTA, "auto").releases[0].keys == 1
 
 
 def test_each_quantile_of_a_histogram_counts_as_a_draw():
     planned = release(count(), HISTOGRAM)
     planned = replace(planned, statistics=(*planned.statistics, Statistic("top", "max", ("h",))))
     (budget,) = allocate([planned], ONE, DELTA, "gaussian").releases
-    assert [(d.share, d.gaussian is None) for d in budget.draws] == [
+    assert [(d.epsilon, not d.rho) for d in budget.draws] == [
         (Fraction(1, 3), False),
         (Fraction(2, 3), True),
     ]
@@ -80,8 +77,8 @@ def test_each_quantile_of_a_histogram_counts_as_a_draw():
 def test_a_sealed_measure_spends_nothing_on_a_bound():
     planned = release(count(), rows_sql=None, sealed=sealed(n=5))
     (draw,) = allocate([planned], ONE, DELTA, "gaussian").releases[0].draws
-    assert draw.epsilon == 0
-    assert epsilon_for(draw.gaussian.rho, 1e-6) == pytest.approx(1)
+    assert draw.epsilon == draw.gaussian_epsilon
+    assert epsilon_for(float(draw.rho), 1e-6) == pytest.approx(1)
 
 
 @pytest.mark.parametrize(

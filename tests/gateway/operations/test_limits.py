@@ -7,7 +7,7 @@ import pytest
 from gateway import answer as answering
 from gateway.doors.http.app import create_app
 from gateway.operations.rates import Rates
-from gateway.operations.waiting import SLEEP
+from gateway.answering.waiting import SLEEP
 from policy.errors import BadInput, RateLimited, TooLarge
 from policy.load import parse_policy
 from tests.support.datasets import make_dataset

@@ -17,7 +17,7 @@ from chunks.querying import gather_sql
 from gateway.answer import answer
 from gateway.answering.quotes.request import QueryRequest
 from gateway.answering.results.tables import empty_release
-from gateway.operations.waiting import SLEEP
+from gateway.answering.waiting import SLEEP
 from policy.errors import HushqlError
 from rewriter.planner import plan_query
 from tests.support.datasets import make_dataset

@@ -13,8 +13,8 @@ import pyarrow as pa
 from chunks.bounding.grouping import arrow_type, find_keys, match_domain
 from chunks.querying.engine import QuerySession
 from gateway.answering.results.span import Floats
-from gateway.answering.results.statistics import STANDS_OUT, Total
-from mechanisms.arrays import Bools, Ints
+from gateway.answering.results.statistics import Total, evidence_of, half_width, stands_out
+from mechanisms.arrays import Ints
 from mechanisms.band_estimates import TAIL
 from policy.types import quote_name
 from rewriter.facts import NoisyMeasure
@@ -22,22 +22,6 @@ from rewriter.plan import CELL, CHUNK, DETAIL, RUN, Measure, Release, noisy_tabl
 
 _MOST_ROWS = 20_000_000
 _FEW_ROWS = 0.02
-
-
-def half_width(variance: Floats, draws: Floats) -> Floats:
-    """Holds 95% of a sum of Laplace draws: 2.12 deviations for one, and the normal 1.96 for many."""
-    return np.asarray(np.sqrt(variance) * (1.96 + 0.16 / np.maximum(draws, 1)))
-
-
-def evidence_of(value: Floats, variance: Floats, draws: Floats) -> Floats:
-    """`Total.evidence` for a sum of Laplace draws."""
-    far = np.sqrt(variance) * (5.4 + 6 / np.sqrt(np.maximum(draws, 1)))
-    reached = np.abs(value) / np.maximum(far, 1e-100)
-    return np.asarray(STANDS_OUT * reached * np.minimum(reached, 1))
-
-
-def stands_out(value: Floats, variance: Floats, draws: Floats) -> Bools:
-    return evidence_of(value, variance, draws) > STANDS_OUT
 
 
 @dataclass(frozen=True)

@@ -6,34 +6,23 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from chunks.querying.gathered import Gathered
-from gateway.answering.preparation import PreparedRelease
 from gateway.answering.results.span import Floats
 from gateway.answering.results.statistics import Total
-from gateway.answering.shares import Draw
+from gateway.answering.sources.exact import ExactSource
 from gateway.answering.sources.noisy.cells import NoisyRollupSource
-from gateway.answering.sources.sensitivity import sensitivity_of, single_bound
-from gateway.answering.sources.totals import clipping_allowance
+from mechanisms import measurements
 from mechanisms.band_estimates import TAIL
-from mechanisms.flipping import MIN_EPSILON, flip_chance
+from mechanisms.flipping import flip_chance
 from policy.errors import Refused
 from rewriter.plan import UNBOUNDED, Measure
 from rewriter.sealed.sketch_noise import HINT, too_noisy
-from sketches.bitmap import STORED
-from sketches.folding import fold
 from sketches.joint import fit_union, predicted_error
-from sketches.sketch import DEFAULT_SHAPE, Scheme, Sketch, flip_bitmap
+from sketches.sketch import DEFAULT_SHAPE, Scheme, Sketch
 
 _SCHEME = Scheme(DEFAULT_SHAPE, "murmur3")
 
 
-def noisy_distinct(
-    prepared: PreparedRelease,
-    measure: Measure,
-    draw: Draw | None,
-    gathered: Gathered,
-    cells: NoisyRollupSource,
-) -> Total:
+def noisy_distinct(measure: Measure, cells: NoisyRollupSource, exact: ExactSource | None) -> Total:
     sketches: list[list[Sketch]] = [[] for _ in range(cells.groups)]
     lost, people, starved = np.zeros(cells.groups), 0.0, False
     for reading in cells.readings(measure):
@@ -46,32 +35,26 @@ def noisy_distinct(
         starved |= described.starved
     if measure.once_per_group:
         lost = np.minimum(lost, people)
-    if draw is None:
+    if exact is None:
         # The planner could only estimate how many cells a filter or a coarser key unites.
         if reason := too_noisy(Counter(sketch.epsilon for sketch in max(sketches, key=len))):
             raise Refused(f"The query {reason}.", HINT)
         value, noise = np.array([count_union(each) for each in sketches]).T
     else:
-        # Privacy: a subject changes at most `sensitivity` bits over all groups, each at its part of epsilon.
-        bound = single_bound(prepared, draw, gathered, cells.groups)
-        sensitivity = max(math.ceil(sensitivity_of(prepared, measure, bound, cells.groups)), 1)
-        epsilon = math.nextafter(draw.epsilon_after(bound.epsilon_spent) / sensitivity, 0)
-        ones = gathered.sketch_bits(measure, bound.whole, bound.lift)
-        unions = []
-        for group, each in enumerate(sketches):
-            exact = fold(ones(group), STORED, DEFAULT_SHAPE)
-            usable = epsilon >= MIN_EPSILON
-            unions.append(
-                count_union([*each, flip_bitmap(exact, _SCHEME, epsilon)]) if usable else (0, math.inf)
-            )
-        value, noise = np.array(unions).T
-        lost += clipping_allowance(prepared, draw, bound, value)
-        starved |= bound.starved or bound.overflows
-    evidence = evidence_of(value, noise)
+        bound = exact.single_bound()
+        flipped, epsilon = measurements.flip_bits(
+            exact.bitmaps(bound, DEFAULT_SHAPE), exact.funds.for_noise()
+        )
+        paid = (Sketch.of_bits(_SCHEME, flip_chance(epsilon), bits, ()) for bits in flipped)
+        unions = [count_union([*free, own]) for own, free in zip(paid, sketches, strict=False)]
+        value, noise = np.array(unions or [(0, math.inf)] * cells.groups).T
+        lost += exact.lost(bound, value)
+        starved |= exact.too_few(bound)
+    evidence = evidence_of_count(value, noise)
     return Total.clipped(measure, value, np.minimum(noise, UNBOUNDED), lost, evidence, starved=starved)
 
 
-def evidence_of(count: Floats, half_width: Floats) -> Floats:
+def evidence_of_count(count: Floats, half_width: Floats) -> Floats:
     """`Total.evidence` for the counts of `count_union`, whose error is normal."""
     return np.asarray((1.96 * count / np.maximum(half_width, 1e-9)) ** 2 / 2)
 

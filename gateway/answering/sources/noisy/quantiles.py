@@ -1,32 +1,24 @@
 """Quantiles from noisy histograms. Rows that have no noise yet are binned alike, and get theirs here."""
 
-import math
-
 import numpy as np
 
-from chunks.querying.gathered import Gathered
-from gateway.answering.preparation import PreparedRelease
 from gateway.answering.results.span import Floats
-from gateway.answering.results.statistics import ReleasedColumn
-from gateway.answering.shares import Draw, quantiles_of
-from gateway.answering.sources.noisy.cells import NoisyRollupSource, Reading, evidence_of
+from gateway.answering.results.statistics import ReleasedColumn, evidence_of
+from gateway.answering.shares import quantiles_of
+from gateway.answering.sources.exact import ExactSource
+from gateway.answering.sources.noisy.cells import NoisyRollupSource, Reading
 from gateway.answering.sources.quantiles import DrawnQuantile
-from gateway.answering.sources.sensitivity import sealed_part, sensitivity_of, single_bound
+from mechanisms import measurements
 from mechanisms.band_estimates import TAIL
 from mechanisms.bins import ROW_WEIGHT
 from mechanisms.histograms import NoisyHistograms, coarsen, quantiles_from
-from mechanisms.noise import Laplace, noisy_integers
-from rewriter.plan import Measure
+from rewriter.plan import Measure, Release
 
 _EXTREME = {"min": 0.02, "max": 0.98}
 
 
 def noisy_quantiles(
-    prepared: PreparedRelease,
-    measure: Measure,
-    draw: Draw | None,
-    gathered: Gathered,
-    cells: NoisyRollupSource,
+    release: Release, measure: Measure, cells: NoisyRollupSource, exact: ExactSource | None
 ) -> list[DrawnQuantile]:
     parts, lost, starved = [], np.zeros(cells.groups), False
     for reading in cells.readings(measure):
@@ -36,8 +28,8 @@ def noisy_quantiles(
         sizes = stored.sum(axis=1)
         lost += cells.allowance(reading, sizes) / TAIL + cells.withheld(reading, sizes)
         starved |= reading.described.starved
-    if draw is not None:
-        paid, clipped, too_few = _paid_part(prepared, draw, gathered, parts[-1].edges, cells.groups)
+    if exact:
+        paid, clipped, too_few = _paid_part(exact, parts[-1].edges)
         parts.append(paid)
         lost += clipped / cells.groups
         starved |= too_few
@@ -47,7 +39,7 @@ def noisy_quantiles(
     evidence = evidence_of(rows, variance, np.full(cells.groups, float(parts[0].rows.shape[1])))
     too_thin = (rows < np.maximum(3 * np.sqrt(variance), 0.5)) | starved
     drawn = []
-    for statistic in quantiles_of(prepared.release, measure):
+    for statistic in quantiles_of(release, measure):
         value, low, high = quantiles_from(parts, _EXTREME.get(statistic.kind, statistic.quantile), lost)
         if measure.whole:
             value = np.rint(value)
@@ -60,17 +52,14 @@ def _by_group(reading: Reading, stored: Floats) -> Floats:
     return np.column_stack([reading.add(reading.weight * column[reading.row]) for column in stored.T])
 
 
-def _paid_part(
-    prepared: PreparedRelease, draw: Draw, gathered: Gathered, edges: Floats, groups: int
-) -> tuple[NoisyHistograms, float, bool]:
-    """Privacy: a subject's weight over all groups and bins is within the sensitivity. Edges are public."""
-    measure = draw.measure
-    bound = single_bound(prepared, draw, gathered, groups)
-    sensitivity = max(math.ceil(sensitivity_of(prepared, measure, bound, groups) * ROW_WEIGHT), 1)
-    noise = Laplace(draw.epsilon_after(bound.epsilon_spent))
-    exact = coarsen(gathered.histograms(measure, bound.open, bound.lift), measure.bits, edges)
-    rows = noisy_integers(exact, sensitivity, noise).astype(np.float64) / ROW_WEIGHT
-    variance = np.full(groups, (noise.std(sensitivity) / ROW_WEIGHT) ** 2)
-    sealed = sealed_part(prepared.release, measure)
-    clipped = bound.unseen * sensitivity / ROW_WEIGHT + sealed.clipped_mass * prepared.fan_out
-    return NoisyHistograms(edges, rows, variance), clipped, bound.starved or bound.overflows or sealed.starved
+def _paid_part(exact: ExactSource, edges: Floats) -> tuple[NoisyHistograms, float, bool]:
+    """The histograms of rows that have no noise yet; the rows that clipping may have taken; and `too_few`."""
+    bound = exact.single_bound()
+    binned = exact.histograms(bound).map(lambda fine: coarsen(fine, exact.measure.bits, edges))
+    allowance = exact.funds.for_noise()
+    variance = np.full(exact.groups, (allowance.noise.std(binned.sensitivity) / ROW_WEIGHT) ** 2)
+    rows = measurements.add_whole_noise(binned, allowance).astype(np.float64) / ROW_WEIGHT
+    clipped = (
+        bound.unseen * binned.sensitivity / ROW_WEIGHT + exact.sealed.clipped_mass * exact.prepared.fan_out
+    )
+    return NoisyHistograms(edges, rows, variance), clipped, exact.too_few(bound)

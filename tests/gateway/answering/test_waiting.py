@@ -6,8 +6,9 @@ from types import SimpleNamespace
 
 import pytest
 
-from gateway.operations import waiting as module
-from gateway.operations.waiting import plan_wait, waiting
+from gateway.answering import waiting as module
+from gateway.answering.waiting import plan_wait, waiting
+from mechanisms.allowance import Allowance
 from mechanisms.cost import Cost
 from mechanisms.delay import Added, Delay
 from policy.errors import TooLarge
@@ -24,7 +25,7 @@ def ending(monkeypatch, waits):
         monkeypatch.setattr(module, "time", SimpleNamespace(monotonic=lambda: clock.now))
         monkeypatch.setattr(Delay, "draw", lambda _: next(left))
         try:
-            with waiting(plan_wait(Added(0.001), Decimal(1), Limits()), lambda: DEADLINE, step):
+            with waiting(plan_wait(Added(0.001), Decimal(1), Limits()), Allowance(1), lambda: DEADLINE, step):
                 clock.now = work
                 if failure:
                     raise failure
@@ -64,7 +65,7 @@ def test_the_wait_takes_more_of_epsilon_the_longer_it_would_be(price, epsilon, p
     assert wait.epsilon == epsilon * percent / 100 == epsilon - wait.rest_of(epsilon)
     assert wait.delay.epsilon <= wait.epsilon
     rest = wait.rest_of(epsilon)
-    cost = wait.added_to(Cost(rest, Decimal(0), rest**2 / 2))
+    cost = wait.cost + Cost(rest, Decimal(0), rest**2 / 2)
     assert cost == Cost(epsilon, Decimal(0), (rest**2 + wait.epsilon**2) / 2)
 
 

@@ -14,7 +14,9 @@ from dataclasses import dataclass, field, replace
 from decimal import ROUND_UP, Context, Decimal
 
 from chunks.querying.engine import too_large
-from mechanisms.cost import Cost
+from mechanisms import measurements
+from mechanisms.allowance import Allowance, float_at_most
+from mechanisms.cost import Cost, pure_cost
 from mechanisms.delay import Added, Delay
 from policy.errors import TooLarge
 from policy.model import Limits
@@ -41,7 +43,8 @@ class Wait:
 
     @property
     def delay(self) -> Delay:
-        return Delay(self.added, math.nextafter(float(self.epsilon), 0))
+        """What to expect. `waiting` pays for the one that is drawn."""
+        return Delay(self.added, float_at_most(self.epsilon))
 
     def cover(self, added: Added, limits: Limits) -> None:
         """Raises the price. Released values may do so too, since the delay is drawn after the work."""
@@ -60,13 +63,9 @@ class Wait:
     def rest_of(self, epsilon: Decimal) -> Decimal:
         return _EXACT.multiply(epsilon, 1 - self.share) if self.share else epsilon
 
-    def added_to(self, cost: Cost) -> Cost:
-        """`cost` is that of all else, and states its rho."""
-        if not self.share:
-            return cost
-        rho = _EXACT.add(cost.rho, _EXACT.divide(_EXACT.multiply(self.epsilon, self.epsilon), 2))
-        epsilon = _EXACT.add(cost.epsilon, self.epsilon).normalize(_EXACT)
-        return replace(cost, epsilon=Decimal(f"{epsilon:f}"), rho=rho)
+    @property
+    def cost(self) -> Cost:
+        return pure_cost(self.epsilon)
 
     def explained(self) -> list[str]:
         if not self.share:
@@ -93,22 +92,22 @@ def plan_wait(added: Added, epsilon: Decimal, limits: Limits) -> Wait:
 
 
 @contextmanager
-def waiting(wait: Wait, deadline: Callable[[], float], step: float) -> Iterator[None]:
+def waiting(wait: Wait, allowance: Allowance, deadline: Callable[[], float], step: float) -> Iterator[None]:
     """Around all that reads private data. `deadline` tells when that is interrupted, in `time.monotonic`."""
     if not wait.share:
         yield
         return
-    began = time.monotonic()
-    failure = None
+    allowance, began, failure = allowance.take(wait.epsilon), time.monotonic(), None
     try:
         yield
     except Exception as error:
         failure = error
-    end = time.monotonic() + wait.delay.draw()
+    delay = measurements.delay(wait.added, allowance)
+    end = time.monotonic() + delay.draw()
     if end >= deadline():
         # Interrupted work stops at a moment that depends on the rows, so a new wait starts safely after it.
         # Work that overruns even that was sure to time out, so only one of the two draws ever tells anything.
-        end, failure = max(time.monotonic(), deadline() + _STOPPING_SECONDS) + wait.delay.draw(), too_large()
+        end, failure = max(time.monotonic(), deadline() + _STOPPING_SECONDS) + delay.draw(), too_large()
     if step:
         end += -(end - began) % step
     SLEEP.get()(max(0, end - time.monotonic()))

@@ -1,0 +1,245 @@
+"""A release's exact totals, over open rows and exact rollups, and how far one subject can move them.
+
+Privacy: open rows are clipped to the bound chosen here, and sealed cells were clipped in L1, which bounds L2
+too. A public join repeats a cell at most `fan_out` times, and lifting the cells by n bands multiplies their
+bounds by RATIO ** n. By the triangle inequality the two parts add, or combine by max where no subject is in
+both. Sealed bounds and the number of groups are public by now.
+"""
+
+import math
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, replace
+from fractions import Fraction
+
+import numpy as np
+import pyarrow as pa
+
+from chunks.bounding.measure_sql import is_whole
+from chunks.querying.gathered import Gathered
+from gateway.answering.preparation import PreparedRelease
+from gateway.answering.shares import Draw, Funds, counts_subjects
+from mechanisms import measurements
+from mechanisms.allowance import Allowance
+from mechanisms.arrays import Bools, Floats, Ints
+from mechanisms.band_estimates import TAIL, estimate_totals
+from mechanisms.bands import MOST_BANDS, RATIO, USUAL_BANDS, Parts, bands_between
+from mechanisms.bins import ROW_WEIGHT
+from mechanisms.bounded import Bounded
+from mechanisms.keys import SEALED_MAX_CELLS, WEIGHT_UNIT, weight_limits
+from mechanisms.measurements import Histograms
+from mechanisms.noise import Norm
+from rewriter.plan import Measure, Release, SealedMeasure
+from sketches.bitmap import STORED, Shape
+from sketches.folding import FLIP_NOISE, fold
+
+_NOT_SEALED = SealedMeasure((), Fraction(0), clipped_people=0, clipped_mass=0, starved=False)
+
+
+@dataclass(frozen=True)
+class Bound:
+    """How a measure is clipped. Every field is public, or was released privately."""
+
+    open: float | None
+    """The bound on open rows, or None without them."""
+    lift: int = 0
+    """By how many bands the sealed bounds are raised."""
+    bands: int = 1
+    """How many bands there are to read. With one, nobody is above the bound, or it was declared."""
+    blind: bool = False
+    """There were too few people to choose from, so only the bands can tell how large they are."""
+    unseen: float = 0
+    starved: bool = False
+    overflows: bool = False
+    """These three are what a look at the bands saw: as `BandEstimate.unseen`, and as for a `Total`."""
+
+    @property
+    def whole(self) -> int | None:
+        return None if self.open is None else math.floor(self.open)
+
+
+@dataclass(frozen=True)
+class ExactSource:
+    """One measure of a release, before any noise. It reads private data, so it needs the measure's funds."""
+
+    prepared: PreparedRelease
+    gathered: Gathered
+    groups: int
+    funds: Funds
+
+    @property
+    def measure(self) -> Measure:
+        return self.funds.draw.measure
+
+    @property
+    def sealed(self) -> SealedMeasure:
+        return _sealed_part(self.prepared.release, self.measure)
+
+    def first_bound(self, allowance: Allowance) -> Bound:
+        """The bound of the first band. It takes what it needs of `allowance`."""
+        draw, measure, groups = self.funds.draw, self.measure, self.groups
+        if known := known_bound(self.prepared, draw, groups):
+            return known
+        counting, whole = measure.kind != "sum", is_whole(measure)
+        flipped = measure.kind == "distinct" and (measure.flip or self.prepared.release.noisy)
+        choice = measurements.choose_bound(
+            Bounded(self.gathered.rung_counts(measure, draw.norm, whole), 1),
+            allowance,
+            whole=whole,
+            counting=counting,
+            groups=groups * (FLIP_NOISE if flipped else 1),
+            spend_all=bool(draw.rho),
+            row_limit=None if counting else _row_limit(measure),
+            at_most=_one_per_group(draw, groups) if counts_subjects(measure) else None,
+        )
+        bound = Bound(choice.bound, 0, 1 if choice.holds_all else USUAL_BANDS, choice.blind)
+        return _beside_sealed(bound, self.sealed, self.sealed.bound * self.prepared.fan_out)
+
+    def single_bound(self) -> Bound:
+        """For a measure that can't get its noise by band: pays for a look at the bands, and covers them."""
+        with self.funds.for_bound_before_a_look() as allowance:
+            bound = self.first_bound(allowance)
+        if bound.bands == 1 or not sensitivity_of(self.prepared, self.measure, bound, None):
+            return bound
+        pooled = self.sums(bound).map(
+            lambda parts: [(x.sum(axis=1, keepdims=True), unit) for x, unit in parts]
+        )
+        look = measurements.add_noise_in_bands(
+            pooled, self.funds.for_look(blind=bound.blind), signed=self.signed
+        )
+        height = RATIO**look.top
+        return Bound(
+            bound.open and bound.open * height,
+            bound.lift + look.top,
+            unseen=estimate_totals(look, signed=self.signed).unseen / height,
+            starved=bound.blind and not look.seen,
+            overflows=look.overflows,
+        )
+
+    @property
+    def signed(self) -> bool:
+        """Whether a part of its totals may be negative, as a sealed term may be although their sum is not."""
+        return self.measure.signs[0] or any(term.coefficient < 0 for term in self.sealed.terms)
+
+    def sums(self, bound: Bound, norm: Norm = 1) -> Bounded[Parts]:
+        """By band and group. For a distinct count or a histogram, its values or rows in all groups as one."""
+        parts = self.gathered.sums(self.measure, bound.open, norm, bound.bands, bound.lift)
+        nothing = [(np.zeros((bound.bands, self.gathered.groups), np.int64), Fraction(1))]
+        return Bounded(parts or nothing, sensitivity_of(self.prepared, self.measure, bound, None), norm)
+
+    def distinct(self, bound: Bound) -> Bounded[Parts]:
+        counts = self.gathered.distinct(self.measure, bound.whole, bound.lift)
+        return Bounded([(counts, Fraction(1))], self._sensitivity(bound))
+
+    def histograms(self, bound: Bound) -> Bounded[Histograms]:
+        weight = max(math.ceil(self._sensitivity(bound) * ROW_WEIGHT), 1)
+        return Bounded(self.gathered.histograms(self.measure, bound.open, bound.lift), weight)
+
+    def bitmaps(
+        self, bound: Bound, shape: Shape, place: Callable[[pa.Array], Ints] | None = None
+    ) -> Bounded[Iterable[Bools]]:
+        """One for each group, empty or not. Each kept pair of group and value sets at most one bit."""
+        ones = self.gathered.sketch_bits(self.measure, bound.whole, bound.lift, place)
+        folded = (fold(ones(group), shape if place else STORED, shape) for group in range(self.groups))
+        return Bounded(folded, self._sensitivity(bound))
+
+    def lost(self, bound: Bound, value: Floats) -> Floats:
+        """What clipping may have taken from each group's noisy `value`, where no band shows who lost it.
+
+        That is what a look at the bands left unseen, and the loss in runs that were sealed without bands.
+        """
+        size = np.abs(value)
+        share = np.maximum(size / (size.sum() or 1), 1 / (2 * len(value)))
+        people = bound.unseen * share
+        people += np.sqrt(people * (1 - share))  # By chance a group may hold more than its share of them.
+        lost: Floats = people * float(sensitivity_of(self.prepared, self.measure, bound, None))
+        lost += TAIL * self.sealed.clipped_mass * self.prepared.fan_out * share
+        if counts_subjects(self.measure):
+            return np.minimum(lost, bound.unseen + TAIL * self.sealed.clipped_people)
+        return lost
+
+    def too_few(self, bound: Bound) -> bool:
+        """Whether clipping may hide any amount."""
+        return bound.starved or bound.overflows or self.sealed.starved
+
+    def _sensitivity(self, bound: Bound) -> Fraction:
+        return sensitivity_of(self.prepared, self.measure, bound, self.groups)
+
+
+def chosen_keys(prepared: PreparedRelease, gathered: Gathered, allowance: Allowance) -> Bools:
+    """Which private keys to show. A subject has one unit of weight in the open rows, and one in each run.
+
+    Merging sealed cells can put all of their sealed weight into one group, and a public join repeats it.
+    """
+    release = prepared.release
+    max_weight, max_groups = weight_limits(allowance.step_epsilon)
+    open_units = int(release.rows_sql is not None)
+    sealed_units = max(release.sealed.overlap, 1) * prepared.fan_out if release.sealed else 0
+
+    def most(in_open_rows: int, in_one_run: int) -> int:
+        return int(combine(release, in_open_rows * open_units, in_one_run * sealed_units))
+
+    return measurements.select_keys(
+        Bounded(gathered.key_weights(max_weight, max_groups), most(WEIGHT_UNIT, WEIGHT_UNIT)),
+        allowance,
+        max_weight=most(max_weight, WEIGHT_UNIT),
+        max_groups=most(max_groups, SEALED_MAX_CELLS),
+    )
+
+
+def _sealed_part(release: Release, measure: Measure) -> SealedMeasure:
+    return release.sealed.measures[measure.name] if release.sealed else _NOT_SEALED
+
+
+def known_bound(prepared: PreparedRelease, draw: Draw, groups: int | None) -> Bound | None:
+    """The bound, where it follows from public facts. `groups` is None while it is unknown."""
+    release, measure = prepared.release, draw.measure
+    sealed, has_rows = _sealed_part(release, measure), release.rows_sql is not None
+    reach = sealed.bound * prepared.fan_out
+    fixed = has_rows and measure.bound is not None and not sealed.banded
+    if groups is not None and counts_subjects(measure) and groups <= 2 * (reach or 1) and not fixed:
+        # A subject adds at most one to each group, and clipping them to less would gain little.
+        return Bound(_one_per_group(draw, groups) if has_rows else None, MOST_BANDS * sealed.banded)
+    if has_rows and measure.bound is None:
+        return None
+    return _beside_sealed(Bound(measure.bound if has_rows else None, blind=not has_rows), sealed, reach)
+
+
+def _beside_sealed(bound: Bound, sealed: SealedMeasure, reach: Fraction) -> Bound:
+    """A blind part is raised toward the other, whose noise would otherwise hide its bands."""
+    if sealed.blind and bound.open:
+        bound = replace(bound, lift=bands_between(float(reach), bound.open / 2))
+    if bound.blind and bound.open:
+        bound = replace(bound, open=bound.open * RATIO ** bands_between(bound.open, float(reach) / 2))
+    blind = bound.blind and (sealed.blind or not reach) and (sealed.banded or bound.bands > 1)
+    banded = sealed.banded or bound.bands > 1
+    return replace(
+        bound,
+        blind=blind,
+        bands=MOST_BANDS if blind or (sealed.blind and sealed.banded) else USUAL_BANDS if banded else 1,
+    )
+
+
+def sensitivity_of(prepared: PreparedRelease, measure: Measure, bound: Bound, groups: int | None) -> Fraction:
+    release = prepared.release
+    sealed = _sealed_part(release, measure).bound * prepared.fan_out * RATIO**bound.lift
+    total = Fraction(combine(release, Fraction(bound.open or 0), sealed))
+    if measure.kind == "distinct" and measure.once_per_group and groups is not None:
+        return min(total, Fraction(groups))
+    return total
+
+
+def combine(release: Release, open_part: Fraction | int, sealed: Fraction | int) -> Fraction | int:
+    return max(open_part, sealed) if release.disjoint else open_part + sealed
+
+
+def _one_per_group(draw: Draw, groups: int) -> float:
+    """The norm of a subject who is in every group."""
+    if draw.norm == 1 or groups <= 1:
+        return groups
+    return math.sqrt(groups) * (1 + 1e-9)  # Just above, so that rounding clips nobody.
+
+
+def _row_limit(measure: Measure) -> float | None:
+    if measure.low is None or measure.high is None:
+        return None
+    return max(abs(measure.low), abs(measure.high)) or None
