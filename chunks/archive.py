@@ -9,11 +9,11 @@ import sqlite3
 import tarfile
 import tempfile
 from collections.abc import Callable, Iterator
-from contextlib import closing
 from datetime import datetime
 from pathlib import Path, PurePosixPath
 
-from chunks.home import CATALOG, Home, sync
+from chunks.durable import copy_database, sync
+from chunks.home import CATALOG, Home
 from chunks.reading import Progress, digest
 from policy.errors import BadInput
 
@@ -25,7 +25,7 @@ _SQLITE_SIDE_FILES = (".sqlite-wal", ".sqlite-shm", ".sqlite-journal")
 
 
 def write_archive(home: Home, target: Path, progress: Progress | None = None) -> None:
-    """Holds the writer's lock: queries carry on, and batches and seals wait."""
+    """Writes HOME to the tar file `target`. Meanwhile queries carry on, and batches and seals wait."""
     if target.resolve().is_relative_to(home.path):
         raise BadInput(f"{target} is inside HOME.", "Put the backup elsewhere, best on another disk.")
     if target.exists():
@@ -75,7 +75,7 @@ def _entries(home: Path) -> Iterator[Path]:
 
 
 def _hold_still(file: Path, copy: Path) -> bool:
-    """False if the file has gone meanwhile."""
+    """Copies a file that may be in use. Returns False if it has been deleted meanwhile."""
     try:
         if file.suffix == ".sqlite":
             copy_database(file, copy)
@@ -86,14 +86,6 @@ def _hold_still(file: Path, copy: Path) -> bool:
             raise
         return False
     return True
-
-
-def copy_database(source: Path, copy: Path) -> None:
-    """One consistent state of a SQLite file that others are writing to."""
-    copy.touch(mode=0o600)
-    existing = f"{source.resolve().as_uri()}?mode=rw"  # A file that has just been deleted must not come back.
-    with closing(sqlite3.connect(existing, 60, uri=True)) as live, closing(sqlite3.connect(copy)) as still:
-        live.backup(still)
 
 
 def unpack_archive(source: Path, folder: Path, progress: Progress | None = None) -> datetime:

@@ -5,18 +5,16 @@ from the policy, the files' schemas, the owner's commands, the clock and private
 """
 
 import sqlite3
-import threading
-import weakref
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from dataclasses import dataclass, field
 from datetime import date, datetime
 from decimal import Decimal
 from pathlib import Path
-from typing import Any
 
 from pydantic import TypeAdapter
 
+from chunks.durable import Database, create_database
 from policy.errors import BadInput
 from policy.model import Policy
 from policy.types import TEXT
@@ -105,7 +103,7 @@ class Contents:
     version: int = 0
     id_style: IdStyle = field(default_factory=IdStyle)
     tables: dict[str, StoredTable] = field(default_factory=dict)
-    """Only those that have had a batch."""
+    """The tables that have had a batch."""
     runs: list[StoredRun] = field(default_factory=list)
     seals: list[Seal] = field(default_factory=list)
     model_runs: list[ModelRun] = field(default_factory=list)
@@ -134,16 +132,12 @@ _CONTENTS: TypeAdapter[Contents] = TypeAdapter(Contents)
 
 
 class Catalog:
-    """Safe to share among threads."""
+    """Loads and saves a dataset's `Contents`. Threads may share it."""
 
     def __init__(self, path: Path) -> None:
-        self._path = path
-        self._mutex = threading.Lock()
-        with self._errors():
-            self._db = sqlite3.connect(path, timeout=60, isolation_level=None, check_same_thread=False)
-            weakref.finalize(self, self._db.close)
-            self._db.execute("PRAGMA synchronous = FULL")
-            (found,) = self._db.execute("PRAGMA user_version").fetchone()
+        self._database = Database(path)
+        with self._read_errors():
+            found = self._database.migrate()
         if found > FORMAT:
             raise BadInput(
                 f"{path.parent} is in format {found}, and this hushql reads up to format {FORMAT}.",
@@ -152,42 +146,37 @@ class Catalog:
 
     @staticmethod
     def create(path: Path, contents: Contents) -> None:
-        path.touch(mode=0o600, exist_ok=False)  # SQLite gives its side files the same mode.
-        db = sqlite3.connect(path, isolation_level=None)
-        try:
-            db.execute("CREATE TABLE catalog (version INTEGER NOT NULL, contents TEXT NOT NULL)")
-            db.execute("INSERT INTO catalog VALUES (?, ?)", _row(contents))
-            db.execute(f"PRAGMA user_version = {FORMAT}")
-            db.execute("PRAGMA journal_mode = WAL")
-        finally:
-            db.close()
+        """Writes a new catalog as one file, which may then be renamed."""
+        create_database(path)
+        with closing(Database(path)) as database:
+            database.write("CREATE TABLE catalog (version INTEGER NOT NULL, contents TEXT NOT NULL)")
+            database.write("INSERT INTO catalog VALUES (?, ?)", *_row(contents))
+            database.write(f"PRAGMA user_version = {FORMAT}")
+            database.rows("PRAGMA journal_mode = WAL")  # Last, so that nothing is left in a side file.
 
     def version(self) -> int:
-        return int(self._read("version"))
+        with self._read_errors():
+            ((version,),) = self._database.rows("SELECT version FROM catalog")
+        return int(version)
 
     def load(self) -> Contents:
-        with self._errors():
-            return _CONTENTS.validate_json(self._read("contents"))
+        with self._read_errors():
+            ((text,),) = self._database.rows("SELECT contents FROM catalog")
+            return _CONTENTS.validate_json(text)
 
     def save(self, contents: Contents) -> None:
-        with self._mutex, self._db:
-            self._db.execute("BEGIN IMMEDIATE")
-            self._db.execute("UPDATE catalog SET version = ?, contents = ?", _row(contents))
-            self._db.execute(f"PRAGMA user_version = {FORMAT}")
-
-    def _read(self, column: str) -> Any:
-        with self._mutex, self._errors():
-            ((value,),) = self._db.execute(f"SELECT {column} FROM catalog").fetchall()
-        return value
+        with self._database.writing() as db:
+            db.execute("UPDATE catalog SET version = ?, contents = ?", _row(contents))
+            db.execute(f"PRAGMA user_version = {FORMAT}")
 
     @contextmanager
-    def _errors(self) -> Iterator[None]:
+    def _read_errors(self) -> Iterator[None]:
         try:
             yield
         except (sqlite3.Error, ValueError) as error:
             cause = error if isinstance(error, sqlite3.Error) else "its contents are damaged"
             raise BadInput(
-                f"Cannot read {self._path.name}: {cause}.",
+                f"Cannot read {self._database.path.name}: {cause}.",
                 "Check the disk's free space and the folder's permissions, or restore HOME from a backup.",
             ) from error
 

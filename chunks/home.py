@@ -1,7 +1,6 @@
 """HOME: the folder that holds one dataset. docs/formats.md describes its layout."""
 
 import fcntl
-import os
 import secrets
 import shutil
 import sqlite3
@@ -16,6 +15,7 @@ from pathlib import Path
 import duckdb
 
 from chunks.catalog import Catalog, Contents, ModelRun, Receipt
+from chunks.durable import sync, write_file
 from chunks.locks import Locks, flock
 from chunks.retention import check_parents_outlast_children
 from policy.errors import BadInput, Refused
@@ -243,7 +243,7 @@ def check_policy(policy: Policy) -> None:
 
 
 def _lay_out(folder: Path, policy_text: str) -> None:
-    """The catalog arrives last, by a rename: a folder is a dataset only once it is whole."""
+    """Makes a new dataset's folders, keys and catalog. The catalog comes last, so it marks a whole one."""
     with ExitStack() as undo:
         for missing in reversed([each for each in (folder, *folder.parents) if not each.exists()]):
             missing.mkdir()
@@ -255,11 +255,11 @@ def _lay_out(folder: Path, policy_text: str) -> None:
                 undo_inside.callback(shutil.rmtree, folder / name, ignore_errors=True)
             Locks(folder / "locks").create(version=0)
             for name in KEYS:
-                _write_private(folder / "keys" / name, secrets.token_bytes(KEY_BYTES))
+                write_file(folder / "keys" / name, secrets.token_bytes(KEY_BYTES), exist_ok=False)
             sync(folder / "keys")
             if not (folder / POLICY).exists():
                 undo_inside.callback((folder / POLICY).unlink, missing_ok=True)
-                _write_private(folder / POLICY, policy_text.encode())
+                write_file(folder / POLICY, policy_text.encode(), exist_ok=False)
             Catalog.create(folder / "tmp" / CATALOG, Contents(policy_text))
             (folder / POLICY).chmod(0o600)
             folder.chmod(0o700)
@@ -270,7 +270,7 @@ def _lay_out(folder: Path, policy_text: str) -> None:
 
 
 def check_vacant(folder: Path, policy_text: str) -> None:
-    """Recovery deletes files under HOME, so HOME must not be a folder that holds anything else."""
+    """Refuses a folder that holds anything but this policy, since recovery deletes files under HOME."""
     if (folder / CATALOG).exists():
         raise BadInput(f"{folder} already holds a dataset.", "Choose another folder for a new one.")
     for entry in folder.iterdir():
@@ -285,20 +285,6 @@ def check_vacant(folder: Path, policy_text: str) -> None:
 def _remove_if_empty(folder: Path) -> None:
     with suppress(OSError):
         folder.rmdir()
-
-
-def _write_private(path: Path, data: bytes) -> None:
-    path.touch(mode=0o600, exist_ok=False)
-    path.write_bytes(data)
-    sync(path)
-
-
-def sync(path: Path) -> None:
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)
 
 
 def _cause(error: Exception) -> str:

@@ -4,7 +4,8 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 
-from chunks.home import POLICY, Home, check_policy, sync
+from chunks.durable import write_file
+from chunks.home import POLICY, Home, check_policy
 from chunks.policy_checks import check_change
 from chunks.policy_effects import describe_change
 from chunks.workspace import open_workspace
@@ -37,9 +38,7 @@ def apply_policy(
         if dry_run:
             return Change(effects, applied=False)
         copy = work.scratch / POLICY
-        copy.touch(mode=0o600)
-        copy.write_text(text, encoding="utf-8")
-        sync(copy)
+        write_file(copy, text.encode())
         if text != work.contents.policy_text:
             work.contents.policy_text = text
             home.commit(work.contents)

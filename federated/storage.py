@@ -2,17 +2,16 @@
 
 import fcntl
 import hashlib
-import os
 import sqlite3
 import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey
 
+from chunks import durable
 from chunks.locks import flock
 from hushql.device import field
 from hushql.device.field import Elements
@@ -23,7 +22,7 @@ FORMAT = 1
 
 
 class Unavailable(HushqlError):
-    """Nothing is lost, and the same call may work later."""
+    """A file or the other aggregator can't be reached. Nothing is lost, and the call may work later."""
 
     code = "unavailable"
     http_status = 503
@@ -34,48 +33,19 @@ class RoundClosed(Refused):
         super().__init__("The round is not open.", "It was closed, or never opened.")
 
 
-class Database:
-    """SQLite, shared by threads. A commit is on disk, and what is deleted is overwritten."""
+class Database(durable.Database):
+    """One of an aggregator's SQLite files. What is deleted from it is overwritten."""
+
+    pragmas = ("journal_mode = WAL", "secure_delete = ON")
 
     def __init__(self, path: Path, tables: Sequence[str] = ()) -> None:
-        """The file is made only if `tables` are given."""
-        self._path, self._mutex = path, threading.RLock()
-        with self._errors():
-            if tables and not path.exists():
-                path.touch(mode=0o600)
-            uri = f"{path.resolve().as_uri()}?mode=rw"
-            self._db = sqlite3.connect(uri, 60, isolation_level=None, check_same_thread=False, uri=True)
-            self._db.executescript(
-                "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA secure_delete = ON;"
-            )
-        if tables and self.value("PRAGMA user_version") == 0:
-            with self.writing() as db:
-                if self.value("PRAGMA user_version") == 0:
-                    for statement in (*tables, f"PRAGMA user_version = {FORMAT}"):
-                        db.execute(statement)
-        if (found := self.value("PRAGMA user_version")) != FORMAT:
+        """Opens the file. Given the statements that make its `tables`, creates it if it is missing."""
+        super().__init__(path)
+        if tables:
+            with self._errors():
+                durable.create_database(path)
+        if (found := self.migrate([tables] if tables else [])) != FORMAT:
             raise BadInput(f"{path} has format {found}; this hushql reads {FORMAT}.", "Upgrade hushql.")
-
-    def close(self) -> None:
-        with self._mutex:
-            self._db.close()
-
-    @contextmanager
-    def writing(self) -> Iterator[sqlite3.Connection]:
-        with self._mutex, self._errors(), self._db:
-            self._db.execute("BEGIN IMMEDIATE")
-            yield self._db
-
-    def write(self, sql: str, *parameters: object) -> int:
-        with self.writing() as db:
-            return db.execute(sql, parameters).rowcount
-
-    def rows(self, sql: str, *parameters: object) -> list[Any]:
-        with self._mutex, self._errors():
-            return self._db.execute(sql, parameters).fetchall()
-
-    def value(self, sql: str, *parameters: object) -> Any:
-        return next((row[0] for row in self.rows(sql, *parameters)), None)
 
     def scrub(self) -> None:
         """Empty the log, which still holds the older versions of pages."""
@@ -88,7 +58,7 @@ class Database:
         except (sqlite3.Error, OSError) as error:
             cause = getattr(error, "strerror", None) or error
             raise Unavailable(
-                f"Can't use {self._path.name}: {cause}.",
+                f"Can't use {self.path.name}: {cause}.",
                 "The operator should check the disk and permissions.",
             ) from error
 
@@ -105,7 +75,7 @@ class Shares(Database):
         cls(path, (*tables, tally, start)).close()
 
     def count_in(self, layout: Layout, shares: Elements, passed: np.ndarray) -> None:
-        """Call in the transaction that stores the verdicts, so that no report is added twice."""
+        """Adds the shares that passed to the tally. Call it in the transaction that stores the verdicts."""
         total = field.add(self.total(), field.total(shares[passed][:, layout.x]))
         self.rows(
             "UPDATE tally SET total = ?, accepted = accepted + ?, rejected = rejected + ?",
@@ -122,6 +92,8 @@ class Shares(Database):
 
 
 class Folder:
+    """The folder that holds an aggregator's secrets, and the shares of its open rounds."""
+
     def __init__(self, path: Path) -> None:
         self.path = path
         path.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -130,14 +102,14 @@ class Folder:
         self._mutex = threading.Lock()
 
     def secret(self, name: str, fresh: bytes) -> bytes:
-        """The file's bytes. It is written first if it is missing."""
+        """Reads the secret in the file `name`, after storing `fresh` there if there is none."""
         with flock(self.path, fcntl.LOCK_EX):
             if not (self.path / name).exists():
                 self.write(name, fresh)
         return (self.path / name).read_bytes()
 
     def private_key(self, is_new: bool) -> X25519PrivateKey:
-        """A fresh key in place of a lost one would silently reject every report."""
+        """Reads the key. Only a new aggregator makes one: a replacement would reject every report."""
         if is_new or (self.path / "private-key").exists():
             raw = self.secret("private-key", X25519PrivateKey.generate().private_bytes_raw())
             if len(raw) == 32:
@@ -146,16 +118,13 @@ class Folder:
 
     def write(self, name: str, data: bytes) -> None:
         draft = self.path / f"{name}.new"
-        with open(os.open(draft, os.O_CREAT | os.O_TRUNC | os.O_WRONLY, 0o600), "wb") as file:
-            file.write(data)
-            file.flush()
-            os.fsync(file.fileno())
+        durable.write_file(draft, data)
         draft.rename(self.path / name)
-        _sync(self.path)
+        durable.sync(self.path)
 
     def create_shares(self, layout: Layout, tables: Sequence[str]) -> None:
         Shares.create(self._shares_path(layout.config.id), layout, tables)
-        _sync(self.path / "shares")
+        durable.sync(self.path / "shares")
 
     def shares(self, round_id: str) -> Shares:
         with self._mutex:
@@ -167,7 +136,7 @@ class Folder:
         return self._shares_path(round_id).exists()
 
     def rounds_with_shares(self) -> set[str]:
-        """Also those that another process has deleted while we hold them open."""
+        """The ids of the rounds whose shares are on disk, or deleted but still open in this process."""
         with self._mutex:
             return {file.name.partition(".")[0] for file in (self.path / "shares").iterdir()} | set(
                 self._open
@@ -179,7 +148,7 @@ class Folder:
                 shares.close()
             for file in sorted((self.path / "shares").glob(f"{round_id}.*")):
                 file.unlink(missing_ok=True)
-        _sync(self.path / "shares")
+        durable.sync(self.path / "shares")
 
     def close(self) -> None:
         while self._open:
@@ -191,11 +160,3 @@ class Folder:
 
 def public_key(key: X25519PrivateKey) -> str:
     return key.public_key().public_bytes_raw().hex()
-
-
-def _sync(folder: Path) -> None:
-    descriptor = os.open(folder, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)

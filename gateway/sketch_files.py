@@ -1,10 +1,10 @@
 """Sketches and their keys as files. A failed write leaves what was there before."""
 
-import os
 import tempfile
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
+from chunks.durable import write_file
 from policy.errors import BadInput, HushqlError
 from sketches import Sketch, from_bytes, new_key
 from sketches.envelope import MAX_BYTES
@@ -26,14 +26,13 @@ def read_key(path: Path) -> bytes:
 
 def write_new_key(path: Path) -> None:
     try:
-        with open(os.open(path, os.O_CREAT | os.O_EXCL | os.O_WRONLY, 0o600), "wb") as file:
-            file.write(new_key())
+        write_file(path, new_key(), exist_ok=False)
     except FileExistsError:
         raise BadInput(f"{path} exists, and a key is never replaced.", "Choose another name.") from None
 
 
 def check_output(out: Path, inputs: Sequence[Path] = ()) -> None:
-    """Only an earlier sketch may be replaced, so a slip of the hand can't cost the data or the key."""
+    """Refuses an output path that would replace anything but an earlier sketch, such as data or a key."""
     if not out.parent.is_dir():
         raise BadInput(f"There is no folder {out.parent}.", "Create it, or choose another --out.")
     if not out.exists():
@@ -47,10 +46,7 @@ def check_output(out: Path, inputs: Sequence[Path] = ()) -> None:
 def write_output(out: Path, data: bytes) -> None:
     try:
         with tempfile.TemporaryDirectory(dir=out.parent, prefix=".hushql-") as folder:
-            with open(draft := Path(folder, "sketch"), "wb") as file:
-                file.write(data)
-                file.flush()
-                os.fsync(file.fileno())
+            write_file(draft := Path(folder, "sketch"), data, mode=0o666)
             draft.replace(out)
     except OSError as error:
         raise BadInput(f"Can't write {out}: {error.strerror}.", "Choose another --out.") from error

@@ -7,9 +7,10 @@ from contextlib import ExitStack, closing, suppress
 from datetime import datetime
 from pathlib import Path
 
-from chunks.archive import copy_database, unpack_archive, write_archive
+from chunks import durable
+from chunks.archive import unpack_archive, write_archive
 from chunks.catalog import Contents
-from chunks.home import CATALOG, Home, sync
+from chunks.home import CATALOG, Home
 from chunks.reading import Progress
 from chunks.seal import seal
 from federated.devices import Devices
@@ -37,7 +38,7 @@ def back_up(home: Home, target: Path, progress: Progress | None = None) -> list[
 
 
 def restore(source: Path, target: Path, old: Path | None, progress: Progress | None = None) -> list[str]:
-    """`old` is the HOME that the backup was made of, or what is left of it. None says that it is lost."""
+    """Unpacks a backup into `target`. `old` is what is left of the HOME that it was made of, or None."""
     if target.exists() and any(entry.name != "lost+found" for entry in target.iterdir()):
         raise BadInput(
             f"{target} is not empty.", "Restore into a new folder, and keep the old one till then."
@@ -59,7 +60,7 @@ def restore(source: Path, target: Path, old: Path | None, progress: Progress | N
         with suppress(FileNotFoundError):  # SQLite removes its side files as it closes.
             entry.rename(target / entry.name)
     stage.rmdir()
-    sync(target)
+    durable.sync(target)
     return lines
 
 
@@ -105,7 +106,7 @@ def _take_ledger(home: Home, old: Path) -> None:
         if last and last != _rows(ledger, _LAST_CHARGE.replace("ORDER", f"WHERE id = {last[0][0]} ORDER")):
             raise BadInput(f"The ledger of {old} lacks charges that the backup has.", way_out)
         home.ledger_path.unlink(missing_ok=True)
-        copy_database(ledger, home.ledger_path)
+        durable.copy_database(ledger, home.ledger_path)
         if _rows(home.ledger_path, "PRAGMA quick_check") != [("ok",)]:
             raise sqlite3.DatabaseError("it is damaged")
     except sqlite3.Error as error:
@@ -124,12 +125,12 @@ def _take_devices(home: Home, old: Path) -> Iterator[str]:
 
 
 def _rows(database: Path, sql: str) -> list[tuple[object, ...]]:
-    with closing(sqlite3.connect(database, timeout=60)) as db:
-        return db.execute(sql).fetchall()
+    with closing(durable.Database(database)) as db:
+        return db.rows(sql)
 
 
 def _catch_up(home: Home, old: Path) -> Iterator[str]:
-    """Later seals released bounds, so their cost stays on the books although their runs are gone."""
+    """Records the cost of the seals since the backup: their runs are gone, but they released bounds."""
     later: Contents | None = None
     with suppress(HushqlError):
         later = Home.open(old).contents()

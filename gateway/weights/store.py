@@ -14,7 +14,8 @@ from typing import Literal, TypeVar
 import numpy as np
 from pydantic import BaseModel, ValidationError
 
-from chunks.home import Home, sync
+from chunks.durable import sync, write_file
+from chunks.home import Home
 from gateway.weights.population import Levels, grid_of
 from learning.propensity import Population, Propensity
 from learning.weight_health import Health, health_of
@@ -110,7 +111,7 @@ def load_drift(home: Home, fit: Fit) -> Census | None:
 
 
 def save_fit(home: Home, fit: Fit) -> Fit:
-    """Takes the next version. A link fails if its name exists, so two fits never share one."""
+    """Stores a fit under the next version. A link fails if its name exists, so no two fits share one."""
     folder = _folder(home, fit.name)
     for each in (folder.parent, folder):
         each.mkdir(mode=0o700, exist_ok=True)
@@ -141,9 +142,7 @@ def _drift_path(home: Home, fit: Fit) -> Path:
 
 def _written(scratch: Path, document: BaseModel) -> Path:
     path = scratch / "document.json"
-    path.touch(mode=0o600)
-    path.write_text(document.model_dump_json(), encoding="utf-8")
-    sync(path)
+    write_file(path, document.model_dump_json().encode())
     return path
 
 
