@@ -25,7 +25,8 @@ def sync(path: Path) -> None:
 
 def write_file(path: Path, data: bytes, *, mode: int = 0o600, exist_ok: bool = True) -> None:
     """Writes a file and waits for the disk. A crash can leave a part of it, so write a draft and rename."""
-    with open(path, "wb" if exist_ok else "xb", opener=lambda *how: os.open(*how, mode)) as file:
+    flags = os.O_CREAT | os.O_WRONLY | (os.O_TRUNC if exist_ok else os.O_EXCL)
+    with open(os.open(path, flags, mode), "wb") as file:
         file.write(data)
         file.flush()
         os.fsync(file.fileno())
