@@ -1,14 +1,22 @@
 """An answer column by column, as data frames, notebooks and plots read it."""
 
-import importlib
 import math
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
-from hushql.errors import InterfaceError
 from hushql.rounding import Interval, read_interval
 
-if TYPE_CHECKING:
-    from hushql.answer import Answer
+
+class AnswerData(Protocol):
+    """The fields of an `Answer` that data frames, notebooks and plots read."""
+
+    columns: list[dict[str, Any]]
+    rows: list[list[Any]]
+    intervals: list[list[Any]]
+    cost: dict[str, float]
+    remaining: dict[str, float]
+    cached: bool
+    notes: list[str]
+    explain: list[str] | None
 
 
 class Column(NamedTuple):
@@ -37,7 +45,7 @@ class Column(NamedTuple):
         return [span[side] if span and math.isfinite(span[side]) else None for span in self.spans()]
 
 
-def columns_of(answer: "Answer", limit: int | None = None) -> list[Column]:
+def columns_of(answer: AnswerData, limit: int | None = None) -> list[Column]:
     rows, intervals = answer.rows[:limit], answer.intervals[:limit]
     return [
         Column(c["name"], c["type"], c["noisy"], [row[i] for row in rows], [row[i] for row in intervals])
@@ -46,18 +54,8 @@ def columns_of(answer: "Answer", limit: int | None = None) -> list[Column]:
 
 
 def label(value: object) -> str:
-    """A cell as text that shows all of itself: no control or direction marks."""
+    """Writes a cell as text, with control and direction marks escaped so that they hide nothing."""
     if value is None:
         return "NULL"
     text = str(value).lower() if isinstance(value, bool) else str(value)
     return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
-
-
-def optional_module(name: str, needed_by: str, hint: str = "") -> Any:
-    package = name.partition(".")[0]
-    try:
-        return importlib.import_module(name)
-    except ImportError:
-        raise InterfaceError(
-            f"{needed_by} needs {package}.", hint or f"Run `pip install {package}`."
-        ) from None

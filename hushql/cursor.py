@@ -2,19 +2,24 @@
 
 from collections import deque
 from collections.abc import Iterable
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Protocol, Self
 
 from hushql.answer import Answer
 from hushql.errors import InterfaceError, ProgrammingError
 
-if TYPE_CHECKING:
-    from hushql.connection import Connection
-
 Row = tuple[Any, ...]
 
 
+class Queryable(Protocol):
+    """What a cursor uses of its `Connection`."""
+
+    closed: bool
+
+    def query(self, sql: str, *args: Any, **options: Any) -> Answer: ...
+
+
 class Cursor:
-    def __init__(self, connection: "Connection") -> None:
+    def __init__(self, connection: Queryable) -> None:
         self.connection = connection
         self.arraysize = 1
         self._answers: deque[Answer] = deque()
@@ -56,13 +61,13 @@ class Cursor:
         return None if self.answer is None else self.answer.intervals
 
     def execute(self, operation: str, parameters: Iterable[object] | None = None, **options: Any) -> Self:
-        """`options` are those of `Connection.query`, such as epsilon."""
+        """Runs one query. `options` are those of `Connection.query`, such as epsilon."""
         return self.executemany(operation, [parameters], **options)
 
     def executemany(
         self, operation: str, seq_of_parameters: Iterable[Iterable[object] | None], **options: Any
     ) -> Self:
-        """Each run is paid for, so each answer is kept, even if a later one fails: see `nextset`."""
+        """Runs a query for each parameter list. `nextset` reaches each answer, even after an error."""
         self._check_open()
         self._answers.clear()
         self._fetched = 0

@@ -5,16 +5,15 @@ import re
 from collections.abc import Iterator
 from datetime import date
 from decimal import Context, Decimal
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
-from hushql.columns import columns_of, optional_module
+from hushql.columns import AnswerData, columns_of
+from hushql.extras import optional_imports
 
 if TYPE_CHECKING:
     import pandas
     import polars
     import pyarrow
-
-    from hushql.answer import Answer
 
 _DECIMAL = re.compile(r"DECIMAL\((\d+),(\d+)\)")
 _MOST_DIGITS = 38
@@ -34,29 +33,30 @@ class _Field(NamedTuple):
     cells: list[Any]
 
 
-def to_pandas(answer: "Answer", intervals: bool) -> "pandas.DataFrame":
-    pd = optional_module("pandas", "to_pandas()")
+def to_pandas(answer: AnswerData, intervals: bool) -> "pandas.DataFrame":
+    with optional_imports("to_pandas()"):
+        import pandas as pd
     fields = _fields(answer, intervals)
     frame = pd.DataFrame({field.name: pd.Series(field.cells, dtype=_pandas_type(field)) for field in fields})
     frame.attrs.update(cost=answer.cost, notes=answer.notes)
     return frame
 
 
-def to_arrow(answer: "Answer", intervals: bool) -> "pyarrow.Table":
-    import pyarrow as pa
-
+def to_arrow(answer: AnswerData, intervals: bool) -> "pyarrow.Table":
+    with optional_imports("to_arrow()"):
+        import pyarrow as pa
     arrays = {field.name: _arrow_array(field) for field in _fields(answer, intervals)}
     return pa.table(arrays, metadata={"hushql": json.dumps({"cost": answer.cost, "notes": answer.notes})})
 
 
-def to_polars(answer: "Answer", intervals: bool) -> "polars.DataFrame":
-    pl = optional_module("polars", "to_polars()")
-    frame: polars.DataFrame = pl.from_arrow(to_arrow(answer, intervals))
-    return frame
+def to_polars(answer: AnswerData, intervals: bool) -> "polars.DataFrame":
+    with optional_imports("to_polars()"):
+        import polars as pl
+    return cast("polars.DataFrame", pl.from_arrow(to_arrow(answer, intervals)))
 
 
-def _fields(answer: "Answer", intervals: bool) -> Iterator[_Field]:
-    """SQL allows a name twice and frames don't, so a repeated name gets _1, _2 and so on."""
+def _fields(answer: AnswerData, intervals: bool) -> Iterator[_Field]:
+    """The frame's columns. SQL allows a name twice and frames don't, so a repeat gets _1, _2 and so on."""
     asked_for = {column["name"] for column in answer.columns}
     taken: set[str] = set()
 
@@ -81,7 +81,7 @@ def _fields(answer: "Answer", intervals: bool) -> Iterator[_Field]:
 
 
 def _pandas_type(field: _Field) -> object:
-    """None leaves the choice to pandas."""
+    """The dtype for a column, or None to let pandas choose."""
     complete = None not in field.cells
     if field.type in ("BIGINT", "HUGEINT"):
         fits = all(cell is None or -(2**63) <= cell < 2**63 for cell in field.cells)

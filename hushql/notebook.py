@@ -1,13 +1,9 @@
 """An answer as HTML for notebooks. All text from the data or the server is escaped."""
 
 from html import escape
-from typing import TYPE_CHECKING
 
-from hushql.columns import Column, columns_of, label
+from hushql.columns import AnswerData, Column, columns_of, label
 from hushql.rounding import noisy_cells
-
-if TYPE_CHECKING:
-    from hushql.answer import Answer
 
 MAX_ROWS = 50
 
@@ -15,7 +11,7 @@ MAX_ROWS = 50
 _FRAME = '<div class="tex2jax_ignore mathjax_ignore">{}</div>'
 
 
-def html_of(answer: "Answer") -> str:
+def html_of(answer: AnswerData) -> str:
     if answer.explain is not None:
         body = "<pre>" + "\n".join(map(_text, answer.explain)) + "</pre>"
     else:
@@ -48,7 +44,7 @@ def _cells(column: Column) -> list[str]:
     ]
 
 
-def _summary(answer: "Answer") -> str:
+def _summary(answer: AnswerData) -> str:
     cost, left = (f"ε {s['epsilon']:.8g}, δ {s['delta']:.8g}" for s in (answer.cost, answer.remaining))
     if answer.explain is not None:
         return f"Dry run, nothing spent. It would cost {cost}. Remaining: {left}."

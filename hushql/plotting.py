@@ -5,22 +5,21 @@ from collections.abc import Sequence
 from datetime import date
 from typing import TYPE_CHECKING, Any
 
-from hushql.columns import Column, columns_of, label, optional_module
+from hushql.columns import AnswerData, Column, columns_of, label
 from hushql.errors import ProgrammingError
+from hushql.extras import optional_imports
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
-
-    from hushql.answer import Answer
 
 _MOST_TICKS = 40
 _LONGEST_LABEL = 30
 _MOST_IN_LEGEND = 12
 
 
-def plot(answer: "Answer", x: str | None, y: str | None, by: str | None, ax: "Axes | None") -> "Axes":
-    hint = "Install hushql with its `plot` extra, or run `pip install matplotlib`."
-    pyplot = optional_module("matplotlib.pyplot", "plot()", hint)
+def plot(answer: AnswerData, x: str | None, y: str | None, by: str | None, ax: "Axes | None") -> "Axes":
+    with optional_imports("plot()", "plot"):
+        import matplotlib.pyplot as pyplot
     if not answer.rows:
         raise ProgrammingError("The answer has no rows to plot.", "A dry run never has any.")
     across, value, splitters = _roles(columns_of(answer), x, y, by)
@@ -96,7 +95,8 @@ def _draw_lines(axes: "Axes", across: Column, value: Column, series: list[list[i
         rows = sorted(rows, key=across.values.__getitem__)
         marks += axes.plot([across.values[row] for row in rows], _heights(value, rows), "o-", markersize=4)
     if across.is_time:
-        dates = optional_module("matplotlib.dates", "plot()")
+        from matplotlib import dates
+
         axes.xaxis.set_major_formatter(dates.ConciseDateFormatter(axes.xaxis.get_major_locator()))
     return marks
 

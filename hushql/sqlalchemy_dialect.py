@@ -4,12 +4,14 @@ from collections.abc import Callable
 from decimal import Decimal
 from typing import Any
 
-from sqlalchemy import exc, types
-from sqlalchemy.engine import URL, Connection, default, reflection
-from sqlalchemy.sql import compiler
-
 import hushql
+from hushql.extras import optional_imports
 from hushql.plain_http import parse_flag
+
+with optional_imports("The SQLAlchemy dialect", "sqlalchemy"):
+    from sqlalchemy import exc, types
+    from sqlalchemy.engine import URL, Connection, default, reflection
+    from sqlalchemy.sql import compiler
 
 _URL_OPTIONS: dict[str, Callable[[str], object]] = {
     "epsilon": Decimal,

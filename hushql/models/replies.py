@@ -4,6 +4,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from hushql.errors import InterfaceError, OperationalError
+from hushql.extras import optional_imports
 
 if TYPE_CHECKING:
     from hushql.models.model import Model
@@ -28,10 +29,10 @@ class _Paid:
 class Fit(_Paid):
     @cached_property
     def model(self) -> "Model":
-        from hushql.models.model import Model
-
         if self.explain is not None:
             raise InterfaceError("A dry run has no model.", "Ask again without dry_run.")
+        with optional_imports("A fitted model", "models"):
+            from hushql.models.model import Model
         return Model.from_json(self._served.get("model"))
 
 
