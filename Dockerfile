@@ -15,7 +15,7 @@ VOLUME /data
 ENV HUSHQL_HOST=0.0.0.0 HUSHQL_PORT=8000
 EXPOSE 8000
 # The check sends no token, and the certificate names another host than loopback.
-HEALTHCHECK --interval=30s --timeout=5s --start-period=20s CMD python -c "import httpx, os; httpx.get(('https' if os.environ.get('HUSHQL_TLS_CERT') else 'http') + '://127.0.0.1:' + os.environ['HUSHQL_PORT'] + '/health', trust_env=False, verify=False).raise_for_status()"
+HEALTHCHECK --interval=30s --timeout=5s --start-period=20s CMD python -P -c "import httpx, os; httpx.get(('https' if os.environ.get('HUSHQL_TLS_CERT') else 'http') + '://127.0.0.1:' + os.environ['HUSHQL_PORT'] + '/health', trust_env=False, verify=False).raise_for_status()"
 
 ENTRYPOINT ["hushql"]
 CMD ["serve", "/data"]

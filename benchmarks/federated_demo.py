@@ -13,7 +13,7 @@ DEMO = ["demo", "federated", "--devices", "20000", "--format", "json"]
 
 
 def main() -> int:
-    printed = subprocess.check_output([sys.executable, "-m", "gateway.cli", *DEMO], text=True)
+    printed = subprocess.check_output([sys.executable, "-P", "-m", "gateway.cli", *DEMO], text=True)
     print(printed, end="")
     found = json.loads(printed)
     honest = found["devices"] - found["dropped"] - found["cheats"]

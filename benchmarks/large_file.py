@@ -53,7 +53,7 @@ duckdb.sql(f'''
 def hushql(*arguments: object) -> tuple[str, int]:
     """The command's output, and its peak resident memory in bytes."""
     started = time.monotonic()
-    command = [sys.executable, "-m", "gateway.cli", *map(str, arguments)]
+    command = [sys.executable, "-P", "-m", "gateway.cli", *map(str, arguments)]
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
         assert process.stdout
         output = process.stdout.read()
@@ -76,7 +76,7 @@ def main() -> int:
     with tempfile.TemporaryDirectory(dir=options.folder) as folder:
         file, home = Path(folder, "sales.csv"), Path(folder, "home")
         people = rows // ROWS_PER_PERSON
-        subprocess.run([sys.executable, "-c", WRITE, file, str(rows), str(people)], check=True)
+        subprocess.run([sys.executable, "-P", "-c", WRITE, file, str(rows), str(people)], check=True)
         print(f"{file.stat().st_size / 1e9:.2f} GB, {rows:,} rows, {people:,} people", flush=True)
         policy = Path(folder, "policy.yaml")
         policy.write_text(POLICY)

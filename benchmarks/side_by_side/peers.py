@@ -45,9 +45,9 @@ def _python_of(peer: str, drivers: Path) -> Path:
     python = folder / "bin" / "python"
     if not python.exists():
         try:
-            subprocess.run([sys.executable, "-m", "venv", folder], check=True)
+            subprocess.run([sys.executable, "-P", "-m", "venv", folder], check=True)
             requirements = drivers / f"requirements-{peer}.txt"
-            subprocess.run([python, "-m", "pip", "install", "-q", "-r", requirements], check=True)
+            subprocess.run([python, "-P", "-m", "pip", "install", "-q", "-r", requirements], check=True)
         except BaseException:
             shutil.rmtree(folder, ignore_errors=True)
             raise

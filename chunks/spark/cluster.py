@@ -47,7 +47,7 @@ _SQL_SETTINGS = {
 
 @contextmanager
 def start(master: str, scratch: Path) -> Iterator[Spark]:
-    """`master` is a Spark master's URL, or sc://HOST:PORT for Spark Connect."""
+    """Opens a session. `master` is a Spark master's URL, or sc://HOST:PORT for Spark Connect."""
     _check_installed(needs_java=not master.startswith("sc://"))
     warnings.filterwarnings("ignore", module=r"pyspark\.")  # about pandas, which nothing here uses
     from pyspark.logger import PySparkLogger
@@ -124,6 +124,7 @@ def _settings(master: str, scratch: Path) -> dict[str, Any]:
     import pyspark
 
     os.environ["PYSPARK_PYTHON"] = sys.executable
+    os.environ["PYTHONSAFEPATH"] = "1"  # Workers start with -m, and would import from the working folder.
     os.environ.setdefault("SPARK_HOME", str(Path(pyspark.__file__).parent))
     os.environ.setdefault("SPARK_SCALA_VERSION", "2.13")
     os.environ["SPARK_LOCAL_IP"] = os.environ["SPARK_LOCAL_HOSTNAME"] = "127.0.0.1"
@@ -140,7 +141,7 @@ def _settings(master: str, scratch: Path) -> dict[str, Any]:
 
 @contextmanager
 def _output_to(log: Path) -> Iterator[None]:
-    """The JVM inherits the process's streams when it starts, and its chatter is not for the terminal."""
+    """Sends stdout and stderr to a file for a while, so that a JVM started meanwhile writes there."""
     saved = {stream: os.dup(stream) for stream in (1, 2)}
     try:
         with log.open("wb") as file:

@@ -1,6 +1,7 @@
 """Both aggregators as processes on loopback, and many devices' uploads, for the demo and the benchmarks."""
 
 import asyncio
+import os
 import re
 import subprocess
 import sys
@@ -38,9 +39,13 @@ class Service:
 
     def start(self) -> None:
         listen = ["--host", "127.0.0.1", "--port", str(self.port)]
+        # The child imports from where this process does. Without -P, it would try the working folder first.
+        command = [sys.executable, "-P", "-m", "gateway.cli", *self._arguments, *listen]
+        env = os.environ | {"PYTHONPATH": os.pathsep.join(filter(os.path.isabs, sys.path))}
         with self._log.open("wb") as log:
-            command = [sys.executable, "-m", "gateway.cli", *self._arguments, *listen]
-            self.process = subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=log, stderr=log)
+            self.process = subprocess.Popen(
+                command, stdin=subprocess.DEVNULL, stdout=log, stderr=log, env=env
+            )
 
     def wait_for(self, pattern: str) -> str:
         give_up = time.monotonic() + _START_SECONDS
@@ -66,7 +71,7 @@ class Service:
 class Fleet:
     dataset: Dataset
     leader: Leader
-    """The owner's hold on the leader's files, as the commands have it."""
+    """The leader's files, opened in this process as the owner's commands open them."""
     leader_service: Service
     partner_service: Service
     partner_key: str
@@ -80,7 +85,7 @@ class Fleet:
 
 @contextmanager
 def running_fleet(folder: Path, policy: str, *partner_options: object) -> Iterator[Fleet]:
-    """Makes `folder`/leader and `folder`/partner."""
+    """Starts and pairs two aggregators, which keep their files in `folder`/leader and `folder`/partner."""
     Home.create(folder / "leader", policy)
     with ExitStack() as running:
         partner = Service(folder / "partner.log", "partner", "serve", folder / "partner", *partner_options)

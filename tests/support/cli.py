@@ -75,3 +75,10 @@ def serving(home: Path, *flags: str):
             server.terminate()
             log = server.communicate(timeout=60)[1]
     assert server.returncode == 0 and "Traceback" not in log, log
+
+
+def plant_modules(folder: Path) -> Path:
+    """Fills a folder with modules that have the names of real ones, and end whoever imports them."""
+    for name in ("policy", "chunks", "numpy", "duckdb"):
+        (folder / f"{name}.py").write_text(f"raise SystemExit('{name} came from the working folder')")
+    return folder
