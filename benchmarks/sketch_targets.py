@@ -1,22 +1,26 @@
 """Accuracy and speed of the sketches.
 
-    python benchmarks/sketch_targets.py [--trials 400] [--only accuracy|speed]
+    python benchmarks/sketch_targets.py [--trials 400] [--only accuracy|speed|hashes]
 
 Every trial has a fresh key and fresh noise. Exits with 1 if an error is above 1.25 times its target, or
-sketching takes more than half the time of DuckDB's exact count.
+sketching takes more than half the time of DuckDB's exact count, or a NumPy hash is not twice as fast as its
+library.
 """
 
 import argparse
 import sys
 import time
+import timeit
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
 
 import duckdb
+import mmh3
 import numpy as np
 import pyarrow as pa
+import xxhash
 
 import sketches
 from mechanisms.arrays import Bools
@@ -27,6 +31,7 @@ from sketches.bitmap import Shape, bit_positions
 from sketches.hashing import Hashes, hash_words
 from sketches.ones import count_from_ones
 from sketches.sketch import DEFAULT_SHAPE, Scheme, Sketch, flip_bitmap
+from sketches.xxh64 import xxh64_words
 
 COUNT = 100_000
 ALLOWANCE = 1.25
@@ -164,14 +169,38 @@ def speed() -> bool:
     return max(sketched) <= exact / 2
 
 
+def hashes() -> bool:
+    """Times the NumPy hashes against the libraries, which take one value a call."""
+    words, key = np.random.default_rng(0).integers(2**64, size=10**6, dtype=np.uint64), bytes(range(16))
+
+    def by_mmh3() -> Hashes:
+        keyed = np.column_stack([np.tile(np.frombuffer(key, "<u8"), (len(words), 1)), words])
+        digests = map(mmh3.mmh3_x64_128_digest, keyed.view("V24").ravel().tolist())
+        return np.frombuffer(b"".join(digests), "<u8")[::2]
+
+    def by_xxhash() -> Hashes:
+        return np.fromiter(map(xxhash.xxh64_intdigest, words.view("V8").tolist()), np.uint64, len(words))
+
+    pairs = {
+        "murmur3": (partial(hash_words, words, key), by_mmh3),
+        "xxh64": (partial(xxh64_words, words), by_xxhash),
+    }
+    met = True
+    for name, jobs in pairs.items():
+        ours, theirs = (min(timeit.repeat(job, number=1, repeat=5)) for job in jobs)
+        print(f"A million integers, {name:8} NumPy {ours:.4f} s, library {theirs:.4f} s{theirs / ours:6.1f}")
+        met &= np.array_equal(*(job() for job in jobs)) and ours <= theirs / 2
+    return met
+
+
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--trials", type=int, default=400)
-    parser.add_argument("--only", choices=["accuracy", "speed"])
+    parser.add_argument("--only", choices=["accuracy", "speed", "hashes"])
     options = parser.parse_args()
-    accurate = options.only == "speed" or accuracy(options.trials)
-    fast = options.only == "accuracy" or speed()
-    return 0 if accurate and fast else 1
+    checks = {"accuracy": partial(accuracy, options.trials), "speed": speed, "hashes": hashes}
+    results = [check() for name, check in checks.items() if options.only in (None, name)]
+    return 0 if all(results) else 1
 
 
 if __name__ == "__main__":
