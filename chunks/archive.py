@@ -1,4 +1,4 @@
-"""A HOME as one tar file. All but scratch, locks and shares is carried, so new files need no change here."""
+"""Packs a HOME into one tar file, and unpacks it. All files go in but scratch, locks and shares."""
 
 import hashlib
 import io

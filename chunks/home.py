@@ -42,17 +42,17 @@ def utc_now() -> datetime:
 class Snapshot:
     facts: Facts
     row_files: Mapping[str, tuple[Path, ...]]
-    """For every table; empty where it has no stored rows. Which files exist is private."""
+    """Each table's files of open rows, if any. Which files exist is private."""
     run_files: Mapping[int, Path]
     model_runs: tuple[ModelRun, ...] = ()
 
 
 _snapshots_held: dict[tuple[int, Path], Snapshot] = {}
-"""By thread and HOME, so that a nested read sees what the outer one does."""
+"""The snapshot that each thread holds of each HOME, so that a nested read sees what the outer one does."""
 
 
 class Home:
-    """Safe to share among threads. Any number of processes may open the same folder."""
+    """An open dataset folder. Threads may share it, and any number of processes may open the same one."""
 
     def __init__(self, path: Path, clock: Clock) -> None:
         self.path = path
@@ -111,7 +111,7 @@ class Home:
         return applied[1]
 
     def contents(self) -> Contents:
-        """A copy of the catalog, for the owner's eyes."""
+        """Loads a copy of the catalog. It is for the data's owner, and not for analysts."""
         return self._catalog.load()
 
     def today(self) -> date:
@@ -196,7 +196,7 @@ class Home:
         return name.as_posix()
 
     def commit(self, contents: Contents) -> None:
-        """Call inside `writing`. New readers see it at once. Returns when the older ones are done."""
+        """Saves the catalog, inside `writing`. Returns once the readers of older versions are done."""
         if (threading.get_ident(), self.path) in _snapshots_held:
             raise RuntimeError("A thread cannot change a dataset while it holds a snapshot of it.")
         contents.version += 1

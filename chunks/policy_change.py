@@ -17,7 +17,7 @@ from policy.model import Policy
 @dataclass(frozen=True)
 class Change:
     effects: list[str]
-    """Empty if the policy means what it meant."""
+    """What the change does, as lines of text. Empty if the policy's meaning is unchanged."""
     applied: bool
 
 
@@ -29,7 +29,7 @@ def apply_policy(
     has_spent: Callable[[Policy], bool] = lambda _: False,
     dry_run: bool = False,
 ) -> Change:
-    """`has_spent` is given the applied policy, and says whether the ledger holds a charge."""
+    """Checks and applies a new policy. `has_spent(applied)` says whether the ledger holds a charge."""
     new = parse_policy(text, source)
     check_policy(new)
     with open_workspace(home) as work:

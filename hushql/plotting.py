@@ -1,5 +1,6 @@
 """`Answer.plot()`: values with their intervals, on matplotlib."""
 
+import importlib
 import math
 from collections.abc import Sequence
 from datetime import date
@@ -75,12 +76,12 @@ def _roles(
 
 
 def _is_continuous(column: Column) -> bool:
-    """A NULL key has no place on a scale, and its row must not vanish."""
+    """Whether a column can be a continuous axis. With a NULL it can't, or that row would vanish."""
     return all(isinstance(cell, date) or type(cell) in (int, float) for cell in column.values)
 
 
 def _plain(value: object) -> str:
-    """Matplotlib would read $...$ as a formula."""
+    """Writes a value as a label, escaped so that matplotlib reads no $...$ as a formula."""
     text = label(value)
     return (text if len(text) <= _LONGEST_LABEL else text[: _LONGEST_LABEL - 1] + "…").replace("$", r"\$")
 
@@ -95,8 +96,7 @@ def _draw_lines(axes: "Axes", across: Column, value: Column, series: list[list[i
         rows = sorted(rows, key=across.values.__getitem__)
         marks += axes.plot([across.values[row] for row in rows], _heights(value, rows), "o-", markersize=4)
     if across.is_time:
-        from matplotlib import dates
-
+        dates = importlib.import_module("matplotlib.dates")
         axes.xaxis.set_major_formatter(dates.ConciseDateFormatter(axes.xaxis.get_major_locator()))
     return marks
 
@@ -104,7 +104,7 @@ def _draw_lines(axes: "Axes", across: Column, value: Column, series: list[list[i
 def _draw_bars(
     axes: "Axes", across: Column | None, value: Column, series: list[list[int]]
 ) -> tuple[list[Any], list[Any]]:
-    """Returns where each row stands, and a mark for each series."""
+    """Draws grouped bars. Returns each row's place on the axis, and a legend mark for each series."""
     keys = across.values if across else [""] * len(value.values)
     # A key that a series repeats gets another slot, so that no bar hides behind another.
     slot_keys: list[tuple[object, int]] = [(key, 0) for key in keys]
@@ -128,7 +128,7 @@ def _draw_bars(
 
 
 def _draw_intervals(axes: "Axes", places: Sequence[Any], value: Column, inks: dict[int, Any]) -> None:
-    """An unbounded end runs, dotted, to the edge of the plot."""
+    """Draws the error bars. An unbounded end runs, dotted, to the edge of the plot."""
     spans = {row: (float(span[0]), float(span[1])) for row, span in enumerate(value.spans()) if span}
     if not spans:
         return

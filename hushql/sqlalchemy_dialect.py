@@ -47,17 +47,17 @@ class _Number(types.Numeric[Any]):
 
 class _Preparer(compiler.IdentifierPreparer):
     def schema_for_object(self, item: Any) -> Any:  # type: ignore[override]
-        """There is one schema, and a column's name can't start with it."""
+        """Leaves the schema out of names: there is only one, and hushql takes no column prefixed by it."""
         return None if item.schema == _SCHEMA else item.schema
 
     def quote(self, ident: str, force: object = None) -> str:
-        """Quoting every name spares a list of reserved words, and hushql ignores case either way."""
+        """Quotes every name, so no list of reserved words is needed. hushql ignores case either way."""
         return ident if getattr(ident, "quote", None) is False else self.quote_identifier(ident)
 
 
 class _Compiler(compiler.SQLCompiler):
     def limit_clause(self, select: Any, **options: Any) -> str:
-        """The default writes LIMIT -1 before a lone OFFSET."""
+        """Writes LIMIT and OFFSET. SQLAlchemy's default would put LIMIT -1 before a lone OFFSET."""
         clauses = {"LIMIT": select._limit_clause, "OFFSET": select._offset_clause}
         return "".join(
             f" {word} {self.process(n, **options)}" for word, n in clauses.items() if n is not None
@@ -90,7 +90,7 @@ class HushqlDialect(default.DefaultDialect):
         return hushql
 
     def create_connect_args(self, url: URL) -> tuple[list[str], dict[str, Any]]:
-        """The token is the password, which SQLAlchemy keeps out of logs. The user name is not needed."""
+        """Turns a URL into `connect`'s arguments. The token is the password, which stays out of logs."""
         if not url.host:
             raise exc.ArgumentError("The URL has no host. One looks like hushql://:TOKEN@127.0.0.1:8000.")
         options: dict[str, Any] = {"token": url.password or None}
@@ -145,7 +145,7 @@ class HushqlDialect(default.DefaultDialect):
     def get_foreign_keys(
         self, connection: Connection, table_name: str, schema: str | None = None, **kw: Any
     ) -> list[Any]:
-        """A table whose person comes through a parent refers to that parent."""
+        """Reports one foreign key for a table that reaches its person through a parent table."""
         unit = self._table(connection, table_name, schema, kw)["unit"]
         if not isinstance(unit, dict):
             return []

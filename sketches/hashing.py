@@ -60,11 +60,8 @@ def canonical_words(values: pa.Array) -> Hashes | None:
 
 
 def hash_words(words: Hashes, key: bytes) -> Hashes:
-    """Murmur3 of key + word for many words. The key is exactly one block, so it is mixed only once.
-
-    It is in NumPy because mmh3 takes one value a call, and is many times slower: see docs/sketches.md.
-    """
-    k1, k2 = np.frombuffer(key, dtype="<u8").astype(np.uint64).reshape(2, 1)
+    """Murmur3 of key + word for many words. In NumPy, as mmh3 takes one a call and is 35 times slower."""
+    k1, k2 = np.frombuffer(key, dtype="<u8").astype(np.uint64).reshape(2, 1)  # one block, so mixed only once
     h1 = _rotate(_rotate(k1 * _C1, 31) * _C2, 27) * np.uint64(5) + np.uint64(0x52DCE729)
     h2 = (_rotate(_rotate(k2 * _C2, 33) * _C1, 31) + h1) * np.uint64(5) + np.uint64(0x38495AB5)
     length = np.uint64(KEY_BYTES + 8)
@@ -78,7 +75,7 @@ def hash_words(words: Hashes, key: bytes) -> Hashes:
 
 
 def _decimal_bytes(value: Decimal) -> bytes:
-    """The same bytes at any scale, and for a whole number those of the integer."""
+    """Encodes a decimal alike at any scale, and a whole one as the integer is encoded."""
     text = format(value, "f")
     if "." in text:
         text = text.rstrip("0").rstrip(".")

@@ -90,7 +90,7 @@ def versions(home: Home, name: str) -> list[int]:
 
 
 def load_fit(home: Home, policy: Policy, wanted: str) -> Fit:
-    """`wanted` is NAME for the latest fit, or NAME@VERSION."""
+    """Reads a stored fit. `wanted` is NAME for the latest, or NAME@VERSION."""
     written, pinned, number = wanted.partition("@")
     name = declared_name(policy, written)
     known, refit = versions(home, name), f"The owner can run: hushql weights fit HOME {name}"
