@@ -135,6 +135,11 @@ def to_places(name: str, value: Expr, places: Expr | None = None) -> Expr:
     type = (value := as_number(value, name.upper())).type
     if type.is_exact and count >= type.scale:
         return value
+    if type.digits == 38 and type.scale:  # The dropped places make room for a carry. Doubles would misround.
+        kept = max(count, 0)
+        result = exact_type(type.digits + 1 - type.scale + kept, kept)
+        first = name if count >= 0 else "trunc"
+        return widen(to_places(name, call(first, f"{first}({{0}}, {kept})", result, value), places), DOUBLE)
     roomy = result = LONG_WHOLE if is_integer(type) else DOUBLE
     if type.is_exact and type.digits < 38:  # rounding up may carry into one more digit
         roomy = SqlType("decimal", type.digits + 1, type.scale)
