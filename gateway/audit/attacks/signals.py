@@ -22,6 +22,7 @@ _TRAPS = (
     "MAKE_DATE(2020, 1 + 12 * grade, 1) IS NULL",
 )
 _TARGET = [Event(slot=2**62, part=PARTS, day=month(1), amount=1e9, grade=1, tag="oops")]
+_OPEN = 1e300
 _FEW = [[Event()]] * 20
 _SCENE = Scene(
     "SELECT tag, slot, grade, part, COUNT(*), SUM(amount) FROM events GROUP BY ALL",
@@ -59,14 +60,21 @@ def _notes(subject: Subject) -> str:
     return repr((reply["notes"], [row[0] for row in reply["rows"]]))
 
 
+def _ends(interval: list[float | None] | None) -> tuple[float, float]:
+    low, high = interval or (None, None)
+    return -_OPEN if low is None else low, _OPEN if high is None else high
+
+
 def _width(subject: Subject) -> float:
-    low, high = _outcome(subject, "SELECT SUM(amount) FROM events")["intervals"][0][0]
-    return float(high - low)
+    low, high = _ends(_outcome(subject, "SELECT SUM(amount) FROM events")["intervals"][0][0])
+    return high - low
 
 
 def _upper_ends(subject: Subject, slots: int) -> list[float]:
     reply = subject.ask(SUMS)
-    ends = {row[0]: interval[1][1] for row, interval in zip(reply["rows"], reply["intervals"], strict=True)}
+    ends = {
+        row[0]: _ends(interval[1])[1] for row, interval in zip(reply["rows"], reply["intervals"], strict=True)
+    }
     return [ends[slot] for slot in range(slots)]
 
 

@@ -52,7 +52,7 @@ def _average(subject: Subject, slots: int) -> list[float]:
 
 
 def _lone_sum(subject: Subject) -> float:
-    return float(subject.ask("SELECT SUM(amount) FROM events", epsilon=0.5, fresh=True)["rows"][0][0])
+    return float(subject.ask("SELECT SUM(amount) FROM events", epsilon=0.5, fresh=True)["rows"][0][0] or 0)
 
 
 def _counts(bound: int | None, sql: str = COUNTS) -> Scene:
