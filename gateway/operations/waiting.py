@@ -122,5 +122,6 @@ def longest_request(limits: Limits) -> float:
 
 
 def duration(seconds: float) -> str:
+    seconds = float(f"{seconds:.2g}")
     size, unit = next(((s, u) for s, u in ((1, "s"), (1e-3, "ms")) if seconds >= s), (1e-6, "µs"))
-    return f"{float(f'{seconds / size:.2g}'):,g} {unit}"
+    return f"{seconds / size:,g} {unit}"

@@ -61,9 +61,9 @@ def test_counts_by_private_key_are_the_same_ungrouped(tmp_path, monkeypatch, peo
             found.append(sorted(filter(None, gathered.norms("n_price", 2))))
         return found
 
-    ungrouped = everything()
-    monkeypatch.setattr(engine, "_UNGROUPED_BYTES", -1)  # as if the rows were too many
-    assert everything() == ungrouped
+    grouped = everything()
+    monkeypatch.setattr(engine.Session, "_fits_ungrouped", lambda *_: True)
+    assert everything() == grouped
 
 
 def test_a_kept_statement_reads_each_session_s_own_release(tmp_path, monkeypatch):

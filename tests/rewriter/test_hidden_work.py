@@ -42,7 +42,7 @@ def test_an_equality_with_a_subquery_is_no_key(data, key):
 
 
 def test_a_search_counts_as_often_as_the_sql_repeats_it(data):
-    search = "LENGTH(REGEXP_EXTRACT(note, 'a{1,50}'))"
+    search = "LENGTH(REGEXP_EXTRACT(note, 'a{1,20}'))"
     data.ask(f"SELECT SUM(SIN({search})) FROM orders", dry_run=True)
     with pytest.raises(TooLarge, match="functions of text"):
         data.ask(f"SELECT SUM({'SIN(' * 7}{search}{')' * 7}) FROM orders", dry_run=True)
