@@ -11,8 +11,8 @@ from pathlib import Path
 import numpy as np
 from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey
 
-from chunks import durable
-from chunks.locks import flock
+from chunks.store import durable
+from chunks.store.locks import flock
 from hushql.device import field
 from hushql.device.field import Elements
 from hushql.device.sharing import Layout

@@ -3,7 +3,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from chunks.durable import Database, create_database, write_file
+from chunks.store.durable import Database, create_database, write_file
 
 
 class Logged(Database):

@@ -9,16 +9,16 @@ from unittest.mock import patch
 import numpy as np
 import pyarrow.compute as pc
 
-from chunks import clipping, grouping
-from chunks.engine import Session, too_large
+from chunks.bounding import clipping, grouping
+from chunks.querying.engine import QuerySession, too_large
+from gateway.answering.preparation import Preparations
+from gateway.answering.results.tables import release_table
+from gateway.answering.sources import sensitivity
 from gateway.audit.attacks import ATTACKS
 from gateway.audit.run import FALSE_ALARM, QUICK, run_audit
 from gateway.dataset import Dataset
 from gateway.ledger import Ledger
 from gateway.operations.waiting import SLEEP
-from gateway.release import sensitivity
-from gateway.release.preparation import Preparations
-from gateway.release.tables import release_table
 from mechanisms.bins import ROW_WEIGHT
 from mechanisms.delay import Delay
 from mechanisms.flipping import flip_chance
@@ -28,11 +28,11 @@ from rewriter.scalars.coercion import call
 
 
 def no_clipping():
-    def clip(owner, values, powers, bound, norm, grid):
+    def clip(subject, values, powers, bound, norm, grid):
         return np.minimum(values * 2.0**-grid, 2.0**60).astype(np.int64)
 
-    def in_one_band(owner, group, units, sizes, bands, groups):
-        return add_in_bands(owner, group, units, np.zeros_like(sizes), bands, groups)
+    def in_one_band(subject, group, units, sizes, bands, groups):
+        return add_in_bands(subject, group, units, np.zeros_like(sizes), bands, groups)
 
     add_in_bands = clipping.add_in_bands
     return patch.multiple(clipping, clip=clip, add_in_bands=in_one_band)
@@ -44,7 +44,7 @@ def half_the_noise():
 
 
 def no_threshold():
-    return patch("gateway.release.run.select_keys", lambda weights, **_: weights > 0)
+    return patch("gateway.answering.sources.run.select_keys", lambda weights, **_: weights > 0)
 
 
 def fan_out_ignored():
@@ -56,7 +56,7 @@ def fan_out_ignored():
 
 def sensitivity_of_one_run():
     return patch(
-        "rewriter.sealed.sensitivity.over_one_owner",
+        "rewriter.sealed.sensitivity.over_one_subject",
         lambda runs, chunks, facts, amount: max(map(amount, runs)),
     )
 
@@ -76,7 +76,7 @@ def a_broken_first_wall():
 @contextmanager
 def a_cast_that_raises():
     """There are two walls, so it takes two faults."""
-    with a_broken_first_wall(), patch.object(Session, "_met_a_limit", lambda *_: True):
+    with a_broken_first_wall(), patch.object(QuerySession, "_met_a_limit", lambda *_: True):
         yield
 
 
@@ -116,7 +116,7 @@ def keys_in_the_engines_order():
 
     with (
         patch.object(grouping, "pc", Unsorted()),
-        patch("gateway.release.regrouping.release_table", unsorted_table),
+        patch("gateway.answering.results.regrouping.release_table", unsorted_table),
     ):
         yield
 
@@ -136,7 +136,7 @@ def exact_loss_in_intervals():
         loss = np.maximum(gathered.norms(draw.measure, 1) - found.open, 0).sum()
         return replace(found, unseen=loss / found.open)
 
-    return patch("gateway.release.totals.find_bound", find_bound)
+    return patch("gateway.answering.sources.totals.find_bound", find_bound)
 
 
 def chunks_listed_in_the_schema():
@@ -152,7 +152,7 @@ def too_few_bits_flipped():
 
 
 def quantiles_unclipped():
-    return patch.object(clipping, "histogram_weights", lambda owner, *_: np.full(len(owner), ROW_WEIGHT))
+    return patch.object(clipping, "histogram_weights", lambda subject, *_: np.full(len(subject), ROW_WEIGHT))
 
 
 def model_without_noise():

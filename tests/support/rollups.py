@@ -11,10 +11,10 @@ from types import SimpleNamespace
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from chunks import rollup_bounds
-from chunks.duck import connect
-from chunks.engine import Engine
-from chunks.rollup_seal import seal_rollups
+from chunks.querying.engine import Engine
+from chunks.sealing import rollup_bounds
+from chunks.sealing.rollup_seal import seal_rollups
+from chunks.store.duck import connect
 from mechanisms.bands import add_noise
 from mechanisms.bounds import Choice
 from policy.model import Budget, Policy, Table
@@ -54,7 +54,7 @@ def table_of(rows):
 
 def rollup(bound=None, names=tuple(MEASURES)):
     measures = tuple(replace(MEASURES[name], bound=bound) for name in names)
-    return RollupPlan("by_shop", "sales", (), (SHOP,), measures, ROWS_SQL, owner_spans_chunks=True)
+    return RollupPlan("by_shop", "sales", (), (SHOP,), measures, ROWS_SQL, subject_spans_chunks=True)
 
 
 class Shop:
