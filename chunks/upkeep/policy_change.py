@@ -5,7 +5,8 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 from chunks.sealing.workspace import open_workspace
-from chunks.store.home import POLICY, Home, check_policy, sync
+from chunks.store.durable import write_file
+from chunks.store.home import POLICY, Home, check_policy
 from chunks.upkeep.policy_checks import check_change
 from chunks.upkeep.policy_effects import describe_change
 from policy.errors import BadInput
@@ -16,7 +17,7 @@ from policy.model import Policy
 @dataclass(frozen=True)
 class Change:
     effects: list[str]
-    """Empty if the policy means what it meant."""
+    """What the change does, as lines of text. Empty if the policy's meaning is unchanged."""
     applied: bool
 
 
@@ -28,7 +29,7 @@ def apply_policy(
     has_spent: Callable[[Policy], bool] = lambda _: False,
     dry_run: bool = False,
 ) -> Change:
-    """`has_spent` is given the applied policy, and says whether the ledger holds a charge."""
+    """Checks and applies a new policy. `has_spent(applied)` says whether the ledger holds a charge."""
     new = parse_policy(text, source)
     check_policy(new)
     with open_workspace(home) as work:
@@ -37,9 +38,7 @@ def apply_policy(
         if dry_run:
             return Change(effects, applied=False)
         copy = work.scratch / POLICY
-        copy.touch(mode=0o600)
-        copy.write_text(text, encoding="utf-8")
-        sync(copy)
+        write_file(copy, text.encode())
         if text != work.contents.policy_text:
             work.contents.policy_text = text
             home.commit(work.contents)

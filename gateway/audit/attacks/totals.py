@@ -52,7 +52,7 @@ def _average(specimen: Specimen, slots: int) -> list[float]:
 
 
 def _lone_sum(specimen: Specimen) -> float:
-    return float(specimen.ask("SELECT SUM(amount) FROM events", epsilon=0.5, fresh=True)["rows"][0][0])
+    return float(specimen.ask("SELECT SUM(amount) FROM events", epsilon=0.5, fresh=True)["rows"][0][0] or 0)
 
 
 def _counts(bound: int | None, sql: str = COUNTS) -> Scene:
