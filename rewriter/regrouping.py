@@ -60,6 +60,8 @@ class Regrouper:
         found = list(self._groups_in(node.input))
         if not found or any(agg.func == "the" for _, agg in node.aggs):  # That only checks for a second row.
             return node
+        if node.aggs and all(agg.func == "merge" for _, agg in node.aggs):  # An empty group adds nothing.
+            return node
         if not node.aggs:
             self.searched(node.input)
         keys = [key for _, key in node.keys]
