@@ -10,8 +10,8 @@ import pyarrow as pa
 
 from chunks.querying.engine import Engine, QuerySession
 from chunks.store.home import Snapshot
-from gateway.answering.time_price import check_fan_out, public_count, release_price
 from gateway.answering.results.tables import empty_release, publish_rest
+from gateway.answering.time_price import check_fan_out, public_count, release_price
 from policy.errors import TooLarge
 from rewriter.facts import Facts
 from rewriter.plan import Domain, Plan, Release

@@ -6,9 +6,9 @@ from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 
+from gateway.answering.waiting import SLEEP
 from gateway.audit.evidence import lower_bound
 from gateway.audit.lab import Attack, Lab
-from gateway.answering.waiting import SLEEP
 
 FALSE_ALARM = 9e-7
 """For all the attacks of a run together."""

@@ -65,8 +65,8 @@ def advise(
       hushql advise shop --missing
     """
     from chunks.store.home import Home
-    from gateway.text.progress import progress_line
     from gateway.owner import advise as advisor
+    from gateway.text.progress import progress_line
 
     dataset = Home.open(home)
     asked = advisor.workload(read_text(queries), dialect or "duckdb") if queries else advisor.logged(dataset)
@@ -91,8 +91,8 @@ def backup(
       hushql backup shop shop-monday.tar
     """
     from chunks.store.home import Home
-    from gateway.text.progress import progress_line
     from gateway.owner.backup import back_up
+    from gateway.text.progress import progress_line
 
     with progress_line("Waiting for other commands") as progress:
         lines = back_up(Home.open(home), file, progress)
@@ -127,8 +127,8 @@ def restore(
             "Give either --ledger-from OLD_HOME, or --ledger-lost if the old HOME is gone.",
         )
 
-    from gateway.text.progress import progress_line
     from gateway.owner import backup as backups
+    from gateway.text.progress import progress_line
 
     with progress_line("Restoring") as progress:
         lines = backups.restore(file, home, old, progress)

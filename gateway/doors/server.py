@@ -13,6 +13,7 @@ from pathlib import Path
 from chunks.sealing.command import seal
 from chunks.spark import commands as on_spark
 from chunks.store.home import Home
+from gateway.answering.waiting import longest_request
 from gateway.dataset import Dataset
 from gateway.doors.http.app import create_app
 from gateway.doors.http.replies import log, log_unexpected
@@ -21,7 +22,6 @@ from gateway.doors.metrics import serving_metrics
 from gateway.doors.postgres.server import Limits, serving_postgres
 from gateway.doors.rounds.leading import leading
 from gateway.operations.logs import start_logging
-from gateway.answering.waiting import longest_request
 from hushql.plain_http import is_loopback
 from policy.errors import HushqlError
 

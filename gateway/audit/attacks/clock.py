@@ -8,10 +8,10 @@ from statistics import median
 
 from chunks.querying.engine import Engine, QuerySession
 from chunks.store.home import Home, Snapshot
+from gateway.answering.waiting import SLEEP
 from gateway.audit.games import Pair
 from gateway.audit.lab import Specimen
 from gateway.audit.scene import Event, Scene
-from gateway.answering.waiting import SLEEP
 from policy.errors import TooLarge
 
 _SCENE = Scene(

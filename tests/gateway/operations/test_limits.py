@@ -5,9 +5,9 @@ import psycopg
 import pytest
 
 from gateway import answer as answering
+from gateway.answering.waiting import SLEEP
 from gateway.doors.http.app import create_app
 from gateway.operations.rates import Rates
-from gateway.answering.waiting import SLEEP
 from policy.errors import BadInput, RateLimited, TooLarge
 from policy.load import parse_policy
 from tests.support.datasets import make_dataset
