@@ -96,7 +96,7 @@ def test_merges_count_shared_people_once(data):
     answer = data.ask(f"SELECT cardinality(merge(s)), merge(s) FROM {BY_SHOP.format(8)}")
     [[count, text]] = answer["rows"]
     assert count == pytest.approx(PEOPLE, rel=0.12)
-    assert sketch_in(text).epsilon == pytest.approx(3.316, abs=0.001)
+    assert sketch_in(text).epsilon == pytest.approx(3.276, abs=0.001)  # The delay took 1% of each.
     assert answer["cost"]["epsilon"] == 8
     answer = data.ask(
         "SELECT cardinality(merge_sfm(ARRAY[noisy_approx_set_sfm(pid, 4) FILTER (WHERE pid < 5000), NULL, "
