@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from chunks import durable
+from chunks.store import durable
 from policy.errors import BadInput, HushqlError
 
 # Amounts are decimal text, because SQLite's numbers are binary floats.

@@ -7,12 +7,12 @@ from contextlib import ExitStack, closing, suppress
 from datetime import datetime
 from pathlib import Path
 
-from chunks import durable
-from chunks.archive import unpack_archive, write_archive
-from chunks.catalog import Contents
-from chunks.home import CATALOG, Home
 from chunks.reading import Progress
-from chunks.seal import seal
+from chunks.sealing.command import seal
+from chunks.store import durable
+from chunks.store.catalog import Contents
+from chunks.store.home import CATALOG, Home
+from chunks.upkeep.archive import unpack_archive, write_archive
 from federated.devices import Devices
 from federated.leader import FOLDER, REGISTER
 from federated.storage import Database

@@ -13,11 +13,11 @@ from logging.handlers import BufferingHandler
 
 import pyarrow as pa
 
-from chunks import gather_sql
+from chunks.querying import gather_sql
 from gateway.answer import answer
+from gateway.answering.quotes.request import QueryRequest
+from gateway.answering.results.tables import empty_release
 from gateway.operations.waiting import SLEEP
-from gateway.release.tables import empty_release
-from gateway.request import QueryRequest
 from policy.errors import HushqlError
 from rewriter.planner import plan_query
 from tests.support.datasets import make_dataset
@@ -99,7 +99,7 @@ def _plan_and_bind(data, request):
             for release in (each.release for each in prepared):
                 for sql in _private_statements(release):
                     session._cursor(session._databases.private, sql).sql(sql)
-                session.publish(release.name, empty_release(release))
+                session.add_table(release.name, empty_release(release))
 
 
 def _private_statements(release):
