@@ -1,15 +1,25 @@
 """A round's opened totals become a sealed run of its rollup. Doing it again changes nothing."""
 
 import itertools
-from datetime import datetime
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from datetime import date, datetime
 from decimal import Decimal
 from fractions import Fraction
+from functools import partial
 
 import numpy as np
+import pyarrow as pa
 
-from chunks.sealing.exact_commit import ExactValues, commit_exact_run
-from chunks.sealing.noisy_commit import NoisyCells, NoisyValues, commit_noisy_run
+from chunks.bounding.grouping import arrow_type
+from chunks.sealing.commit import Kept, commit_runs
+from chunks.sealing.workspace import open_workspace
+from chunks.store import retention
+from chunks.store.catalog import Period, Receipt, StoredTable
+from chunks.store.cell_format import new_run_file, write_cells
 from chunks.store.home import Home
+from chunks.store.noisy_cells import NoisyColumn, describe_cells, noisy_cells
 from federated.design import Recipe, Stored
 from federated.search import frequent_strings
 from federated.totals import NoisyCounts, estimates, split
@@ -17,12 +27,17 @@ from hushql.device.config import RoundConfig
 from hushql.device.forms import Form, evaluate
 from mechanisms.arrays import Ints
 from mechanisms.keys import WEIGHT_UNIT
-from policy.errors import Refused
-from rewriter.facts import FULL_DETAIL
+from policy.errors import BadInput, Refused
+from rewriter.facts import FULL_DETAIL, Facts, NoisyMeasure, NoisyRollup, Run, SealedBound
+from rewriter.plan import CHUNK, DETAIL, WEIGHT
 from rewriter.rollup_shape import COUNT
+from rewriter.rollups import plan_rollup
 
 _RARE_KEYS, _UNDECLARED_KEYS = 1, 0
 """The detail of a cell that pools them."""
+
+Cells = tuple[pa.Table, dict[str, SealedBound] | NoisyRollup]
+"""A rollup's stored cells, with their bounds if they are exact, or else the description of their noise."""
 
 
 def publish(home: Home, recipe: Recipe, config: RoundConfig, opened: Ints) -> None:
@@ -33,46 +48,109 @@ def publish(home: Home, recipe: Recipe, config: RoundConfig, opened: Ints) -> No
             f"The rollup {recipe.name} has changed since its round was opened, so the totals wait.",
             "Put it back in the policy as it was, or cancel the round.",
         )
-    tag = config.digest.hex()
-    if config.noise == "none":
-        totals = [part.astype(object) for part in split(config, opened)]
-        measures = {
-            name: ExactValues(
-                np.sum([totals[i] * factor for i, factor in each.terms.items()], axis=0),
-                each.grid,
-                each.bound * config.rows,
-            )
-            for name, each in recipe.measures.items()
-        }
-        weights = measures[COUNT].totals * (WEIGHT_UNIT // config.rows)
-        commit_exact_run(home, recipe.name, _dimensions(config), measures, weights, day=recipe.day, tag=tag)
-    else:
-        # Epsilon went on the ledger at the opening, so the seal's own line is 0.
-        mechanism = "laplace" if config.noise == "distributed" else "local"
-        cells = {recipe.name: noisy_cells(recipe, config, opened)}
-        commit_noisy_run(home, cells, day=recipe.day, epsilon=Decimal(0), mechanism=mechanism, tag=tag)
+    dimensions, fill = _dimensions(config), partial(_exact, recipe, config, opened)
+    if config.noise != "none":
+        parts = estimates(config, opened)
+        if config.search:
+            strings, counts = frequent_strings(config.search, parts[0], float(config.epsilon))
+            dimensions, parts = [[*strings, None]], [counts]
+        fill = partial(_noisy, recipe, config, parts)
+    commit_round(home, recipe.name, dimensions, fill, day=recipe.day, tag=config.digest.hex())
 
 
-def noisy_cells(recipe: Recipe, config: RoundConfig, opened: Ints) -> NoisyCells:
-    parts = estimates(config, opened)
-    dimensions, pool = _dimensions(config), _UNDECLARED_KEYS
-    if config.search:
-        strings, counts = frequent_strings(config.search, parts[0], float(config.epsilon))
-        dimensions, parts, pool = [[*strings, None]], [counts], _RARE_KEYS
-    measures = {name: _values(stored, config, parts) for name, stored in recipe.measures.items()}
-    details = [FULL_DETAIL] * (len(dimensions[0]) - 1) + [pool] if dimensions else []
-    return NoisyCells(measures, dimensions, thresholded=config.search is not None, details=details)
+def commit_round(
+    home: Home,
+    rollup: str,
+    dimensions: Sequence[Sequence[object]],
+    fill: Callable[[pa.Table], Cells],
+    *,
+    day: date | None,
+    tag: str,
+) -> None:
+    """Adds a run to the chunk that holds `day`, unless one has this tag. `fill` adds measures to the keys."""
+    with open_workspace(home) as work:
+        facts = work.contents.facts(work.policy, work.today)
+        if any(run.tag == tag for run in facts.runs):
+            return
+        plan = plan_rollup(rollup, facts)
+        chunk = _chunk_of(plan.table, day, facts)
+        keys = {CHUNK: pa.array([chunk] * (len(dimensions[0]) if dimensions else 1), pa.date32())}
+        try:
+            for key, values in zip(plan.dimensions, dimensions, strict=True):
+                keys[key.name] = pa.array(values).cast(arrow_type(key.type))
+        except (ValueError, pa.ArrowException) as error:
+            raise BadInput(
+                f"The cells do not fit the rollup {rollup}: {error}.",
+                "Put its columns back in the policy as they were, or cancel the round.",
+            ) from None
+        (cells, described), written = fill(pa.table(keys)), work.scratch / "run.duckdb"
+        with new_run_file(work.db, written):
+            write_cells(work.db, rollup, cells)
+        run = Run(0, plan.table, frozenset({chunk}), {}, tag=tag)
+        if isinstance(described, NoisyRollup):
+            run = replace(run, noisy={rollup: described})
+        else:
+            run = replace(run, bounds={rollup: described})
+        stored = work.contents.tables.setdefault(plan.table, StoredTable(facts.tables[plan.table]))
+        stored.facts = replace(stored.facts, covered=stored.facts.covered | run.chunks, watermark=date.max)
+        work.report.receipts.append(Receipt(home.clock(), plan.table, (chunk,), (rollup,)))
+        # A round's epsilon went on the ledger when it opened, so the seal's own line is 0.
+        commit_runs(work, [Kept(run, written)], draws=())
 
 
-def _values(stored: Stored, config: RoundConfig, parts: list[NoisyCounts]) -> NoisyValues:
+def _chunk_of(table: str, day: date | None, facts: Facts) -> date:
+    policy = facts.policy
+    if policy.tables[table].keep_days != 0 or facts.tables[table].watermark not in (date.min, date.max):
+        raise BadInput(f"{table} keeps rows, so it cannot take noisy cells.", "Give it `keep_rows: 0d`.")
+    whole = retention.policy_range(policy, table, facts.today)
+    if whole and not (day and whole.first <= day <= whole.last):
+        raise BadInput(
+            f"The cells need a day in the time range of {table}, {whole.first} to {whole.last}.",
+            "Correct the day, or widen the range in the policy.",
+        )
+    [chunk] = retention.chunks_of(policy, table, Period(day, day) if day else None)
+    return chunk
+
+
+def _exact(recipe: Recipe, config: RoundConfig, opened: Ints, keys: pa.Table) -> Cells:
+    """Queries pay for the noise on these totals. A device added at most `config.rows` rows to them."""
+    parts, totals, bounds = [part.astype(object) for part in split(config, opened)], {}, {}
+    for name, stored in recipe.measures.items():
+        totals[name] = np.sum([parts[i] * factor for i, factor in stored.terms.items()], axis=0)
+        units = stored.bound * config.rows
+        bound = math.ldexp(units, stored.grid)
+        bound = bound if units < 2**53 else math.nextafter(bound, math.inf)
+        bounds[name] = SealedBound(bound, bound, stored.grid)
+    for name, values in ({WEIGHT: totals[COUNT] * (WEIGHT_UNIT // config.rows)} | totals).items():
+        keys = keys.append_column(name, pa.array(values.tolist(), pa.int64()))
+    return keys, bounds
+
+
+def _noisy(recipe: Recipe, config: RoundConfig, parts: Sequence[NoisyCounts], keys: pa.Table) -> Cells:
+    """These totals have their noise already, so every analyst can read them free."""
+    names, details = tuple(keys.column_names[1:]), [FULL_DETAIL] * len(keys)
+    if names:
+        details[-1] = _RARE_KEYS if config.search else _UNDECLARED_KEYS
+    keys = keys.append_column(DETAIL, pa.array(details, pa.int64()))
+    columns = {name: _column(stored, config, parts) for name, stored in recipe.measures.items()}
+    mechanism = "laplace" if config.noise == "distributed" else "local"
+    described = describe_cells(keys, columns, names if config.search else (), mechanism=mechanism)
+    return noisy_cells(keys, columns), described
+
+
+def _column(stored: Stored, config: RoundConfig, parts: Sequence[NoisyCounts]) -> NoisyColumn:
     value = np.sum([float(factor) * parts[i].value for i, factor in stored.terms.items()], axis=0)
     variance = np.sum([float(factor) ** 2 * parts[i].variance for i, factor in stored.terms.items()], axis=0)
-    statistic = config.statistics[next(iter(stored.terms))]
-    if statistic.kind != "histogram":
-        return NoisyValues(value, variance, unit=2.0**stored.grid)
-    edges = statistic.low + statistic.step * np.arange(statistic.levels + 1)
-    value, variance = (each.reshape(-1, statistic.levels) for each in (value, variance))
-    return NoisyValues(value, variance.mean(axis=1), edges=edges.tolist())
+    statistic, edges = config.statistics[next(iter(stored.terms))], []
+    if statistic.kind == "histogram":
+        edges = (statistic.low + statistic.step * np.arange(statistic.levels + 1.0)).tolist()
+        value, variance = (
+            value.reshape(-1, statistic.levels),
+            variance.reshape(-1, statistic.levels).mean(axis=1),
+        )
+    else:
+        value, variance = value * 2.0**stored.grid, variance * 4.0**stored.grid
+    return NoisyColumn(value, NoisyMeasure(float(variance.mean()), edges=tuple(edges)), variance)
 
 
 def _dimensions(config: RoundConfig) -> list[list[object]]:

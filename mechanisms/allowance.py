@@ -90,6 +90,13 @@ class Allowance:
         taken._left, taken._steps, taken.draws = replace(taken._left, rho=rho), self._steps, self.draws
         return taken
 
+    def take_back(self, taken: "Allowance") -> None:
+        """Undoes `take` for what that allowance has not spent."""
+        left, back = self._left, taken.rest()._left
+        self._left = replace(
+            left, epsilon=left.epsilon + back.epsilon, delta=left.delta + back.delta, rho=left.rho + back.rho
+        )
+
     def part(self, share: Amount) -> "Allowance":
         """Takes a share of the epsilon that this allowance began with."""
         return self.take(self._first_epsilon * Fraction(share))

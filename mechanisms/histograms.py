@@ -10,9 +10,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from mechanisms import measurements
+from mechanisms.allowance import Allowance
 from mechanisms.arrays import Floats, Ints
 from mechanisms.bins import ROW_WEIGHT, edges
-from mechanisms.quantiles import private_quantiles
+from mechanisms.bounded import Bounded
 
 FAR = 1e30
 """The outer edge of a bin without end."""
@@ -28,10 +30,9 @@ def listed_edges(whole: bool, low: float | None, high: float | None) -> Floats |
 
 
 def coarse_edges(
-    pooled: tuple[Ints, Ints],
+    cells: Bounded[measurements.Histograms],
+    allowance: Allowance,
     *,
-    epsilon: float,
-    sensitivity: int,
     bits: int,
     whole: bool,
     low: float | None,
@@ -39,11 +40,11 @@ def coarse_edges(
     cuts: int,
 ) -> Floats:
     """Edges at a few private quantiles of all cells together, with `cuts` equal bins between neighbours."""
-    marks, each = [], math.nextafter(epsilon / len(_LANDMARKS), 0)
-    for quantile in _LANDMARKS:
-        found = private_quantiles(
-            [pooled], kind="quantile", quantile=quantile, epsilon=each,
-            sensitivity=sensitivity, row_weight=ROW_WEIGHT, bits=bits, whole=whole, low=low, high=high,
+    marks, pooled = [], cells.map(_pooled)
+    for quantile, share in zip(_LANDMARKS, allowance.split([1] * len(_LANDMARKS)), strict=True):
+        found = measurements.quantile(
+            pooled, share, kind="quantile", quantile=quantile, row_weight=ROW_WEIGHT, bits=bits, whole=whole,
+            low=low, high=high,
         )  # fmt: skip
         marks.append(float(found.value[0]))
     ends = [-FAR if low is None else low, FAR if high is None else high]
@@ -55,6 +56,14 @@ def coarse_edges(
         inner = np.concatenate((np.rint(inner) - 0.5, np.rint(marks) + 0.5))
     found_edges = np.unique(np.concatenate((inner, [end for end in ends if abs(end) >= FAR])))
     return found_edges if len(found_edges) > 1 else np.append(found_edges, np.nextafter(found_edges[0], FAR))
+
+
+def _pooled(histograms: measurements.Histograms) -> measurements.Histograms:
+    bins, weights = np.hstack([np.zeros((2, 0), np.int64), *histograms])
+    seen, index = np.unique(bins, return_inverse=True)
+    totals = np.zeros(len(seen), np.int64)
+    np.add.at(totals, index, weights)
+    return [(seen, totals)]
 
 
 def coarsen(histograms: Sequence[tuple[Ints, Ints]], bits: int, coarse: Floats) -> Ints:

@@ -19,8 +19,8 @@ from rewriter.render import SEALING
 from rewriter.rollup_shape import RollupShape, finest_table, parse_rollup, shape_of
 from rewriter.subjects import subject_of
 
-Shared = Mapping[tuple[str, str], tuple[str, str]]
-"""From a rollup and its measure to those whose bound it takes."""
+Shared = Mapping[str, Mapping[str, tuple[str, str]]]
+"""By rollup and measure, the rollup and the measure whose bound it takes."""
 
 
 @contextmanager
@@ -86,7 +86,7 @@ def _check_bounds_from(name: str, table: str, policy: Policy) -> None:
 
 def shared_bounds(rollups: Iterable[str], facts: Facts) -> Shared:
     """Under `bounds_from`, the measures that both rollups have, unless they declare a bound of their own."""
-    shared = {}
+    shared: dict[str, dict[str, tuple[str, str]]] = {}
     for name in rollups:
         if lender := facts.policy.rollups[name].bounds_from:
             shape, lending = shape_of(name, facts), shape_of(lender, facts)
@@ -99,7 +99,7 @@ def shared_bounds(rollups: Iterable[str], facts: Facts) -> Shared:
                 # A value counts once in each of its cells, so a sketch's bound grows with the dimensions.
                 suits = not (measure.kind == "distinct" and coarser)
                 if stored and suits and measure.bound is None and measure.scaled_like is None:
-                    shared[name, measure.name] = lender, stored
+                    shared.setdefault(name, {})[measure.name] = lender, stored
     return shared
 
 

@@ -5,7 +5,6 @@ so does their order. Each exact cell goes to at most one of them, by its own key
 norm does not grow. Rows whose keys are not stored are pooled, which keeps the totals over all keys whole.
 """
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import date
@@ -14,22 +13,23 @@ import duckdb
 import numpy as np
 import pyarrow as pa
 
-from chunks.bounding.clipping import add_by
 from chunks.bounding.grouping import arrow_type, find_keys, match_domain
-from mechanisms import keys as selection
+from chunks.sealing.sensitivities import key_weights
+from mechanisms import measurements
+from mechanisms.allowance import Allowance
 from mechanisms.arrays import Ints
 from mechanisms.keys import SEALED_MAX_CELLS, WEIGHT_UNIT
 from policy.errors import Refused
 from policy.types import quote_name, quote_value
 from rewriter.facts import FULL_DETAIL
-from rewriter.plan import CHUNK, DETAIL, WEIGHT, RollupPlan
+from rewriter.plan import CHUNK, DETAIL, RollupPlan
 
 MAX_CELLS = 200_000
 
 
 @dataclass(frozen=True)
 class Grid:
-    """The cells that there are whatever the rows."""
+    """The cells that a noisy rollup stores whatever its rows are."""
 
     periods: pa.Table
     cells: pa.Table
@@ -40,7 +40,7 @@ class Grid:
 
 
 def public_grid(
-    db: duckdb.DuckDBPyConnection, plan: RollupPlan, chunks: frozenset[date], delta: float
+    db: duckdb.DuckDBPyConnection, plan: RollupPlan, chunks: frozenset[date], *, may_select: bool
 ) -> Grid:
     keys = plan.noisy
     assert keys
@@ -57,7 +57,7 @@ def public_grid(
         return Grid(
             periods, find_keys([cells.cast(schema)])[0], keys.private, keys.declared or not len(cells)
         )
-    if not delta:
+    if not may_select:
         raise Refused(
             f"Cannot seal: the rollup {plan.name} has over {MAX_CELLS:,} public cells, each needing noise.",
             "Give it fewer dimensions, or set seal.delta so that only the large groups are kept.",
@@ -65,21 +65,15 @@ def public_grid(
     return Grid(periods, periods, tuple(key.name for key in plan.dimensions), False)
 
 
-def select_keys(
-    exact: pa.Table, names: Sequence[str], epsilon: float, delta: float
-) -> tuple[pa.Table, float]:
-    """The keys that pass the threshold over the whole run, and that threshold in people.
-
-    A subject's weight is at most WEIGHT_UNIT in all, over at most SEALED_MAX_CELLS cells.
-    """
+def select_keys(exact: pa.Table, names: Sequence[str], allowance: Allowance) -> tuple[pa.Table, float]:
+    """The keys that pass the threshold over the whole run, and that threshold in people."""
     candidates, [place] = find_keys([exact.select(names)])
-    weights = add_by(place, exact[WEIGHT].to_numpy(), len(candidates)).astype(np.int64)
-    log_delta = math.log(delta) * (1 + 1e-12) - 1e-12
-    chosen = selection.select_keys(
-        weights, epsilon=epsilon, log_delta=log_delta, total_weight=WEIGHT_UNIT, max_weight=WEIGHT_UNIT,
+    threshold = 1 - allowance.step_log_delta / allowance.step_epsilon
+    chosen = measurements.select_keys(
+        key_weights(exact, place, len(candidates)), allowance, max_weight=WEIGHT_UNIT,
         max_groups=SEALED_MAX_CELLS,
     )  # fmt: skip
-    return candidates.filter(pa.array(chosen, pa.bool_())), 1 - log_delta / epsilon
+    return candidates.filter(pa.array(chosen, pa.bool_())), threshold
 
 
 def lay_out(

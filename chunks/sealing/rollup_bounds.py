@@ -1,4 +1,4 @@
-"""Settles the bounds of one stored measure for one run."""
+"""Chooses privately how much one subject may add to a stored measure, in one run and in one chunk."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -6,61 +6,64 @@ from dataclasses import replace
 from fractions import Fraction
 
 from chunks.bounding.measure_sql import is_whole
+from chunks.sealing import shares
+from chunks.sealing.sensitivities import people_by_rung
+from mechanisms import measurements
+from mechanisms.allowance import Allowance
 from mechanisms.arrays import Ints
 from mechanisms.band_estimates import TAIL, estimate_totals
-from mechanisms.bands import RATIO, add_noise
+from mechanisms.bands import RATIO
 from mechanisms.bins import ROW_WEIGHT
-from mechanisms.bounds import choose_bound, choose_chunk_bound, people_by_band
+from mechanisms.bounds import people_by_band
 from mechanisms.grid import grid_of
-from mechanisms.noise import Laplace
 from rewriter.facts import SealedBound
 from rewriter.plan import Measure
 
-_CHUNK_SHARE = 0.3
 _USUAL_GROUPS = 10
-_LOOK_SHARE = 0.3
-"""Of a run bound's epsilon, for the look at who is above it."""
 
 
 def settle_bound(
     measure: Measure,
+    allowance: Allowance,
     *,
     run_counts: Callable[[], Ints],
     chunk_counts: Callable[[], Ints],
     chunks: int,
-    epsilon: float,
     earlier: Sequence[SealedBound],
     groups: int = 0,
     at_most: float | None = None,
     banded: bool = True,
-) -> tuple[SealedBound, float]:
-    """The bound and its cost, at most `epsilon`. `chunks` is how many chunks one subject can have rows in.
+) -> SealedBound:
+    """Costs all of the allowance, or nothing if the bound is known. A subject can have rows in `chunks`.
 
-    The rows are read only through the selections and the look, whose epsilons add up. What is done with their
-    results, and with the bounds that earlier runs released, is free. `groups` and `at_most` are as for
-    `choose_bound`. Unless `banded`, what lies above the bound will be lost.
+    The rows are read only through the selections and the look. What is done with their results, and with the
+    bounds that earlier runs released, is free. `groups` and `at_most` are as for `choose_bound`. Unless
+    `banded`, what lies above the bound will be lost.
     """
     if measure.bound is not None:
-        return _with_grid(measure, SealedBound(measure.bound, measure.bound)), 0.0
-    chunk_epsilon = epsilon * _CHUNK_SHARE if chunks > 1 else 0.0
-    run_epsilon = math.nextafter(epsilon - chunk_epsilon, 0)
-    whole, counts = is_whole(measure), run_counts()
-    chosen = choose_bound(
+        return _with_grid(measure, SealedBound(measure.bound, measure.bound))
+    run_epsilon = allowance.epsilon * (1 - shares.CHUNK_BOUND if chunks > 1 else 1)
+    chunk_epsilon, given = allowance.epsilon - run_epsilon, allowance.epsilon
+    whole, counts = is_whole(measure), people_by_rung(run_counts())
+    for_choice = allowance.take(run_epsilon * (1 - shares.LOOK))
+    chosen = measurements.choose_bound(
         counts,
+        for_choice,
         whole=whole,
         counting=measure.kind != "sum",
-        epsilon=run_epsilon * (1 - _LOOK_SHARE),
         spend_all=True,
         row_limit=_row_limit(measure),
         groups=groups or _usual_groups(chunks, run_epsilon),
         at_most=at_most,
     )
+    allowance.take_back(for_choice)
     if chosen.holds_all:
-        return _with_grid(
-            measure, SealedBound(chosen.bound, chosen.bound)
-        ), epsilon if chosen.epsilon_spent else 0
-    noise = Laplace((run_epsilon - chosen.epsilon_spent) * (1 - 1e-12))
-    look = add_noise(people_by_band(counts, whole, chosen.bound), Fraction(1), noise, signed=False)
+        if allowance.epsilon < given:
+            allowance.forfeit("nobody is above the bound")
+        return _with_grid(measure, SealedBound(chosen.bound, chosen.bound))
+    by_band = counts.map(lambda each: people_by_band(each, whole, chosen.bound))
+    for_look = allowance.take(allowance.epsilon - chunk_epsilon)
+    look = measurements.add_noise_in_bands(by_band, for_look, signed=False)
     # A query reads the next band well enough by itself. Further up, the noise of other runs could hide it.
     height = 1 if banded and look.top == 1 and not chosen.blind else RATIO**look.top
     run = chunk = chosen.bound * height
@@ -70,17 +73,18 @@ def settle_bound(
         run = min(sound[-1].run, sound[-1].chunk * chunks)
         chunk, starved = min(sound[-1].chunk, run), False
     elif chunks > 1 and height == 1 and not chosen.blind:
-        chunk = choose_chunk_bound(
-            chunk_counts(), whole=whole, epsilon=chunk_epsilon, run_bound=run, chunks=chunks
+        chunk = measurements.choose_chunk_bound(
+            people_by_rung(chunk_counts()), allowance, whole=whole, run_bound=run, chunks=chunks
         )
-    above = 0 if banded else estimate_totals(look, signed=False).unseen / height / TAIL
     # Whether the last selection runs depends on the others, so it is paid for either way.
-    return _with_grid(measure, SealedBound(run, chunk, 0, above, starved, banded)), epsilon
+    allowance.forfeit("no bound for one chunk was chosen")
+    above = 0 if banded else estimate_totals(look, signed=False).unseen / height / TAIL
+    return _with_grid(measure, SealedBound(run, chunk, 0, above, starved, banded))
 
 
-def _usual_groups(chunks: int, epsilon: float) -> int:
+def _usual_groups(chunks: int, epsilon: Fraction) -> int:
     """Queries cut a long run into periods, which favours a lower bound. They run at about epsilon 1."""
-    return round(min(chunks // 2, _USUAL_GROUPS) * min(epsilon, 1))
+    return math.ceil(min(chunks // 2, _USUAL_GROUPS) * min(epsilon, Fraction(1)) - Fraction(1, 2))
 
 
 def _row_limit(measure: Measure) -> float | None:

@@ -1,6 +1,6 @@
 """Tells the owner what a seal kept of one rollup."""
 
-from chunks.sealing.rollup_seal import SealedRollup
+from chunks.sealing.rollup_keeper import SealedRollup
 from chunks.store.report import Report, counted
 from rewriter.plan import RollupPlan
 

@@ -35,8 +35,16 @@ def new_run_file(db: duckdb.DuckDBPyConnection, path: Path) -> Iterator[None]:
         raise
 
 
-def write_cells(db: duckdb.DuckDBPyConnection, rollup: str, cells_sql: str) -> None:
-    db.execute(f"CREATE TABLE {_FILE}.{cells_table(rollup)} AS {cells_sql}")
+def write_cells(db: duckdb.DuckDBPyConnection, rollup: str, cells: str | pa.Table) -> None:
+    """`cells` is a query, or a table in memory."""
+    if isinstance(cells, str):
+        db.execute(f"CREATE TABLE {_FILE}.{cells_table(rollup)} AS {cells}")
+        return
+    db.register("given_cells", cells)
+    try:
+        write_cells(db, rollup, "FROM given_cells")
+    finally:
+        db.unregister("given_cells")
 
 
 def read_cells(db: duckdb.DuckDBPyConnection, path: Path, rollup: str) -> pa.Table:

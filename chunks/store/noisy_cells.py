@@ -1,15 +1,13 @@
 """The stored form of cells that have their noise already. docs/noisy-rollups.md describes it."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
-import duckdb
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from chunks.store.cell_format import write_cells
 from mechanisms.arrays import Floats
 from rewriter.facts import FULL_DETAIL, NoisyMeasure, NoisyRollup
 from rewriter.plan import CHUNK, DETAIL, variance_column
@@ -25,10 +23,8 @@ class NoisyColumn:
     """For each cell, where it departs from `described.variance`."""
 
 
-def write_noisy_cells(
-    db: duckdb.DuckDBPyConnection, rollup: str, keys: pa.Table, columns: Mapping[str, NoisyColumn]
-) -> None:
-    """Call inside `new_run_file`. `keys` has a row per cell: CHUNK, the dimensions and DETAIL."""
+def noisy_cells(keys: pa.Table, columns: Mapping[str, NoisyColumn]) -> pa.Table:
+    """The table for `write_cells`. `keys` has a row per cell: CHUNK, the dimensions and DETAIL."""
     table = keys
     for name, column in columns.items():
         if column.described.flip_epsilon:
@@ -40,23 +36,23 @@ def write_noisy_cells(
         variances = column.described.variance if column.variances is None else column.variances
         table = table.append_column(name, values)
         table = table.append_column(variance_column(name), pa.array(np.zeros(len(keys)) + variances))
-    db.register("noisy_cells", table)
-    try:
-        write_cells(db, rollup, "FROM noisy_cells")
-    finally:
-        db.unregister("noisy_cells")
+    return table
 
 
 def describe_cells(
     keys: pa.Table,
     columns: Mapping[str, NoisyColumn],
-    *,
     private: tuple[str, ...],
-    epsilon: float,
-    delta: float,
+    epsilon: float = 0,
+    delta: float = 0,
+    *,
+    hidden_people: float = 0,
     mechanism: str = "laplace",
 ) -> NoisyRollup:
+    """The catalog's entry for `noisy_cells(keys, columns)`."""
     full = keys.filter(keys[DETAIL].to_numpy() == FULL_DETAIL)
     sizes = {name: len(full[name].unique()) for name in keys.column_names if name not in (CHUNK, DETAIL)}
-    measures = {name: column.described for name, column in columns.items()}
+    measures = {
+        name: replace(column.described, hidden_people=hidden_people) for name, column in columns.items()
+    }
     return NoisyRollup(measures, len(keys), sizes, private, epsilon, delta, mechanism)

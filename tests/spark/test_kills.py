@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from chunks.ingest.command import ingest
-from chunks.sealing.rollup_seal import _Sealer
+from chunks.sealing.rollup_keeper import RollupKeeper
 from chunks.spark import commands
 from chunks.store.home import Home
 from tests.support.cli import ROOT
@@ -17,9 +17,9 @@ from tests.support.spark import OPEN_SHOP, SHOP, shop_sources, steady_bounds, st
 
 DIES_AFTER_THE_ROLLUPS = """
 import os, signal, sys
-from chunks.sealing import runs as sealing
+from chunks.sealing import table_keeper
 from gateway.cli import run
-sealing._check_min_people = lambda *_: os.kill(os.getpid(), signal.SIGKILL)
+table_keeper._check_min_people = lambda *_: os.kill(os.getpid(), signal.SIGKILL)
 run(sys.argv[1:])
 """
 
@@ -39,7 +39,7 @@ def executors():
 def test_a_killed_executor_changes_nothing(tmp_path, master, spark, monkeypatch):
     if not master.startswith("local-cluster"):
         pytest.skip("needs executor processes")
-    sources, killed, choose = shop_sources(tmp_path), [], _Sealer.choose
+    sources, killed, choose = shop_sources(tmp_path), [], RollupKeeper.choose
 
     def choose_then_kill(*arguments):
         bounds = choose(*arguments)
@@ -51,7 +51,7 @@ def test_a_killed_executor_changes_nothing(tmp_path, master, spark, monkeypatch)
     ours, theirs = twins(tmp_path, SHOP)
     with steady_bounds() as our_draws:
         ingest(ours, sources)
-    monkeypatch.setattr(_Sealer, "choose", choose_then_kill)
+    monkeypatch.setattr(RollupKeeper, "choose", choose_then_kill)
     with steady_bounds() as their_draws:
         commands.ingest(theirs, spark, sources)
     assert killed

@@ -11,12 +11,12 @@ from types import SimpleNamespace
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from chunks.bounding.row_engine import DuckRows
 from chunks.querying.engine import Engine
-from chunks.sealing import rollup_bounds
-from chunks.sealing.rollup_seal import seal_rollups
+from chunks.sealing.rollup_keeper import keep_rollups
 from chunks.store.duck import connect
-from mechanisms.bands import add_noise
-from mechanisms.bounds import Choice
+from mechanisms import bounds, measurements
+from mechanisms.allowance import Allowance
 from policy.model import Budget, Policy, Table
 from policy.types import DOUBLE, INTEGER, TEXT
 from rewriter.facts import Facts, Run, TableFacts
@@ -91,9 +91,11 @@ class Shop:
         chunks = frozenset(MONTHS)
         with self.scratch() as scratch, closing(connect(scratch)) as db:
             db.from_arrow(table_of(rows)).create("rows_sales")
-            sealed = seal_rollups(
-                db, [plan], chunks=chunks, epsilon=epsilon, earlier=self.runs, keys=self.key, out=out
-            )[plan.name]
+            self.allowance = Allowance(epsilon)
+            sealed = keep_rollups(
+                db, DuckRows(db), [plan], self.allowance, chunks=chunks, earlier=self.runs, shared={},
+                keys=self.key, out=out,
+            )[plan.name]  # fmt: skip
         self.runs.append(Run(self.version, "sales", chunks, {plan.name: sealed.bounds}))
         return sealed
 
@@ -139,17 +141,17 @@ def exact(parts):
 
 def fix_bounds(monkeypatch, run, chunk, blind=False):
     """Seals get these bounds, and see nobody above them. Returns each step's rung counts and epsilon."""
-    calls = []
+    calls, add_noise = [], measurements.add_noise_in_bands
 
     def choose(counts, *, epsilon, **_):
         calls.append((counts, epsilon))
-        return Choice(run, epsilon, blind)
+        return bounds.Choice(run, epsilon, blind)
 
-    def look(parts, sensitivity, noise, *, signed):
-        calls.append((None, noise.epsilon))
-        return replace(add_noise(parts, sensitivity, noise, signed=signed), top=0, seen=False)
+    def look(people, allowance, *, signed):
+        calls.append((None, allowance.step_epsilon))
+        return replace(add_noise(people, allowance, signed=signed), top=0, seen=False)
 
-    monkeypatch.setattr(rollup_bounds, "choose_bound", choose)
-    monkeypatch.setattr(rollup_bounds, "add_noise", look)
-    monkeypatch.setattr(rollup_bounds, "choose_chunk_bound", lambda *a, **k: choose(*a, **k) and chunk)
+    monkeypatch.setattr(bounds, "choose_bound", choose)
+    monkeypatch.setattr(measurements, "add_noise_in_bands", look)
+    monkeypatch.setattr(bounds, "choose_chunk_bound", lambda *a, **k: choose(*a, **k) and chunk)
     return calls

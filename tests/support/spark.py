@@ -7,9 +7,9 @@ from unittest import mock
 import duckdb
 import numpy as np
 
-from chunks.sealing import rollup_bounds
 from chunks.store.cell_format import read_cells
 from chunks.store.home import Home
+from mechanisms import bounds
 from mechanisms.bounds import Choice, ladder
 from tests.support.datasets import AMPLE_BUDGET
 
@@ -28,9 +28,11 @@ def steady_bounds():
     def choose(counts, *, whole, epsilon, **_):
         seen.append(counts.tolist())
         rung = np.searchsorted(np.cumsum(counts), counts.sum() * 0.7)
-        return Choice(float(ladder(whole)[rung]), 1.0, False, epsilon)
+        return Choice(float(ladder(whole)[rung]), epsilon, holds_all=True)
 
-    with mock.patch.multiple(rollup_bounds, choose_bound=choose, choose_chunk_bound=choose):
+    with mock.patch.multiple(
+        bounds, choose_bound=choose, choose_chunk_bound=lambda *a, **k: choose(*a, **k).bound
+    ):
         yield seen
 
 
@@ -38,9 +40,9 @@ def stored_cells(home):
     """By run and rollup: the bounds, and every cell with its totals and packed bitmaps and histograms."""
     with closing(duckdb.connect()) as db:
         return {
-            (stored.run.id, name): (bounds, read_cells(db, home.path / stored.file, name).to_pylist())
+            (stored.run.id, name): (kept, read_cells(db, home.path / stored.file, name).to_pylist())
             for stored in home.contents().runs
-            for name, bounds in stored.run.bounds.items()
+            for name, kept in stored.run.bounds.items()
         }
 
 

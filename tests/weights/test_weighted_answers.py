@@ -1,16 +1,15 @@
 """Weighted answers about those who opted in equal plain SQL about everyone."""
 
 from datetime import date
-from decimal import Decimal
 
 import duckdb
 import pyarrow as pa
 import pytest
 
-from chunks.sealing.noisy_commit import NoisyCells, NoisyValues, commit_noisy_run
 from gateway.owner.weights import Counting, fit_weights
 from policy.errors import Refused
 from tests.support.datasets import make_dataset
+from tests.support.noisy_cells import column, commit_noisy
 from tests.support.opt_in import PER_CELL, POPULATION, WEIGHT, opt_in, people
 from tests.support.rounds import EXACT, aggregators
 
@@ -145,9 +144,9 @@ def test_a_federated_round_supplies_the_fit_and_the_answer(tmp_path):
 
 def test_noisy_cells_bring_their_variance_times_the_squared_weights(tmp_path):
     with make_dataset(tmp_path, DEVICES, census=[c | {"people": 4 * 10**6} for c in CENSUS]) as data:
-        counts = NoisyValues([15e5, 5e5, 2e5, 6e5], 1e8)
-        cells = NoisyCells({"COUNT(*)": counts}, [["free", "free", "paid", "paid"], [1, 0, 1, 0]])
-        commit_noisy_run(data.home, {"cells": cells}, day=date(2024, 1, 5), epsilon=Decimal(1))
+        counts = {"n": column([15e5, 5e5, 2e5, 6e5], 1e8)}
+        keys = [["free", "free", "paid", "paid"], [1, 0, 1, 0]]
+        commit_noisy(data.home, "cells", keys, counts, date(2024, 1, 5))
         assert fit_weights(data, "everyone", Counting()).weights == [2, 5]
         [[[low, high]]] = data.ask(RATE, weights="everyone")["intervals"]
     noise = 2.12 * (1e8 * (2**2 + 5**2) * 0.5) ** 0.5 / 8e6

@@ -5,7 +5,6 @@ import duckdb
 import numpy as np
 import pytest
 
-from chunks.sealing.rollup_seal import selections
 from chunks.store.cell_format import pack_histogram, unpack_histogram
 from mechanisms.bounds import rung_counts
 from policy.errors import BadInput
@@ -23,7 +22,7 @@ def asked(monkeypatch):
 def test_the_file_holds_sorted_cells_and_nothing_about_people(tmp_path):
     shop = Shop(tmp_path)
     sealed = shop.seal([*ROWS, (99, MONTHS[0], None, 1.0, 1)], rollup(9.0))
-    assert (sealed.cells, sealed.small_cells, sealed.fewest_people, sealed.epsilon_spent) == (7, 1, 1, 0)
+    assert (sealed.cells, sealed.small_cells, sealed.fewest_people, shop.allowance.draws) == (7, 1, 1, [])
     assert sealed.bounds["n"] == sealed.bounds["n_price"] == SealedBound(9, 9, -27)
     [path] = tmp_path.glob("run*")
     assert path.stat().st_size < 100_000
@@ -39,14 +38,15 @@ def test_selections_see_rung_counts_and_share_epsilon(tmp_path, asked):
     prices = [0.0, 1.0, 2.0, 0.5, -3.25, 2.0**-35, 2.0**70]
     rows = [(person, month, "a", rng.choice(prices), 1) for person in range(99) for month in MONTHS[:2]]
     plan = rollup(names=("n", "n_price", "price"))
-    sealed = Shop(tmp_path).seal(rows, plan, epsilon=0.5)
+    shop = Shop(tmp_path)
+    sealed = shop.seal(rows, plan, epsilon=0.5)
     sizes = np.abs([row[3] for row in rows]).reshape(99, 2)
     expected = [([2] * 99, True), ([1] * 99, True), (sizes.sum(axis=1), False), (sizes.max(axis=1), False)]
     assert [counts.tolist() for counts, _ in asked if counts is not None] == [
         rung_counts(*each).tolist() for each in expected
     ]
-    assert [epsilon for _, epsilon in asked] == pytest.approx([0.1225, 0.0525, 0.075] * selections(plan))
-    assert 0.499 < sealed.epsilon_spent <= 0.5
+    assert [epsilon for _, epsilon in asked] == pytest.approx([0.1225, 0.0525, 0.075] * 2)
+    assert sum(draw.epsilon for draw in shop.allowance.draws) == 0.5
     assert (sealed.bounds["price"].run, sealed.bounds["price"].chunk) == (8, 4)
 
 

@@ -1,0 +1,57 @@
+"""What a seal keeps, and the one place that writes runs and their cost to the catalog."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from decimal import ROUND_CEILING, Context, Decimal
+from fractions import Fraction
+from pathlib import Path
+from typing import Protocol
+
+from chunks.bounding.row_engine import RowEngine
+from chunks.sealing.shares import Claim
+from chunks.sealing.workspace import Workspace
+from chunks.store.catalog import ModelRun, Seal, StoredRun
+from mechanisms.allowance import Allowance, Spent
+from rewriter.facts import Run
+
+
+@dataclass(frozen=True)
+class Kept:
+    """A finished file in scratch, and its entry for the catalog. The commit gives that its id or its file."""
+
+    run: Run | ModelRun
+    file: Path
+
+
+class Keeper(Protocol):
+    """Reduces the rows that a seal erases to one file: a model's, or that of a table's rollups."""
+
+    claim: Claim
+
+    def keep(self, rows: RowEngine, allowance: Allowance) -> Kept: ...
+
+
+def commit_runs(work: Workspace, kept: Iterable[Kept], draws: Sequence[Spent]) -> None:
+    """Commits the workspace in one transaction. If its report has receipts, `draws` are charged as a seal."""
+    contents, report = work.contents, work.report
+    for each in kept:
+        file = work.home.adopt(each.file, "sealed")
+        if isinstance(each.run, ModelRun):
+            contents.model_runs.append(replace(each.run, file=file))
+        else:
+            last = max((stored.run.id for stored in contents.runs), default=0)
+            contents.runs.append(StoredRun(replace(each.run, id=last + 1), file))
+    if report.receipts:
+        report.epsilon_spent = _sum_rounded_up(draw.epsilon for draw in draws)
+        delta = _sum_rounded_up(draw.delta for draw in draws)
+        contents.seals.append(
+            Seal(report.receipts[0].when, report.epsilon_spent, delta, tuple(report.receipts))
+        )
+    work.home.commit(contents)
+    report.changed = True
+
+
+def _sum_rounded_up(costs: Iterable[Fraction]) -> Decimal:
+    total = sum(costs, Fraction(0))
+    rounded = Context(prec=9, rounding=ROUND_CEILING).divide(total.numerator, total.denominator)
+    return Decimal(f"{rounded.normalize():f}")

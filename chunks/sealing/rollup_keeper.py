@@ -1,0 +1,204 @@
+"""Keeps rollups: chooses their bounds, has each subject clipped to them, and writes the cells to one file.
+
+A `RowEngine` does the work on rows, and hands back only counts of people by rung, and cells.
+"""
+
+from collections.abc import Sequence
+from contextlib import closing
+from dataclasses import dataclass
+from datetime import date
+from fractions import Fraction
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from chunks.bounding.grouping import arrow_type
+from chunks.bounding.rollup_clip import Bounds, Clipped, Keys, RungCounts
+from chunks.bounding.row_engine import RowEngine
+from chunks.sealing import noisy_layout, shares
+from chunks.sealing.publish import publish, without_hopeless_sketches
+from chunks.sealing.rollup_bounds import settle_bound
+from chunks.sealing.sensitivities import ExactCells
+from chunks.store.cell_format import new_run_file, write_cells
+from chunks.store.duck import Connection
+from chunks.store.noisy_cells import describe_cells, noisy_cells
+from mechanisms.allowance import Allowance
+from policy.types import quote_name
+from rewriter.facts import NoisyRollup, Run, SealedBound
+from rewriter.plan import BAND, CHUNK, WEIGHT, Measure, RollupPlan, size_column
+from rewriter.rollups import Shared
+from sketches.folding import FLIP_NOISE
+
+SMALL_CELL = 5
+
+
+@dataclass(frozen=True)
+class SealedRollup:
+    """`bounds` and `noisy` may be published. The rest is exact, and for the owner's report only."""
+
+    bounds: Bounds
+    cells: int
+    small_cells: int
+    """Cells with fewer than SMALL_CELL people."""
+    fewest_people: int | None
+    lost: dict[str, float]
+    """By label: the share of a measure's absolute total that lies above its bounds."""
+    noisy: NoisyRollup | None = None
+
+
+def claims(plans: Sequence[RollupPlan], shared: Shared) -> list[shares.Claim]:
+    return [shares.claim_of(plan, shared.get(plan.name, {})) for plan in plans]
+
+
+def keep_rollups(
+    db: Connection,
+    rows: RowEngine,
+    plans: Sequence[RollupPlan],
+    allowance: Allowance,
+    *,
+    chunks: frozenset[date],
+    earlier: Sequence[Run],
+    shared: Shared,
+    keys: Keys,
+    out: Path,
+) -> dict[str, SealedRollup]:
+    """Writes the new file `out`. The engine gets all of a table's rollups at once, so it can share scans."""
+    keepers = {
+        plan.name: (NoisyRollupKeeper if plan.noisy else RollupKeeper)(db, plan, share, chunks, earlier)
+        for plan, share in zip(plans, shares.share_out(allowance, claims(plans, shared)), strict=True)
+    }
+
+    def choose(plan: RollupPlan, rung_counts: RungCounts) -> Bounds:
+        lenders = shared.get(plan.name, {}).items()
+        lent = {measure: keepers[lender].bounds[theirs] for measure, (lender, theirs) in lenders}
+        return keepers[plan.name].choose(rung_counts, lent)
+
+    kept = [keeper.plan for keeper in keepers.values()]
+    with new_run_file(db, out), closing(rows.clip_rollups(db, kept, keys, choose)) as found:
+        return {name: keepers[name].write(clipped) for name, clipped in zip(keepers, found, strict=True)}
+
+
+class RollupKeeper:
+    """Keeps one rollup exact, and pays only for its bounds. `choose` them, then `write` the clipped cells."""
+
+    def __init__(
+        self,
+        db: Connection,
+        plan: RollupPlan,
+        allowance: Allowance,
+        chunks: frozenset[date],
+        earlier: Sequence[Run],
+    ) -> None:
+        self._db, self.plan, self._allowance, self._chunks = db, plan, allowance, chunks
+        self._history = [_bounds_in(run, plan.name) for run in sorted(earlier, key=lambda run: run.id)]
+        self.bounds: Bounds = {}
+
+    def choose(self, rung_counts: RungCounts, lent: Bounds) -> Bounds:
+        """A `lent` bound is released already, so it is free. This rollup is clipped to it anew."""
+        own = dict(lent)
+        for index, measure in enumerate(self.plan.measures):
+            if measure.scaled_like is None and measure.name not in lent:
+                share = self._share_for(measure, lent)
+                own[measure.name] = settle_bound(
+                    measure,
+                    share,
+                    run_counts=partial(rung_counts, f"n{index}"),
+                    chunk_counts=partial(rung_counts, f"top{index}"),
+                    earlier=[each[measure.name] for each in self._history if measure.name in each],
+                    **self._use_of(measure),
+                )
+                self._allowance.take_back(share)
+        self.bounds = {each.name: own[each.scaled_like or each.name] for each in self.plan.measures}
+        return self.bounds
+
+    def write(self, clipped: Clipped) -> SealedRollup:
+        noisy = self._store(self._exact_cells(clipped.cells))
+        [(cells, small, fewest)] = self._db.execute(
+            f"SELECT COUNT(*), COUNT(*) FILTER (people < {SMALL_CELL}), MIN(people) "
+            f"FROM {clipped.cells} WHERE band = 0"
+        ).fetchall()
+        labels = [measure.label or measure.name for measure in self.plan.measures]
+        lost = {labels[index]: removed / (total or 1) for index, (removed, total) in clipped.lost.items()}
+        return SealedRollup(self.bounds, cells, small, fewest, lost, noisy)
+
+    def _share_for(self, measure: Measure, lent: Bounds) -> Allowance:
+        bounds_to_choose = shares.claim_of(self.plan, lent).weight
+        return self._allowance.part(Fraction(1, bounds_to_choose) if measure.bound is None else 0)
+
+    def _use_of(self, measure: Measure) -> dict[str, Any]:
+        """What `settle_bound` should know of how the bound will be used."""
+        return {"chunks": len(self._chunks) if self.plan.subject_spans_chunks else 1}
+
+    def _store(self, exact_sql: str) -> NoisyRollup | None:
+        write_cells(self._db, self.plan.name, exact_sql)
+        return None
+
+    def _exact_cells(self, source: str) -> str:
+        columns = [f"chunk AS {CHUNK}"]
+        columns += [f"k{index} AS {quote_name(key.name)}" for index, key in enumerate(self.plan.dimensions)]
+        columns += [f"band AS {BAND}", f"weight AS {WEIGHT}"]
+        for index, measure in enumerate(self.plan.measures):
+            columns.append(f"t{index} AS {quote_name(measure.name)}")
+            if self.bounds[measure.name].banded and not measure.adds_up:
+                columns.append(f"size{index} AS {quote_name(size_column(measure.name))}")
+        return f"SELECT {', '.join(columns)} FROM {source} ORDER BY slot"
+
+
+class NoisyRollupKeeper(RollupKeeper):
+    """Keeps a `noise: seal` rollup: its exact cells stay in memory, and only published ones are written.
+
+    Its allowance pays for the threshold on private keys, which alone uses delta, and for each bound.
+    All that those leave goes to the noise.
+    """
+
+    def __init__(
+        self,
+        db: Connection,
+        plan: RollupPlan,
+        allowance: Allowance,
+        chunks: frozenset[date],
+        earlier: Sequence[Run],
+    ) -> None:
+        self._grid = grid = noisy_layout.public_grid(db, plan, chunks, may_select=allowance.delta > 0)
+        self._cost = float(allowance.epsilon), float(allowance.delta) if grid.private else 0.0
+        self._for_keys = allowance.take(allowance.epsilon * shares.KEYS * bool(grid.private), allowance.delta)
+        plan = without_hopeless_sketches(plan, allowance.epsilon, {}, len(grid.cells))
+        self._by_measure = shares.by_measure(plan, allowance.epsilon)
+        super().__init__(db, plan, allowance, chunks, earlier)
+
+    def _share_for(self, measure: Measure, lent: Bounds) -> Allowance:
+        return self._allowance.take(self._by_measure[measure.name] * shares.NOISY_BOUND)
+
+    def _use_of(self, measure: Measure) -> dict[str, Any]:
+        cells = len(self._grid.cells) // (1 if self.plan.subject_spans_chunks else len(self._chunks))
+        # Answers range from one total, which feels the root of the cells' number, to every cell on its own.
+        groups = cells**0.75 * shares.NOISY_BOUND / (1 - shares.NOISY_BOUND)
+        return {
+            "chunks": 1,
+            "groups": round(groups * (FLIP_NOISE if measure.kind == "distinct" else 1)),
+            "at_most": max(cells, 1) if measure.once_per_group and not self._grid.private else None,
+            "banded": measure.adds_up,
+        }
+
+    def _store(self, exact_sql: str) -> NoisyRollup:
+        exact, names = self._db.sql(exact_sql).to_arrow_table(), [key.name for key in self.plan.dimensions]
+        for key in self.plan.dimensions:
+            typed = exact[key.name].cast(arrow_type(key.type))
+            exact = exact.set_column(exact.column_names.index(key.name), key.name, typed)
+        selected, hidden = None, 0.0
+        if self._grid.private:
+            selected, hidden = noisy_layout.select_keys(exact, names, self._for_keys)
+        keys, place = noisy_layout.lay_out(exact, names, self._grid, selected)
+        cells = ExactCells(self.plan, self.bounds, exact.filter(place >= 0), place[place >= 0], len(keys))
+        columns = publish(cells, self._allowance)
+        write_cells(self._db, self.plan.name, noisy_cells(keys, columns))
+        return describe_cells(keys, columns, self._grid.private, *self._cost, hidden_people=hidden)
+
+
+def _bounds_in(run: Run, rollup: str) -> Bounds:
+    if rollup not in run.noisy:
+        return run.bounds.get(rollup, {})
+    kept = run.noisy[rollup].measures.items()
+    return {
+        name: SealedBound(each.bound, each.bound, starved=each.starved) for name, each in kept if each.bound
+    }

@@ -1,0 +1,80 @@
+"""How a seal's epsilon and delta are divided. No other file in this room holds a share.
+
+Privacy: every share follows from the policy, the run's period and values that were already released.
+"""
+
+import math
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass
+from fractions import Fraction
+
+from mechanisms.allowance import Allowance
+from rewriter.plan import RollupPlan
+
+CHUNK_BOUND = Fraction(3, 10)
+"""Of a bound's epsilon: the bound for one chunk, where a subject can be in several."""
+LOOK = Fraction(3, 10)
+"""Of the rest: the look at how many people are above the run's bound."""
+KEYS = Fraction(1, 4)
+"""Of a noisy rollup's epsilon: the threshold on private keys, if it has any."""
+NOISY_BOUND = Fraction(1, 5)
+"""Of a noisy measure's epsilon: its bound."""
+EDGES = Fraction(1, 4)
+"""Of what a noisy histogram has after its bound: the edges of its bins, unless they are listed."""
+_LEAST_FLIP_EPSILON = Fraction(1, 2)
+"""With no more than this for each bit, even two or three sketches unite to little more than noise."""
+
+
+@dataclass(frozen=True)
+class Claim:
+    """What a keeper asks of the seal's budget."""
+
+    weight: int
+    """For rollups, 1 for each bound to choose and 5 for each noisy measure. For a model, 1 if it is noisy."""
+    thresholds: int = 0
+    """How many rollups may have private keys to select. They share delta equally."""
+    model: bool = False
+
+
+def claim_of(plan: RollupPlan, lent: Collection[str]) -> Claim:
+    """`lent` names the measures that take their bound from another rollup."""
+    own = [measure for measure in plan.measures if measure.scaled_like is None]
+    if plan.noisy:
+        return Claim(round(len(own) / NOISY_BOUND), thresholds=int(bool(plan.dimensions)))
+    return Claim(sum(measure.bound is None and measure.name not in lent for measure in own))
+
+
+def share_out(allowance: Allowance, claims: Sequence[Claim]) -> Iterator[Allowance]:
+    """An allowance for each claim in turn. Models come first, and each is done before the next is asked for.
+
+    Noisy models share everything equally, or half if there are rollups. The rollups get what they leave.
+    """
+    models = [claim for claim in claims if claim.model]
+    rollups = claims[len(models) :]
+    parts = max(sum(claim.weight for claim in models), 1) * (2 if rollups else 1)
+    epsilon, delta = allowance.epsilon / parts, allowance.delta / parts
+    for claim in models:
+        share = allowance.take(epsilon * claim.weight, delta * claim.weight)
+        yield share
+        allowance.take_back(share)
+    epsilon = allowance.epsilon / max(sum(claim.weight for claim in rollups), 1)
+    delta = allowance.delta / max(sum(claim.thresholds for claim in rollups), 1)
+    for claim in rollups:
+        yield allowance.take(epsilon * claim.weight, delta * claim.thresholds)
+
+
+def by_measure(plan: RollupPlan, epsilon: Fraction) -> dict[str, Fraction]:
+    """Divides a noisy rollup's epsilon. Counts that share a bound are drawn together, under the first."""
+    weights = {
+        lead.name: Fraction(
+            math.sqrt(1 + sum(each.scaled_like == lead.name for each in plan.measures)) if lead.adds_up else 2
+        )
+        for lead in plan.measures
+        if lead.scaled_like is None
+    }
+    return {name: epsilon * weight / sum(weights.values()) for name, weight in weights.items()}
+
+
+def is_worth_flipping(epsilon: Fraction, bound: float) -> bool:
+    """Whether a sketch in which a subject sets `bound` bits would be more than noise at this epsilon."""
+    return epsilon > _LEAST_FLIP_EPSILON * Fraction(max(bound, 1))

@@ -1,0 +1,75 @@
+"""Keeps all the rollups of one table, as one run."""
+
+from datetime import date
+
+from chunks.bounding.row_engine import DuckRows, RowEngine
+from chunks.sealing import dependencies
+from chunks.sealing.commit import Kept
+from chunks.sealing.rollup_keeper import SealedRollup, claims, keep_rollups
+from chunks.sealing.rollup_report import report_rollup
+from chunks.sealing.shares import Claim
+from chunks.sealing.workspace import Workspace
+from mechanisms.allowance import Allowance
+from policy.errors import Refused
+from rewriter.facts import Run
+from rewriter.plan import rows_table
+from rewriter.ranges import declared_ranges
+from rewriter.rollups import plan_rollup, shared_bounds
+
+
+class TableKeeper:
+    def __init__(
+        self, work: Workspace, table: str, chunks: frozenset[date], source: str, *, by_hand: bool
+    ) -> None:
+        """`source` is what follows FROM for the rows being sealed, and `chunks` is their public period."""
+        self._work, self._table, self._chunks, self._source, self._by_hand = (
+            work,
+            table,
+            chunks,
+            source,
+            by_hand,
+        )
+        names, facts = (
+            dependencies.rollups_of(work.policy, table),
+            work.contents.facts(work.policy, work.today),
+        )
+        self._plans, self._shared = [plan_rollup(name, facts) for name in names], shared_bounds(names, facts)
+        own = claims(self._plans, self._shared)
+        self.claim = Claim(sum(each.weight for each in own), sum(each.thresholds for each in own))
+
+    def keep(self, rows: RowEngine, allowance: Allowance) -> Kept:
+        work, joined = self._work, {other for plan in self._plans for other in plan.joined}
+        for other in joined:
+            engine = DuckRows(work.db) if work.policy.tables[other].public else rows
+            engine.view(rows_table(other), f"SELECT * FROM {work.rows(other, support=True)}")
+        rows.view(rows_table(self._table), f"SELECT * FROM {self._source}")
+        for plan in self._plans:
+            dependencies.check_joined_rows(work, plan)
+        earlier = [stored.run for stored in work.contents.runs if stored.run.table == self._table]
+        written = work.scratch / f"run{list(work.policy.tables).index(self._table)}.duckdb"
+        sealed = keep_rollups(
+            work.db, rows, self._plans, allowance, chunks=self._chunks, earlier=earlier,
+            shared=self._shared, keys=work.home.key, out=written,
+        )  # fmt: skip
+        for plan in self._plans:
+            _check_min_people(work, plan.name, sealed[plan.name], self._by_hand)
+            report_rollup(work.report, plan, sealed[plan.name])
+        bounds = {name: rollup.bounds for name, rollup in sealed.items() if not rollup.noisy}
+        noisy = {name: rollup.noisy for name, rollup in sealed.items() if rollup.noisy}
+        ranges = {table: declared_ranges(table, work.policy) for table in sorted({self._table, *joined})}
+        return Kept(Run(0, self._table, self._chunks, bounds, noisy, ranges=ranges), written)
+
+
+def _check_min_people(work: Workspace, name: str, sealed: SealedRollup, by_hand: bool) -> None:
+    """A scheduled seal goes on: if it stopped, the public watermark would tell analysts about the rows."""
+    least, fewest = work.policy.rollups[name].min_people, sealed.fewest_people
+    if least is None or fewest is None or fewest >= least:
+        return
+    people = "1 person" if fewest == 1 else f"{fewest} people"
+    finding = f"a cell of rollup {name} holds {people}, and its min_people is {least}"
+    if by_hand:
+        raise Refused(
+            f"Nothing was sealed: {finding}.",
+            "Give the rollup fewer or coarser dimensions, use longer chunks, or lower min_people.",
+        )
+    work.report.warnings.append(f"{finding}.")
