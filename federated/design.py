@@ -18,7 +18,7 @@ from policy.types import DATE, TEXT, SqlType
 from rewriter import tree
 from rewriter.domains import find_domain
 from rewriter.evaluate import evaluate
-from rewriter.facts import Facts
+from rewriter.facts import Facts, StoredColumn
 from rewriter.measures import ROWS, statistic_of
 from rewriter.plan import Measure
 from rewriter.render import PUBLIC
@@ -66,6 +66,8 @@ class Recipe(Part):
     day: date | None
     seconds: int
     measures: dict[str, Stored]
+    layout: dict[str, StoredColumn] | None = None
+    """The rollup's, when the round opened. None in a round that 0.1.0 opened."""
 
 
 @dataclass(frozen=True)
@@ -120,7 +122,14 @@ def design_round(wishes: Wishes, facts: Facts) -> Design:
         "min_batch": wishes.min_batch,
         "max_reports": wishes.max_reports,
     }
-    recipe = Recipe(name=wishes.rollup, rollup=rollup, day=day, seconds=wishes.seconds, measures=measures)
+    recipe = Recipe(
+        name=wishes.rollup,
+        rollup=rollup,
+        day=day,
+        seconds=wishes.seconds,
+        measures=measures,
+        layout=dict(shape.layout),
+    )
     return Design(recipe, fields, searched)
 
 

@@ -19,6 +19,7 @@ from chunks.store import retention
 from chunks.store.catalog import Period, Receipt, StoredTable
 from chunks.store.cell_format import new_run_file, write_cells
 from chunks.store.home import Home
+from chunks.store.migration import released_layout
 from chunks.store.noisy_cells import NoisyColumn, describe_cells, noisy_cells
 from federated.design import Recipe, Stored
 from federated.search import frequent_strings
@@ -30,7 +31,7 @@ from mechanisms.keys import WEIGHT_UNIT
 from policy.errors import BadInput, Refused
 from rewriter.facts import FULL_DETAIL, Facts, NoisyMeasure, NoisyRollup, Run, SealedBound
 from rewriter.plan import CHUNK, DETAIL, WEIGHT
-from rewriter.rollup_shape import COUNT
+from rewriter.rollup_shape import COUNT, shape_of
 from rewriter.rollups import plan_rollup
 
 _RARE_KEYS, _UNDECLARED_KEYS = 1, 0
@@ -42,8 +43,8 @@ Cells = tuple[pa.Table, dict[str, SealedBound] | NoisyRollup]
 
 def publish(home: Home, recipe: Recipe, config: RoundConfig, opened: Ints) -> None:
     with home.reading() as snapshot:
-        now = snapshot.facts.policy.rollups.get(recipe.name)
-    if now is None or (now.sql, now.noise) != (recipe.rollup.sql, recipe.rollup.noise):
+        unchanged = _is_unchanged(recipe, snapshot.facts)
+    if not unchanged:
         raise Refused(
             f"The rollup {recipe.name} has changed since its round was opened, so the totals wait.",
             "Put it back in the policy as it was, or cancel the round.",
@@ -56,6 +57,15 @@ def publish(home: Home, recipe: Recipe, config: RoundConfig, opened: Ints) -> No
             dimensions, parts = [[*strings, None]], [counts]
         fill = partial(_noisy, recipe, config, parts)
     commit_round(home, recipe.name, dimensions, fill, day=recipe.day, tag=config.digest.hex())
+
+
+def _is_unchanged(recipe: Recipe, facts: Facts) -> bool:
+    """The recipe holds measures by name and dimensions by place, so those must mean what they meant."""
+    now = facts.policy.rollups.get(recipe.name)
+    if now is None or (now.sql, now.noise) != (recipe.rollup.sql, recipe.rollup.noise):
+        return False
+    shape = shape_of(recipe.name, facts)
+    return list((recipe.layout or released_layout(shape)).items()) == list(shape.layout.items())
 
 
 def commit_round(
@@ -75,18 +85,12 @@ def commit_round(
         plan = plan_rollup(rollup, facts)
         chunk = _chunk_of(plan.table, day, facts)
         keys = {CHUNK: pa.array([chunk] * (len(dimensions[0]) if dimensions else 1), pa.date32())}
-        try:
-            for key, values in zip(plan.dimensions, dimensions, strict=True):
-                keys[key.name] = pa.array(values).cast(arrow_type(key.type))
-        except (ValueError, pa.ArrowException) as error:
-            raise BadInput(
-                f"The cells do not fit the rollup {rollup}: {error}.",
-                "Put its columns back in the policy as they were, or cancel the round.",
-            ) from None
+        for key, values in zip(plan.dimensions, dimensions, strict=True):
+            keys[key.name] = pa.array(values).cast(arrow_type(key.type))
         (cells, described), written = fill(pa.table(keys)), work.scratch / "run.duckdb"
-        with new_run_file(work.db, written):
+        run = Run(0, plan.table, frozenset({chunk}), {}, tag=tag, layouts={rollup: plan.layout})
+        with new_run_file(work.db, written, run.layouts):
             write_cells(work.db, rollup, cells)
-        run = Run(0, plan.table, frozenset({chunk}), {}, tag=tag)
         if isinstance(described, NoisyRollup):
             run = replace(run, noisy={rollup: described})
         else:

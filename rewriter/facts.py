@@ -3,6 +3,7 @@
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from datetime import date
+from typing import Literal
 
 from policy.model import Policy
 from policy.types import SqlType
@@ -86,8 +87,25 @@ class NoisyRollup:
 
 
 @dataclass(frozen=True)
+class StoredColumn:
+    """What a column of sealed cells holds, whatever it is called."""
+
+    kind: Literal["dimension", "count", "sum", "distinct", "histogram"]
+    sql: str
+    """The expression, over columns written as "table.column". For a count, which rows it counts."""
+    type: str = ""
+    """The expression's. Counts and sums have none: they are stored alike for every type."""
+    bits: int = 0
+    """For a histogram: each octave has 2 ** bits bins."""
+
+
+Layout = Mapping[str, StoredColumn]
+"""A rollup's dimensions and measures, by name."""
+
+
+@dataclass(frozen=True)
 class Run:
-    """One table's share of a sealing run."""
+    """What one seal kept of one table's rollups."""
 
     id: int
     table: str
@@ -100,6 +118,8 @@ class Run:
     """Names the origin of cells that were noised elsewhere, so that they are committed only once."""
     ranges: Mapping[str, Mapping[str, tuple[float | None, float | None]]] | None = None
     """By table and column, the declared ranges that its values were held to. None if they were not."""
+    layouts: Mapping[str, Layout] = field(default_factory=dict)
+    """By rollup, what the names above and in the run's file mean. Only a run without a file has none."""
 
     def keeps(self, rollup: str) -> bool:
         return rollup in self.bounds or rollup in self.noisy

@@ -18,7 +18,7 @@ from functools import cached_property
 from typing import Literal
 
 from policy.types import SqlType, quote_name
-from rewriter.facts import NoisyRollup
+from rewriter.facts import Layout, NoisyRollup
 from rewriter.work import Work
 from sketches.bitmap import Shape
 
@@ -407,7 +407,7 @@ class NoisyKeys:
 
 @dataclass(frozen=True)
 class RollupPlan:
-    """What a seal keeps for one rollup. Names of dimensions and measures are part of the stored format."""
+    """What a seal keeps for one rollup."""
 
     name: str
     table: str
@@ -422,3 +422,4 @@ class RollupPlan:
     subject_spans_chunks: bool
     """False if each subject lies in one chunk, so that one bound serves for both run and chunk."""
     noisy: NoisyKeys | None = None
+    layout: Layout = field(default_factory=dict, compare=False)

@@ -1,6 +1,6 @@
 """A rollup's SQL, bound and checked: its join, its dimensions and the totals that it stores."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
 
@@ -12,7 +12,7 @@ from rewriter import tree
 from rewriter.binding.parse import parse
 from rewriter.binding.select import bind
 from rewriter.binding.sketches import check_not_per_person
-from rewriter.facts import Facts
+from rewriter.facts import Facts, Layout
 from rewriter.measures import ROWS, Total, describe, statistic_of
 from rewriter.people.joins import SEALING_CAPS, inner_join
 from rewriter.people.tracked import Tracked, track_scan
@@ -20,6 +20,7 @@ from rewriter.plan import Measure
 from rewriter.prune import prune
 from rewriter.sealed.algebra import polynomial
 from rewriter.sealed.canonical import Join, canonical, residue
+from rewriter.sealed.layout import dimension_column, measure_column
 from rewriter.spelling import spell
 from rewriter.tree import Agg, Aggregate, Col, Expr, Named, Names, Scan
 
@@ -42,6 +43,10 @@ class RollupShape:
     policy: Policy
     notes: tuple[str, ...]
     """For every answer that it gives."""
+    written: tuple[tuple[Total, ...], ...]
+    """The totals that each aggregate needs, in the order of the SQL."""
+    names: dict[Total, str]
+    layout: Layout
 
     def same_bins(self, stored: str, total: Total) -> bool:
         kept = next(measure for measure, _ in self.measures if measure.name == stored)
@@ -80,14 +85,8 @@ def shape_of(name: str, facts: Facts) -> RollupShape:
                 "Remove it from GROUP BY. COUNT(DISTINCT ...) of it is allowed.",
             )
 
-    # Names follow the places in the SQL, so that stored cells keep their meaning in every release.
-    names = {ROWS: COUNT}
-    for place, agg in enumerate(aggs):
-        parts = _stored_totals(agg, rows)
-        if agg.func == "sum" and polynomial(agg.args[0]).atoms:
-            parts = (Total("count", agg.args[0]), *parts)
-        for number, total in enumerate(parts):
-            names.setdefault(total, f"a{place}_{number}")
+    needed = tuple(_with_count(agg, rows) for agg in aggs)
+    names = name_totals(needed)
     bounds = {_stored_totals(agg, rows)[-1]: (written, bound) for agg, written, bound in declared}
     for total, (written, _) in bounds.items():
         if total not in names:
@@ -105,6 +104,11 @@ def shape_of(name: str, facts: Facts) -> RollupShape:
 
     join = Join.of(scans, tree.uncapped(rows.relation).conditions, policy)
     renaming = join.renaming(join.equalities)
+    keys = [canonical(key, renaming) for _, key in aggregate.keys]
+    dimensions = tuple((Col(key.type, dimension_name(place)), key) for place, key in enumerate(keys))
+    totals = {stored: Total(total.kind, canonical(total.value, renaming)) for total, stored in names.items()}
+    layout = {column.id: dimension_column(key) for column, key in dimensions}
+    layout |= {measure.name: measure_column(totals[measure.name], measure) for measure, _ in measures}
     return RollupShape(
         name,
         finest_table((scan.table for scan in scans), policy),
@@ -113,13 +117,33 @@ def shape_of(name: str, facts: Facts) -> RollupShape:
         tuple(measures),
         join,
         tuple(residue(join, renaming)),
-        tuple(
-            (Col(key.type, f"d{n}"), canonical(key, renaming)) for n, (_, key) in enumerate(aggregate.keys)
-        ),
-        {stored: Total(total.kind, canonical(total.value, renaming)) for total, stored in names.items()},
+        dimensions,
+        totals,
         policy,
         tuple(notes),
+        needed,
+        names,
+        layout,
     )
+
+
+def dimension_name(place: int) -> str:
+    return f"d{place}"
+
+
+def name_totals(written: Sequence[Sequence[Total]]) -> dict[Total, str]:
+    """Equal totals are stored once, after COUNT(*). Runs are read by their layouts, not by these names."""
+    names = {ROWS: COUNT}
+    for place, totals in enumerate(written):
+        for number, total in enumerate(totals):
+            names.setdefault(total, f"a{place}_{number}")
+    return names
+
+
+def _with_count(agg: Agg, rows: Tracked) -> tuple[Total, ...]:
+    """A sum is stored with the count of its values, so that it serves their mean too."""
+    counted = agg.func == "sum" and polynomial(agg.args[0]).atoms
+    return (*([Total("count", agg.args[0])] if counted else []), *_stored_totals(agg, rows))
 
 
 def _stored_totals(agg: Agg, rows: Tracked) -> tuple[Total, ...]:

@@ -147,4 +147,5 @@ def plan_rollup(name: str, facts: Facts) -> RollupPlan:
         SEALING.select(shape.aggregate.input, outputs),
         subject_spans_chunks=subject == shape.rows.person and facts.policy.time_of(shape.table) is not None,
         noisy=noisy,
+        layout=shape.layout,
     )

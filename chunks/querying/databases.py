@@ -15,7 +15,7 @@ import pyarrow as pa
 from chunks.querying import sketch_functions
 from chunks.querying.sealed_part import UnpackedCells
 from chunks.querying.statements import Statements
-from chunks.store.cell_format import read_cells
+from chunks.store.cell_format import read_as_planned
 from chunks.store.duck import connect, one_row, parquet_scan
 from policy.types import DATE, INTEGER, TEXT, SqlType, quote_name, quote_value
 from rewriter.plan import CELL, CHUNK, CODED, PERSON, RUN, cells_table, has_twin, noisy_table, rows_table
@@ -190,7 +190,8 @@ class Database:
         with closing(connect(self._scratch)) as reader:
             for run in self._snapshot.facts.runs:
                 if rollup in (run.bounds if self._private else run.noisy):
-                    cells = read_cells(reader, self._snapshot.run_files[run.id], rollup)
+                    file = self._snapshot.run_files[run.id]
+                    cells = read_as_planned(reader, file, rollup, run, self._snapshot.facts)
                     parts.append(
                         cells.append_column(RUN, pa.repeat(pa.scalar(run.id, pa.int64()), len(cells)))
                     )

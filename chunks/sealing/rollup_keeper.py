@@ -27,6 +27,7 @@ from policy.types import quote_name
 from rewriter.facts import NoisyRollup, Run, SealedBound
 from rewriter.plan import BAND, CHUNK, WEIGHT, Measure, RollupPlan, size_column
 from rewriter.rollups import Shared
+from rewriter.sealed.layout import as_planned
 from sketches.folding import FLIP_NOISE
 
 SMALL_CELL = 5
@@ -74,7 +75,8 @@ def keep_rollups(
         return keepers[plan.name].choose(rung_counts, lent)
 
     kept = [keeper.plan for keeper in keepers.values()]
-    with new_run_file(db, out), closing(rows.clip_rollups(db, kept, keys, choose)) as found:
+    layouts = {plan.name: plan.layout for plan in plans}
+    with new_run_file(db, out, layouts), closing(rows.clip_rollups(db, kept, keys, choose)) as found:
         return {name: keepers[name].write(clipped) for name, clipped in zip(keepers, found, strict=True)}
 
 
@@ -90,7 +92,8 @@ class RollupKeeper:
         earlier: Sequence[Run],
     ) -> None:
         self._db, self.plan, self._allowance, self._chunks = db, plan, allowance, chunks
-        self._history = [_bounds_in(run, plan.name) for run in sorted(earlier, key=lambda run: run.id)]
+        runs = as_planned(sorted(earlier, key=lambda run: run.id), plan.name, plan.layout)
+        self._history = [_bounds_in(run, plan.name) for run in runs]
         self.bounds: Bounds = {}
 
     def choose(self, rung_counts: RungCounts, lent: Bounds) -> Bounds:

@@ -57,7 +57,8 @@ class TableKeeper:
         bounds = {name: rollup.bounds for name, rollup in sealed.items() if not rollup.noisy}
         noisy = {name: rollup.noisy for name, rollup in sealed.items() if rollup.noisy}
         ranges = {table: declared_ranges(table, work.policy) for table in sorted({self._table, *joined})}
-        return Kept(Run(0, self._table, self._chunks, bounds, noisy, ranges=ranges), written)
+        layouts = {plan.name: plan.layout for plan in self._plans}
+        return Kept(Run(0, self._table, self._chunks, bounds, noisy, ranges=ranges, layouts=layouts), written)
 
 
 def _check_min_people(work: Workspace, name: str, sealed: SealedRollup, by_hand: bool) -> None:

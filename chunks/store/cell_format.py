@@ -1,8 +1,9 @@
 """The file that a sealing run leaves behind. docs/rollup-format.md describes it."""
 
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import asdict
 from pathlib import Path
 
 import duckdb
@@ -12,21 +13,31 @@ import pyarrow as pa
 from chunks.store.duck import attached
 from mechanisms.arrays import Ints
 from policy.errors import BadInput
-from rewriter.plan import BAND, WEIGHT, cells_table
+from rewriter.facts import Facts, Layout, Run
+from rewriter.plan import BAND, CHUNK, DETAIL, WEIGHT, cells_table, size_column, variance_column
+from rewriter.rollup_shape import shape_of
+from rewriter.sealed.layout import planned_names
 
 FORMAT_VERSION = 2
 _HISTOGRAM_VERSION = b"\x01"
 _FILE = "run_file"
+_LAYOUT = pa.schema(dict.fromkeys(("rollup", "name", "kind", "sql", "type"), "string") | {"bits": "int64"})
 
 
 @contextmanager
-def new_run_file(db: duckdb.DuckDBPyConnection, path: Path) -> Iterator[None]:
-    """Inside, `write_cells` adds to the file. After a failure there is no file."""
+def new_run_file(db: duckdb.DuckDBPyConnection, path: Path, layouts: Mapping[str, Layout]) -> Iterator[None]:
+    """Inside, `write_cells` adds each rollup of `layouts` to the file. After a failure there is no file."""
     if path.exists():
         raise FileExistsError(f"A run's file is written only once: {path}")
     try:
         with attached(db, path, _FILE, new=True):
             db.execute(f"CREATE TABLE {_FILE}.format AS SELECT {FORMAT_VERSION} AS version")
+            columns = [
+                {"rollup": rollup, "name": name, **asdict(column)}
+                for rollup, layout in layouts.items()
+                for name, column in layout.items()
+            ]
+            _write(db, "layout", pa.Table.from_pylist(columns, _LAYOUT))
             yield
             db.execute(f"CHECKPOINT {_FILE}")
     except BaseException:
@@ -37,17 +48,35 @@ def new_run_file(db: duckdb.DuckDBPyConnection, path: Path) -> Iterator[None]:
 
 def write_cells(db: duckdb.DuckDBPyConnection, rollup: str, cells: str | pa.Table) -> None:
     """`cells` is a query, or a table in memory."""
-    if isinstance(cells, str):
-        db.execute(f"CREATE TABLE {_FILE}.{cells_table(rollup)} AS {cells}")
+    _write(db, cells_table(rollup), cells)
+
+
+def _write(db: duckdb.DuckDBPyConnection, table: str, rows: str | pa.Table) -> None:
+    if isinstance(rows, str):
+        db.execute(f"CREATE TABLE {_FILE}.{table} AS {rows}")
         return
-    db.register("given_cells", cells)
+    db.register("given_rows", rows)
     try:
-        write_cells(db, rollup, "FROM given_cells")
+        _write(db, table, "FROM given_rows")
     finally:
-        db.unregister("given_cells")
+        db.unregister("given_rows")
+
+
+def read_as_planned(
+    db: duckdb.DuckDBPyConnection, path: Path, rollup: str, run: Run, facts: Facts
+) -> pa.Table:
+    """The run's cells under the planner's names, without the columns that mean nothing to it."""
+    cells, names = read_cells(db, path, rollup), {name: name for name in (CHUNK, BAND, WEIGHT, DETAIL)}
+    if rollup not in run.layouts:
+        return cells
+    for stored, planned in planned_names(run.layouts[rollup], shape_of(rollup, facts).layout).items():
+        names |= {beside(stored): beside(planned) for beside in (str, size_column, variance_column)}
+    known = [name for name in cells.column_names if name in names]
+    return cells.select(known).rename_columns([names[name] for name in known])
 
 
 def read_cells(db: duckdb.DuckDBPyConnection, path: Path, rollup: str) -> pa.Table:
+    """Under the names that they were stored with."""
     try:
         with attached(db, path, _FILE, new=False):
             if db.execute(f"SELECT version FROM {_FILE}.format").fetchall() not in (

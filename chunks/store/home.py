@@ -17,6 +17,7 @@ import duckdb
 
 from chunks.store.catalog import Catalog, Contents, ModelRun, Receipt
 from chunks.store.locks import Locks, flock
+from chunks.store.migration import add_layouts
 from chunks.store.retention import check_parents_outlast_children
 from policy.errors import BadInput, Refused
 from policy.load import parse_policy
@@ -209,6 +210,7 @@ class Home:
     def _take_snapshot(self, today: date) -> Snapshot:
         contents = self._catalog.load()
         policy = self._policy_in(contents)
+        add_layouts(contents, policy, today)  # In case a writer kept `open` from storing them.
         row_files: dict[str, tuple[Path, ...]] = dict.fromkeys(policy.tables, ())
         for name, table in contents.tables.items():
             row_files[name] = tuple(self.path / file for file in table.files)
@@ -216,6 +218,9 @@ class Home:
         return Snapshot(contents.facts(policy, today), row_files, run_files, tuple(contents.model_runs))
 
     def _recover(self) -> None:
+        contents = self._catalog.load()
+        if add_layouts(contents, self._policy_in(contents), self.today()):
+            self._catalog.save(contents)  # The version stays, as no answer changes.
         self._delete_unreferenced()
         with flock(self.path / "tmp", fcntl.LOCK_EX):
             for folder in (self.path / "tmp").iterdir():

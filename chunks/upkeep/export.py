@@ -11,7 +11,7 @@ from typing import Any, cast
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from chunks.store.cell_format import read_cells
+from chunks.store.cell_format import read_as_planned
 from chunks.store.duck import connect
 from chunks.store.home import Home
 from mechanisms.flipping import flip_chance
@@ -19,6 +19,7 @@ from policy.errors import BadInput, Refused, did_you_mean
 from rewriter.facts import Run
 from rewriter.plan import CHUNK, DETAIL, Measure, variance_column
 from rewriter.rollup_shape import RollupShape, shape_of
+from rewriter.sealed.layout import as_planned, planned_names
 from rewriter.spelling import spell
 from sketches.envelope import to_bytes
 from sketches.sketch import DEFAULT_SHAPE, Flip, Scheme, Sketch, ValueType, key_id
@@ -49,8 +50,16 @@ def export_rollup(home: Home, rollup: str, out: Path) -> Exported:
         if not runs:
             raise Refused(f"No chunk of the rollup {rollup} is sealed yet.", "Ingest or seal some first.")
         shape = shape_of(rollup, facts)
-        titles = _titles(shape)
-        parts = [_cells(read_cells(db, snapshot.run_files[run.id], rollup), run, shape, home) for run in runs]
+        titles, parts = _titles(shape), []
+        for run in runs:
+            names = planned_names(run.layouts[rollup], shape.layout)
+            if not names.keys() >= run.noisy[rollup].measures.keys():
+                raise Refused(
+                    f"Run {run.id} of the rollup {rollup} has columns that this hushql can't match.",
+                    "Query the measures that it still reads.",
+                )
+            cells = read_as_planned(db, snapshot.run_files[run.id], rollup, run, facts)
+            parts.append(_cells(cells, run, shape, names, home))
     table = pa.concat_tables(parts, promote_options="permissive")
     table = table.rename_columns([titles[name] for name in table.column_names])
     about = {
@@ -59,7 +68,7 @@ def export_rollup(home: Home, rollup: str, out: Path) -> Exported:
         "rollup": rollup,
         "sql": facts.policy.rollups[rollup].sql.strip(),
         "protect": facts.policy.protect,
-        "runs": [_describe(run, rollup, titles) for run in runs],
+        "runs": [_describe(run, rollup, titles) for run in as_planned(runs, rollup, shape.layout)],
     }
     _write_new(table.replace_schema_metadata({"hushql": json.dumps(about)}), out)
     return Exported(len(table), len(runs), exact_runs)
@@ -77,11 +86,12 @@ def _titles(shape: RollupShape) -> dict[str, str]:
     return titles
 
 
-def _cells(cells: pa.Table, run: Run, shape: RollupShape, home: Home) -> pa.Table:
-    for measure, _ in shape.measures:
-        kept = run.noisy[shape.name].measures.get(measure.name)
-        if kept and kept.flip_epsilon:
-            key, origin = key_id(home.key("sketch")), f"{run.id} {shape.name}"
+def _cells(cells: pa.Table, run: Run, shape: RollupShape, names: dict[str, str], home: Home) -> pa.Table:
+    measures = {measure.name: measure for measure, _ in shape.measures}
+    for stored, kept in run.noisy[shape.name].measures.items():
+        if kept.flip_epsilon:
+            measure = measures[names[stored]]
+            key, origin = key_id(home.key("sketch")), f"{run.id} {shape.name} {stored}"
             files = _sketch_files(cells[measure.name].to_pylist(), measure, kept.flip_epsilon, key, origin)
             cells = cells.set_column(cells.column_names.index(measure.name), measure.name, files)
     return cells.add_column(0, "run", pa.array([run.id] * len(cells), pa.int64()))
@@ -92,7 +102,7 @@ def _sketch_files(bitmaps: list[bytes], measure: Measure, epsilon: float, key: s
     scheme = Scheme(DEFAULT_SHAPE, "murmur3", key, cast(ValueType, measure.type.kind))
     files = []
     for row, bitmap in enumerate(bitmaps):
-        flip = Flip(hashlib.sha256(f"{key} {origin} {measure.name} {row}".encode()).hexdigest()[:32])
+        flip = Flip(hashlib.sha256(f"{key} {origin} {row}".encode()).hexdigest()[:32])
         files.append(to_bytes(Sketch(scheme, flip_chance(epsilon), bitmap, (flip,))))
     return pa.array(files, pa.binary())
 

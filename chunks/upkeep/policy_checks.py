@@ -96,7 +96,7 @@ def _chunks_with_data(work: Workspace, root: str) -> set[date]:
 
 
 def _stored_rollups(work: Workspace, facts: Facts) -> Iterator[str]:
-    """Stored cells are read by their rollup's name and SQL, so another SQL would misread them."""
+    """Stored cells are found by their rollup's name, and hold the rows that its SQL chose."""
     old, new = work.policy, facts.policy
     old_facts = work.contents.facts(old, work.today)
     for name in sorted(
@@ -114,8 +114,7 @@ def _stored_rollups(work: Workspace, facts: Facts) -> Iterator[str]:
 
 def _layout(name: str, facts: Facts) -> object:
     shape = shape_of(name, facts)
-    measures = [(each.name, each.kind, each.type, each.bits, each.whole) for each, _ in shape.measures]
-    return shape.table, shape.dimensions, shape.totals, measures
+    return shape.table, shape.layout
 
 
 def _stored_models(work: Workspace, facts: Facts) -> Iterator[str]:

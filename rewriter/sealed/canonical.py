@@ -15,7 +15,7 @@ from rewriter.timeline import column_equalities
 from rewriter.tree import Call, Col, Expr, N, Scan
 
 PERSON = Col(INTEGER, "person")
-_COMMUTATIVE = ("and", "or", "eq", "ne", "add", "mul", "same", "least", "greatest")
+COMMUTATIVE = ("and", "or", "eq", "ne", "add", "mul", "same", "least", "greatest")
 
 Origin = tuple[str, str]
 
@@ -74,7 +74,7 @@ def _sorted(node: Any) -> Any:
     node = tree.map_children(node, _sorted)
     if not isinstance(node, Call):
         return node
-    if node.op in _COMMUTATIVE:
+    if node.op in COMMUTATIVE:
         node = replace(node, args=tuple(sorted(node.args, key=PUBLIC.expr)))
     return node
 

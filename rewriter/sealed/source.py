@@ -21,6 +21,7 @@ from rewriter.rollup_shape import finest_table, shape_of
 from rewriter.scalars import logic
 from rewriter.scalars.coercion import TRUE
 from rewriter.sealed.choice import Candidate, choose
+from rewriter.sealed.layout import as_planned
 from rewriter.sealed.matching import CHUNK_COLUMN, Match, Mismatch, Part, match
 from rewriter.sealed.noisy import cells_per_group, check_sketches, noisy_source
 from rewriter.sealed.sensitivity import over_one_subject, runs_touching, sealed_measure
@@ -136,12 +137,27 @@ def _covering(
                 raise Mismatch(
                     f"was added after the chunk of {last} was sealed", 5, "Ask only for later time."
                 )
+            own = as_planned(own, name, matched.shape.layout)
+            _check_layouts(matched, own)
             found.append(_candidate(matched, totals, own, chunks, facts))
         except Mismatch as mismatch:
             misses.append((name, mismatch))
     if not found:
         raise _not_covered(aggregate, table, misses, facts)
     return found
+
+
+def _check_layouts(matched: Match, runs: list[Run]) -> None:
+    name, wanted = matched.shape.name, {part.stored for parts in matched.parts.values() for part in parts}
+    for run in runs:
+        known = run.bounds[name] if name in run.bounds else run.noisy[name].measures
+        # A noisy run may have dropped a measure on purpose, which `noisy_source` explains.
+        if not known or (name in run.bounds and not wanted <= known.keys()):
+            raise Mismatch(
+                f"was sealed up to the chunk of {max(run.chunks)} with columns that this hushql can't match",
+                6,
+                "Ask only for later time. The sealed cells are intact: tell the owner of this refusal.",
+            )
 
 
 def _candidate(

@@ -17,6 +17,8 @@ from gateway.owner.backup import back_up, restore
 from hushql.device import field
 from hushql.device.sharing import Layout
 from policy.errors import BudgetExhausted, Refused, Unauthorized
+from rewriter.rollup_shape import shape_of
+from tests.support.planners import renaming_planner
 from tests.support.rounds import EXACT, POLICY, aggregators, config_of, report_of, share_files
 
 TAP = [{"button": "a"}]
@@ -90,6 +92,17 @@ def test_a_crash_after_the_chunk_does_not_store_it_twice(both, monkeypatch):
             both.leader.register, "update", lambda i, **c: 1 / (c["state"] != "done") and update(i, **c)
         )
         both.leader.close_round(current.id)
+    both.leader.finish(current.id)
+    assert both.data.rows(COUNT) == [[4]]
+
+
+def test_totals_wait_if_the_planner_renamed_their_columns_during_the_round(both):
+    current = both.open("buttons", epsilon=EXACT)
+    both.report(current, [TAP] * 4)
+    shape_of.cache_clear()
+    with renaming_planner(), pytest.raises(Refused, match="has changed since"):
+        both.leader.close_round(current.id)
+    shape_of.cache_clear()
     both.leader.finish(current.id)
     assert both.data.rows(COUNT) == [[4]]
 

@@ -59,9 +59,9 @@ def test_what_was_not_committed_is_refused(data):
         data.ask("SELECT AVG(minutes) FROM phones")
 
 
-def test_cells_that_do_not_fit_change_nothing(data):
-    with pytest.raises(BadInput, match="do not fit"):
-        commit_noisy(data.home, "usage", [["a", "b"], [1, 2]], ROUND, date(2024, 3, 1))
+def test_cells_outside_the_time_range_change_nothing(data):
+    with pytest.raises(BadInput, match="time range"):
+        commit_noisy(data.home, "usage", [["a", "b"]], ROUND, date(2024, 4, 1))
     assert len(data.home.seal_costs()) == 2
 
 

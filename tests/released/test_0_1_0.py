@@ -18,10 +18,12 @@ import pytest
 
 import hushql as client
 import sketches
+from chunks.store.catalog import Catalog
 from gateway.dataset import Dataset
 from hushql.device import Device
 from tests.support.cli import hushql
 from tests.support.forking import forked_server
+from tests.support.planners import renaming_planner
 
 HERE = Path(__file__).parent
 RELEASED = json.loads((HERE / "0.1.0.json").read_text())
@@ -107,6 +109,21 @@ def test_rows_and_rollups(home):
     run(f"seal {home} --before 2024-05-01")
     assert not list(Path(home, "open").rglob("*.parquet"))
     assert_right(home, 3)
+
+
+@pytest.mark.parametrize("home", ["exact", "noisy"])
+def test_runs_get_their_layouts_whatever_the_planner_calls_columns(home):
+    def stored():
+        runs = Catalog(Path(home, "catalog.sqlite")).load().runs
+        return [Path(home, each.file).read_bytes() for each in runs], [each.run for each in runs]
+
+    files, runs = stored()
+    assert runs and not any(run.layouts for run in runs)
+    with renaming_planner():
+        assert_right(home, 2)
+    files_after, runs = stored()
+    assert files_after == files and all(run.layouts.keys() == {*run.bounds, *run.noisy} for run in runs)
+    assert_right(home, 2)
 
 
 def test_noise_from_a_seal_is_kept_and_stays_in_the_intervals():

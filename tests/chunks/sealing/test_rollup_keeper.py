@@ -27,7 +27,7 @@ def test_the_file_holds_sorted_cells_and_nothing_about_people(tmp_path):
     [path] = tmp_path.glob("run*")
     assert path.stat().st_size < 100_000
     with duckdb.connect(path, read_only=True) as db:
-        assert db.sql("SHOW TABLES").fetchall() == [("cells_by_shop",), ("format",)]
+        assert db.sql("SHOW TABLES").fetchall() == [("cells_by_shop",), ("format",), ("layout",)]
         cells = db.sql("FROM cells_by_shop")
         assert cells.columns == ["_chunk", "shop", "_band", "_weight", *MEASURES]
         assert cells.fetchall() == cells.order("_chunk, shop").fetchall()

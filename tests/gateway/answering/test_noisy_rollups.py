@@ -135,7 +135,12 @@ def test_stored_cells_have_noise_of_the_right_scale_and_nothing_exact_is_left(tm
         [run_file] = (data.path / "sealed").iterdir()
     assert {name for name in files if ".sqlite" not in name} == {"keys", "locks", "policy.yaml", "sealed"}
     with duckdb.connect(run_file, read_only=True) as db:
-        assert {name for (name,) in db.execute("SHOW TABLES").fetchall()} == {"format", "cells_r", "cells_s"}
+        assert {name for (name,) in db.execute("SHOW TABLES").fetchall()} == {
+            "format",
+            "layout",
+            "cells_r",
+            "cells_s",
+        }
     numbers = [name + end for name in kept.measures for end in ("", "_variance")]
     assert cells.column_names == ["_chunk", "d0", "d1", "_detail", *numbers]
     assert sketches.column_names == ["_chunk", "_detail", "n", "n_variance", "a0_0"]
