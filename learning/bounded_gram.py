@@ -8,7 +8,6 @@ share. Integer sums don't depend on the order of the rows. Only the upper triang
 
 import math
 from collections.abc import Sequence
-from decimal import Decimal
 from fractions import Fraction
 
 import numpy as np
@@ -19,7 +18,7 @@ from learning.targets import TARGET_BOUND, bounded, target_has_range
 from mechanisms.arrays import BigInts
 from mechanisms.bands import Parts
 from mechanisms.bounded import Bounded
-from mechanisms.noise import Noise, Norm, noisy_sums
+from mechanisms.noise import Norm
 
 ROW_WEIGHT = 2**20
 """The weight of a row that is not scaled down."""
@@ -67,17 +66,6 @@ def select(triangle: BigInts | Floats, places: Ints) -> BigInts:
     size = math.isqrt(2 * len(triangle))
     rows, columns = np.triu_indices(size)
     return np.asarray(triangle[np.isin(rows, places) & np.isin(columns, places)])
-
-
-def below(cost: Decimal) -> float:
-    """A float that is surely not above it."""
-    return math.nextafter(float(cost), 0)
-
-
-def add_noise(triangles: Sequence[BigInts], most_moved: Fraction, noise: Noise) -> Floats:
-    """A noisy row for each triangle. `most_moved` is the sensitivity of all of them together."""
-    totals = np.concatenate(triangles)
-    return noisy_sums([(totals, UNIT)], most_moved, noise, len(totals)).reshape(len(triangles), -1)
 
 
 def as_bounded(

@@ -92,7 +92,7 @@ class ReleaseShares:
 
 @dataclass(frozen=True)
 class ReleaseFunds:
-    keys: Allowance | None
+    keys: Allowance
     measures: dict[str, Funds]
 
     def forfeit_measures(self) -> None:
@@ -117,12 +117,8 @@ class Allocation:
                 pure = allowance.take(draw.epsilon - draw.gaussian_epsilon).in_steps(draw.steps)
                 noise = gaussian.take(draw.gaussian_epsilon).in_steps(draw.steps) if draw.rho else pure
                 measures[draw.measure.name] = Funds(draw, pure, noise)
-            keys = (
-                allowance.take(release.keys, self.delta_each).in_steps(release.steps)
-                if release.keys
-                else None
-            )
-            yield ReleaseFunds(keys, measures)
+            keys = allowance.take(release.keys, self.delta_each * bool(release.keys))
+            yield ReleaseFunds(keys.in_steps(release.steps), measures)
 
 
 FREE = Allocation("none", (), NOTHING)

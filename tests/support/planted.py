@@ -182,7 +182,7 @@ def a_model_reaches_one_chunk():
     def one_chunk(triangles, design, rows, chunks, norm):
         return as_bounded(triangles, design, rows, 1, norm)
 
-    return patch("learning.bounded_gram.as_bounded", one_chunk)
+    return patch("chunks.sealing.sensitivities.as_bounded", one_chunk)
 
 
 @dataclass(frozen=True)

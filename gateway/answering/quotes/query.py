@@ -122,10 +122,10 @@ class QueryQuote(Quote):
     @cached_property
     def _allocation(self) -> Allocation:
         wait, releases = self._wait, [each.release for each in self._prepared]
-        if self._delta == 0 and any(
-            each.too_many_keys and not each.release.is_free for each in self._prepared
-        ):
-            raise too_many_keys()
+        for planned, each in zip(self.plan.releases, self._prepared, strict=True):
+            # Its keys would have to be selected, which needs a delta and a share of the query's epsilon.
+            if each.too_many_keys and not planned.is_free and not (self._delta and needs_epsilon(planned)):
+                raise too_many_keys()
 
         def using(mechanism: str) -> Allocation:
             rest = allocate(releases, self._epsilon, self._delta, mechanism, Decimal(1) - wait.share)

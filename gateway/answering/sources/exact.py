@@ -99,7 +99,7 @@ class ExactSource:
         with self.funds.for_bound_before_a_look() as allowance:
             bound = self.first_bound(allowance)
         if bound.bands == 1 or not sensitivity_of(self.prepared, self.measure, bound, None):
-            return bound
+            return replace(bound, bands=1)
         pooled = self.sums(bound).map(
             lambda parts: [(x.sum(axis=1, keepdims=True), unit) for x, unit in parts]
         )

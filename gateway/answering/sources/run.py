@@ -32,7 +32,7 @@ def run_release(session: QuerySession, prepared: PreparedRelease, funds: Release
     domain = domain_of(session, prepared)
     gathered = session.gather(release, domain)
     withheld_people = math.inf
-    if funds.keys:
+    if selects_keys(release):
         withheld_people = 1 + (_SURELY_SELECTED - funds.keys.step_log_delta) / funds.keys.step_epsilon
         gathered.keep(chosen_keys(prepared, gathered, funds.keys))
     keys = gathered.keys

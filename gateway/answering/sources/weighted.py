@@ -13,7 +13,7 @@ from gateway.answering.results.regrouping import Drawn, picking_factor, table_of
 from gateway.answering.results.span import Floats
 from gateway.answering.results.statistics import STANDS_OUT, ReleasedColumn, Total, evidence_of, stands_out
 from gateway.answering.results.tables import empty_release, publish_rest
-from gateway.answering.shares import ReleaseFunds
+from gateway.answering.shares import ReleaseFunds, selects_keys
 from gateway.answering.sources.exact import chosen_keys
 from gateway.answering.sources.noisy.cells import NoisyRollupSource
 from gateway.answering.sources.run import domain_of, pools, too_few_note
@@ -115,7 +115,7 @@ def _keys(session: QuerySession, prepared: PreparedRelease, funds: ReleaseFunds)
     if domain is not None:
         return pa.table(domain.select(empty.column_names).columns, schema=empty.schema)
     keys = empty
-    if funds.keys:
+    if selects_keys(release):
         gathered = session.gather(release, None)
         gathered.keep(chosen_keys(prepared, gathered, funds.keys))
         keys = gathered.keys

@@ -9,8 +9,10 @@ import pyarrow as pa
 import pytest
 
 from gateway.answering.preparation import PreparedRelease
+from gateway.answering.shares import ReleaseFunds
 from gateway.answering.sources import run
 from mechanisms import keys, measurements
+from mechanisms.allowance import Allowance
 from mechanisms.bins import ROW_WEIGHT, bin_of
 from mechanisms.bounds import rung_counts
 from mechanisms.keys import SEALED_MAX_CELLS, WEIGHT_UNIT, weight_limits
@@ -182,3 +184,10 @@ def test_a_starved_seal_gives_a_note_and_open_ends():
     ((_, low, high),) = crowd.release(release(total(low=-1, high=1), sealed=sealed(x=1, starved=True)))
     assert (low, high) == (-UNBOUNDED, UNBOUNDED)
     assert "Too few people stand behind x" in crowd.notes[0]
+
+
+def test_private_keys_are_never_shown_without_paying_to_select_them():
+    crowd, planned = Crowd(["lone"], [1]), release(keys=KEY)
+    with pytest.raises(ValueError):
+        run.run_release(crowd, PreparedRelease(planned, None), ReleaseFunds(Allowance(0), {}))
+    assert not hasattr(crowd, "table")

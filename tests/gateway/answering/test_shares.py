@@ -44,7 +44,7 @@ def test_what_the_mechanisms_run_at_adds_up_to_the_cost(mechanism):
             for own in funds.measures.values():
                 pure.append(Fraction(own.for_bound.step_epsilon) * steps)
                 noise_rho += own.for_noise().noise.rho * steps**2 if own.draw.rho else 0
-            if funds.keys:
+            if funds.keys.epsilon:
                 pure.append(Fraction(funds.keys.step_epsilon) * steps)
                 group_factor = np.logaddexp(0, funds.keys.step_epsilon) if steps == 2 else 0
                 key_delta += math.exp(funds.keys.step_log_delta + group_factor)

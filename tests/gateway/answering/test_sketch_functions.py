@@ -193,3 +193,18 @@ def test_sealed_bitmaps_serve_where_the_shape_allows(tmp_path):
 def test_a_rollup_cannot_hold_a_sketch_function(tmp_path):
     with pytest.raises(BadInput, match="in a rollup"):
         make_dataset(tmp_path, POLICY.replace("COUNT(DISTINCT pid)", "noisy_approx_set_sfm(pid, 1)"))
+
+
+@pytest.mark.parametrize("epsilon", [2, 2.5, None])
+def test_sketches_over_too_many_public_keys_are_refused_as_nothing_pays_to_select_them(data, epsilon):
+    numbers = ", ".join(f"({n})" for n in range(450))
+    before = data.spent()
+    with pytest.raises(TooLarge, match="public groups"):
+        data.ask(
+            f"SELECT a, b, noisy_approx_distinct_sfm(pid, 2) FROM visits "
+            f"JOIN (VALUES {numbers}) a(a) ON pid = a "
+            f"JOIN (VALUES {numbers}) b(b) ON item = b GROUP BY 1, 2",
+            epsilon=epsilon,
+            delta=1e-6,
+        )
+    assert data.spent() == before

@@ -1,7 +1,7 @@
 import pytest
 
 from chunks.store.duck import connect, one_row
-from gateway.doors.terminal import progress
+from gateway.text import progress
 from policy.errors import BadInput
 from tests.support.cli import hushql
 from tests.support.datasets import make_dataset
