@@ -40,7 +40,7 @@ class NoisyMeasure:
     """How a stored measure was clipped and noised."""
 
     variance: float
-    """Of the noise in one cell, or in one bin of a histogram. For a sketch, that of a small count."""
+    """The noise's variance in one cell, or one bin of a histogram. For a sketch, that of a small count."""
     epsilon: float = 0
     bound: float = 0
     clipped_people: float = 0
@@ -48,17 +48,17 @@ class NoisyMeasure:
     hidden_people: float = 0
     """About how many people a key may have and still fall short of the threshold."""
     edges: tuple[float, ...] = ()
-    """Of a histogram's bins."""
+    """The edges of a histogram's bins."""
     flip_epsilon: float = 0
-    """For each bit of a sketch."""
+    """The epsilon at which each bit of a sketch was flipped."""
     mean_count: float = 0
-    """Of a sketch's cells, estimated from their flipped bits."""
+    """The mean distinct count of a sketch's cells, estimated from their flipped bits."""
     shared_people: float = 0
     """In bounds: how much of the total was shared among the cells by size, as their noise hid its place."""
 
     @property
     def cell_variance(self) -> float:
-        """A quantile's rank feels about a quarter of the variance of all bins."""
+        """The variance of one cell's answer. A quantile's rank has about a quarter of that of all bins."""
         return self.variance * max(len(self.edges) / 4, 1)
 
 

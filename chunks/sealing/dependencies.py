@@ -17,7 +17,7 @@ def rollups_of(policy: Policy, table: str) -> list[str]:
 
 
 def needed_by(policy: Policy, table: str) -> set[str]:
-    """The other private tables whose rows this table's need, for a person or for a rollup."""
+    """The other private tables that sealing this one reads: its ancestors, and those its rollups join."""
     read = {table, *(other for name in rollups_of(policy, table) for other in rollup_tables(name, policy))}
     ancestors = {other for name in read for other in policy.lineage(name)}
     return {other for other in ancestors if other != table and not policy.tables[other].public}
@@ -38,7 +38,7 @@ def check_something_kept(policy: Policy, table: str) -> None:
 
 
 def check_not_sealed_early(work: Workspace, table: str) -> None:
-    """A new child starts at its parent's watermark. That must not cut its retention short."""
+    """Refuses a new child table if its parent's watermark, where it starts, is past its own `keep_rows`."""
     due = due_watermark(work.policy, table, work.today)
     for parent in work.policy.lineage(table)[1:]:
         if due < min(work.watermark(table), due_watermark(work.policy, parent, work.today)):
@@ -63,7 +63,7 @@ def left_without_parent(work: Workspace, parent: str, targets: Mapping[str, date
 
 
 def check_joined_rows(work: Workspace, plan: RollupPlan) -> None:
-    """Call with `rows_table` in place for the rollup's tables. A partial join would lose rows for good."""
+    """Refuses a rollup whose join would miss erased rows. Its tables must have their `rows_table` views."""
     for other in plan.joined:
         if other in work.policy.lineage(plan.table):
             continue  # Every row has found this ancestor already.

@@ -67,7 +67,7 @@ class ModelRun:
     """The run's whole public period, whether or not a chunk held rows."""
     file: str
     noise_std: float | None = None
-    """With `noise: seal`, that of each entry of each chunk's matrix."""
+    """With `noise: seal`, the standard deviation of the noise in each entry of each chunk's matrix."""
     incomplete: frozenset[date] = frozenset()
     """Those of its chunks that had an earlier batch sealed without this model."""
 

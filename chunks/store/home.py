@@ -93,7 +93,7 @@ class Home:
             with home._locks.writer(wait=False) as idle:
                 if idle:  # Otherwise the writer at work has done it.
                     home._recover()
-        except OSError as error:
+        except (OSError, sqlite3.Error) as error:
             raise BadInput(f"Cannot open {path}: {_cause(error)}.", "Check its permissions.") from error
         return home
 

@@ -32,7 +32,7 @@ class Exported:
     cells: int
     runs: int
     exact_runs: int
-    """Left out."""
+    """How many runs were left out because they are stored exact."""
 
 
 def export_rollup(home: Home, rollup: str, out: Path) -> Exported:
@@ -98,7 +98,7 @@ def _cells(cells: pa.Table, run: Run, shape: RollupShape, names: dict[str, str],
 
 
 def _sketch_files(bitmaps: list[bytes], measure: Measure, epsilon: float, key: str, origin: str) -> pa.Array:
-    """Each as `hushql sketch` reads it. Its flip id follows from where it is stored, so exports agree."""
+    """Turns bitmaps into sketch files. A flip's id follows from where it is stored, so exports agree."""
     scheme = Scheme(DEFAULT_SHAPE, "murmur3", key, cast(ValueType, measure.type.kind))
     files = []
     for row, bitmap in enumerate(bitmaps):

@@ -16,7 +16,7 @@ from policy.model import Policy
 @dataclass(frozen=True)
 class Change:
     effects: list[str]
-    """Empty if the policy means what it meant."""
+    """What the change does, in words. Empty if only comments or spelling changed."""
     applied: bool
 
 

@@ -18,7 +18,7 @@ from rewriter.rollups import plan_rollup, rollup_tables
 
 _HINT = "Put that back as `hushql policy show HOME` prints it, or ingest your files into a new dataset."
 _FREE_TO_CHANGE = ("columns", "ignore", "keep_days", "time")
-"""Of a table with data, and within the limits below. Its other keys are fixed."""
+"""The keys that may change, within the limits below, once a table has data."""
 
 
 def check_change(work: Workspace, new: Policy, *, spent: bool) -> None:
@@ -127,7 +127,7 @@ def _stored_models(work: Workspace, facts: Facts) -> Iterator[str]:
 
 
 def _future_seals(work: Workspace, facts: Facts) -> Iterator[str]:
-    """What would fail on the day that rows are due must fail now."""
+    """Finds now the faults that would stop a seal later, when rows are due."""
     new, stored = facts.policy, work.contents.tables
     for name in new.rollups:
         finest, *others = rollup_tables(name, new)

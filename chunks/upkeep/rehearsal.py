@@ -19,7 +19,7 @@ from rewriter.spelling import spell
 
 
 class _Rehearsal(Home):
-    """The files that a command stores are never named by the catalog, so leaving `writing` deletes them."""
+    """A HOME that never commits. No catalog names the files that it stores, so `writing` deletes them."""
 
     outcome: Contents | None = None
 
@@ -88,7 +88,7 @@ def _lost(table: str, facts: Facts) -> Iterator[str]:
 
 
 def _errors(run: Run, facts: Facts) -> Iterator[str]:
-    """For one aggregate over the whole run, with public keys. Rollups that share a bound share a line."""
+    """Lines on the noise to expect in one aggregate over the whole run, with public keys."""
     epsilon = facts.policy.query.epsilon
     noise = Laplace(float(epsilon))
     by_error: dict[str, list[str]] = {}

@@ -21,7 +21,7 @@ from rewriter.sealed.suggestion import NotCovered, Suggestion
 from rewriter.tree import Expr
 
 MOST_CELLS = 1000
-"""In one chunk of a merged rollup. A single query that needs more still gets them."""
+"""The most cells in one chunk of a merged rollup. A single query that needs more still gets them."""
 
 CountValues = Callable[[Expr], int]
 """About how many values a dimension takes."""
@@ -37,10 +37,10 @@ class Asked:
 @dataclass
 class Advice:
     rollups: dict[Suggestion, list[Asked]] = field(default_factory=dict)
-    """Each with the queries that it serves."""
+    """The suggested rollups, each with the queries that it serves."""
     cells: dict[Suggestion, int] = field(default_factory=dict)
     unanswerable: dict[Asked, str] = field(default_factory=dict)
-    """Each with the reason."""
+    """The queries that no rollup can serve, each with the reason."""
 
 
 def after_full_seal(facts: Facts, rollups: Mapping[str, Rollup]) -> Facts:

@@ -14,7 +14,7 @@ ABOUT_AS_ACCURATE = 2.0
 
 @dataclass(frozen=True)
 class Candidate:
-    """One rollup. It has both sources if its `noise` changed between runs."""
+    """A rollup that covers the query. It has both sources if its `noise` changed between runs."""
 
     matched: Match
     sealed: SealedSource | None
