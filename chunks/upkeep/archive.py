@@ -1,4 +1,4 @@
-"""Backs a HOME up to one tar file, and unpacks it. Everything but scratch, locks and shares is included."""
+"""A HOME as one tar file. All but scratch, locks and shares is carried, so new files need no change here."""
 
 import hashlib
 import io
@@ -89,7 +89,7 @@ def _hold_still(file: Path, copy: Path) -> bool:
 
 
 def copy_database(source: Path, copy: Path) -> None:
-    """Copies a SQLite file consistently, even while others write to it."""
+    """One consistent state of a SQLite file that others are writing to."""
     copy.touch(mode=0o600)
     existing = f"{source.resolve().as_uri()}?mode=rw"  # A file that has just been deleted must not come back.
     with closing(sqlite3.connect(existing, 60, uri=True)) as live, closing(sqlite3.connect(copy)) as still:

@@ -16,7 +16,7 @@ from policy.model import Policy
 @dataclass(frozen=True)
 class Change:
     effects: list[str]
-    """What the change does, in words. Empty if only comments or spelling changed."""
+    """Empty if the policy means what it meant."""
     applied: bool
 
 
