@@ -6,6 +6,7 @@ from typing import Literal, cast
 from policy.errors import Refused
 from policy.model import Policy
 from policy.types import BOOLEAN, DATE, DOUBLE, TIMESTAMP, SqlType
+from rewriter.algebra import polynomial
 from rewriter.binding.aggregates import COVARIANCES, QUANTILES, VARIANCES
 from rewriter.binding.sketches import SET, SketchAgg
 from rewriter.people.tracked import UNIT, Tracked, link_of
@@ -13,7 +14,6 @@ from rewriter.plan import Flip, Measure, StatisticKind
 from rewriter.ranges import Range, range_of
 from rewriter.scalars import dates, logic, numbers
 from rewriter.scalars.coercion import TRUE, as_double, call, literal, unwidened, widen
-from rewriter.sealed.algebra import polynomial
 from rewriter.spelling import spell
 from rewriter.tree import Agg, Call, Col, Expr, Lit
 

@@ -13,7 +13,7 @@ from rewriter.binding.select import bind
 from rewriter.binding.sketches import check_not_public, returned
 from rewriter.facts import Facts
 from rewriter.intervals import Intervals
-from rewriter.people.lowering import Lowering, Place, lists_people
+from rewriter.lowering import Lowering, Place, lists_people
 from rewriter.plan import OutputColumn, Plan
 from rewriter.prune import prune
 from rewriter.releases import Releases

@@ -9,18 +9,18 @@ from sqlglot import exp
 from policy.errors import Refused
 from policy.model import Policy
 from rewriter import tree
+from rewriter.algebra import polynomial
 from rewriter.binding.parse import parse
 from rewriter.binding.select import bind
 from rewriter.binding.sketches import check_not_per_person
+from rewriter.canonical import Join, canonical, residue
 from rewriter.facts import Facts, Layout
+from rewriter.layout import dimension_column, measure_column
 from rewriter.measures import ROWS, Total, describe, statistic_of
 from rewriter.people.joins import SEALING_CAPS, inner_join
 from rewriter.people.tracked import Tracked, track_scan
 from rewriter.plan import Measure
 from rewriter.prune import prune
-from rewriter.sealed.algebra import polynomial
-from rewriter.sealed.canonical import Join, canonical, residue
-from rewriter.sealed.layout import dimension_column, measure_column
 from rewriter.spelling import spell
 from rewriter.tree import Agg, Aggregate, Col, Expr, Named, Names, Scan
 

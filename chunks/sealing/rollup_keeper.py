@@ -25,9 +25,9 @@ from chunks.store.noisy_cells import describe_cells, noisy_cells
 from mechanisms.allowance import Allowance
 from policy.types import quote_name
 from rewriter.facts import NoisyRollup, Run, SealedBound
+from rewriter.layout import as_planned
 from rewriter.plan import BAND, CHUNK, WEIGHT, Measure, RollupPlan, size_column
 from rewriter.rollups import Shared
-from rewriter.sealed.layout import as_planned
 from sketches.folding import FLIP_NOISE
 
 SMALL_CELL = 5

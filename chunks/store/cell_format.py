@@ -14,9 +14,9 @@ from chunks.store.duck import attached
 from mechanisms.arrays import Ints
 from policy.errors import BadInput
 from rewriter.facts import Facts, Layout, Run
+from rewriter.layout import planned_names
 from rewriter.plan import BAND, CHUNK, DETAIL, WEIGHT, cells_table, size_column, variance_column
 from rewriter.rollup_shape import shape_of
-from rewriter.sealed.layout import planned_names
 
 FORMAT_VERSION = 2
 _HISTOGRAM_VERSION = b"\x01"

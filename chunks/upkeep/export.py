@@ -17,9 +17,9 @@ from chunks.store.home import Home
 from mechanisms.flipping import flip_chance
 from policy.errors import BadInput, Refused, did_you_mean
 from rewriter.facts import Run
+from rewriter.layout import as_planned, planned_names
 from rewriter.plan import CHUNK, DETAIL, Measure, variance_column
 from rewriter.rollup_shape import RollupShape, shape_of
-from rewriter.sealed.layout import as_planned, planned_names
 from rewriter.spelling import spell
 from sketches.envelope import to_bytes
 from sketches.sketch import DEFAULT_SHAPE, Flip, Scheme, Sketch, ValueType, key_id

@@ -16,9 +16,9 @@ from gateway.ledger import Ledger
 from gateway.text.statements import split
 from policy.errors import HushqlError
 from policy.model import Rollup
+from rewriter.advice import MOST_CELLS, Advice, Asked, advise, after_full_seal, is_answerable
 from rewriter.facts import Facts
 from rewriter.rollups import rollup_tables
-from rewriter.sealed.advice import MOST_CELLS, Advice, Asked, advise, after_full_seal, is_answerable
 
 LOGGED_QUERIES = 500
 _FEWEST_CELLS = 20

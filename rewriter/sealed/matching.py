@@ -8,13 +8,13 @@ from fractions import Fraction
 from policy.calendar import chunk_of, next_chunk
 from policy.types import BOOLEAN, DATE
 from rewriter import timeline, tree
+from rewriter.algebra import Polynomial, combination, polynomial
+from rewriter.canonical import Join, canonical, residue
 from rewriter.facts import Facts
 from rewriter.measures import Total, filtered
 from rewriter.rollup_shape import RollupShape
 from rewriter.scalars import logic
 from rewriter.scalars.coercion import TRUE, literal, widen
-from rewriter.sealed.algebra import Polynomial, combination, polynomial
-from rewriter.sealed.canonical import Join, canonical, residue
 from rewriter.spelling import spell
 from rewriter.tree import Aggregate, Call, Col, Expr, Lit, Relation, Scan
 

@@ -12,6 +12,7 @@ from policy.types import BOOLEAN, INTEGER
 from rewriter import tree
 from rewriter.components import Components
 from rewriter.facts import Facts, Run, SealedBound
+from rewriter.layout import as_planned
 from rewriter.measures import Total
 from rewriter.people.tracked import Tracked
 from rewriter.plan import BAND, CHUNK, RUN, WEIGHT, NoisySource, SealedSource, Term, cells_table, size_column
@@ -21,7 +22,6 @@ from rewriter.rollup_shape import finest_table, shape_of
 from rewriter.scalars import logic
 from rewriter.scalars.coercion import TRUE
 from rewriter.sealed.choice import Candidate, choose
-from rewriter.sealed.layout import as_planned
 from rewriter.sealed.matching import CHUNK_COLUMN, Match, Mismatch, Part, match
 from rewriter.sealed.noisy import cells_per_group, check_sketches, noisy_source
 from rewriter.sealed.sensitivity import over_one_subject, runs_touching, sealed_measure

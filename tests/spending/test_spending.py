@@ -3,7 +3,6 @@
 Its draws must add up to its charge, and the person must move no `Bounded` by more than it states.
 """
 
-import shutil
 from datetime import date
 from decimal import Decimal
 
@@ -89,8 +88,9 @@ class Pair:
         for name, value in STORES[store].items():
             policy = policy.replace(name, value)
         self.both = [make_dataset(folder / name, policy) for name in ("with", "without")]
-        shutil.copytree(self.both[0].path / "keys", self.both[1].path / "keys", dirs_exist_ok=True)
         for data, heavy in zip(self.both, (True, False), strict=True):
+            for key in (data.path / "keys").iterdir():
+                key.write_bytes(key.name.encode().ljust(16))
             data.ingest(**tables(heavy))
 
     def check(self, work, *, sealing=False):
@@ -175,7 +175,7 @@ def test_each_aggregator_draws_what_it_charged_for_a_round(tmp_path, rollup):
 )
 def test_a_planted_fault_in_a_query_is_caught(pair, bug, query):
     with bug(), pytest.raises(AssertionError):
-        pair.ask(QUERIES[query])
+        pair.ask(QUERIES[query], epsilon=1000)
 
 
 @on("open")

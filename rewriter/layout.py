@@ -9,12 +9,12 @@ from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from typing import TypeVar
 
+from rewriter.algebra import polynomial
+from rewriter.canonical import COMMUTATIVE
 from rewriter.facts import Layout, Run, StoredColumn
 from rewriter.measures import Total
 from rewriter.plan import Measure
 from rewriter.render import PUBLIC
-from rewriter.sealed.algebra import polynomial
-from rewriter.sealed.canonical import COMMUTATIVE
 from rewriter.tree import Call, Col, Expr
 
 T = TypeVar("T")
