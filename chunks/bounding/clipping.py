@@ -1,7 +1,9 @@
-"""Bounds on what each subject adds, over arrays with one entry per subject and group.
+"""Limits what each subject adds to the totals. Queries on open rows and seals both clip with these functions.
 
-Every result for a subject follows from that subject's entries alone, whatever their order. So adding or
-removing a subject moves the totals by that subject's clipped entries and nothing else.
+The arrays have an entry for each subject and group. `subject` numbers the subjects from 0.
+
+Privacy: every result for a subject follows from that subject's entries alone, whatever their order. So adding
+or removing a subject moves the totals by that subject's clipped entries and nothing else.
 """
 
 import math
@@ -15,8 +17,15 @@ import pyarrow.compute as pc
 from mechanisms.arrays import Bools, Floats, Ints
 from mechanisms.bands import place
 from mechanisms.bins import ROW_WEIGHT
+from mechanisms.keys import WEIGHT_UNIT
+
+Order = Callable[[Ints], list[pa.Array | Ints]]
+"""Gives sort keys for the entries at some indices. How a subject's entries sort must not depend on other
+subjects, and only entries that are interchangeable may tie."""
 
 _L2_MARGIN = 1 - 2.0**-45
+_MOST_RISE = 1 - 2.0**-20
+"""Any nearer to 1, rounding could leave a count with less in a band than a smaller count that it contains."""
 
 
 def on_grid(bound: float, grid: int) -> float:
@@ -29,6 +38,7 @@ def on_grid(bound: float, grid: int) -> float:
 
 
 def add_by(index: Ints, amounts: Ints, size: int) -> Ints:
+    """Adds up the amounts that share an index."""
     totals = np.zeros(size, dtype=amounts.dtype)
     np.add.at(totals, index, amounts)
     return totals
@@ -46,7 +56,7 @@ def norm_powers(subject: Ints, values: Ints | Floats, subjects: int, norm: int) 
 
 
 def _sum_upward(subject: Ints, sizes: Floats, subjects: int) -> Floats:
-    """Rounds each size up to a unit of its subject's, coarse enough for float addition to be exact."""
+    """Adds each subject's sizes, first rounded up so far that the float sum is exact in any order."""
     largest = np.zeros(subjects)
     np.maximum.at(largest, subject, sizes)
     carries = np.frexp(np.maximum(np.bincount(subject, minlength=subjects) - 1, 0))[1]
@@ -58,7 +68,7 @@ def _sum_upward(subject: Ints, sizes: Floats, subjects: int) -> Floats:
 
 
 def clip(subject: Ints, values: Ints | Floats, powers: Floats, bound: float, norm: int, grid: int) -> Ints:
-    """The entries in units of 2 ** grid, with each subject's norm at most `bound`."""
+    """Scales each subject down to a norm of `bound`, in whole units of 2 ** grid. See `norm_powers`."""
     factors = np.full(len(powers), 2.0**-grid)
     if norm == 1:
         limit = on_grid(bound, grid)
@@ -75,47 +85,64 @@ def clip(subject: Ints, values: Ints | Floats, powers: Floats, bound: float, nor
 
 
 def add_in_bands(subject: Ints, group: Ints, units: Ints, sizes: Floats, bands: int, groups: int) -> Ints:
-    """Clipped entries as totals by band and group. `sizes` says how many times the bound each subject was."""
+    """Adds up clipped entries by band and group. `sizes` says how many times the bound each subject was."""
     totals = np.zeros((bands + 1, groups), np.int64)
     totals[0] = add_by(group, units, groups)
     over = np.flatnonzero((sizes > 1)[subject])
     lower, rise = place(sizes[subject[over]], bands)
     group, units = group[over], units[over]
-    raised = (units * rise).astype(np.int64)
+    raised = (units * np.minimum(rise, _MOST_RISE)).astype(np.int64)
     np.subtract.at(totals[0], group, units)
     np.add.at(totals, (lower, group), units - raised)
     np.add.at(totals, (lower + 1, group), raised)
     return totals[:bands]
 
 
-def first_of_each(subject: Ints, order: Callable[[Ints], list[pa.Array | Ints]], limit: int) -> Bools:
-    """Marks each subject's first `limit` entries. `order` gives sort keys, without ties that matter."""
-    sizes = np.bincount(subject)
-    if sizes.max(initial=0) <= limit:
-        return np.ones(len(subject), np.bool_)
-    kept: Bools = (sizes <= limit)[subject]
-    crowded = np.flatnonzero(~kept)
-    table = pa.table({str(place): column for place, column in enumerate([subject[crowded], *order(crowded)])})
-    ranked = crowded[pc.sort_indices(table, [(name, "ascending") for name in table.column_names]).to_numpy()]
-    place = np.arange(len(ranked)) - _run_starts(subject[ranked])
-    kept[ranked[place < limit]] = True
-    return kept
+def positions(subject: Ints, order: Order, limit: int) -> Ints:
+    """Counts each subject's entries from 0 in `order`. A subject with at most `limit` gets 0 for them all."""
+    found = np.zeros(len(subject), np.int64)
+    crowded = _sorted_entries(subject, np.bincount(subject) > limit, order)
+    found[crowded] = np.arange(len(crowded)) - _run_starts(subject[crowded])
+    return found
+
+
+def key_weights(subject: Ints, order: Order, limit: int) -> Ints:
+    """Shares each subject's WEIGHT_UNIT equally among their first `limit` entries, for key selection."""
+    weights: Ints = (WEIGHT_UNIT // np.bincount(subject).clip(1, limit))[subject]
+    weights[positions(subject, order, limit) >= limit] = 0
+    return weights
+
+
+def shrink(subject: Ints, weights: Ints, limits: Floats, order: Order) -> Ints:
+    """Scales whole weights down, so that each subject's add up to at most that subject's whole limit.
+
+    It rounds the running total, and not each weight, so a subject with many small ones keeps the full limit.
+    """
+    totals = add_by(subject, weights, len(limits))
+    over = _sorted_entries(subject, totals > limits, order)
+    whose, own = subject[over], weights[over]
+    before = np.cumsum(own) - own
+    before -= before[_run_starts(whose)]
+    total, limit = totals[whose], limits[whose]
+    shrunk = weights.copy()
+    shrunk[over] = np.floor((before + own) / total * limit) - np.floor(before / total * limit)
+    return shrunk
 
 
 def histogram_weights(subject: Ints, group: Ints, bins: Ints, bound: float) -> Ints:
-    """ROW_WEIGHT for each row, scaled so that no subject weighs more than `bound` rows.
+    """ROW_WEIGHT for each row, scaled so that no subject weighs more than `bound` rows."""
+    limits = np.full(subject.max(initial=-1) + 1, np.floor(bound * ROW_WEIGHT))
+    return shrink(subject, np.full(len(subject), ROW_WEIGHT), limits, lambda rows: [group[rows], bins[rows]])
 
-    Rounding the running total, and not each row, keeps the whole allowance of a subject with many rows.
-    """
-    limit = float(math.floor(bound * ROW_WEIGHT))
-    weights = np.full(len(subject), ROW_WEIGHT)
-    rows = np.bincount(subject)
-    over = np.flatnonzero((rows * ROW_WEIGHT > limit)[subject])
-    if len(over):
-        over = over[np.lexsort((bins[over], group[over], subject[over]))]
-        before, total = np.arange(len(over)) - _run_starts(subject[over]), rows[subject[over]]
-        weights[over] = np.floor((before + 1) / total * limit) - np.floor(before / total * limit)
-    return weights
+
+def _sorted_entries(subject: Ints, chosen: Bools, order: Order) -> Ints:
+    """The indices of the chosen subjects' entries, sorted by subject and then by `order`."""
+    if not chosen.any():
+        return np.zeros(0, np.int64)
+    rows = np.flatnonzero(chosen[subject])
+    table = pa.table({str(number): column for number, column in enumerate([subject[rows], *order(rows)])})
+    ranked: Ints = pc.sort_indices(table, [(name, "ascending") for name in table.column_names]).to_numpy()
+    return rows[ranked]
 
 
 def _run_starts(ordered: Ints) -> Ints:

@@ -59,7 +59,7 @@ def _own_codes(column: pa.ChunkedArray, type: pa.DataType) -> Iterator[tuple[Int
 
 
 class _Codes:
-    """Numbers that the equal entries of some columns share. They are written out once, as late as can be."""
+    """Numbers the values of several columns alike. `written` gives each entry's number."""
 
     def __init__(self, columns: Sequence[pa.ChunkedArray]) -> None:
         type = columns[0].type.value_type if pa.types.is_dictionary(columns[0].type) else columns[0].type

@@ -28,7 +28,7 @@ def typed(name: str, sql_type: SqlType) -> str:
 
 
 def key_names(keys: Sequence[Key]) -> list[str]:
-    """Working names, which no name from a policy or a query can collide with."""
+    """Names the key columns `k<i>`, so that no name from a policy or a query can collide with others."""
     return [f"k{index}" for index in range(len(keys))]
 
 
@@ -37,12 +37,12 @@ def key_columns(keys: Sequence[Key]) -> list[str]:
 
 
 def sums_exactly(sql_type: SqlType) -> bool:
-    """Wider types are clamped to MAX_EXACT_DIGITS, if that leaves room enough before the point."""
+    """Whether the type is added as it is. One wider than MAX_EXACT_DIGITS is clamped to that first."""
     return sql_type.is_exact and (sql_type.digits <= MAX_EXACT_DIGITS or sql_type.scale <= 8)
 
 
 def clamped(double: str) -> str:
-    """Within the range of `limb_sum`. LEAST and GREATEST skip NULL, so the CASE keeps it."""
+    """Limits a double to the range that `limb_sum` can add. NULL, NaN and the infinities give NULL."""
     inside = f"LEAST(GREATEST({double}, {number(-_LARGEST)}), {number(_LARGEST)})"
     return f"CASE WHEN isfinite({double}) THEN {inside} END"
 

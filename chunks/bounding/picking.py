@@ -24,7 +24,7 @@ class Picker:
         return replace(self, keys=self.keys.filter(mask[: len(self.keys)]))
 
     def ranks(self, subject: Ints, group: Ints) -> Ints:
-        """`subject` holds the subjects' own values, not dense numbers."""
+        """A sort key for each pair of subject and group. `subject` holds ids, not dense numbers."""
         return self._hashed(subject ^ self._key_hashes[group]).view(np.int64)
 
     @cached_property

@@ -1,4 +1,4 @@
-"""All that a seal asks of the engine that holds the rows, and DuckDB's answer. Spark's is in `spark.rows`."""
+"""The interface through which a seal reads rows, and its DuckDB version. Spark's is in `spark.rows`."""
 
 from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import AbstractContextManager
@@ -16,17 +16,17 @@ ChooseBounds = Callable[[RollupPlan, RungCounts], Bounds]
 
 
 class RowEngine(Protocol):
-    """Its SQL is DuckDB's. Nothing that it returns is a row, or one person's total."""
+    """Runs SQL, written in DuckDB's dialect, on private rows. It returns only totals over all people."""
 
     def view(self, name: str, sql: str) -> None: ...
 
     def fetch(self, sql: str) -> pa.Table:
-        """For totals over people only."""
+        """Runs a query, which must give totals over people and never their rows."""
 
     def clip_rollups(
         self, db: Connection, plans: Sequence[RollupPlan], keys: Keys, choose: ChooseBounds
     ) -> Generator[Clipped]:
-        """Calls `choose` once for each plan, in order. `db` can read each result until the next one."""
+        """Clips each plan to the bounds that `choose` gives. `db` can read a result until the next one."""
 
     def model_chunks(self, plan: ModelPlan, source: str) -> AbstractContextManager[Iterator[ModelChunk]]: ...
 

@@ -13,7 +13,7 @@ def has_own_scan(measure: Measure) -> bool:
 
 
 def _rows(release: Release, measures: Sequence[Measure], *, coded: bool) -> str:
-    """With `coded`, text keys may come as ENUMs, which group faster but must never be hashed."""
+    """The open rows. With `coded`, text keys may be ENUMs, which group faster but must never be hashed."""
     values = [f"{measure_sql.value_of(measure)} AS v{index}" for index, measure in enumerate(measures)]
     keys, rows = measure_sql.key_columns(release.keys), release.rows_sql
     if coded and release.tuned:
@@ -40,7 +40,7 @@ def open_totals(release: Release, measures: Sequence[Measure]) -> str:
 
 
 def counts_by_key(release: Release) -> bool:
-    """Such rows sort in numpy faster than they group in DuckDB, most of all where few of them merge."""
+    """Whether the release is one count by keys, which numpy groups faster than DuckDB does."""
     return bool(release.rows_sql and release.keys) and [m.kind for m in release.measures] == ["count"]
 
 

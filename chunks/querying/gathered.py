@@ -27,7 +27,7 @@ _SKETCH_BITS = STORED.precision << STORED.b
 
 
 class Gathered:
-    """A measure may be given as itself or by name.
+    """Reads a release's rows and cells, and gives their clipped totals. A measure may be given by name.
 
     `bound` is that of the open rows, and None without them. `lift` raises the bounds of the sealed cells
     by so many bands (`mechanisms.bands`).
@@ -108,8 +108,9 @@ class Gathered:
         ]
 
     def key_weights(self, max_weight: int, max_groups: int) -> Ints:
-        """The limits apply to open rows. A seal gave each subject WEIGHT_UNIT over SEALED_MAX_CELLS cells.
+        """Each group's weight for key selection.
 
+        The limits apply to open rows. A seal gave each subject WEIGHT_UNIT over SEALED_MAX_CELLS cells.
         One subject can bring any number of candidates whose weight is 0, so those must never be selected.
         """
         weights = np.zeros(self.groups, np.int64)
@@ -120,7 +121,7 @@ class Gathered:
         return weights
 
     def keep(self, mask: Bools) -> None:
-        """Drops the other groups, and their rows from every subject's norm."""
+        """Keeps only the marked groups. The rows of the others no longer count in any subject's norm."""
         mask = np.asarray(mask, dtype=np.bool_)
         place = np.where(mask, np.cumsum(mask) - 1, -1)
         self.groups = int(mask.sum())

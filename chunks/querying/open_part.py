@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from fractions import Fraction
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -18,7 +18,6 @@ from chunks.bounding.picking import Picker
 from mechanisms.arrays import Bools, Floats, Ints
 from mechanisms.bins import bin_of
 from mechanisms.grid import grid_of
-from mechanisms.keys import WEIGHT_UNIT
 from rewriter.plan import Measure
 
 _WORTH_A_THREAD = 50_000
@@ -31,7 +30,7 @@ class Entries:
     table: pa.Table
     group: Ints
     labels: Ints | None = None
-    """For `subject`, where they are known already."""
+    """The value of `subject`, if it was computed already."""
 
     def numbers(self, column: str) -> Ints:
         values: Ints = self.table[column].to_numpy()
@@ -71,7 +70,7 @@ class Entries:
 
     @cached_property
     def subject(self) -> Ints:
-        """Dense numbers. They shift with other people, so they only ever serve as labels."""
+        """Numbers the subjects from 0. The numbers shift with other people, so never hash them."""
         return encode_runs(self.numbers("subject")) if self.labels is None else self.labels
 
     @cached_property
@@ -85,7 +84,7 @@ class Entries:
 
 
 def label_aside(table: pa.Table) -> Callable[[], Ints | None]:
-    """Starts on `Entries.labels` of a long scan in a second thread. Arrow and numpy let both run."""
+    """Computes `Entries.labels` of a long scan in a second thread. Call the result to wait for them."""
     if len(table) < _WORTH_A_THREAD or "subject" not in table.column_names:
         return lambda: None
     pool = ThreadPoolExecutor(1)
@@ -118,21 +117,16 @@ class OpenPart:
     def key_weights(self, max_weight: int, max_groups: int) -> Ints:
         entries = self.totals
         assert entries is not None
-        entries = self._first_of_each(entries, max_groups)
-        weights = np.minimum(WEIGHT_UNIT // entries.sizes, max_weight)
-        return clipping.add_by(entries.group, weights[entries.subject], self.groups)
+        weights = clipping.key_weights(entries.subject, partial(self._order, entries), max_groups)
+        return clipping.add_by(entries.group, np.minimum(weights, max_weight), self.groups)
 
-    def _first_of_each(self, entries: Entries, limit: int) -> Entries:
-        def order(rows: Ints) -> list[pa.Array | Ints]:
-            table, group = entries.table.take(rows), entries.group[rows]
-            own = dict(zip(table.column_names, table.columns, strict=True))
-            rank = own["rank"] if "rank" in own else self.picker.ranks(own["subject"].to_numpy(), group)
-            # Groups are numbered in the order of their values, so the tie-break reads nothing of others.
-            return [rank, group, *([own["value"]] if "value" in own else [])]
-
-        if entries.sizes.max(initial=0) <= limit:
-            return entries
-        return entries.where(clipping.first_of_each(entries.subject, order, limit))
+    def _order(self, entries: Entries, rows: Ints) -> list[pa.Array | Ints]:
+        """The `clipping.Order` in which a subject keeps their groups or values."""
+        table, group = entries.table.take(rows), entries.group[rows]
+        own = dict(zip(table.column_names, table.columns, strict=True))
+        rank = own["rank"] if "rank" in own else self.picker.ranks(own["subject"].to_numpy(), group)
+        # Groups are numbered in the order of their values, so the tie-break reads nothing of others.
+        return [rank, group, *([own["value"]] if "value" in own else [])]
 
     def norms(self, measure: Measure, norm: int) -> Floats:
         if measure.kind == "distinct":
@@ -162,7 +156,8 @@ class OpenPart:
 
     def kept_values(self, measure: Measure, bound: int) -> tuple[Ints, pa.ChunkedArray]:
         """The groups and values of each subject's first `bound` pairs."""
-        kept = self._first_of_each(self._pairs_of(measure), bound)
+        pairs = self._pairs_of(measure)
+        kept = pairs.where(clipping.positions(pairs.subject, partial(self._order, pairs), bound) < bound)
         return kept.group, kept.table["value"]
 
     def weighted_bins(self, measure: Measure, bound: float) -> tuple[Ints, Ints, Ints]:

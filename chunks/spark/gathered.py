@@ -20,14 +20,14 @@ from numpy.typing import NDArray
 
 from chunks.bounding.clipping import add_by
 from chunks.bounding.grouping import arrow_type, find_keys
-from chunks.bounding.rollup_clip import spans
+from chunks.bounding.slicing import spans, whole_subjects
 from chunks.querying.gathered import Gathered
 from chunks.querying.sealed_part import UnpackedCells
 from chunks.spark.candidates import Candidates, Collect
 from chunks.spark.cluster import Frame
 from chunks.spark.dialect import spark_name
 from chunks.spark.reading import type_in_spark
-from chunks.spark.slices import Batches, whole_subjects
+from chunks.spark.slices import Batches
 from chunks.spark.workspace import frame_of
 from chunks.store.duck import connect_in_task
 from mechanisms.arrays import Bools, Floats, Ints
@@ -74,7 +74,7 @@ class _Task:
 
 
 class SparkGathered(Gathered):
-    """Its base class holds the sealed part. `rows` is sorted by subject within each partition."""
+    """A `Gathered` whose open rows are in Spark. `rows` is sorted by subject within each partition."""
 
     def __init__(
         self,
@@ -96,7 +96,7 @@ class SparkGathered(Gathered):
             self._group_by(find_keys([self.keys, seen.cast(self._schema)])[0])
 
     def _group_by(self, domain: pa.Table | None) -> None:
-        """Without a domain, the base class knows only the sealed cells' keys."""
+        """Reads the sealed cells into the base class. Without a domain, `keys` holds only their keys."""
         super().__init__(self._closed, domain, **self._sealed_from)
         self._domain = domain
 

@@ -9,7 +9,8 @@ import pyarrow as pa
 
 from chunks.bounding.clipping import add_by
 from chunks.bounding.measure_sql import key_names
-from chunks.bounding.rollup_clip import Clipped, spans
+from chunks.bounding.rollup_clip import Clipped
+from chunks.bounding.slicing import spans
 from chunks.store.cell_format import pack_histogram, unpack_histogram
 from chunks.store.duck import Connection
 from rewriter.plan import RollupPlan
@@ -28,7 +29,7 @@ class PartialCells:
     def split(
         cls, db: Connection, plan: RollupPlan, clipped: Clipped, shares: int
     ) -> Iterator[tuple[int, Self]]:
-        """Numbered shares of the cells. A cell falls in the same one, whichever people it is over."""
+        """Divides the cells into numbered shares by a hash of their keys, the same for every slice."""
         share = f"CAST(hash({_cell(plan)}) % {shares} AS BIGINT) AS share"
         table = db.sql(
             f"SELECT * EXCLUDE (slot), {share} FROM {clipped.cells} ORDER BY share"

@@ -6,7 +6,7 @@
 
 Tasks run `chunks.bounding.rollup_clip`, in a DuckDB of their own, so both engines clip with the same code.
 
-Privacy: a rollup joins private tables only within a person, and what `rollup_sql` takes from a subject
+Privacy: a rollup joins private tables only within a person, and what `rollup_clip` takes from a subject
 follows from that subject's rows and the bounds. So the slices' counts and cells add up to those of all rows.
 Only these sums over all slices reach the driver. Tasks draw nothing, so a retried one gives the same result.
 """
@@ -25,9 +25,10 @@ from sqlglot import exp
 
 from chunks.bounding.rollup_clip import Bounds, Clipped, Keys, clipper, norm_columns
 from chunks.bounding.row_engine import ChooseBounds
+from chunks.bounding.slicing import whole_subjects
 from chunks.spark.cluster import Frame
 from chunks.spark.partial_cells import PartialCells
-from chunks.spark.slices import Batches, Stacking, stack_by_person, whole_subjects
+from chunks.spark.slices import Batches, Stacking, stack_by_person
 from chunks.store.duck import Connection, connect_in_task
 from mechanisms.arrays import Ints
 from mechanisms.bounds import ladder
@@ -49,7 +50,7 @@ _MERGED = "seal_merged"
 
 
 def columns_read(plans: Sequence[RollupPlan]) -> dict[str, list[str]]:
-    """By table. The rewriter scans each in a SELECT of its own, which lists what the rollup needs."""
+    """The columns that the plans read, by table. The rewriter lists them in a SELECT for each table."""
     read: dict[str, dict[str, None]] = defaultdict(dict)
     for plan in plans:
         for table in sqlglot.parse_one(plan.rows_sql, read="duckdb").find_all(exp.Table):

@@ -1,11 +1,10 @@
-"""Brings each person's rows of several tables together in one shuffle, and cuts them into slices."""
+"""Brings each person's rows of several tables together in one shuffle."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import reduce
 
-import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -15,27 +14,6 @@ from rewriter.plan import PERSON
 
 Batches = Iterable[pa.RecordBatch]
 _TABLE = "_table"
-
-
-def whole_subjects(batches: Batches, subject: str, least_rows: int = 1) -> Iterator[pa.Table]:
-    """Recuts batches that are sorted by the column `subject`, so that no subject is in two."""
-    waiting: list[pa.RecordBatch] = []
-    rows, last = 0, np.iinfo(np.int64).min
-    for batch in filter(len, batches):
-        subjects = batch[subject].to_numpy()
-        if (
-            subjects[0] < last or (subjects[1:] < subjects[:-1]).any()
-        ):  # A subject in two would get two bounds.
-            raise ValueError("The rows are not sorted by subject.")
-        last = subjects[-1]
-        cut = int(np.searchsorted(subjects, subjects[-1]))
-        if cut and rows + cut >= least_rows:
-            yield pa.Table.from_batches([*waiting, batch[:cut]])
-            waiting, rows, batch = [], 0, batch[cut:]
-        waiting.append(batch)
-        rows += len(batch)
-    if waiting:
-        yield pa.Table.from_batches(waiting)
 
 
 @dataclass(frozen=True)

@@ -8,9 +8,9 @@ import pyarrow as pa
 import pytest
 from gateway.subject.weights import Counting, fit_weights
 
+from chunks.bounding.slicing import whole_subjects
 from chunks.spark import commands, queries
 from chunks.spark.rows import SparkRows
-from chunks.spark.slices import whole_subjects
 from chunks.store.home import Home
 from chunks.upkeep.erase import erase
 from mechanisms.bounds import ladder

@@ -36,7 +36,7 @@ def test_the_file_holds_sorted_cells_and_nothing_about_people(tmp_path):
 
 def test_selections_see_rung_counts_and_share_epsilon(tmp_path, asked):
     rng = random.Random(2)
-    prices = [0.0, 1.0, 2.0, 0.5, -3.25, 2.0**-35, 2.0**70]
+    prices = [0.0, 1.0, 2.0, 0.5, -3.25, 2.0**-35, 3.0**44]
     rows = [(person, month, "a", rng.choice(prices), 1) for person in range(99) for month in MONTHS[:2]]
     plan = rollup(names=("n", "n_price", "price"))
     sealed = Shop(tmp_path).seal(rows, plan, epsilon=0.5)

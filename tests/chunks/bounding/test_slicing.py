@@ -1,11 +1,11 @@
 import pyarrow as pa
 import pytest
 
-slices = pytest.importorskip("chunks.spark.slices")
+from chunks.bounding.slicing import whole_subjects
 
 
 def cut(*batches):
-    found = slices.whole_subjects([pa.record_batch({"subject": each}) for each in batches], "subject")
+    found = whole_subjects([pa.record_batch({"subject": each}) for each in batches], "subject")
     return [table["subject"].to_pylist() for table in found]
 
 
