@@ -44,6 +44,20 @@ def add_by(index: Ints, amounts: Ints, size: int) -> Ints:
     return totals
 
 
+def merge_histograms(parts: list[Ints]) -> tuple[Ints, Ints]:
+    """Adds histograms, each a row of bins above a row of weights. Gives the sorted bins with any weight."""
+    if not parts:
+        return np.zeros(0, np.int64), np.zeros(0, np.int64)
+    bins, weights = np.concatenate(parts, axis=1)
+    lowest, highest = int(bins.min()), int(bins.max())
+    if highest - lowest <= 8 * len(bins):
+        seen, index = np.arange(lowest, highest + 1), bins - lowest
+    else:
+        seen, index = np.unique(bins, return_inverse=True)
+    totals = add_by(index, weights, len(seen))
+    return seen[totals > 0], totals[totals > 0]
+
+
 def norm_powers(subject: Ints, values: Ints | Floats, subjects: int, norm: int) -> Floats:
     """Each subject's L1 norm or squared L2 norm: never too low, and exact for counts."""
     if norm == 1 and values.dtype.kind == "i":

@@ -103,7 +103,7 @@ class Clipper:
                 clipped, (above, total) = entries.totals([f"a{i}" for i in family], bound, grid)
                 found.update(zip(family, clipped, strict=True))
                 lost[lead] = lost[lead][0] + above, lost[lead][1] + total
-            columns = [entries.people(), entries.key_weights(), *(found[index] for index in stored)]
+            columns = [*entries.people_and_weights(), *(found[index] for index in stored)]
             band, group = np.nonzero(reduce(np.logical_or, columns))
             return entries.cells[group] * MOST_BANDS + band, *(each[band, group] for each in columns)
 
@@ -118,9 +118,21 @@ class Clipper:
     def _pack(self, index: int, bound: SealedBound) -> str:
         """Makes a table of one measure's sketches or histograms, as they are stored, by `slot`."""
         is_sketch = self._plan.measures[index].kind == "distinct"
-        listed, clip = (self._sql.values, self._bits) if is_sketch else (self._sql.bins, self._bins)
-        self._make("seal_entries", listed(index))
-        parts = (part for table in self._slices("seal_entries") for part in clip(table, bound))
+
+        def items(table: pa.Table) -> Iterator[_Columns]:
+            """For each band, the slots, the bits or bins that they get, and their weights."""
+            entries, cells, values = RunSlice(table), table["cell"].to_numpy(), table["value"]
+            if is_sketch:
+                item = bit_positions(hash_values(values, self._keys("sketch")), STORED)
+                bands = entries.sketch_bands(bound)
+            else:
+                item, bands = values.to_numpy(), entries.histogram_bands(bound)
+            for band, weights in enumerate(bands):
+                kept = np.flatnonzero(weights)
+                yield cells[kept] * MOST_BANDS + band, item[kept], weights[kept]
+
+        self._make("seal_entries", self._sql.values(index))
+        parts = (part for table in self._slices("seal_entries") for part in items(table))
         self._fill("seal_items", dict.fromkeys(("slot", "item", "weight"), "BIGINT"), parts)
         self._db.execute("DROP TABLE seal_entries")
         self._make(
@@ -139,19 +151,6 @@ class Clipper:
         name = self._fill(f"seal_packed_{index}", {"slot": "BIGINT", f"t{index}": "BLOB"}, packed)
         self._db.execute("DROP TABLE seal_items; DROP TABLE seal_sums")
         return name
-
-    def _bits(self, table: pa.Table, bound: SealedBound) -> Iterator[_Columns]:
-        """The slot of each value that is kept, the bit that it sets there, and a weight that goes unread."""
-        kept, band = RunSlice(table).kept_values(bound)
-        bits = bit_positions(hash_values(table["value"].take(kept), self._keys("sketch")), STORED)
-        yield table["cell"].to_numpy()[kept] * MOST_BANDS + band, bits, np.ones_like(bits)
-
-    def _bins(self, table: pa.Table, bound: SealedBound) -> Iterator[_Columns]:
-        """Slots, bins and their clipped weights."""
-        cells, bins = table["cell"].to_numpy(), table["bin"].to_numpy()
-        for band, weights in enumerate(RunSlice(table).histogram_weights(bound)):
-            kept = np.flatnonzero(weights)
-            yield cells[kept] * MOST_BANDS + band, bins[kept], weights[kept]
 
     def _slices(self, table: str, by: str = "subject") -> Iterator[pa.Table]:
         """Reads a sorted table through a second connection, so that the first can write meanwhile."""

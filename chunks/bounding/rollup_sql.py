@@ -1,8 +1,7 @@
 """The SQL of sealing one rollup. It groups each subject's rows for `run_clipping`, and clips nothing.
 
-An *entry* has `subject`, `chunk`, the number of its `cell`, and the columns that its query names. Entries
-are sorted by subject and chunk. `rank` is a keyed hash of the subject and of the entry's keys and value.
-It decides what a subject keeps when they have too much.
+An *entry* has `subject`, `chunk`, the number of its `cell`, and a `rank`: a keyed hash of its subject, keys
+and value, which decides what a subject with too much keeps. Entries are sorted by subject and chunk.
 """
 
 from collections.abc import Sequence
@@ -46,27 +45,21 @@ class RollupSql:
         return f"SELECT *, row_number() OVER (ORDER BY {self._cell}) AS cell FROM ({cells})"
 
     def totals(self) -> str:
-        """TOTALS: the rows of GROUPED as entries, with a `rank`."""
-        return self._entries(f"FROM {GROUPED}", f"r.* EXCLUDE (subject, {self._cell}), {self._rank()}")
+        """TOTALS: the rows of GROUPED as entries."""
+        return self._entries(f"FROM {GROUPED}")
 
     def values(self, index: int) -> str:
-        """An entry, with a `rank`, for each different `value` that a subject has in a cell."""
-        if self._plan.measures[index].once_per_group:
+        """An entry for each different `value`, or bin, that a subject has in a cell, with its `rows`."""
+        measure, value = self._plan.measures[index], f"v{index}"
+        if measure.once_per_group:
             return f"""
                 SELECT subject, chunk, cell, person{index} AS value, rank
                 FROM {TOTALS} WHERE value IS NOT NULL ORDER BY subject, chunk"""
-        values = f"""
-            SELECT DISTINCT subject, {self._cell}, v{index} AS value
-            FROM {self._rows} WHERE v{index} IS NOT NULL"""
-        return self._entries(values, f"value, {self._rank('value')}")
-
-    def bins(self, index: int) -> str:
-        """An entry for each `bin` that a subject has in a cell, with its number of `rows`."""
-        bin_of = measure_sql.bin_of(f"v{index}", self._plan.measures[index].bits)
+        item = measure_sql.bin_of(value, measure.bits) if measure.kind == "histogram" else value
         counts = f"""
-            SELECT subject, {self._cell}, {bin_of} AS bin, COUNT(*) AS "rows"
-            FROM {self._rows} WHERE v{index} IS NOT NULL GROUP BY ALL"""
-        return self._entries(counts, 'bin, "rows"')
+            SELECT subject, {self._cell}, {item} AS value, COUNT(*) AS "rows"
+            FROM {self._rows} WHERE {value} IS NOT NULL GROUP BY ALL"""
+        return self._entries(counts, "value")
 
     def slots(self, tables: Sequence[str], added: Sequence[str], packed: Sequence[str]) -> str:
         """A row for each cell and band, from tables whose `slot` is cell * MOST_BANDS + band."""
@@ -78,12 +71,11 @@ class RollupSql:
             FROM (SELECT slot, {", ".join(columns)} FROM ({parts}) GROUP BY slot) AS totals
             JOIN {CELLS} ON cell = slot // {MOST_BANDS}"""
 
-    def _entries(self, rows: str, columns: str) -> str:
+    def _entries(self, rows: str, *hashed: str) -> str:
         same = " AND ".join(f"c.{key} IS NOT DISTINCT FROM r.{key}" for key in self._keys)
+        rank = measure_sql.pick_rank(
+            self._pick_key, [f"r.{name}" for name in ("subject", *self._keys, *hashed)]
+        )
         return f"""
-            SELECT subject, r.chunk, cell, {columns}
+            SELECT r.* EXCLUDE ({self._cell}), r.chunk, cell, {rank} AS rank
             FROM ({rows}) AS r JOIN {CELLS} AS c ON {same} ORDER BY subject, r.chunk"""
-
-    def _rank(self, *more: str) -> str:
-        columns = [f"r.{name}" for name in ("subject", *self._keys, *more)]
-        return f"{measure_sql.pick_rank(self._pick_key, columns)} AS rank"

@@ -7,7 +7,6 @@ bands 0 to n are within RATIO ** n times both bounds.
 """
 
 from collections.abc import Iterator
-from functools import cached_property
 
 import numpy as np
 import pyarrow as pa
@@ -25,7 +24,7 @@ class RunSlice:
     """All the entries of some subjects, from `rollup_sql` through `whole_subjects`.
 
     A *stay* is one subject in one chunk. Totals come as arrays with a row for each of MOST_BANDS,
-    and a column for each of `cells`.
+    and a column for each of `cells`, the numbers of the cells that have entries here.
     """
 
     def __init__(self, table: pa.Table) -> None:
@@ -38,11 +37,7 @@ class RunSlice:
         self._subject, self._stay = np.cumsum(new_subject) - 1, np.cumsum(new_stay) - 1
         self._subject_of_stay = self._subject[new_stay]
         self._subjects, self._stays = int(self._subject[-1]) + 1, len(self._subject_of_stay)
-
-    @property
-    def cells(self) -> Ints:
-        """The numbers of the cells that have entries here."""
-        return np.asarray(self._groups[1])
+        self._group, self.cells = map(np.asarray, encode(table["cell"]))
 
     def norms(self, column: str) -> tuple[Floats, Floats]:
         """Each subject's L1 norm over the run, and the largest that they have in one chunk."""
@@ -52,14 +47,10 @@ class RunSlice:
         )
         return clipping.norm_powers(self._subject, amounts, self._subjects, 1), largest
 
-    def people(self) -> Ints:
-        """Totals of how many subjects each cell has."""
-        return self._add_up(np.ones(len(self._table), np.int64), np.ones(self._stays))
-
-    def key_weights(self) -> Ints:
-        """Totals of the subjects' weights for key selection."""
+    def people_and_weights(self) -> list[Ints]:
+        """Totals of the number of subjects, and of their weights for key selection."""
         weights = clipping.key_weights(self._subject, self._order("rank", "cell"), SEALED_MAX_CELLS)
-        return self._add_up(weights, np.ones(self._stays))
+        return [self._add_up(each, np.ones(self._stays)) for each in (np.ones_like(weights), weights)]
 
     def totals(
         self, columns: list[str], bound: SealedBound, grid: int
@@ -81,20 +72,20 @@ class RunSlice:
         totals = [self._add_up(each, sizes if bound.banded else np.ones(self._stays)) for each in units]
         return totals, (float((norms - norms / sizes).sum()), float(norms.sum()))
 
-    def kept_values(self, bound: SealedBound) -> tuple[Ints, Ints]:
-        """The entries whose `value` a sketch keeps, and the band of each. The first by `rank` lie lowest."""
+    def sketch_bands(self, bound: SealedBound) -> Iterator[Ints]:
+        """For each band, 1 for the entries whose `value` it keeps. The first by `rank` lie lowest."""
         order, beyond = self._order("rank", "cell", "value"), np.zeros(len(self._table), np.int64)
         for label, limit in ((self._stay, int(bound.chunk)), (self._subject, int(bound.run))):
             if limit == 0:
-                return beyond[:0], beyond[:0]
+                return
             beyond = np.maximum(beyond, clipping.positions(label, order, limit) // min(limit, len(label)))
-        band = np.searchsorted(RATIO ** np.arange(MOST_BANDS), beyond, side="right")
-        kept = np.flatnonzero(band < _bands(bound))
-        return kept, band[kept]
+        bands = np.searchsorted(RATIO ** np.arange(MOST_BANDS), beyond, side="right")
+        for band in range(min(_bands(bound), bands.max() + 1)):
+            yield (bands == band).astype(np.int64)
 
-    def histogram_weights(self, bound: SealedBound) -> Iterator[Ints]:
+    def histogram_bands(self, bound: SealedBound) -> Iterator[Ints]:
         """For each band, the weight of each entry's `rows`: what bounds RATIO times as high would add."""
-        weights, order = self._table["rows"].to_numpy() * ROW_WEIGHT, self._order("cell", "bin")
+        weights, order = self._table["rows"].to_numpy() * ROW_WEIGHT, self._order("cell", "value")
         norms = clipping.add_by(self._stay, weights, self._stays)
         cut = np.minimum(norms, np.floor(bound.chunk * ROW_WEIGHT)).astype(np.int64)
         limits = np.full(self._subjects, np.floor(bound.run * ROW_WEIGHT))
@@ -107,12 +98,8 @@ class RunSlice:
             yield clipping.shrink(self._stay, weights * (added > 0)[self._stay], added, order)
             below += added
 
-    @cached_property
-    def _groups(self) -> tuple[Ints, pa.Array]:
-        return encode(self._table["cell"])
-
     def _add_up(self, units: Ints, sizes: Floats) -> Ints:
-        return clipping.add_in_bands(self._stay, self._groups[0], units, sizes, MOST_BANDS, len(self.cells))
+        return clipping.add_in_bands(self._stay, self._group, units, sizes, MOST_BANDS, len(self.cells))
 
     def _order(self, *columns: str) -> clipping.Order:
         """Cells are numbered in the order of their keys, so other subjects can't change how two compare."""

@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from chunks.bounding.clipping import add_by
+from chunks.bounding.clipping import add_by, merge_histograms
 from chunks.bounding.grouping import arrow_type, encode, find_keys, match_domain
 from chunks.bounding.picking import Picker
 from chunks.querying import gather_sql
@@ -202,7 +202,7 @@ class Gathered:
             group, bins, weights = _by_group_and_bin(group, bins, weights)
             for each, rows in _rows_by_group(group):
                 parts.setdefault(each, []).append(np.stack((bins[rows], weights[rows])))
-        return [_merge_histograms(parts.get(each, [])) for each in range(self.groups)]
+        return [merge_histograms(parts.get(each, [])) for each in range(self.groups)]
 
     def _find(self, measure: Measure | str) -> Measure:
         return self._measures[measure if isinstance(measure, str) else measure.name]
@@ -244,16 +244,3 @@ def _count_ones(parts: list[NDArray[Any]]) -> int:
     bitmap = np.zeros(_SKETCH_BITS, np.bool_)
     bitmap[positions] = True
     return int(np.count_nonzero(bitmap))
-
-
-def _merge_histograms(parts: list[NDArray[Any]]) -> tuple[Ints, Ints]:
-    if not parts:
-        return np.zeros(0, np.int64), np.zeros(0, np.int64)
-    bins, weights = np.concatenate(parts, axis=1)
-    lowest, highest = int(bins.min()), int(bins.max())
-    if highest - lowest <= 8 * len(bins):
-        seen, index = np.arange(lowest, highest + 1), bins - lowest
-    else:
-        seen, index = np.unique(bins, return_inverse=True)
-    totals = add_by(index, weights, len(seen))
-    return seen[totals > 0], totals[totals > 0]

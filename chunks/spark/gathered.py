@@ -18,7 +18,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from chunks.bounding.clipping import add_by
+from chunks.bounding.clipping import add_by, merge_histograms
 from chunks.bounding.grouping import arrow_type, find_keys
 from chunks.bounding.slicing import spans, whole_subjects
 from chunks.querying.gathered import Gathered
@@ -184,8 +184,7 @@ class SparkGathered(Gathered):
         )
         merged = super().histograms(own, bound, lift)
         for group, span in spans(groups):
-            seen, index = np.unique(np.concatenate((merged[group][0], bins[span])), return_inverse=True)
-            merged[group] = seen, add_by(index, np.concatenate((merged[group][1], weights[span])), len(seen))
+            merged[group] = merge_histograms([np.stack(merged[group]), np.stack((bins[span], weights[span]))])
         return merged
 
     def _by_group(self, measure: Measure, totals: Callable[[_Slice], Ints], size: int | None = None) -> Ints:

@@ -7,7 +7,7 @@ from typing import Self
 import numpy as np
 import pyarrow as pa
 
-from chunks.bounding.clipping import add_by
+from chunks.bounding.clipping import merge_histograms
 from chunks.bounding.measure_sql import key_names
 from chunks.bounding.rollup_clip import Clipped
 from chunks.bounding.slicing import spans
@@ -89,9 +89,7 @@ def _unite_bitmaps(packed: Sequence[bytes]) -> bytes:
 
 
 def _add_histograms(packed: Sequence[bytes]) -> bytes:
-    bins, weights = np.concatenate([unpack_histogram(each) for each in packed], axis=1)
-    seen, index = np.unique(bins, return_inverse=True)
-    return pack_histogram(seen, add_by(index, weights, len(seen)))
+    return pack_histogram(*merge_histograms([unpack_histogram(each) for each in packed]))
 
 
 _UNITE: dict[str, Callable[[Sequence[bytes]], bytes]] = {

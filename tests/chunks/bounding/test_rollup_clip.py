@@ -94,7 +94,7 @@ def test_a_bound_of_zero_keeps_nothing():
     nothing = replace(BOUND, run=0, chunk=0)
     found = entries(MONTHS, a=[1.0, 0.0, -2.0], rank=[1, 2, 3], value=[1, 2, 3])
     (totals,), lost = found.totals(["a"], nothing, 0)
-    assert not totals.any() and lost == (3, 3) and not len(found.kept_values(nothing)[0])
+    assert not totals.any() and lost == (3, 3) and not list(found.sketch_bands(nothing))
 
 
 def test_a_chunk_in_two_parts_is_refused():
