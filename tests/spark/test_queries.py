@@ -6,13 +6,13 @@ from datetime import date
 import numpy as np
 import pyarrow as pa
 import pytest
-from gateway.subject.weights import Counting, fit_weights
 
 from chunks.bounding.slicing import whole_subjects
 from chunks.spark import commands, queries
 from chunks.spark.rows import SparkRows
 from chunks.store.home import Home
 from chunks.upkeep.erase import erase
+from gateway.owner.weights import Counting, fit_weights
 from mechanisms.bounds import ladder
 from policy.errors import Refused, TooLarge
 from rewriter.plan import SUBJECT
