@@ -1,137 +1,126 @@
-"""One table's files of a batch, read into DuckDB, and the rule for rows that fail a check."""
+"""Reads, checks and stamps a table's files in DuckDB, which can name the line of a bad row."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from pathlib import Path
+from collections.abc import Mapping
 
+from chunks.ingest.arrival import FILE, Arrival, Check, ColumnSql
+from chunks.ingest.inputs import LocalFile
+from chunks.ingest.people import person_sql
 from chunks.reading import Progress, read_file
-from chunks.store.catalog import Period
-from chunks.store.duck import Connection, one_row
-from chunks.store.report import Report, counted
+from chunks.store.duck import one_row
 from policy.errors import BadInput
-from policy.model import Policy, Reference
+from policy.model import Reference
 from policy.types import SqlType, quote_name
 from rewriter.plan import CHUNK, PERSON, SUBJECT
 
-FILE = "_file"
 LINE = "_line"
 
 
-@dataclass(frozen=True)
-class SourceFile:
-    path: Path
-    digest: str
-    period: Period | None
-    stat: tuple[int, int]
-    """Its size and time of change when the digest was taken."""
+class Staged(Arrival[LocalFile]):
+    """The rows are in the table `name`, with `FILE` and `LINE`. Conditions call that table `s`."""
 
+    _stamped = ""
+    """A subquery of the rows with their subject and chunk. Public rows have none."""
 
-def stat_of(path: Path) -> tuple[int, int]:
-    stat = path.stat()
-    return stat.st_size, stat.st_mtime_ns
+    @property
+    def name(self) -> str:
+        return self.relation("staged")
 
-
-def referenced_keys(policy: Policy, table: str) -> list[str]:
-    units = (child.unit for child in policy.tables.values())
-    return sorted({unit.key for unit in units if isinstance(unit, Reference) and unit.parent == table})
-
-
-def unit_column(policy: Policy, table: str) -> str | None:
-    unit = policy.tables[table].unit
-    return unit.via if isinstance(unit, Reference) else unit
-
-
-class Staged:
-    """A DuckDB table, `name`, with the files' columns, `FILE` and `LINE`.
-
-    Support files were counted in an earlier batch and only serve joins now. Any bad rows in them were left
-    out and reported then, so they are left out again in silence.
-    """
-
-    def __init__(
-        self,
-        db: Connection,
-        table: str,
-        files: Sequence[SourceFile],
-        report: Report,
-        *,
-        support: bool,
-        skip_bad_rows: bool,
-    ) -> None:
-        self.db = db
-        self.table = table
-        self.files = files
-        self.support = support
-        self.skip_bad_rows = skip_bad_rows or support
-        self.name = self.relation("staged")
-        self.columns: Mapping[str, SqlType] = {}
-        self._report = report
-
-    def relation(self, purpose: str) -> str:
-        return quote_name(f"{purpose}_{'support' if self.support else 'new'}_{self.table}")
-
-    def read(
-        self, policy: Policy, known: Mapping[str, SqlType] | None, scratch: Path, progress: Progress | None
-    ) -> None:
-        table = policy.tables[self.table]
-        unit = unit_column(policy, self.table)
-        ids = [*([unit] if unit else []), *referenced_keys(policy, self.table)]
-        for index, file in enumerate(self.files):
+    def read(self, known: Mapping[str, SqlType] | None, progress: Progress | None) -> None:
+        db, report = self.work.db, self.work.report
+        for index, file in enumerate(self.inputs):
             into = self.relation("next") if index else self.name
             read = read_file(
-                self.db,
+                db,
                 file.path,
                 into,
-                declared=table.columns,
+                declared=self.spec.columns,
                 known=known,
-                id_columns=ids,
-                required=[*ids, *([table.time.column] if table.time else [])],
-                ignore=table.ignore,
-                public=table.public,
-                scratch=scratch,
+                id_columns=self.id_columns,
+                required=self.required_columns,
+                ignore=self.spec.ignore,
+                public=self.spec.public,
+                scratch=self.work.scratch,
                 skip_bad_rows=self.skip_bad_rows,
                 progress=progress,
             )
-            if stat_of(file.path) != file.stat:
-                raise BadInput(f"{file.path} changed while it was read.", "Ingest it once it is complete.")
+            file.check_unchanged()
             known = self.columns = read.columns
             if index:
-                self.db.execute(f"INSERT INTO {self.name} BY NAME SELECT *, {index} AS {FILE} FROM {into}")
-                self.db.execute(f"DROP TABLE {into}")
+                db.execute(f"INSERT INTO {self.name} BY NAME SELECT *, {index} AS {FILE} FROM {into}")
+                db.execute(f"DROP TABLE {into}")
             else:
-                self._check_names(file.path)
-                self.db.execute(f"ALTER TABLE {self.name} ADD COLUMN {FILE} INTEGER DEFAULT 0")
+                self._check_names(file)
+                db.execute(f"ALTER TABLE {self.name} ADD COLUMN {FILE} INTEGER DEFAULT 0")
             if not self.support:
-                self._report.events.append(f"{self.table}: read {counted(read.rows, 'row')} from {file.path}")
-                self._report.rows_read[self.table] = self._report.rows_read.get(self.table, 0) + read.rows
-                self._report.rows_left_out += read.skipped
-                self._report.warnings.extend(read.warnings)
+                self.report_read(read.rows, file.name)
+                report.rows_left_out += read.skipped
+                report.warnings.extend(read.warnings)
 
-    def select_list(self, alias: str) -> str:
-        return ", ".join(f"{alias}.{quote_name(column)}" for column in self.columns)
+    def column(self, name: str) -> str:
+        return f"s.{quote_name(name)}"
 
-    def reject(self, condition: str, column: str, problem: str, hint: str, may_skip: bool = True) -> None:
-        """Stop at the rows `s` that meet the condition, or leave them out. `problem` follows "3 rows"."""
-        count, place = one_row(
-            self.db, f"SELECT count(*), min((s.{FILE}, s.{LINE})) FROM {self.name} s WHERE {condition}"
+    def reject(self, check: Check) -> None:
+        bad = f"FROM {self.name} s WHERE {check.fails}"
+        count, first = one_row(self.work.db, f"SELECT count(*), min((s.{FILE}, s.{LINE})) {bad}")
+        if count:
+            place = f"{self.inputs[first[0]].name}, line {first[1]}"
+            self.stop_or_leave_out(check, count, place, ", the first here" if count > 1 else "")
+            self.work.db.execute(f"DELETE {bad}")
+
+    def stamp_from_id(self, unit: str, chunk: str) -> None:
+        people, column = self.relation("people"), self.column(unit)
+        self.work.db.execute(
+            f"CREATE TABLE {people} AS SELECT {column} AS id, "
+            f"{person_sql(self.work.home.key('person'), self.id_text(unit))} AS {PERSON} "
+            f"FROM (SELECT DISTINCT {column} FROM {self.name} s) s"
         )
-        if not count:
-            return
-        where = f"{self.files[place[0]].path}, line {place[1]}, column {column}"
-        what = f"{counted(count, 'row')} of {self.table} {problem}{', the first here' if count > 1 else ''}."
-        if not may_skip:
-            raise BadInput(f"{where}: {what}", hint)
-        if not self.skip_bad_rows:
-            raise BadInput(f"{where}: {what}", f"{hint} Or pass --skip-bad-rows to leave such rows out.")
-        self.db.execute(f"DELETE FROM {self.name} s WHERE {condition}")
-        if not self.support:
-            self._report.rows_left_out += count
-            self._report.warnings.append(f"{where}: left out {what}")
+        joined = f"{self.name} s JOIN {people} p ON {column} = p.id"
+        self._stamped = f"(SELECT s.*, p.{PERSON}, {chunk} AS {CHUNK} FROM {joined})"
 
-    def _check_names(self, path: Path) -> None:
+    def stamp_from_parent(self, unit: Reference, key: ColumnSql) -> str:
+        parents, self._via = self.relation("parents"), key(unit.via)
+        self.work.db.execute(
+            f"CREATE TABLE {parents} AS SELECT {key(unit.key)} AS id, {PERSON}, {CHUNK} "
+            f"FROM {self.work.rows(unit.parent, support=True)} s WHERE {key(unit.key)} IS NOT NULL"
+        )
+        joined = f"{self.name} s JOIN {parents} p ON {self._via} = p.id"
+        self._stamped = f"(SELECT s.*, p.{PERSON}, p.{CHUNK} FROM {joined})"
+        return f"NOT EXISTS (FROM {parents} p WHERE p.id = {self._via})"
+
+    def parent_meets(self, condition: str) -> str:
+        found = f"SELECT id FROM {self.relation('parents')} WHERE {condition}"
+        (count,) = one_row(self.work.db, f"SELECT count(*) FROM ({found})")
+        return f"{self._via} IN ({found})" if count else "false"  # This saves a scan of the rows.
+
+    def make_view(self, name: str, condition: str) -> None:
+        columns = ", ".join(map(self.column, [*self.columns, *([PERSON, CHUNK] if self._stamped else [])]))
+        rows = f"SELECT {columns} FROM {self._stamped or self.name} s WHERE {condition}"
+        self.work.db.execute(f"CREATE VIEW {name} AS {rows}")
+
+    def check_unique(self, key: str, hint: str) -> None:
+        db, column, repeats = self.work.db, quote_name(key), self.relation("repeats")
+        db.execute(
+            f"CREATE OR REPLACE TABLE {repeats} AS "
+            f"SELECT {column} AS id, count(*) AS copies, min({PERSON}) = max({PERSON}) AS one_person "
+            f"FROM {self.work.rows(self.table, support=True)} WHERE {column} IS NOT NULL "
+            "GROUP BY 1 HAVING count(*) > 1"
+        )
+        if not one_row(db, f"SELECT count(*) FROM {repeats}")[0]:
+            return
+        # The first row of a key is sound if the key is new and all its rows are one person's.
+        db.execute(
+            f"CREATE OR REPLACE TABLE {repeats} AS SELECT s.{FILE}, s.{LINE} "
+            f"FROM {self._stamped} s JOIN {repeats} r ON s.{column} = r.id "
+            f"QUALIFY NOT (r.one_person AND count(*) OVER (PARTITION BY r.id) = r.copies "
+            f"AND row_number() OVER (PARTITION BY r.id ORDER BY s.{FILE}, s.{LINE}) = 1)"
+        )
+        repeated = f"EXISTS (FROM {repeats} r WHERE r.{FILE} = s.{FILE} AND r.{LINE} = s.{LINE})"
+        self.reject(Check(repeated, key, "with a key that another row has too", hint))
+
+    def _check_names(self, file: LocalFile) -> None:
         for column in self.columns:
             if column.lower() in (PERSON, CHUNK, SUBJECT, FILE):
                 raise BadInput(
-                    f"{path}: hushql uses the column name {column} itself.",
+                    f"{file.name}: hushql uses the column name {column} itself.",
                     "Rename the column, or list it under `ignore` in the policy.",
                 )

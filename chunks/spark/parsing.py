@@ -9,8 +9,8 @@ from dataclasses import dataclass
 
 import pyarrow as pa
 
+from chunks.ingest.arrival import FILE
 from chunks.ingest.people import person_sql
-from chunks.ingest.staging import FILE
 from chunks.reading.cells import Field, select_values, stands_for_null
 from chunks.reading.styles import survey
 from chunks.spark.slices import Batches

@@ -1,19 +1,18 @@
-"""A table's sources as one typed frame."""
+"""Reads a table's inputs as one Spark frame, with the types that the policy and earlier batches give."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 from sqlglot import exp
 
-from chunks.ingest.staging import FILE, referenced_keys, unit_column
+from chunks.ingest.arrival import FILE, Arrival, Check
 from chunks.reading.cells import Field
 from chunks.reading.fields import Expected, match_fields
 from chunks.reading.read import SURVEY_ROWS
 from chunks.reading.source import Job, OpenFile, clean_name
-from chunks.sealing.workspace import Workspace
 from chunks.spark.cluster import Frame, Spark
 from chunks.spark.dialect import spark_name, spark_type
 from chunks.spark.parsing import UNREAD, Parser, find_styles
@@ -36,28 +35,16 @@ _AS_NEAREST = {
 }
 
 
-@dataclass(frozen=True)
-class Typed:
-    frame: Frame
-    """As `Parser.parse` gives it."""
-    fields: list[Field]
-    expected: Expected
-
-    @property
-    def columns(self) -> dict[str, SqlType]:
-        return {field.name: field.kind for field in self.fields}
-
-
 def type_in_spark(type: SqlType) -> str:
     return spark_type(exp.DataType.build(type.sql, dialect="duckdb"))
 
 
-def read_typed(spark: Spark, work: Workspace, table: str, sources: Sequence[Found]) -> Typed:
-    spec, stored = work.policy.tables[table], work.contents.tables.get(table)
-    unit = unit_column(work.policy, table)
-    ids = [*([unit] if unit else []), *referenced_keys(work.policy, table)]
-    required = [*ids, *([spec.time.column] if spec.time else [])]
-    expected = Expected(spec.columns, stored.facts.columns if stored else None, ids, required, spec.ignore)
+def read_typed(
+    spark: Spark, rows: Arrival[Found], known: Mapping[str, SqlType] | None
+) -> tuple[Frame, list[Field], Expected]:
+    """The frame has the columns that `Parser.parse` gives."""
+    work, table, spec, sources = rows.work, rows.table, rows.spec, rows.inputs
+    expected = Expected(spec.columns, known, rows.id_columns, rows.required_columns, spec.ignore)
     if len({each.place if each.format == "table" else each.format for each in sources}) > 1:
         raise BadInput(
             f"The sources of {table} are of several kinds.",
@@ -72,11 +59,23 @@ def read_typed(spark: Spark, work: Workspace, table: str, sources: Sequence[Foun
     parser = Parser(fields, numbers, bool(cells.separator), own_unit, work.home.key("person"))
     schema = [f"{spark_name(field.name)} {type_in_spark(field.kind)}" for field in fields]
     schema += [f"{FILE} int", f"{UNREAD} int", *([f"{PERSON} long"] if own_unit else [])]
-    return Typed(frame.mapInArrow(parser.parse, ", ".join(schema)), fields, expected)
+    return frame.mapInArrow(parser.parse, ", ".join(schema)), fields, expected
+
+
+def cell_checks(fields: Sequence[Field]) -> Iterator[Check]:
+    """Find the rows that the parser marked as unreadable."""
+    hint = "Remove notes and footers, and quote cells that hold the separator."
+    yield Check(f"{UNREAD} = -1", "", "that don't fit the header, or aren't UTF-8", hint)
+    for place, field in enumerate(fields):
+        # The cells may be in a second style. Skipping them would leave the ambiguous ones misread.
+        hint = "Correct the cells, or declare the column's format, which also lets --skip-bad-rows skip them."
+        hint = hint if field.needs_style else "Correct the cells, or declare another type."
+        problem = f"with a cell that can't be read as {field.kind}"
+        yield Check(f"{UNREAD} = {place}", field.name, problem, hint, may_skip=not field.needs_style)
 
 
 def match(cells: Cells, first: Found, expected: Expected, warnings: list[str]) -> list[Field]:
-    source = OpenFile(Job(Path(first.shown), Path(), warnings=warnings))
+    source = OpenFile(Job(Path(first.name), Path(), warnings=warnings))
     source.names = [clean_name(name) for name in cells.names]
     types = [type for _, type in cells.frame.dtypes]
     if not cells.separator:

@@ -1,4 +1,4 @@
-"""What an argument names for Spark: files at any path that it reads, or a table of its catalog."""
+"""Finds and opens Spark's inputs: files at any path that it reads, or a table of its catalog."""
 
 import csv
 import hashlib
@@ -11,6 +11,7 @@ from urllib.parse import unquote, urlsplit
 
 import pyarrow as pa
 
+from chunks.ingest.inputs import changed_while_read
 from chunks.reading import digest
 from chunks.reading.source import column_key
 from chunks.spark.cluster import Frame, Spark
@@ -29,13 +30,15 @@ _BLANKS = " "
 
 @dataclass(frozen=True)
 class Found:
+    """An `Input` that Spark reads."""
+
     place: str
     """A URI as Spark spells it, or catalog:NAME."""
     digest: str
     stat: tuple[int, int] = (0, 0)
 
     @property
-    def shown(self) -> str:
+    def name(self) -> str:
         return unquote(re.sub("^file:/+", "/", self.place))
 
     @property
@@ -69,7 +72,7 @@ def contents(spark: Spark, pattern: str) -> list[tuple[str, bytes]]:
 
 
 def find(spark: Spark, pattern: str) -> list[Found]:
-    """A file's digest is the one that DuckDB's ingest takes, so neither engine counts it again."""
+    """A file gets the same digest as on DuckDB, so neither engine counts what the other has ingested."""
     if pattern.startswith(CATALOG):
         return [_table_digest(spark, pattern)]
     if not is_remote(pattern):
@@ -88,14 +91,12 @@ def find(spark: Spark, pattern: str) -> list[Found]:
         raise _no_file(pattern)
     for file in found:
         if re.search(_OTHER_FORMATS, file.place):
-            raise BadInput(
-                f"{file.shown}: Spark reads only Parquet and CSV.", "Use the DuckDB engine for it."
-            )
+            raise BadInput(f"{file.name}: Spark reads only Parquet and CSV.", "Use the DuckDB engine for it.")
     return found
 
 
 def check_unchanged(spark: Spark, sources: Sequence[Found]) -> None:
-    """A lost part is read again. Had its source changed meanwhile, the clipping might not hold."""
+    """Stop if a source has changed: Spark reads lost parts again, and they might escape the clipping."""
     files = [each for each in sources if each.format != "table"]
     listed = _listed(spark, _paths(files)).select("place", "size", "changed").collect() if files else []
     now = {place: (size, changed) for place, size, changed in listed}
@@ -105,11 +106,11 @@ def check_unchanged(spark: Spark, sources: Sequence[Found]) -> None:
         else:
             same = now.get(each.place) == each.stat
         if not same:
-            raise BadInput(f"{each.shown} changed while it was read.", "Ingest it once it is complete.")
+            raise changed_while_read(each)
 
 
 def read_cells(spark: Spark, sources: Sequence[Found], expected: Collection[str]) -> Cells:
-    """The sources have one format, and are one table or files with the same columns."""
+    """Open one catalog table, or files that share a format and their columns."""
     first, place = sources[0], "_metadata.file_path"
     if first.format == "table":
         frame, place = spark.table(first.place.removeprefix(CATALOG)), spark_text(first.place)
@@ -138,7 +139,7 @@ def _delimited(spark: Spark, sources: Sequence[Found], expected: Collection[str]
     names = splits[separator]
     if not names:
         raise BadInput(
-            f"{sources[0].shown}: its first line is not a header with {', '.join(expected)}.",
+            f"{sources[0].name}: its first line is not a header with {', '.join(expected)}.",
             "On Spark, a text file is UTF-8 and starts with its header. Parquet files end in .parquet.",
         )
     if separator == _BLANKS:
@@ -168,7 +169,7 @@ def _spaced(spark: Spark, sources: Sequence[Found], header: str, names: list[str
     is_header = f"replace(value, '\ufeff') = {spark_text(header)}"
     headed = lines.where(is_header).select("_metadata.file_path").distinct().count() if sources[1:] else 1
     if headed != len(sources):
-        raise BadInput(f"Not every file has the header of {sources[0].shown}.", "Ingest them one by one.")
+        raise BadInput(f"Not every file has the header of {sources[0].name}.", "Ingest them one by one.")
     words = r"regexp_extract_all(value, '[^ \\t]+', 0)"
     cells = [f"get({words}, {index})" for index in range(len(names))]
     bad = f"size({words}) NOT IN (0, {len(names)}) OR contains(value, '\"') OR {_not_utf8('value')}"

@@ -1,118 +1,85 @@
-"""One table's sources of a batch: read, checked, and stamped with person and chunk, all on the executors."""
+"""Reads, checks and stamps a private table's inputs on the executors. The driver learns only counts."""
 
-from collections import Counter
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Mapping
+from dataclasses import replace
 
-from chunks.ingest import row_checks
-from chunks.ingest.row_checks import Check
-from chunks.ingest.staging import FILE, SourceFile, referenced_keys, unit_column
-from chunks.spark import checks
-from chunks.spark.checks import id_text
+from chunks.ingest.arrival import FILE, Arrival, Check, ColumnSql
+from chunks.reading import Progress
 from chunks.spark.cluster import Frame
 from chunks.spark.dialect import spark_name
-from chunks.spark.reading import Typed, match
+from chunks.spark.reading import cell_checks, match, read_typed
 from chunks.spark.sources import Found, read_cells
 from chunks.spark.workspace import SparkWorkspace, stamped
 from chunks.store.report import counted
-from policy.calendar import TIMELESS
 from policy.errors import BadInput
 from policy.model import Reference
-from policy.types import quote_name
+from policy.types import SqlType
 from rewriter.plan import CHUNK, PERSON
 
 _FAULT = "_line_fault"
 _PARENT = "_line_parent"
 
 
-@dataclass(frozen=True)
-class Arrival:
-    table: str
-    files: Sequence[SourceFile]
-    sources: Sequence[Found]
-    support: bool
-    """They were counted in an earlier batch, and only serve joins now."""
+class SparkArrival(Arrival[Found]):
+    """Checks are collected, and `make_view` runs them all in one pass over the rows."""
 
+    work: SparkWorkspace
 
-def stamp(work: SparkWorkspace, arrival: Arrival, typed: Typed, *, skip_bad_rows: bool) -> None:
-    """Make the rows visible in the workspace. A parent must be stamped before its children."""
-    table, spec = arrival.table, work.policy.tables[arrival.table]
-    unit = str(unit_column(work.policy, table))
-    tests = [*checks.cell_checks(typed), *row_checks.own_checks(work, table, arrival.files, unit, spark_name)]
-    if isinstance(spec.unit, Reference):
-        rows = _through_parent(work, arrival, typed, spec.unit)
-        tests += _parent_checks(work, arrival, spec.unit)
-    else:
-        chunk = f"DATE '{TIMELESS}'"
-        if spec.time:
-            chunk = f"CAST(date_trunc('{spec.time.chunk}', {spark_name(spec.time.column)}) AS DATE)"
-        rows = typed.frame.selectExpr("*", f"{chunk} AS {CHUNK}")
-        if not arrival.support:
-            text = id_text(unit)
-            tests += row_checks.style_checks(unit, work.contents.id_style, text, checks.all_digits(text))
-    fault = " ".join(f"WHEN {test.fails} THEN {number}" for number, test in enumerate(tests))
-    columns = [spark_name(name) for name in stamped(typed.columns)]
-    rows = work.engine.keep(rows.selectExpr(*columns, FILE, f"CASE {fault} END AS {_FAULT}"))
-    _account(work, arrival, typed, rows, tests, skip_bad_rows)
-    rows = rows.where(f"{_FAULT} IS NULL").selectExpr(*columns)
-    if arrival.support:  # Its rows in open chunks are stored already, or were erased on request.
-        rows = rows.where(f"{CHUNK} < DATE '{work.watermark(table)}'")
-    view = quote_name(f"{'support' if arrival.support else 'new'}_{table}")
-    work.engine.name(view, rows)
-    (work.support if arrival.support else work.new)[table] = view
-    for key in referenced_keys(work.policy, table):
-        checks.check_unique(work.frame(table, support=True), table, key)
+    def read(self, known: Mapping[str, SqlType] | None, progress: Progress | None) -> None:
+        self._frame, fields, self._expected = read_typed(self.work.engine.spark, self, known)
+        self.columns = {field.name: field.kind for field in fields}
+        self._checks, self._progress = list(cell_checks(fields)), progress
 
+    def column(self, name: str) -> str:
+        return spark_name(name)
 
-def _through_parent(work: SparkWorkspace, arrival: Arrival, typed: Typed, unit: Reference) -> Frame:
-    from pyspark.sql.functions import expr
+    def reject(self, check: Check) -> None:
+        self._checks.append(check)
 
-    row_checks.require_parent(work, arrival.table, unit)
-    # Spark's own cast would merge '01' and 1.
-    alike = typed.columns[unit.via] == work.contents.tables[unit.parent].facts.columns[unit.key]
-    key, via = map(spark_name if alike else id_text, (unit.key, unit.via))
-    parents = work.frame(unit.parent, support=True).selectExpr(f"{key} AS {_PARENT}", PERSON, CHUNK)
-    return typed.frame.join(parents, expr(f"{via} = {_PARENT}"), "left")
+    def stamp_from_id(self, unit: str, chunk: str) -> None:
+        self._frame = self._frame.selectExpr("*", f"{chunk} AS {CHUNK}")  # The parser added the subject.
 
+    def stamp_from_parent(self, unit: Reference, key: ColumnSql) -> str:
+        from pyspark.sql.functions import expr
 
-def _parent_checks(work: SparkWorkspace, arrival: Arrival, unit: Reference) -> list[Check]:
-    files = arrival.files
-    periods = row_checks.parent_period_checks(work, arrival.table, unit, files, CHUNK, spark_name)
-    return [
-        row_checks.orphan_check(work, unit, files, f"{_PARENT} IS NULL", support=arrival.support),
-        *(check._replace(fails=f"{check.fails} AND {outside}") for check, outside in periods),
-    ]
+        parents = self.work.frame(unit.parent, support=True)
+        parents = parents.selectExpr(f"{key(unit.key)} AS {_PARENT}", PERSON, CHUNK)
+        self._frame = self._frame.join(parents, expr(f"{key(unit.via)} = {_PARENT}"), "left")
+        return f"{_PARENT} IS NULL"
 
+    def parent_meets(self, condition: str) -> str:
+        return condition
 
-def _account(
-    work: SparkWorkspace, arrival: Arrival, typed: Typed, rows: Frame, tests: Sequence[Check], skipping: bool
-) -> None:
-    """Stops at bad rows or reports them, in one pass that also puts the rows on the executors' disks."""
-    from pyspark.sql.functions import count, lit
+    def make_view(self, name: str, condition: str) -> None:
+        if self._progress:
+            self._progress(f"Reading {self.table}")
+        fault = " ".join(f"WHEN {check.fails} THEN {number}" for number, check in enumerate(self._checks))
+        columns = [spark_name(name) for name in stamped(self.columns)]
+        rows = self.work.engine.keep(self._frame.selectExpr(*columns, FILE, f"CASE {fault} END AS {_FAULT}"))
+        self._count_faults(rows)
+        self.work.engine.name(name, rows.where(f"{_FAULT} IS NULL AND {condition}").selectExpr(*columns))
 
-    several = len(arrival.sources) > 1 and arrival.sources[0].format == "parquet"
-    filled = [count(spark_name(name)) for name in typed.columns] if several else []
-    read: Counter[int] = Counter()
-    found = rows.groupBy(_FAULT, FILE).agg(count(lit(1)), *filled).collect()
-    for file in {row[1] for row in found if 0 in row[3:]}:  # Spark fills in a column that one file lacks.
-        source = arrival.sources[file]
-        expected = replace(typed.expected, known=typed.columns)
-        match(read_cells(work.engine.spark, [source], ()), source, expected, [])
-    for fault, file, size, *_ in sorted(found, key=lambda row: (row[0] is None, row[0], row[1])):
-        read[file] += size
-        if fault is None:
-            continue
-        test = tests[fault]
-        where = arrival.sources[file].shown + (f", column {test.column}" if test.column else "")
-        what = f"{counted(size, 'row')} of {arrival.table} {test.problem}."
-        if not (test.may_skip and (skipping or arrival.support)):
-            more = " Or pass --skip-bad-rows to leave such rows out." if test.may_skip else ""
-            raise BadInput(f"{where}: {what}", test.hint + more)
-        if not arrival.support:
-            work.report.rows_left_out += size
-            work.report.warnings.append(f"{where}: left out {what}")
-    if not arrival.support:
-        sources = arrival.sources
-        origin = sources[0].shown if len(sources) == 1 else counted(len(sources), "file")
-        work.report.events.append(f"{arrival.table}: read {counted(read.total(), 'row')} from {origin}")
-        work.report.rows_read[arrival.table] = read.total()
+    def check_unique(self, key: str, hint: str) -> None:
+        """It always stops: Spark's rows have no order, so there is no first one to keep."""
+        keys = self.work.frame(self.table, support=True).selectExpr(f"{spark_name(key)} AS id")
+        if repeats := keys.where("id IS NOT NULL").groupBy("id").count().where("count > 1").count():
+            raise BadInput(
+                f"{self.table}, column {key}: {counted(repeats, 'key')} that several rows have.", hint
+            )
+
+    def _count_faults(self, rows: Frame) -> None:
+        """Stops at bad rows or reports them, in one pass that also puts the rows on the executors' disks."""
+        from pyspark.sql.functions import count, lit
+
+        inputs = self.inputs
+        several = len(inputs) > 1 and inputs[0].format == "parquet"
+        filled = [count(spark_name(name)) for name in self.columns] if several else []
+        found = rows.groupBy(_FAULT, FILE).agg(count(lit(1)), *filled).collect()
+        for file in {row[1] for row in found if 0 in row[3:]}:  # Spark fills in a column that one file lacks.
+            cells = read_cells(self.work.engine.spark, [inputs[file]], ())
+            match(cells, inputs[file], replace(self._expected, known=self.columns), [])
+        for fault, file, size, *_ in sorted(row for row in found if row[0] is not None):
+            self.stop_or_leave_out(self._checks[fault], size, inputs[file].name)
+        if not self.support:
+            origin = inputs[0].name if len(inputs) == 1 else counted(len(inputs), "file")
+            self.report_read(sum(row[2] for row in found), origin)

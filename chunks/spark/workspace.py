@@ -27,6 +27,7 @@ _ROWS_PER_FILE = 10_000_000
 
 
 def stamped(columns: Mapping[str, SqlType]) -> dict[str, SqlType]:
+    """A private table's columns as they are stored: with each row's subject and chunk."""
     return {**columns, PERSON: INTEGER, CHUNK: DATE}
 
 
@@ -38,14 +39,14 @@ def stored_rows(spark: Spark, columns: Mapping[str, SqlType], files: Sequence[Pa
 
 
 def frame_of(spark: Spark, rows: pa.Table) -> Frame:
-    """For what the driver holds anyway: public rows, releases and sealed cells."""
+    """Sends an Arrow table to Spark. Only for what the driver holds anyway, such as released values."""
     from pyspark.sql.pandas.types import from_arrow_schema
 
     return spark.createDataFrame(rows, from_arrow_schema(rows.schema, prefer_timestamp_ntz=True))
 
 
 def check_shared(spark: Spark, scratch: Path) -> None:
-    """Executors that can't see HOME would write open rows to disks of their own, where they'd be lost."""
+    """Refuse executors that can't see HOME: they would write open rows to their own disks, and lose them."""
     mark = scratch / secrets.token_hex(8)
     mark.touch()
 

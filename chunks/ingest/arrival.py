@@ -1,0 +1,110 @@
+"""One table's part of a batch, and the steps on its rows that each engine must supply."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from typing import Generic, NamedTuple, TypeVar
+
+from chunks.ingest.inputs import Input
+from chunks.reading import Progress
+from chunks.sealing.workspace import Workspace
+from chunks.store.catalog import Period
+from chunks.store.report import counted
+from policy.errors import BadInput
+from policy.model import Reference
+from policy.types import SqlType, quote_name
+
+FILE = "_file"
+"""The column with the position of a row's input in `Arrival.inputs`."""
+
+AnInput = TypeVar("AnInput", bound=Input)
+ColumnSql = Callable[[str], str]
+"""Turns a column's name into SQL."""
+
+
+class Check(NamedTuple):
+    fails: str
+    """The SQL condition that bad rows meet."""
+    column: str
+    """Empty for a fault of the whole row."""
+    problem: str
+    """The words of the message that follow "3 rows of orders"."""
+    hint: str
+    may_skip: bool = True
+
+
+class Arrival(ABC, Generic[AnInput]):
+    """With `support`, an earlier batch counted these inputs, and they only serve joins now.
+
+    Their bad rows were left out and reported then, so they are left out again in silence.
+    """
+
+    columns: Mapping[str, SqlType]
+    """Set by `read`."""
+
+    def __init__(
+        self, work: Workspace, table: str, periods: Mapping[AnInput, Period | None], support: bool, skip: bool
+    ) -> None:
+        self.work, self.table, self.support = work, table, support
+        self.inputs: Sequence[AnInput] = list(periods)
+        self.periods = list(periods.values())
+        self.skip_bad_rows = skip or support
+        self.spec = work.policy.tables[table]
+        units = [each.unit for each in work.policy.tables.values() if isinstance(each.unit, Reference)]
+        self.referenced_keys = sorted({unit.key for unit in units if unit.parent == table})
+        self.unit_column = self.spec.unit.via if isinstance(self.spec.unit, Reference) else self.spec.unit
+        self.id_columns = [*filter(None, [self.unit_column]), *self.referenced_keys]
+        self.required_columns = [*self.id_columns, *([self.spec.time.column] if self.spec.time else [])]
+
+    @abstractmethod
+    def read(self, known: Mapping[str, SqlType] | None, progress: Progress | None) -> None:
+        """Read the inputs as typed rows. `known` has the columns of earlier batches."""
+
+    @abstractmethod
+    def column(self, name: str) -> str:
+        """This engine's SQL for a column of the rows."""
+
+    @abstractmethod
+    def reject(self, check: Check) -> None:
+        """Pass the rows that fail to `stop_or_leave_out`, at the latest in `make_view`."""
+
+    @abstractmethod
+    def stamp_from_id(self, unit: str, chunk: str) -> None:
+        """Give each row the subject of its id, and the chunk that this SQL computes."""
+
+    @abstractmethod
+    def stamp_from_parent(self, unit: Reference, key: ColumnSql) -> str:
+        """Give each row its parent's subject and chunk. Returns the condition that it has no parent."""
+
+    @abstractmethod
+    def parent_meets(self, condition: str) -> str:
+        """Turns a condition on the parent's chunk into one on the row."""
+
+    @abstractmethod
+    def make_view(self, name: str, condition: str) -> None:
+        """Name the good, stamped rows that meet the condition."""
+
+    @abstractmethod
+    def check_unique(self, key: str, hint: str) -> None:
+        """Stop at a key that several of the table's rows have, or leave those rows out."""
+
+    def relation(self, purpose: str) -> str:
+        return quote_name(f"{purpose}_{'support' if self.support else 'new'}_{self.table}")
+
+    def id_text(self, column: str) -> str:
+        return f"CAST({self.column(column)} AS STRING)"
+
+    def stop_or_leave_out(self, check: Check, count: int, place: str, remark: str = "") -> None:
+        """Raise an error about the bad rows, or with --skip-bad-rows report them as left out."""
+        where = f"{place}, column {check.column}" if check.column else place
+        what = f"{counted(count, 'row')} of {self.table} {check.problem}{remark}."
+        if not (check.may_skip and self.skip_bad_rows):
+            more = " Or pass --skip-bad-rows to leave such rows out." if check.may_skip else ""
+            raise BadInput(f"{where}: {what}", check.hint + more)
+        if not self.support:
+            self.work.report.rows_left_out += count
+            self.work.report.warnings.append(f"{where}: left out {what}")
+
+    def report_read(self, count: int, origin: str) -> None:
+        report = self.work.report
+        report.events.append(f"{self.table}: read {counted(count, 'row')} from {origin}")
+        report.rows_read[self.table] = report.rows_read.get(self.table, 0) + count

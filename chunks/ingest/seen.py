@@ -1,0 +1,76 @@
+"""Which inputs of a batch are new, and the catalog's record of those that it has taken."""
+
+from collections.abc import Collection, Iterable
+from dataclasses import replace
+from datetime import date
+from pathlib import Path
+from typing import Any
+
+from chunks.ingest.arrival import Arrival
+from chunks.ingest.inputs import Input
+from chunks.sealing import dependencies
+from chunks.sealing.workspace import Workspace
+from chunks.store import retention
+from chunks.store.catalog import Period, SeenFile, StoredTable
+from rewriter.facts import TableFacts
+
+Periods = dict[Input, Period | None]
+
+
+def without_copies(work: Workspace, table: str, inputs: Iterable[Input]) -> list[Input]:
+    by_digest: dict[str, Input] = {}
+    for each in inputs:
+        if (first := by_digest.setdefault(each.digest, each)) is not each:
+            _skip(work, table, each, f"it is the same as {first.name}")
+    return list(by_digest.values())
+
+
+def forget_unless_same(work: Workspace, table: str, inputs: Iterable[Input]) -> None:
+    """For --replace: drop what the table holds, unless it came from just these inputs."""
+    stored = work.contents.tables.get(table)
+    if stored and {seen.digest for seen in stored.seen} != {each.digest for each in inputs}:
+        del work.contents.tables[table]
+        work.report.events.append(f"{table}: replaced its earlier rows.")
+
+
+def new_and_support(
+    work: Workspace, table: str, inputs: Collection[Input], first: date | None, last: date | None
+) -> tuple[Periods, Periods]:
+    """The inputs to count, and those seen before that bring back erased rows which other tables need."""
+    stored = work.contents.tables.get(table)
+    seen = {file.digest: file for file in stored.seen} if stored else {}
+    support: Periods = {}
+    for each in inputs:
+        if earlier := seen.get(each.digest):
+            _skip(work, table, each, "it was ingested before, and is not counted again")
+            if earlier in work.unsent[table] and dependencies.is_needed(work.policy, table):
+                work.unsent[table].remove(earlier)
+                support[each] = earlier.period
+    if not (new := [each for each in inputs if each.digest not in seen]):
+        return {}, support
+    if not work.policy.tables[table].public and work.policy.tables[table].keep_days is not None:
+        dependencies.check_something_kept(work.policy, table)
+    if not stored:
+        dependencies.check_not_sealed_early(work, table)
+    period = retention.batch_period(work.policy, work.contents, table, first, last, work.today)
+    return dict.fromkeys(new, period), support
+
+
+def record(rows: Arrival[Any]) -> None:
+    """Note new inputs in the catalog, with the table's columns and the chunks that their period covers."""
+    work, table, period = rows.work, rows.table, rows.periods[0]
+    first_facts = TableFacts(rows.columns, watermark=work.watermark(table))
+    stored = work.contents.tables.setdefault(table, StoredTable(first_facts))
+    named = dependencies.is_needed(work.policy, table)
+    stored.seen += [
+        SeenFile(each.digest, Path(each.name).name if named else "", period) for each in rows.inputs
+    ]
+    chunks = retention.chunks_of(work.policy, table, period)
+    stored.facts = replace(stored.facts, covered=stored.facts.covered | chunks)
+    if not rows.spec.public:
+        work.batch_chunks[table] = chunks
+
+
+def _skip(work: Workspace, table: str, skipped: Input, reason: str) -> None:
+    work.report.files_skipped.append(skipped.name)
+    work.report.events.append(f"{table}: skipped {skipped.name}: {reason}.")
