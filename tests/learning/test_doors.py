@@ -16,13 +16,12 @@ from sklearn.metrics import roc_auc_score
 import hushql as client
 from gateway.doors.http.app import create_app
 from hushql.models.model import Model
+from tests.support import made_up
 from tests.support.cli import ROOT, hushql
 from tests.support.datasets import make_dataset
 from tests.support.models import customers, fit, fix_slices, policy
 from tests.support.serving import serving_app
 
-SHARED = ROOT.parent / "shared"
-needs_shared = pytest.mark.skipif(not SHARED.is_dir(), reason="needs the public data in ../shared")
 ROWS = customers(600)
 
 
@@ -157,36 +156,50 @@ def test_a_file_predicts_without_the_server_packages(document, tmp_path):
     subprocess.run([sys.executable, "-c", code, tmp_path / "m.json"], cwd=ROOT, check=True)
 
 
-@needs_shared
+CHURN = """
+budget: {epsilon: 1000, delta: 0.001}
+tables:
+  customers:
+    unit: customerID
+    chunks: 5
+    columns:
+      tenure: {type: integer, min: 0, max: 72}
+      TotalCharges: {type: double, min: 0, max: 7200}
+      Contract: {values: [Month-to-month, One year, Two year]}
+models:
+  churn:
+    table: customers
+    family: binomial
+    target: Churn = 'Yes'
+    features: [tenure, "COALESCE(TotalCharges, 0)", Contract]
+"""
+
+
 def test_churn_is_learned_with_no_row_kept(tmp_path):
-    frame = pd.read_csv(SHARED / "data/Telco-Customer-Churn.csv", dtype=str, keep_default_na=False)
-    frame = frame.iloc[np.random.RandomState(0).permutation(len(frame))]
+    frame = made_up.subscribers(2500)
     home, model, train, test = (tmp_path / name for name in ("home", "m.json", "train.csv", "test.csv"))
-    frame[:5634].to_csv(train, index=False)
-    frame[5634:].to_csv(test, index=False)
-    done("init", home, "--policy", SHARED / "examples/churn.yaml")
+    frame[:2000].to_csv(train, index=False)
+    frame[2000:].to_csv(test, index=False)
+    assert hushql("init", home, "--policy", "-", stdin=CHURN).status == 0
     fix_slices(home)
     done("ingest", home, f"customers={train}")
     assert not list((home / "open").rglob("*.*"))
 
-    numbers = frame[["tenure", "MonthlyCharges", "TotalCharges"]].replace(" ", 0).astype(float)
-    flags = pd.get_dummies(frame.drop(columns=[*numbers, "customerID", "Churn"]))
+    numbers = frame[["tenure", "TotalCharges"]].replace(" ", 0).astype(float)
+    flags = pd.get_dummies(frame["Contract"])
     x, y = np.column_stack([numbers / numbers.max(), flags]), (frame["Churn"] == "Yes").to_numpy()
-    on_rows = 1 - LogisticRegression(max_iter=1000).fit(x[:5634], y[:5634]).score(x[5634:], y[5634:])
+    on_rows = LogisticRegression().fit(x[:2000], y[:2000])
     for method in ("pooled", "vote"):
         done("model", "fit", home, "churn", "--out", model, "--exact", "--method", method)
         guesses = [int(row["prediction"]) for row in predictions(model, test)]
-        assert abs(np.mean(guesses != y[5634:]) - on_rows) <= 0.01
-    aucs = []
-    for _ in range(5):
-        done("model", "fit", home, "churn", "--out", model, "--epsilon", 1, "--fresh")
-        aucs.append(done("model", "evaluate", model, test, "--format", "json").json["auc"])
-    assert np.median(aucs) >= 0.82
+        assert np.mean(guesses == y[2000:]) == pytest.approx(on_rows.score(x[2000:], y[2000:]), abs=0.01)
+    done("model", "fit", home, "churn", "--out", model, "--epsilon", 100)
+    auc = done("model", "evaluate", model, test, "--format", "json").json["auc"]
+    assert auc == pytest.approx(roc_auc_score(y[2000:], on_rows.decision_function(x[2000:])), abs=0.06)
 
 
-@needs_shared
-def test_pums_in_ten_chunks_equals_the_fit_on_its_rows(tmp_path):
-    frame = pd.read_csv(SHARED / "data/PUMS.csv")
+def test_a_census_in_ten_chunks_equals_the_fit_on_its_rows(tmp_path):
+    frame = made_up.census(1000).astype({"income": float})
     text = """
     tables:
       people: {unit: id, chunks: 10, columns: {age: integer, educ: integer, sex: integer, income: double}}

@@ -1,7 +1,5 @@
 """With the same keys and bounds, both engines store the same."""
 
-import subprocess
-import sys
 from contextlib import closing
 from datetime import date
 from pathlib import Path
@@ -18,11 +16,12 @@ from chunks.spark import commands, rollups
 from chunks.store.home import Home
 from chunks.store.model_format import read_chunks
 from rewriter.models import plan_model
-from tests.support import models
+from rewriter.plan import BAND
+from tests.support import made_up, models
 from tests.support.datasets import AMPLE_BUDGET, SampleDataset
 from tests.support.spark import SHOP, shop_sources, steady_bounds, stored_cells, twins
+from tests.support.tpch import tpch_files
 
-SHARED = Path(__file__).resolve().parents[3] / "shared"
 END = date(2030, 1, 1)
 
 
@@ -68,9 +67,11 @@ def assert_same_models(ours, theirs):
 
 
 def test_a_shop_with_every_kind_of_measure_and_a_model(tmp_path, spark):
-    """CI runs this one, on real executor processes."""
     ours, theirs = seal_on_both(tmp_path, spark, SHOP, shop_sources(tmp_path))
-    assert all(cells for _, cells in stored_cells(ours).values())
+    ((bounds, cells),) = stored_cells(ours).values()
+    assert any(bound.chunk < bound.run for bound in bounds.values())
+    for measure in bounds:  # The heavy customers reach an upper band of each.
+        assert any(cell[BAND] and cell[measure] for cell in cells), measure
     assert_same_models(ours, theirs)
 
 
@@ -133,18 +134,15 @@ def test_models_of_each_family(tmp_path, spark, extra):
     assert_same_models(*seal_on_both(tmp_path, spark, policy, [("customers", f"{tmp_path}/*.parquet")]))
 
 
-@pytest.mark.skipif(not SHARED.is_dir(), reason="needs ../shared")
-def test_cdnow(tmp_path, spark):
-    sources = [("purchases", str(SHARED / "data/CDNOW_master.txt"))]
-    seal_on_both(tmp_path, spark, (SHARED / "examples/cdnow.yaml").read_text(), sources)
+def test_columns_aligned_with_blanks_and_padded_ids(tmp_path, spark):
+    sources = [("purchases", str(made_up.purchases(tmp_path, 500)))]
+    _, theirs = seal_on_both(tmp_path, spark, AMPLE_BUDGET + made_up.PURCHASES, sources)
+    assert theirs.contents().id_style.zero_padded == 5
 
 
-@pytest.mark.skipif(not SHARED.is_dir(), reason="needs ../shared")
 def test_tpch_from_open_rows(tmp_path, spark):
-    generator = Path(sys.executable).with_name("tpchgen-cli")
-    subprocess.run([generator, "parquet", "-s", "0.01", f"--output-dir={tmp_path}"], check=True)
-    sources = [(name, f"{tmp_path}/{name}.parquet") for name in ("customer", "orders", "lineitem", "nation")]
-    _, theirs = seal_on_both(tmp_path, spark, (SHARED / "examples/tpch.yaml").read_text(), sources)
+    sources = [(name, str(tpch_files(0.002)[name])) for name in ("customer", "orders", "lineitem", "nation")]
+    _, theirs = seal_on_both(tmp_path, spark, AMPLE_BUDGET + made_up.TPCH_POLICY, sources)
     assert len(stored_cells(theirs)) == 5
     assert not theirs.contents().tables["lineitem"].files
 

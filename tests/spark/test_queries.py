@@ -6,13 +6,13 @@ from datetime import date
 import numpy as np
 import pyarrow as pa
 import pytest
-from gateway.subject.weights import Counting, fit_weights
 
 from chunks.spark import commands, queries
 from chunks.spark.rows import SparkRows
 from chunks.spark.slices import whole_subjects
 from chunks.store.home import Home
 from chunks.upkeep.erase import erase
+from gateway.owner.weights import Counting, fit_weights
 from mechanisms.bounds import ladder
 from policy.errors import Refused, TooLarge
 from rewriter.plan import SUBJECT
@@ -56,8 +56,9 @@ def before_noise(data, sql):
                 found.append(gathered.distinct(measure, 3).tolist())
             elif measure.kind == "histogram":
                 found.append([(bins.tolist(), n.tolist()) for bins, n in gathered.histograms(measure, 3)])
-            else:
-                found.append([(totals.tolist(), unit) for totals, unit in gathered.sums(measure, 3.5, 2)])
+            in_bands = gathered.sums(measure, 3, 2, bands=4, lift=1)
+            assert in_bands[0][0].shape[0] == 4
+            found.append([(totals.tolist(), unit) for totals, unit in in_bands])
         return found
 
 
@@ -69,6 +70,8 @@ def before_noise(data, sql):
         "SELECT back, COUNT(*) FROM visits WHERE day >= '2024-02-01' GROUP BY 1, paid > 0, ROUND(paid, -1)",
         "SELECT page, COUNT(*), SUM(paid) FROM visits GROUP BY 1",  # with sealed keys too
         "SELECT shop, COUNT(DISTINCT customer) FROM visits WHERE day >= '2024-02-01' GROUP BY 1",
+        "SELECT a.shop, SUM(b.paid) FROM visits a JOIN visits b USING (customer) "
+        "WHERE a.day >= '2024-02-01' AND b.day >= '2024-03-01' GROUP BY 1",
         "SELECT SUM(n) FROM (SELECT MAX(paid) AS n FROM visits WHERE day >= '2024-02-01' GROUP BY customer)",
     ],
 )
@@ -90,6 +93,18 @@ def test_an_answer_that_reads_an_earlier_release(engines):
     sql = f"SELECT COUNT(*) {recent} AND paid > (SELECT AVG(paid) {recent})"
     ours, theirs = (data.rows(sql, fresh=True)[0][0] for data in engines)
     assert theirs == pytest.approx(ours, rel=0.05)
+
+
+def test_a_total_over_groups_counts_the_withheld_ones(engines):
+    recent = "FROM visits WHERE day >= '2024-02-01'"
+    groups = f"SELECT CASE WHEN seconds > 330 THEN seconds END, COUNT(*) AS n {recent} GROUP BY 1"
+    total = f"SELECT SUM(n) FROM ({groups})"
+    ours, theirs = engines
+    ((rows,),), ((_, shown),) = ours.rows(f"SELECT COUNT(*) {recent}"), ours.rows(groups)
+    assert shown < rows - 2
+    assert theirs.rows(total, fresh=True) == [[rows]]
+    # Here Spark itself reads what was released about the withheld groups.
+    assert theirs.rows(f"SELECT COUNT(*) {recent} AND DAY(day) // 99 + {shown} < ({total})") == [[rows]]
 
 
 def test_what_spark_cannot_run_is_refused_before_the_charge(engines):

@@ -3,6 +3,7 @@
 import gzip
 import importlib.util
 from datetime import date
+from functools import partial
 from pathlib import Path
 
 import pyarrow as pa
@@ -15,6 +16,7 @@ from chunks.store.home import Home
 from policy.errors import BadInput, Refused
 from tests.support.cli import hushql
 from tests.support.datasets import AMPLE_BUDGET, SampleDataset
+from tests.support.spark import steady_bounds, stored_cells, twins
 
 POLICY = f"""{AMPLE_BUDGET}
 tables:
@@ -89,6 +91,34 @@ def test_ids_and_parents_are_checked_against_earlier_batches(tmp_path, spark):
         send("legs", "call,km\nx,1\ny,2\n")
     with pytest.raises(BadInput, match="1 row of legs whose parent lies outside"):
         send("legs", "call,km\nx,1\n", first=date(2024, 2, 1), last=date(2024, 2, 29))
+    with pytest.raises(BadInput, match="column town: 1 key that several rows have"):
+        send("calls", f"{HEADER}18,2024-01-05,x\n")
+
+
+def test_a_parent_sent_again_serves_late_children_as_on_duckdb(tmp_path, spark):
+    policy = POLICY.replace("forever", "0d") + (
+        "  legs: {unit: {via: call, references: calls.town}}\n"
+        "rollups: {by_town: {sql: 'SELECT town, COUNT(*) FROM legs JOIN calls ON call = town GROUP BY 1'}}"
+    )
+    files = {
+        "calls": f"{HEADER}017,2024-01-05,x\n5,2024-02-05,y\n,2024-02-05,z\n",
+        "legs": "call\nx\ny\n",
+        "late": "call\ny\ny\nz\n",
+    }
+    for name, content in files.items():
+        (tmp_path / f"{name}.csv").write_text(content)
+    found = []
+    for home, run in zip(
+        twins(tmp_path, policy), (ingest, partial(commands.ingest, spark=spark)), strict=True
+    ):
+        for legs in ("legs", "late"):
+            sources = [("legs", f"{tmp_path}/{legs}.csv"), ("calls", f"{tmp_path}/calls.csv")]
+            period = {"first": date(2024, 1, 1), "last": date(2024, 2, 29)}
+            with steady_bounds():
+                report = run(home, sources=sources, skip_bad_rows=True, **period)
+        assert (report.rows_read, report.rows_left_out, len(report.files_skipped)) == ({"legs": 3}, 1, 1)
+        found.append((stored_cells(home), home.contents().id_style))
+    assert found[0] == found[1] and len(found[0][0]) == 2
 
 
 def test_bad_rows_can_be_skipped(home, spark, tmp_path):

@@ -22,15 +22,20 @@ def twins(folder, policy):
 
 @contextmanager
 def steady_bounds():
-    """Bounds that clip about a third of the people, without noise. Yields the rung counts that were read."""
+    """Bounds without noise, with a third of the people above. Yields the rung counts that were read."""
     seen = []
 
     def choose(counts, *, whole, epsilon, **_):
         seen.append(counts.tolist())
         rung = np.searchsorted(np.cumsum(counts), counts.sum() * 0.7)
-        return Choice(float(ladder(whole)[rung]), 1.0, False, epsilon)
+        return Choice(float(ladder(whole)[rung]), epsilon)
 
-    with mock.patch.multiple(rollup_bounds, choose_bound=choose, choose_chunk_bound=choose):
+    with (
+        mock.patch.multiple(
+            rollup_bounds, choose_bound=choose, choose_chunk_bound=lambda *a, **k: choose(*a, **k).bound
+        ),
+        mock.patch.object(rollup_bounds, "RATIO", 1),  # So the noisy look at the bands raises no bound.
+    ):
         yield seen
 
 

@@ -1,4 +1,4 @@
-"""Weights over HTTP, and on real data."""
+"""Weights over HTTP, and by the command line."""
 
 import runpy
 
@@ -7,13 +7,13 @@ import pytest
 import hushql
 from gateway.doors.http.app import create_app
 from gateway.doors.http.models import Answer
+from tests.support import made_up
 from tests.support.browser import chromium
 from tests.support.cli import ROOT
 from tests.support.opt_in import opt_in
 from tests.support.serving import serving_app
 
 RATE = "SELECT AVG(left_us) AS rate FROM users"
-TELCO = ROOT.parent / "shared/data/Telco-Customer-Churn.csv"
 
 
 @pytest.fixture(scope="module")
@@ -45,8 +45,8 @@ def test_the_console_offers_fitted_weights(served):
         page.wait_for_selector("#notes :text('factor of 2: rate 0.')")
 
 
-@pytest.mark.skipif(not TELCO.exists(), reason="needs the Telco file in ../shared/data")
-def test_weighted_churn_is_far_closer_to_everyones(capsys):
-    runpy.run_path(str(ROOT / "benchmarks/debiasing.py"))["telco_through_cli"](TELCO)
+def test_weighted_churn_is_far_closer_to_everyones(tmp_path, capsys):
+    made_up.subscribers(7000).to_csv(file := tmp_path / "subscribers.csv", index=False)
+    runpy.run_path(str(ROOT / "benchmarks/debiasing.py"))["telco_through_cli"](file)
     plain, weighted = (float(line.split()[2][:-1]) for line in capsys.readouterr().out.splitlines()[1:])
-    assert plain < -9 and abs(weighted) < abs(plain) * 2 / 3  # Room for Laplace tails; it is mostly under 2.
+    assert plain < -14 and abs(weighted) < 10  # Room for Laplace tails; it is mostly under 2.

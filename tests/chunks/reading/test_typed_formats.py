@@ -1,17 +1,15 @@
-"""Parquet, JSON Lines and xlsx, and the real files."""
+"""Parquet, JSON Lines and xlsx, and the layouts of public data sets."""
 
 import uuid
 from datetime import UTC, date, datetime, time
 from decimal import Decimal
-from pathlib import Path
 
 import pyarrow as pa
 import pytest
 
 from chunks.reading import sample_file
 from policy.types import INTEGER, TEXT
-
-DATA = Path(__file__).resolve().parents[4] / "shared" / "data"
+from tests.support import made_up
 
 
 def test_one_id_in_every_format(reader):
@@ -96,13 +94,16 @@ def test_xlsx_cells_that_would_be_lost(reader, change, cause):
     assert cause in reader.refusal(reader.xlsx([["id", "n"], ["a", 1], ["b", 2]], change), "n: integer")
 
 
-@pytest.mark.skipif(not DATA.exists(), reason="the sample data is not beside the checkout")
-def test_real_files(reader):
-    rows = reader.read(DATA / "CDNOW_master.txt", 'date: date, dollar_value: "decimal(10,2)"')
-    assert (len(rows), sum(row[3] for row in rows), rows[0][0]) == (69_659, Decimal("2500315.63"), "00001")
-    rows = reader.read(DATA / "Telco-Customer-Churn.csv", "TotalCharges: double")
-    assert (len(rows), sum(row[-2] is None for row in rows), rows[0][-1]) == (7043, 11, "No")
-    assert len(reader.read(DATA / "PUMS.csv", "income: integer")) == 1000
+def test_the_layouts_of_public_data_sets(reader):
+    rows = reader.read(made_up.purchases(reader.folder, 60), 'date: date, dollar_value: "decimal(10,2)"')
+    assert (len(rows), rows[0]) == (110, ("00001", date(1997, 11, 2), "2", Decimal("23.54")))
+    assert sum(row[3] for row in rows) == 330 * Decimal("11.77")
+    rows = reader.read(made_up.subscribers(100).to_csv(index=False), "TotalCharges: double")
+    assert (len(rows), sum(row[-2] is None for row in rows)) == (100, 2)
+    assert {row[-1] for row in rows} == {"Yes", "No"}
+    assert reader.read(made_up.census(10).to_csv(index=False), "income: integer")[0][-1] == 100_000
     assert (reader.report.columns["income"], reader.report.columns["age"]) == (INTEGER, TEXT)
-    claims = next(DATA.glob("desynpuf/*Inpatient*"))
-    assert len(reader.read(claims, "CLM_ADMSN_DT: date")) == 5775
+    claims = made_up.claims(reader.folder, 50)["claims"]
+    rows = reader.read(claims, "CLM_ADMSN_DT: date")
+    assert len(rows) == len(claims.read_text().splitlines()) - 1
+    assert {(row[1].year, row[1].day, row[-1]) for row in rows} == {(2009, 12, None)}

@@ -3,7 +3,6 @@
 import json
 from datetime import date
 from decimal import Decimal
-from pathlib import Path
 
 import duckdb
 import numpy as np
@@ -17,9 +16,9 @@ from mechanisms.flipping import flip_chance
 from policy.errors import BadInput, BudgetExhausted, Refused
 from sketches.combining import estimate
 from sketches.envelope import from_bytes
+from tests.support import made_up
 from tests.support.datasets import make_dataset
 
-SHARED = Path(__file__).parents[3] / "shared"
 PEOPLE = 6000
 FREE = {"epsilon": 0, "delta": 0}
 MEASURES = "COUNT(*), SUM(spent), MEDIAN(spent), COUNT(DISTINCT pid)"
@@ -232,12 +231,10 @@ def test_a_seal_without_rows_still_has_noisy_cells(tmp_path):
         assert len(data.rows("SELECT COUNT(*), MEDIAN(spent) FROM visits")) == 1
 
 
-@pytest.mark.skipif(not (SHARED / "data" / "CDNOW_master.txt").exists(), reason="needs the CDNOW purchases")
 @pytest.mark.parametrize("epsilon", [1, 1000])
-def test_the_cdnow_purchases(tmp_path, epsilon):
-    text = (SHARED / "examples" / "cdnow.yaml").read_text()
-    text = text.replace("seal: {epsilon: 1}", f"seal: {{epsilon: {epsilon}}}") + "    noise: seal\n"
-    with make_dataset(tmp_path, text, purchases=SHARED / "data" / "CDNOW_master.txt") as data:
+def test_a_shops_purchases_by_month_and_year(tmp_path, epsilon):
+    text = f"\nbudget: {{epsilon: 1}}\nseal: {{epsilon: {epsilon}}}{made_up.PURCHASES}    noise: seal\n"
+    with make_dataset(tmp_path, text, purchases=made_up.purchases(tmp_path, 3000)) as data:
         for sql in (
             "SELECT COUNT(*) FROM purchases",
             "SELECT SUM(dollar_value) FROM purchases",
@@ -251,8 +248,8 @@ def test_the_cdnow_purchases(tmp_path, epsilon):
                 with pytest.raises(Refused, match="mostly noise"):
                     data.ask(sql)
             else:
-                first = data.rows(sql)[0][1]
-                assert first == pytest.approx(7846 if "month" in period else 23_570, rel=0.15)
+                expected = [3000, 1500, 1000] if "month" in period else [3000, 1000]
+                assert [row[1] for row in data.rows(sql)] == pytest.approx(expected, rel=0.15)
         assert data.spent() == FREE
 
 

@@ -1,17 +1,15 @@
-import subprocess
-import sys
-from pathlib import Path
-
 import pytest
 import yaml
 
+from benchmarks.side_by_side.workload import TPCH
 from gateway.ledger import ledger as ledger_module
 from policy.errors import Refused
-from tests.support.cli import ROOT, hushql
+from tests.support import made_up
+from tests.support.cli import hushql
 from tests.support.datasets import make_dataset
 from tests.support.owner import half_sealed
+from tests.support.tpch import tpch_files
 
-EXAMPLES = ROOT.parent / "shared" / "examples"
 POLICY = """
 tables:
   people: {unit: pid, keep_rows: forever, columns: {kind: text}}
@@ -53,17 +51,10 @@ def test_reads_the_log_which_is_bounded(tmp_path, monkeypatch):
         assert len(kept) < 15 and any("params" in fields for fields in kept)
 
 
-@pytest.mark.skipif(not EXAMPLES.is_dir(), reason="needs the example workload")
 def test_advised_rollups_answer_the_tpch_workload_after_a_full_seal(tmp_path):
-    home, files = tmp_path / "home", tmp_path / "tpch"
-    generator = Path(sys.executable).with_name("tpchgen-cli")
-    subprocess.run(
-        [generator, "parquet", "-s", "0.002", f"--output-dir={files}"], check=True, capture_output=True
-    )
-    policy = (EXAMPLES / "tpch.yaml").read_text().partition("\nrollups:")[0] + "\n"
-    queries = [
-        each["sql"] for each in yaml.safe_load((EXAMPLES / "workload.yaml").read_text())["tpch"].values()
-    ]
+    home, files = tmp_path / "home", tpch_files(0.002)["orders"].parent
+    policy = "budget: {epsilon: 100, delta: 0.001}\n" + made_up.TPCH_POLICY.partition("rollups:")[0]
+    queries = [sql for _, sql in TPCH.values()]
     assert hushql("init", home, "--policy", "-", stdin=policy).status == 0
     assert hushql("ingest", home, files).status == 0
     rollups = hushql("advise", home, "-", stdin=";".join(queries)).out

@@ -10,9 +10,8 @@ from chunks.drafting.column_types import guess_type
 from chunks.drafting.rollups import Dimension, cover
 from chunks.store.home import Home
 from policy.model import Reference
-from tests.support.cli import ROOT, hushql
-
-DATA = ROOT.parent / "shared" / "data"
+from tests.support import made_up
+from tests.support.cli import hushql
 
 
 def write(path, header, rows):
@@ -139,10 +138,11 @@ def test_a_refused_draft_leaves_nothing(tmp_path, arguments, cause):
     assert list(tmp_path.iterdir()) == [file]
 
 
-@pytest.mark.skipif(not DATA.is_dir(), reason="needs the public data files")
 def test_three_commands_on_a_thousand_people(tmp_path):
-    home, file = tmp_path / "home", DATA / "PUMS_dup.csv"
+    home, file = tmp_path / "home", tmp_path / "People_dup.csv"
+    people = made_up.census(1000)
+    people.loc[people.index.repeat(1 + people.index % 3)].to_csv(file, index_label="pid")
     assert hushql("init", home, file, "--unit", "pid").status == 0
     assert hushql("ingest", home, file).status == 0
-    asked = hushql("query", home, "SELECT COUNT(*) FROM pums_dup", "--epsilon", "10", "--format", "json")
-    assert asked.json["rows"][0][0] == pytest.approx(1948, rel=0.15)
+    asked = hushql("query", home, "SELECT COUNT(*) FROM people_dup", "--epsilon", "10", "--format", "json")
+    assert asked.json["rows"][0][0] == pytest.approx(1999, rel=0.15)
