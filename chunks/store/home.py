@@ -1,7 +1,6 @@
 """HOME: the folder that holds one dataset. docs/formats.md describes its layout."""
 
 import fcntl
-import os
 import secrets
 import shutil
 import sqlite3
@@ -16,7 +15,9 @@ from pathlib import Path
 import duckdb
 
 from chunks.store.catalog import Catalog, Contents, ModelRun, Receipt
+from chunks.store.durable import sync, write_file
 from chunks.store.locks import Locks, flock
+from chunks.store.migration import add_layouts
 from chunks.store.retention import check_parents_outlast_children
 from policy.errors import BadInput, Refused
 from policy.load import parse_policy
@@ -42,17 +43,17 @@ def utc_now() -> datetime:
 class Snapshot:
     facts: Facts
     row_files: Mapping[str, tuple[Path, ...]]
-    """For every table; empty where it has no stored rows. Which files exist is private."""
+    """Each table's files of open rows, if any. Which files exist is private."""
     run_files: Mapping[int, Path]
     model_runs: tuple[ModelRun, ...] = ()
 
 
 _snapshots_held: dict[tuple[int, Path], Snapshot] = {}
-"""By thread and HOME, so that a nested read sees what the outer one does."""
+"""The snapshot that each thread holds of each HOME, so that a nested read sees what the outer one does."""
 
 
 class Home:
-    """Safe to share among threads. Any number of processes may open the same folder."""
+    """An open dataset folder. Threads may share it, and any number of processes may open the same one."""
 
     def __init__(self, path: Path, clock: Clock) -> None:
         self.path = path
@@ -111,7 +112,7 @@ class Home:
         return applied[1]
 
     def contents(self) -> Contents:
-        """A copy of the catalog, for the owner's eyes."""
+        """Loads a copy of the catalog. It is for the data's owner, and not for analysts."""
         return self._catalog.load()
 
     def today(self) -> date:
@@ -196,7 +197,7 @@ class Home:
         return name.as_posix()
 
     def commit(self, contents: Contents) -> None:
-        """Call inside `writing`. New readers see it at once. Returns when the older ones are done."""
+        """Saves the catalog, inside `writing`. Returns once the readers of older versions are done."""
         if (threading.get_ident(), self.path) in _snapshots_held:
             raise RuntimeError("A thread cannot change a dataset while it holds a snapshot of it.")
         contents.version += 1
@@ -209,6 +210,7 @@ class Home:
     def _take_snapshot(self, today: date) -> Snapshot:
         contents = self._catalog.load()
         policy = self._policy_in(contents)
+        add_layouts(contents, policy, today)  # In case a writer kept `open` from storing them.
         row_files: dict[str, tuple[Path, ...]] = dict.fromkeys(policy.tables, ())
         for name, table in contents.tables.items():
             row_files[name] = tuple(self.path / file for file in table.files)
@@ -216,6 +218,9 @@ class Home:
         return Snapshot(contents.facts(policy, today), row_files, run_files, tuple(contents.model_runs))
 
     def _recover(self) -> None:
+        contents = self._catalog.load()
+        if add_layouts(contents, self._policy_in(contents), self.today()):
+            self._catalog.save(contents)  # The version stays, as no answer changes.
         self._delete_unreferenced()
         with flock(self.path / "tmp", fcntl.LOCK_EX):
             for folder in (self.path / "tmp").iterdir():
@@ -243,7 +248,7 @@ def check_policy(policy: Policy) -> None:
 
 
 def _lay_out(folder: Path, policy_text: str) -> None:
-    """The catalog arrives last, by a rename: a folder is a dataset only once it is whole."""
+    """Makes a new dataset's folders, keys and catalog. The catalog comes last, so it marks a whole one."""
     with ExitStack() as undo:
         for missing in reversed([each for each in (folder, *folder.parents) if not each.exists()]):
             missing.mkdir()
@@ -255,11 +260,11 @@ def _lay_out(folder: Path, policy_text: str) -> None:
                 undo_inside.callback(shutil.rmtree, folder / name, ignore_errors=True)
             Locks(folder / "locks").create(version=0)
             for name in KEYS:
-                _write_private(folder / "keys" / name, secrets.token_bytes(KEY_BYTES))
+                write_file(folder / "keys" / name, secrets.token_bytes(KEY_BYTES), exist_ok=False)
             sync(folder / "keys")
             if not (folder / POLICY).exists():
                 undo_inside.callback((folder / POLICY).unlink, missing_ok=True)
-                _write_private(folder / POLICY, policy_text.encode())
+                write_file(folder / POLICY, policy_text.encode(), exist_ok=False)
             Catalog.create(folder / "tmp" / CATALOG, Contents(policy_text))
             (folder / POLICY).chmod(0o600)
             folder.chmod(0o700)
@@ -270,7 +275,7 @@ def _lay_out(folder: Path, policy_text: str) -> None:
 
 
 def check_vacant(folder: Path, policy_text: str) -> None:
-    """Recovery deletes files under HOME, so HOME must not be a folder that holds anything else."""
+    """Refuses a folder that holds anything but this policy, since recovery deletes files under HOME."""
     if (folder / CATALOG).exists():
         raise BadInput(f"{folder} already holds a dataset.", "Choose another folder for a new one.")
     for entry in folder.iterdir():
@@ -285,20 +290,6 @@ def check_vacant(folder: Path, policy_text: str) -> None:
 def _remove_if_empty(folder: Path) -> None:
     with suppress(OSError):
         folder.rmdir()
-
-
-def _write_private(path: Path, data: bytes) -> None:
-    path.touch(mode=0o600, exist_ok=False)
-    path.write_bytes(data)
-    sync(path)
-
-
-def sync(path: Path) -> None:
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)
 
 
 def _cause(error: Exception) -> str:

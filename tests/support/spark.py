@@ -10,6 +10,7 @@ import numpy as np
 from chunks.sealing import rollup_bounds
 from chunks.store.cell_format import read_cells
 from chunks.store.home import Home
+from mechanisms import bounds
 from mechanisms.bounds import Choice, ladder
 from tests.support.datasets import AMPLE_BUDGET
 
@@ -32,7 +33,7 @@ def steady_bounds():
 
     with (
         mock.patch.multiple(
-            rollup_bounds, choose_bound=choose, choose_chunk_bound=lambda *a, **k: choose(*a, **k).bound
+            bounds, choose_bound=choose, choose_chunk_bound=lambda *a, **k: choose(*a, **k).bound
         ),
         mock.patch.object(rollup_bounds, "RATIO", 1),  # So the noisy look at the bands raises no bound.
     ):
@@ -43,9 +44,9 @@ def stored_cells(home):
     """By run and rollup: the bounds, and every cell with its totals and packed bitmaps and histograms."""
     with closing(duckdb.connect()) as db:
         return {
-            (stored.run.id, name): (bounds, read_cells(db, home.path / stored.file, name).to_pylist())
+            (stored.run.id, name): (kept, read_cells(db, home.path / stored.file, name).to_pylist())
             for stored in home.contents().runs
-            for name, bounds in stored.run.bounds.items()
+            for name, kept in stored.run.bounds.items()
         }
 
 
