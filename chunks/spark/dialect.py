@@ -213,6 +213,11 @@ class _Translator:
             text = f"round({self.text(value)})"
         elif tried and source == "double" and target == "BIGINT":
             text = f"rint({self.text(value)})"
+        elif tried and source == "double" and goal == "integer":
+            # In two halves: Spark's own cast to a decimal keeps only 17 digits.
+            whole = f"rint({self.text(value)})"
+            high, low = (f"CAST(try_cast({whole} {sign} {2**62}D AS BIGINT) AS {target})" for sign in "/%")
+            text = f"{high} * {2**62} + {low}"
         elif source in (goal, "null") or kinds in _PLAIN_CASTS or (pins and goal != "text"):
             text = self.text(value)  # It only pins a type that holds the value, or reads a literal.
         else:
