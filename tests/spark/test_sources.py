@@ -98,7 +98,7 @@ def test_ids_and_parents_are_checked_against_earlier_batches(tmp_path, spark):
 def test_a_parent_sent_again_serves_late_children_as_on_duckdb(tmp_path, spark):
     policy = POLICY.replace("forever", "0d") + (
         "  legs: {unit: {via: call, references: calls.town}}\n"
-        "rollups: {by_town: {sql: 'SELECT town, COUNT(*) FROM legs JOIN calls ON call = town GROUP BY 1'}}"
+        "rollups: {by_day: {sql: 'SELECT day, COUNT(*) FROM legs JOIN calls ON call = town GROUP BY 1'}}"
     )
     files = {
         "calls": f"{HEADER}017,2024-01-05,x\n5,2024-02-05,y\n,2024-02-05,z\n",
