@@ -7,6 +7,7 @@ from unittest import mock
 import duckdb
 import numpy as np
 
+from chunks.sealing import rollup_bounds
 from chunks.store.cell_format import read_cells
 from chunks.store.home import Home
 from mechanisms import bounds
@@ -22,16 +23,19 @@ def twins(folder, policy):
 
 @contextmanager
 def steady_bounds():
-    """Bounds that clip about a third of the people, without noise. Yields the rung counts that were read."""
+    """Bounds without noise, with a third of the people above. Yields the rung counts that were read."""
     seen = []
 
     def choose(counts, *, whole, epsilon, **_):
         seen.append(counts.tolist())
         rung = np.searchsorted(np.cumsum(counts), counts.sum() * 0.7)
-        return Choice(float(ladder(whole)[rung]), epsilon, holds_all=True)
+        return Choice(float(ladder(whole)[rung]), epsilon)
 
-    with mock.patch.multiple(
-        bounds, choose_bound=choose, choose_chunk_bound=lambda *a, **k: choose(*a, **k).bound
+    with (
+        mock.patch.multiple(
+            bounds, choose_bound=choose, choose_chunk_bound=lambda *a, **k: choose(*a, **k).bound
+        ),
+        mock.patch.object(rollup_bounds, "RATIO", 1),  # So the noisy look at the bands raises no bound.
     ):
         yield seen
 
