@@ -5,10 +5,10 @@ from collections.abc import Iterable
 from policy.types import SqlType
 
 
-def portable_rank(salt: str, columns: Iterable[tuple[str, SqlType]]) -> str:
-    """Different rows may tie, so order by the columns after it. `salt` is letters and digits."""
+def portable_rank(columns: Iterable[tuple[str, SqlType]]) -> str:
+    """Different rows may tie, so order by the columns after it."""
     texts = (f"coalesce(CAST({_spelled_alike(sql, type)} AS VARCHAR), '')" for sql, type in columns)
-    return "md5(" + " || '|' || ".join([f"'{salt}'", *texts]) + ")"
+    return "md5(" + " || '|' || ".join(["''", *texts]) + ")"
 
 
 def _spelled_alike(sql: str, type: SqlType) -> str:

@@ -155,7 +155,7 @@ class Renderer:
         rows, subject = self._select_unsorted("*", cap.input), self._list(cap.subject)
         columns = tree.columns_of(cap.input)
         row = self._list(columns)
-        mixed = portable_rank("", ((c.id, c.type) for c in columns)) if self.portable else f"hash({row})"
+        mixed = portable_rank((c.id, c.type) for c in columns) if self.portable else f"hash({row})"
         # The row itself breaks ties, as a query can compute values whose hashes collide.
         keep = f"QUALIFY row_number() OVER (PARTITION BY {subject} ORDER BY {mixed}, {row}) <= {cap.rows}"
         return f"{rows} {keep}"
