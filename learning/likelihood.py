@@ -13,8 +13,8 @@ Batches = Callable[[], Iterable[tuple[Floats, Floats]]]
 """Each call starts a pass over one chunk's encoded features and observed targets."""
 
 INTERCEPT_PENALTY = 1e-6
-_STEPS = 60
-_HALVINGS = 60
+_MOST_PASSES = 200
+_SHORTEST_STEP = 2.0**-60
 _LARGEST_LOG = 100.0
 
 
@@ -59,31 +59,33 @@ def solve(matrix: Floats, right: Floats) -> Floats:
     return np.asarray((solution.T * scale).T, dtype=np.float64)
 
 
-def maximise(design: Design, batches: Batches, prior: Curvature, start: Floats) -> tuple[Floats, Curvature]:
+def maximise(
+    design: Design, batches: Batches, prior: Curvature, start: Floats, passes: int | None = None
+) -> tuple[Floats, Curvature]:
     """The weights that maximise the likelihood plus `prior`, and the rows' own curvature there.
 
-    It never raises on the rows' values: a fit that can't improve stays where it is.
+    It never raises on the rows' values: a fit that can't improve stays where it is. Given `passes`, it makes
+    just so many over the rows, even once it has converged.
     """
-    weights = start
+    weights, length = start, 1.0
     with np.errstate(all="ignore"):
         value, own = _expand(design, batches, weights)
-        for _ in range(_STEPS):
+        for _ in range((passes or _MOST_PASSES) - 1):
             total = own + prior
             slope = total.pull - total.information @ weights
             try:
                 step = solve(total.information, slope)
             except np.linalg.LinAlgError:
+                step = np.zeros_like(slope)
+            moves = slope @ step > 1e-12 * (1 + abs(value)) and length > _SHORTEST_STEP
+            if not (moves or passes):
                 break
-            if not slope @ step > 1e-12 * (1 + abs(value)):
-                break
-            for _ in range(_HALVINGS):
-                new_value, new_own = _expand(design, batches, weights + step)
-                if new_value + prior.at(weights + step) > value + prior.at(weights):
-                    break
-                step = step / 2
+            tried = weights + length * step
+            new_value, new_own = _expand(design, batches, tried)
+            if moves and new_value + prior.at(tried) > value + prior.at(weights):
+                weights, value, own, length = tried, new_value, new_own, 1.0
             else:
-                break
-            weights, value, own = weights + step, new_value, new_own
+                length /= 2
     return weights, own
 
 

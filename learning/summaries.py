@@ -12,6 +12,8 @@ from learning.targets import linked
 CHUNK_RIDGE = 0.01
 """Light, because more would silence a rare class in a small chunk."""
 POOLED_RIDGE = 1.0
+VOTE_PASSES = 40
+"""Over an open chunk's rows, for a vote. Else one person could decide how often everybody's are read."""
 
 
 @dataclass(frozen=True)
@@ -45,11 +47,11 @@ def summarise(design: Design, batches: Batches, earlier: Curvature | None) -> Su
     return Summary(gram, classifier, curvature)
 
 
-def own_classifier(design: Design, batches: Batches) -> Floats:
+def own_classifier(design: Design, batches: Batches, passes: int | None = None) -> Floats:
     """It depends on this chunk's rows alone, which the noisy vote relies on: no warm start.
 
     With one class the intercept grows until its small penalty stops it, which gives a constant voter.
     """
     prior = Curvature.ridge(design, CHUNK_RIDGE)
-    weights, _ = maximise(design, batches, prior, np.zeros_like(prior.pull))
+    weights, _ = maximise(design, batches, prior, np.zeros_like(prior.pull), passes)
     return weights.reshape(design.outputs, -1)

@@ -22,7 +22,7 @@ from chunks.store.report import describe_chunks
 from hushql.models.encoding import Floats
 from hushql.models.format import Variable
 from learning.bounded_gram import empty_gram
-from learning.summaries import own_classifier
+from learning.summaries import VOTE_PASSES, own_classifier
 from mechanisms.arrays import BigInts
 from policy.calendar import chunk_of, next_chunk
 from policy.errors import Refused, TooLarge
@@ -63,12 +63,14 @@ class Selection:
         return sum(len(chunks) * (run.noise_std or 0) ** 2 for run, chunks in self.runs)
 
     def price(self, person_rows: int, votes: int = 0) -> float:
-        """The most seconds that a person, perhaps alone in a chunk, adds to a fit or to so many votes."""
+        """The most seconds that a person, perhaps alone in chunks, adds to a fit or to so many votes."""
         design = self.plan.design
         size = len(design.terms) * design.outputs if votes else len(design.terms) + design.outputs
-        microseconds = 500 + 3 * size**2 + votes * (0.1 + size / 100)
-        if self.open_chunks:
-            microseconds += (3000 + 2 * size**2 + person_rows * (4 + size**2 / 100)) * (3 if votes else 1)
+        alone = min(person_rows, self.most_chunks(weighted=False))
+        microseconds = 400 + alone * (100 + 3 * size**2 + votes * (0.1 + size / 100))
+        if fitted := min(alone, len(self.open_chunks)):
+            work = fitted * (3000 + 2 * size**2) + person_rows * (4 + size**2 / 100)
+            microseconds += work * (3 if votes else 1)
         return microseconds / 10**6
 
     def require_exact(self, what: str) -> None:
@@ -156,7 +158,8 @@ class ModelSource:
     def voters(self) -> Floats:
         summaries = (stored.summary for stored in self._sealed() if stored.summary)
         sealed = [summary.classifier for summary in summaries]
-        return np.array(sealed + [own_classifier(self._plan.design, rows.batches) for rows in self._open()])
+        fitted = [own_classifier(self._plan.design, rows.batches, VOTE_PASSES) for rows in self._open()]
+        return np.array(sealed + fitted)
 
     def exact_chunks(self) -> list[StoredChunk]:
         """For the owner alone. Open chunks are summarised as a seal would do it."""
