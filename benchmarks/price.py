@@ -4,7 +4,8 @@
 
 Each plan is a shape of query around a generated expression. It runs with and without a number of people who
 have 100 rows each of slow values, and the difference is divided by that number. A ratio above 1 is a price
-that is too low, and fails the run if it comes up again.
+that is too low, and fails the run if it comes up again. Then one person is singled out whose rows lie far
+apart, each in a batch of other people's.
 """
 
 import random
@@ -104,6 +105,15 @@ ON_CELLS = (
     "SELECT COUNT(*) FROM e WHERE UPPER(s || s) NOT LIKE '%AAB%'",
     "SELECT COUNT(*) FROM e, pub WHERE (x + n) % 7 <> 1",
 )
+_MANY = " + ".join(f"ABS(SIGN(ABS(c + {n}) - 1) + {n})" for n in range(40))
+SCATTERED = tuple(
+    f"SELECT SUM({_MANY}) FROM ({rows})"
+    for rows in (
+        "SELECT CASE WHEN pid = 0 THEN 1 ELSE 0 END c FROM u",
+        "SELECT CASE WHEN pid = 0 THEN 1 END c FROM u",
+        "SELECT n c FROM u LEFT JOIN pub ON n = pid",
+    )
+)
 
 
 def expression(rng: random.Random) -> str:
@@ -136,6 +146,13 @@ def dataset(folder: Path, heavy: int, kept: str) -> SampleDataset:
     users = pa.table({"pid": range(-200, heavy), "age": [40] * (200 + heavy)})
     public = pa.table({"n": range(60), "parity": [0, 1] * 30})
     with make_dataset(folder, POLICY.replace("KEPT", kept), e=pa.table(events), u=users, pub=public) as data:
+        return SampleDataset.open(data.path, keep_hot=True)
+
+
+def scattered(folder: Path, person: int) -> SampleDataset:
+    people = [1000 + row if row % 2048 else person for row in range(100 * 2048)]
+    policy = "tables: {u: {unit: pid, keep_rows: forever}, pub: {public: true}}"
+    with make_dataset(folder, policy, u=pa.table({"pid": people}), pub=pa.table({"n": [0]})) as data:
         return SampleDataset.open(data.path, keep_hot=True)
 
 
@@ -175,6 +192,10 @@ def main(folder: Path, plans: int) -> int:
             for kept in ("forever", "0d")
         )
         ratios["sealed cells"] = [ratio(cells, sql) for sql in ON_CELLS]
+        absent, present = (stack.enter_context(scattered(folder / f"apart{n}", n)) for n in (1, 0))
+        ratios["scattered rows"] = [
+            added((absent, present), sql, 15) / price(absent, sql) for sql in SCATTERED
+        ]
         for number in range(plans):
             name = list(SHAPES)[number % len(SHAPES)]
             try:

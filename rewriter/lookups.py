@@ -6,6 +6,7 @@ An engine would do the same, but with joins that `arrange.py` could put no decoy
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
+from policy.errors import Refused
 from policy.types import BOOLEAN, INTEGER, SqlType
 from rewriter import tree
 from rewriter.tree import Agg, Aggregate, Call, Col, Expr, Lit, Relation, Subquery, Window
@@ -112,4 +113,13 @@ def _for_each(relation: Relation, asked: Relation, new: NewColumn) -> Relation:
                 for (c, _), (total, agg) in zip(relation.aggs, aggs, strict=True)
             )
             return tree.Extend(tree.OuterJoin("LEFT", asked, totals, tuple(matches)), outputs)
-    raise TypeError(f"no rule for a correlated {type(relation).__name__}")
+        case tree.OuterJoin(kind="LEFT"):
+            right, matches = (
+                apart(relation.right) if tree.free_columns(relation.right) else (relation.right, [])
+            )
+            left = _for_each(relation.left, asked, new)
+            return tree.OuterJoin("LEFT", left, right, (*relation.conditions, *matches))
+    raise Refused(
+        "A subquery can't read the outer row from within ROLLUP, CUBE, GROUPING SETS or a FULL JOIN.",
+        "Put that part in a subquery of its own, and compare with the outer row outside it.",
+    )

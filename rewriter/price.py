@@ -2,7 +2,9 @@
 
 Privacy: clipping bounds what a person adds to an answer, but not the time that they take. The price bounds
 that, and the delay is scaled to it. It follows from the query, the policy and public tables, so a refusal
-that rests on it reveals nothing. An ordinary person has up to `limits.person_rows` rows in each table.
+that rests on it reveals nothing. An ordinary person has up to `limits.person_rows` rows in each table,
+but in a join one table is taken to describe them, and counts as 2 rows: the first by name that has no time
+and no parent, and is read once. A table whose unit is a key that another table references counts as 1 row.
 """
 
 from collections import Counter
@@ -31,6 +33,9 @@ START_UP = "start-up"
 """The part of a price that `mechanisms.delay.Added` keeps apart."""
 _STEP, _CALL = 450_000, 2000
 """The nanoseconds that a step with a buffer or a hash table, and a function, take to start."""
+_BATCH, _FEW_CALLS = 400, 16
+"""A row can put a function on a slower path for its whole batch, as the only NULL or value there. That takes
+so many nanoseconds, and is priced after a statement's first few functions."""
 
 _COUPLE = 2
 # In nanoseconds, for each row.
@@ -108,16 +113,16 @@ class _Pricer:
         self._parts: Counter[str] = Counter()
         self._texts: dict[Col, Callable[[], float]] = {}
         self._shared: dict[str, _Rows] = {}
-        self._fan_out = 1.0
+        self._fan_out, self._calls = 1.0, 0
 
     def price(self) -> Price:
         rows = self._rows(self._top.input)
         self._parts[START_UP] += _STEP
         keys = [key for _, key in self._top.keys]
-        self._evaluate(rows.most, keys)
+        self._evaluate(rows.most, keys, hashed=True)
         self._add("grouping by person", rows.most, _HASH + self._width(keys))
         for _, agg in self._top.aggs:
-            self._evaluate(rows.most * _MEASURES.get(agg.func, 8), agg.args)
+            self._evaluate(rows.most * _MEASURES.get(agg.func, 8), agg.args, hashed=True)
             self._add("grouping by person", rows.most, self._width(agg.args))
         return Price(self._parts, rows.most, sum(length_of(key, self._length) for key in keys), self._fan_out)
 
@@ -134,12 +139,16 @@ class _Pricer:
         """The cost of hashing, comparing or copying them."""
         return sum(_COLUMN + _BYTE * length_of(expr, self._length) for expr in exprs)
 
-    def _evaluate(self, rows: float, exprs: Iterable[Expr]) -> None:
+    def _evaluate(self, rows: float, exprs: Iterable[Expr], *, hashed: bool = False) -> None:
         for expr in exprs:
             nodes = [node for node in tree.walk_expr(expr) if isinstance(node, Expr)]
             self._parts[START_UP] += _CALL * sum(isinstance(node, tree.Call) for node in nodes)
             texts = any(node.type == TEXT for node in nodes)
-            self._add("functions of text" if texts else "expressions", rows, cost_of(expr, self._length))
+            cost = cost_of(expr, self._length, hashed=hashed)
+            self._add("functions of text" if texts else "expressions", rows, cost)
+            self._calls += (calls := _calls_in(expr))
+            batches = min(rows, self._policy.limits.person_rows * self._fan_out)
+            self._add("expressions", batches, _BATCH * min(calls, max(0, self._calls - _FEW_CALLS)))
 
     def _define(self, column: Col, *values: Expr) -> None:
         if column.type == TEXT and column not in values:
@@ -177,7 +186,7 @@ class _Pricer:
         rows = self._rows(source)
         match node:
             case tree.Block():
-                self._evaluate(rows.most, node.conditions)
+                self._evaluate(rows.most, node.conditions, hashed=True)
             case tree.Extend():
                 for column, value in node.outputs:
                     self._extend(rows, source, column, value)
@@ -217,6 +226,7 @@ class _Pricer:
             self._public(join.right)
             keys = left.keys if matches == 1 else ()
             rows = _Rows(left.most * matches, left.joined * matches, left.repeats * matches, keys)
+        self._fan_out = max(self._fan_out, rows.repeats)
         self._evaluate(left.most, lefts)
         self._add(part, left.most, bool(lefts) * _HASH + self._width(lefts))
         self._evaluate(rows.most, join.conditions)
@@ -238,7 +248,7 @@ class _Pricer:
         for branch, outputs in union.branches:
             if is_private(branch):
                 found.append(self._rows(branch))
-                self._evaluate(found[-1].most, outputs)
+                self._evaluate(found[-1].most, outputs, hashed=True)
         for place, column in enumerate(union.columns):
             self._define(column, *(outputs[place] for _, outputs in union.branches))
         if len(union.branches) == 1:
@@ -258,7 +268,7 @@ class _Pricer:
             sorting = _SORT + 10 * self._width((*read, *tree.columns_of(source)))
             self._add("windows", rows.most, sorting + _FRAME * bool(value.args))
         else:
-            self._evaluate(rows.most, [value])
+            self._evaluate(rows.most, [value], hashed=True)
         self._define(column, value)
 
     def _aggregate(self, node: tree.Aggregate, rows: _Rows) -> _Rows:
@@ -281,6 +291,12 @@ class _Pricer:
 
     def _is_unit(self, key: Expr) -> bool:
         return isinstance(key, Col) and key.origin is not None and self._kinds.get(key.origin) == UNIT
+
+
+def _calls_in(expr: Expr) -> int:
+    if not isinstance(expr, tree.Call):
+        return 0
+    return 1 + sum(_calls_in(arg) * expr.repeats(place) for place, arg in enumerate(expr.args))
 
 
 def _buffers(node: Relation) -> int:

@@ -31,6 +31,18 @@ def _by_position(window: Window) -> bool:
     return window.func in _BY_POSITION or window.frame.startswith("ROWS")
 
 
+def _chooses(expr: Expr) -> bool:
+    return isinstance(expr, Call) and ("CASE" in expr.template or "nullif" in expr.template)
+
+
+def _spread(sql: str) -> str:
+    """Where a CASE or a join gives a whole batch one value, DuckDB works out a function once for it.
+
+    One person's row could then cost as much as 2,048. COALESCE writes the value out for each row.
+    """
+    return f"coalesce({sql}, NULL)"
+
+
 @dataclass(frozen=True)
 class Renderer:
     """With `steady`, no value depends on the order in which the engine meets rows.
@@ -46,18 +58,23 @@ class Renderer:
     """The SQL states the order of its work, for a database that runs it as it is written."""
     guarded: bool = False
     """A call that raises gives NULL. It needs `arranges`, since TRY can hold no subquery."""
+    spreads_columns: bool = False
+    """The statement has a join that can give a whole batch one value: an outer one, or one without keys."""
 
     def select(self, relation: Relation, outputs: Iterable[tuple[str, Expr]]) -> str:
         if not self.arranges:
             return self._named(relation, outputs)
         named = dict(outputs)
         relation, values = arranged(relation, list(named.values()))
-        shared = {node.name: node for node in tree.walk(relation) if isinstance(node, Shared)}
+        nodes = list(tree.walk(relation))
+        loose = any(isinstance(node, Join) and not (node.kind == "INNER" and node.keys) for node in nodes)
+        own = replace(self, spreads_columns=loose)
+        shared = {node.name: node for node in nodes if isinstance(node, Shared)}
         defined = ", ".join(
-            f"{node.name} AS MATERIALIZED ({self.relation(node.input)})"
+            f"{node.name} AS MATERIALIZED ({own.relation(node.input)})"
             for node in sorted(shared.values(), key=lambda node: node.depth)
         )
-        return f"WITH {defined} " * bool(shared) + self._named(relation, zip(named, values, strict=True))
+        return f"WITH {defined} " * bool(shared) + own._named(relation, zip(named, values, strict=True))
 
     def _named(self, relation: Relation, outputs: Iterable[tuple[str, Expr]]) -> str:
         items = ", ".join(f"{self.expr(expr)} AS {quote_name(name)}" for name, expr in outputs)
@@ -140,6 +157,10 @@ class Renderer:
                 return f"{rows} UNION ALL SELECT {decoy}"
             case Shared():
                 return f"SELECT * FROM {relation.name}" if self.arranges else self.relation(relation.input)
+            case tree.GroupingSets():
+                raise Refused(
+                    "ROLLUP, CUBE and GROUPING SETS are not supported in this subquery.", "Move it into FROM."
+                )
         raise TypeError(f"cannot render {type(relation).__name__}")
 
     def _join(self, join: Join) -> str:
@@ -172,6 +193,7 @@ class Renderer:
 
     def expr(self, expr: Expr, ties: tuple[Col, ...] = ()) -> str:
         sql = self._unguarded(expr, ties)
+        sql = _spread(sql) if self.arranges and _chooses(expr) else sql
         # Around each call, so that a value can't depend on which parts the engine happens to skip.
         return f"TRY({sql})" if self.guarded and isinstance(expr, Call) else sql
 
@@ -204,14 +226,10 @@ class Renderer:
         )
 
     def _arguments(self, call: Call) -> Iterable[str]:
-        """Where a CASE or a join gives a whole batch one value, DuckDB works out a function once for it.
-
-        One person's row could then cost as much as 2,048. COALESCE writes the value out for each row.
-        """
-        spread = self.arranges and is_costly(call)
+        costly = self.arranges and is_costly(call)  # Storage, too, can give a batch one value.
         for arg in call.args:
-            sql = self.expr(arg)
-            yield f"coalesce({sql}, NULL)" if spread and tree.free_columns(arg) else sql
+            spread = (costly and not _chooses(arg)) or (self.spreads_columns and isinstance(arg, Col))
+            yield _spread(self.expr(arg)) if spread and tree.free_columns(arg) else self.expr(arg)
 
     def _function(self, call: Agg | Window, tail: str = "") -> str:
         arguments = self._list(call.args) or ("*" if call.func == "count" else "")

@@ -3,6 +3,7 @@
 The figures are for the slowest input that was found for each function. `benchmarks/price.py` checks them.
 """
 
+import math
 import re
 from collections.abc import Callable
 
@@ -47,16 +48,23 @@ _NO_LONGER = (
     *("case", "when", "coalesce", "least", "greatest", "finite", "widen", "left", "right", "substring"),
     *("trim", "ltrim", "rtrim", "reverse", "split_part", "regexp_extract"),
 )
-_PATTERN_PIECE = re.compile(r"\\[xpP]\{[^}]*\}|\\.|\{([0-9]+)(?:,([0-9]*))?\}|.", re.DOTALL)
+_PATTERN_PIECE = re.compile(
+    r"(?s)\\[xpP]\{[\w^]*\}|\\[pP]\w|\\.|\{([0-9]+)(?:,([0-9]*))?\}|\[(?:\\.|[^]\\{])+\]|."
+)
+_UNCLEAR = re.compile(r"(?s)\\Q|\[[^(]*\].*[()].*\]|\[[^\]]*[()\[{]|\[\^?\]|\(\?[\w-]*\)\{")
+"""Where it is hard to say what a repeat covers: with brackets that may be no group, or after flags."""
 _WORDS = re.compile(r"(\(\?[is]+\))?(\\x\{[0-9a-f]+\}|\.\*|[\w ^$-]){0,40}")
 """A short pattern that has no choices to keep track of, as LIKE and ILIKE give."""
 
 
-def cost_of(expr: Expr, lengths: Lengths) -> float:
+def cost_of(expr: Expr, lengths: Lengths, *, hashed: bool) -> float:
+    """`hashed` is for a filter or a select list: only there does DuckDB make a hash table of an IN list."""
     if not isinstance(expr, Call):
         return 0
-    inner = sum(cost_of(arg, lengths) * expr.repeats(place) for place, arg in enumerate(expr.args))
-    return inner + _own_cost(expr, [length_of(arg, lengths) for arg in expr.args])
+    sizes, is_list = [length_of(arg, lengths) for arg in expr.args], expr.op == "in"
+    inner = (cost_of(arg, lengths, hashed=hashed and not is_list) for arg in expr.args)
+    own = min(_own_cost(expr, sizes), 100 + sizes[0] if hashed and is_list else math.inf)
+    return own + sum(cost * expr.repeats(place) for place, cost in enumerate(inner))
 
 
 def is_costly(call: Call) -> bool:
@@ -79,13 +87,13 @@ def length_of(expr: Expr, lengths: Lengths) -> float:
         return 1.5 * sizes[0]
     if expr.op in ("to_text", "by_day", "strftime"):
         return 42 + 5 * sum(sizes)
-    return min(_built(expr, sizes), 4 * (LONGEST + 1))
+    return min(_built(expr, sizes), 4 * (LONGEST + 1) if expr.template.startswith("left(") else math.inf)
 
 
 def _built(call: Call, sizes: list[float]) -> float:
-    """The bytes that it writes before they are cut to the longest text."""
+    """The bytes that it writes before any cut to the longest text."""
     if call.op == "replace":
-        return sizes[0] * max(1, sizes[2])
+        return sizes[0] * max(1, sizes[2] / max(1, sizes[1] * isinstance(call.args[1], Lit)))
     if call.op == "concat_ws":
         return sum(sizes) + sizes[0] * len(sizes)
     return sum(sizes) if call.op in _FIXED else max([4 * LONGEST, *sizes])
@@ -94,8 +102,8 @@ def _built(call: Call, sizes: list[float]) -> float:
 def _own_cost(call: Call, sizes: list[float]) -> float:
     op, types = call.op, [call.type, *(arg.type for arg in call.args)]
     cost = _FIXED.get(op, _ANY_OP) * max(1, len(call.args) / 3) + _PER_BYTE.get(op, _ANY_BYTE) * sum(sizes)
-    if op == "in":  # A long list becomes a hash table.
-        return min(cost, 100 + sizes[0])
+    if op == "in":  # One comparison after another.
+        return 3 * cost
     if op in _SEARCHES:
         cost += sizes[0] * sizes[1] / 20
     if op.startswith("regexp") and isinstance(pattern := call.args[1], Lit):
@@ -120,17 +128,18 @@ def _is_wide(type: SqlType) -> bool:
 
 def _pattern_steps(pattern: str) -> int:
     """Its length with the repeats written out. RE2 may take a step of each for every byte of the text."""
-    total = sum(1 for _ in _PATTERN_PIECE.finditer(pattern))
-    groups, last = [0], 0
+    groups, last, total, repeats = [0], 0, 0, 1
     for piece in _PATTERN_PIECE.finditer(pattern):
+        # A class is a list of ranges to try, and a long one for a Unicode property.
+        size = 1 + len(piece[0]) // 4 * (piece[0][0] == "[") + 20 * piece[0].lower().count("\\p")
+        total += size
         if piece[1]:
-            groups[-1] += last * max(int(piece[2] or piece[1]) - 1, 0)
+            times = max(int(piece[2] or piece[1]), 1)
+            groups[-1] += last * (times - 1)
+            repeats = min(repeats * times, 1000)  # RE2 takes no more, however they are nested.
         elif piece[0] == "(":
             groups.append(1)
         else:
-            last = groups.pop() + 1 if piece[0] == ")" and len(groups) > 1 else 1
+            last = groups.pop() + 1 if piece[0] == ")" and len(groups) > 1 else size
             groups[-1] += last
-    # Inside [...] or \Q...\E a bracket is no group, so there every repeat is taken to cover everything.
-    if re.search(r"\\Q|\[[^(]*\].*[()].*\]|\[[^\]]*[()]|\[\^?\]", pattern, re.DOTALL) and "{" in pattern:
-        return total * 1000
-    return sum(groups)
+    return total * repeats if _UNCLEAR.search(pattern) else sum(groups)
