@@ -11,7 +11,7 @@ WORKDIR /data
 # The dataset's HOME: its rollups, keys and ledger.
 VOLUME /data
 
-# The server refuses this address until it is given TLS or HUSHQL_BEHIND_PROXY=1: see docs/deploying.md.
+# The server refuses this address until it is given TLS or HUSHQL_BEHIND_PROXY=1: see docs/owners/deploying.md.
 ENV HUSHQL_HOST=0.0.0.0 HUSHQL_PORT=8000
 EXPOSE 8000
 # The check sends no token, and the certificate names another host than loopback.

@@ -1,4 +1,4 @@
-# Tables that stay on devices. Each rollup is the SQL of a federated round: see docs/federated.md.
+# Tables that stay on devices. Each rollup is the SQL of a federated round: see docs/owners/federated.md.
 dataset: fleet
 budget: {epsilon: 20, delta: 1.0e-5}
 seal: {epsilon: 1, delta: 1.0e-7}

@@ -1,4 +1,4 @@
-# Customers who opted in, weighted to all customers: see docs/weights.md.
+# Customers who opted in, weighted to all customers: see docs/owners/weights.md.
 dataset: telco
 budget: {epsilon: 20}
 

@@ -63,7 +63,7 @@ def to_form(expr: Expr) -> Form:
             return [expr.op, *args]
     raise Refused(
         f"A device cannot compute {spell(expr)}.",
-        "Have the device's app compute it as a column. docs/federated.md lists what devices evaluate.",
+        "Have the device's app compute it as a column. docs/owners/federated.md lists what devices evaluate.",
     )
 
 

@@ -80,7 +80,7 @@ class NotOnSpark(Refused):
     def __init__(self, what: str) -> None:
         super().__init__(
             f"{what} is not supported on Spark.",
-            "Write it another way, or use the DuckDB engine. docs/spark.md lists what Spark runs.",
+            "Write it another way, or use the DuckDB engine. docs/owners/spark.md lists what Spark runs.",
         )
 
 

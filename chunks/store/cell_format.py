@@ -1,4 +1,4 @@
-"""The file that a sealing run leaves behind. docs/rollup-format.md describes it."""
+"""The file that a sealing run leaves behind. docs/developers/rollup-format.md describes it."""
 
 import zlib
 from collections.abc import Iterator, Mapping

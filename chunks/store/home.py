@@ -1,4 +1,4 @@
-"""HOME: the folder that holds one dataset. docs/formats.md describes its layout."""
+"""HOME: the folder that holds one dataset. docs/developers/formats.md describes its layout."""
 
 import fcntl
 import secrets

@@ -1,4 +1,4 @@
-"""The DuckDB file that a seal leaves for one model. docs/formats.md describes it."""
+"""The DuckDB file that a seal leaves for one model. docs/developers/formats.md describes it."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass

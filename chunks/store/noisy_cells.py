@@ -1,4 +1,4 @@
-"""The stored form of cells that have their noise already. docs/noisy-rollups.md describes it."""
+"""The stored form of cells that have their noise already. docs/owners/noisy-rollups.md describes it."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace

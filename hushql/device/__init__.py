@@ -1,4 +1,4 @@
-"""The device's side of a federated round. docs/federated.md describes it.
+"""The device's side of a federated round. docs/owners/federated.md describes it.
 
 with Device(url, token, partner_key=KEY, state="state.db", epsilon=5, tables={"usage": ["os"]}) as device:
     device.contribute({"usage": [{"os": "linux"}]})

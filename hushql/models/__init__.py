@@ -1,4 +1,4 @@
-"""Model files: read one, and predict from it without a server. docs/models.md describes them."""
+"""Model files: read one, and predict from it without a server. docs/analysts/models.md describes them."""
 
 import os
 from typing import TYPE_CHECKING

@@ -118,7 +118,7 @@ def only(node: exp.Expr, known: Collection[str]) -> None:
             raise Refused(f"{clause} is not supported in {shown(node)}.", SEE_DOCS)
 
 
-SEE_DOCS = "docs/sql.md lists the SQL that hushql takes."
+SEE_DOCS = "docs/analysts/sql.md lists the SQL that hushql takes."
 
 
 def unsupported(node: exp.Expr) -> Refused:

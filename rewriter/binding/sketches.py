@@ -47,7 +47,7 @@ def bind_sketch(node: exp.Expr, bind: Callable[[exp.Expr], Expr]) -> Expr | None
     else:
         return None
     if len(given) not in _ARGUMENTS[name]:
-        raise Refused(f"{name} does not take {len(given)} arguments.", "See docs/sketches.md.")
+        raise Refused(f"{name} does not take {len(given)} arguments.", "See docs/analysts/sketches.md.")
     if name == "merge_sfm":
         return _merge_array(given[0], bind)
     args = [bind(arg) for arg in given]

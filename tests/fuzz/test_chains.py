@@ -69,7 +69,7 @@ def test_every_function_is_a_step():
 
 
 def test_every_excused_difference_is_in_the_docs():
-    docs = (Path(__file__).parents[2] / "docs" / "sql.md").read_text()
+    docs = (Path(__file__).parents[2] / "docs/analysts/sql.md").read_text()
     assert [words for words in DOCUMENTED if words not in docs] == []
 
 

@@ -170,5 +170,5 @@ def test_importing_the_client_loads_nothing_heavy():
 
 
 def test_the_manual_names_everything_public():
-    manual = (Path(__file__).parents[2] / "docs/python.md").read_text()
+    manual = (Path(__file__).parents[2] / "docs/analysts/python.md").read_text()
     assert [name for name in hushql.__all__ if f"`{name}" not in manual] == []

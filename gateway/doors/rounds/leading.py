@@ -122,7 +122,9 @@ class DeviceDoor:
                 return json_reply(
                     {"refused": {n: error.message for n, error in enumerate(outcomes) if error}}
                 )
-        raise NoSuchRoute("There is no such route for devices.", "docs/federated-protocol.md lists them.")
+        raise NoSuchRoute(
+            "There is no such route for devices.", "docs/developers/federated-protocol.md lists them."
+        )
 
     async def _admit(self, leader: "Leader", round_id: str, uploads: "list[Upload]") -> Outcomes:
         """Uploads that arrive while a commit is under way share the next one."""

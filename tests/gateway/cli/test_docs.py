@@ -36,14 +36,14 @@ def test_version():
 
 
 def test_the_shell_page_has_every_command():
-    page = (ROOT / "docs/shell.md").read_text(encoding="utf-8")
+    page = (ROOT / "docs/analysts/shell.md").read_text(encoding="utf-8")
     assert [name for name in COMMANDS if f"`{name}" not in page] == []
 
 
 def test_the_readme_links_to_every_page_and_to_nothing_missing():
     links = set(re.findall(r"\]\((?!http)([^)#]+)", README))
     assert [link for link in links if not (ROOT / link).exists()] == []
-    assert {f"docs/{page.name}" for page in ROOT.glob("docs/*.md")} <= links
+    assert {str(page.relative_to(ROOT)) for page in ROOT.glob("docs/**/*.md")} <= links
 
 
 def test_the_readme_walkthrough_runs(tmp_path, monkeypatch):
