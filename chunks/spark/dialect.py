@@ -214,10 +214,11 @@ class _Translator:
         elif tried and source == "double" and target == "BIGINT":
             text = f"rint({self.text(value)})"
         elif tried and source == "double" and goal == "integer":
-            # In two halves: Spark's own cast to a decimal keeps only 17 digits.
-            whole = f"rint({self.text(value)})"
-            high, low = (f"CAST(try_cast({whole} {sign} {2**62}D AS BIGINT) AS {target})" for sign in "/%")
-            text = f"{high} * {2**62} + {low}"
+            # 62 bits at a time: Spark's own cast to a decimal keeps only 17 digits.
+            whole, base = f"rint({self.text(value)})", 2**62
+            parts = f"{whole} / {base**2}D", f"{whole} % {base**2}D / {base}D", f"{whole} % {base}D"
+            high, middle, low = (f"CAST(try_cast({part} AS BIGINT) AS {target})" for part in parts)
+            text = f"({high} * {base} + {middle}) * {base} + {low}"
         elif source in (goal, "null") or kinds in _PLAIN_CASTS or (pins and goal != "text"):
             text = self.text(value)  # It only pins a type that holds the value, or reads a literal.
         else:

@@ -44,7 +44,7 @@ SAME = [
     "ln(x); log10(x); log2(x); exp(x); pow(x, y); pow(x, 2); isnan(x * y * 0); isinf(x * y); isfinite(x * y)",
     "floor(m); ceil(m); trunc(m); round(m); round(m, 1); least(i, j); greatest(x, y); coalesce(m, i, 0)",
     "CAST(x AS BIGINT); CAST(m AS BIGINT); CAST(i * j AS BIGINT); CAST(i AS DECIMAL(5,2)); CAST(b AS BIGINT)",
-    "CAST(x AS HUGEINT); CAST(x * 1.2345e25 AS HUGEINT)",
+    "CAST(x AS HUGEINT); CAST(x * 1.2345e25 AS HUGEINT); CAST(x * 3.1234e37 AS HUGEINT)",
     "CAST(m AS DECIMAL(4,1)); CAST(i AS DOUBLE); CAST(m AS DOUBLE); CAST(i AS TEXT); CAST(d AS TEXT)",
     "CAST(b AS TEXT); CAST(ts AS DATE); CAST(d AS TIMESTAMP); CAST(i * j AS TEXT); nullif(i, j); x < y",
     "i IN (1, 7); i NOT IN (1, 7); i IS NOT DISTINCT FROM j; b OR i > 0; NOT b AND m BETWEEN 0 AND 3",
