@@ -1,8 +1,9 @@
 """Models from per-chunk summaries, beside fits on the rows and the figures of Bhowmik, Ghosh and Koyejo.
 
-    python benchmarks/learning_targets.py path/to/data [--splits 20] [--draws 10] [--plot docs/analysts/models.png]
+    python benchmarks/learning_targets.py path/to/data [--splits 20] [--draws 10] [--plot FILE.png]
 
-docs/analysts/models.md names the files. Split r orders the rows by RandomState(r), trains on the first 80%, and cuts
+docs/analysts/models.md names the files.
+Split r orders the rows by RandomState(r), trains on the first 80%, and cuts
 those into equal chunks. The encoding, the summaries, the noise and the fits are the product's own. With the
 default splits, it exits with 1 if a figure is further from its reference than its tolerance.
 """

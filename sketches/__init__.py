@@ -1,4 +1,4 @@
-"""Mergeable distinct-count sketches. No I/O. The names here are the API that docs/analysts/sketches.md describes."""
+"""Mergeable distinct-count sketches. No I/O. docs/analysts/sketches.md describes the names here."""
 
 from sketches.building import build, new_key
 from sketches.combining import Overlap, estimate, merge, overlap

@@ -21,8 +21,9 @@ from mechanisms.delay import Added, Delay
 from policy.errors import TooLarge
 from policy.model import Limits
 
-_SHARES = ((0.005, 10), (1.0, 50), (math.inf, 90))
-"""To keep the mean wait within so many seconds, it takes up to so many percent of epsilon. At least 1."""
+_UNNOTICED_SECONDS = 0.005
+MODEL_PATIENCE = 10.0
+"""Seconds. A model is fitted seldom, so its accuracy is worth a longer wait than a query's."""
 _PART_OF_THE_LIMIT = 4
 _STOPPING_SECONDS = 0.25
 """For interrupted work to end in."""
@@ -76,12 +77,13 @@ class Wait:
         ]
 
 
-def plan_wait(added: Added, epsilon: Decimal, limits: Limits) -> Wait:
+def plan_wait(added: Added, epsilon: Decimal, limits: Limits, patience: float = 1.0) -> Wait:
     """From public facts alone, before the charge. The wait takes its share of `epsilon`."""
     if not added.price:
         return Wait()
     percent = 1
-    for wanted, most in _SHARES:
+    # To keep the mean wait within so many seconds, it takes up to so many percent of epsilon.
+    for wanted, most in ((_UNNOTICED_SECONDS, 10), (patience, 50), (math.inf, 90)):
         wanted = min(wanted, limits.seconds / _PART_OF_THE_LIMIT)
         while percent < most and Delay(added, float(epsilon) * percent / 100).mean > wanted:
             percent += 1

@@ -11,7 +11,8 @@ _HEAD = """\
 # Command reference
 
 This page is the output of each `--help`. To refresh it, run `python -m gateway.cli.reference > docs/cli.md`.
-`python -P -m gateway.cli` is the same program as `hushql`. The shell's commands are in [shell.md](shell.md).
+`python -P -m gateway.cli` is the same program as `hushql`.
+The shell's commands are in [shell.md](analysts/shell.md).
 """
 
 

@@ -17,7 +17,7 @@ import numpy as np
 from chunks.querying.model_source import Selection, open_source, select_chunks
 from gateway.answering.purchase import Context, Json, Quote, Shelf
 from gateway.answering.quotes.model_request import FitRequest
-from gateway.answering.waiting import Wait, plan_wait, waiting
+from gateway.answering.waiting import MODEL_PATIENCE, Wait, plan_wait, waiting
 from hushql.models.format import Design
 from learning import bounded_gram
 from learning.features import subset
@@ -57,7 +57,7 @@ class FitQuote(Quote):
         self._weight = chosen.most_chunks(weighted=True) * plan.spec.rows_per_person
         limits = facts.policy.limits
         self._wait = plan_wait(
-            Added(chosen.price(limits.person_rows) if self._weight else 0), epsilon, limits
+            Added(chosen.price(limits.person_rows) if self._weight else 0), epsilon, limits, MODEL_PATIENCE
         )
         offers = self._offers(self._wait.rest_of(epsilon), delta)
         self._offer = next((each for each in offers if not context.account.shortfall(each.cost)), offers[-1])

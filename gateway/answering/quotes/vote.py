@@ -12,7 +12,7 @@ from gateway.answering.purchase import Context, Json, Quote
 from gateway.answering.quotes.fit import storage_key
 from gateway.answering.quotes.model_errors import shared_errors
 from gateway.answering.quotes.model_request import VoteRequest
-from gateway.answering.waiting import plan_wait, waiting
+from gateway.answering.waiting import MODEL_PATIENCE, plan_wait, waiting
 from hushql.models.encoding import count_votes, encode
 from hushql.models.expressions import codes_of
 from mechanisms import measurements
@@ -41,7 +41,9 @@ class VoteQuote(Quote):
         chosen.require_exact("a vote")
         with shared_errors():
             self._x = encode(design, codes_of(design, design.features, request.rows))
-        self._wait = plan_wait(Added(chosen.price(limits.person_rows, rows)), self._epsilon, limits)
+        self._wait = plan_wait(
+            Added(chosen.price(limits.person_rows, rows)), self._epsilon, limits, MODEL_PATIENCE
+        )
         self._reach = reach = chosen.most_chunks(weighted=False)
         most_voters = plan.slices * (len(chosen.open_chunks) + sum(len(each) for _, each in chosen.runs))
         share = float(self._wait.rest_of(self._epsilon)) / rows

@@ -131,7 +131,7 @@ DOCUMENTED = {
     "`FLOOR` or `CEIL`": lambda d: d.step in ("floor($)", "ceil($)") and _same(DOUBLE, d.ours, d.theirs),
     "beyond 38 digits": _too_many_digits,
 }
-"""Where a step's value may differ from DuckDB's, each under some of the words that docs/analysts/sql.md has for it."""
+"""Where a step's value may differ from DuckDB's, each under some words of docs/analysts/sql.md."""
 
 
 def _in_range(value, type):
