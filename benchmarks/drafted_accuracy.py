@@ -17,7 +17,7 @@ import duckdb
 
 from chunks.drafting import draft_policy
 from chunks.ingest.command import ingest
-from chunks.reading import read_file
+from chunks.reading import Expected, read_file
 from chunks.store.home import Home
 from gateway.answer import answer
 from gateway.answering.quotes.request import QueryRequest
@@ -59,9 +59,7 @@ def measure(file: Path, columns: list[str], queries: list[str], seals: int, repe
             with Dataset(home) as dataset:
                 for sql in queries * repeats:
                     answers[sql].append(answer(dataset, None, QueryRequest(sql=sql, fresh=True)))
-        declared = home.policy.tables["t"].columns
-        options = {"known": None, "id_columns": (), "required": (), "ignore": (), "public": False}
-        read_file(db, file, "t", declared=declared, scratch=scratch, **options)
+        read_file(db, file, "t", Expected(home.policy.tables["t"].columns), scratch=scratch)
         return all([report(file.name, sql, db.execute(sql).fetchall(), answers[sql]) for sql in queries])  # noqa: C419
 
 

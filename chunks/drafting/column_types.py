@@ -42,13 +42,10 @@ def guess_type(db: Connection, cells: str, name: str, *, is_time: bool) -> Guess
         candidates = [BOOLEAN]
     elif compact_days and (count > 20 or re.search(_DATE_WORDS, name)):
         candidates = [DATE, INTEGER]
-    for kind in candidates:
-        if guess := _read_as(db, cells, kind, strays=0):
-            return guess
-    strays = min(_STRAYS, count // _VALUES_PER_STRAY)
-    for kind in candidates if strays else ():
-        if guess := _read_as(db, cells, kind, strays):
-            return guess
+    for strays in sorted({0, min(_STRAYS, count // _VALUES_PER_STRAY)}):
+        for kind in candidates:
+            if guess := _read_as(db, cells, kind, strays):
+                return guess
     return Guess(TEXT, f"SELECT c0 AS value FROM {cells}")
 
 

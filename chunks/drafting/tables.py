@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from chunks.drafting.identifiers import is_key_name, words_of
-from chunks.reading import Progress, expand, read_file, sample_file
+from chunks.reading import Expected, Progress, expand, read_file, sample_file
 from chunks.reading.source import column_key
 from chunks.reading.table_names import as_name, series_name, split_source, table_name
 from chunks.store.duck import Connection, one_row
@@ -77,20 +77,8 @@ def load(db: Connection, export: Export, scratch: Path, progress: Progress | Non
     known, warnings = None, []
     for index, path in enumerate(export.paths):
         into = "next_file" if index else export.relation
-        read = read_file(
-            db,
-            path,
-            into,
-            declared={},
-            known=known,
-            id_columns=[export.id_column] if export.id_column else [],
-            required=export.header,
-            ignore=(),
-            public=False,
-            scratch=scratch,
-            skip_bad_rows=True,
-            progress=progress,
-        )
+        expected = Expected({}, known, [export.id_column] if export.id_column else [], export.header)
+        read = read_file(db, path, into, expected, scratch=scratch, skip_bad_rows=True, progress=progress)
         known = read.columns
         export.rows += read.rows
         warnings += read.warnings

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from chunks.ingest.arrival import FILE, Arrival, Check, ColumnSql
 from chunks.ingest.inputs import LocalFile
 from chunks.ingest.people import person_sql
-from chunks.reading import Progress, read_file
+from chunks.reading import Expected, Progress, read_file
 from chunks.store.duck import one_row
 from policy.errors import BadInput
 from policy.model import Reference
@@ -33,11 +33,7 @@ class Staged(Arrival[LocalFile]):
                 db,
                 file.path,
                 into,
-                declared=self.spec.columns,
-                known=known,
-                id_columns=self.id_columns,
-                required=self.required_columns,
-                ignore=self.spec.ignore,
+                Expected(self.spec.columns, known, self.id_columns, self.required_columns, self.spec.ignore),
                 public=self.spec.public,
                 scratch=self.work.scratch,
                 skip_bad_rows=self.skip_bad_rows,

@@ -3,11 +3,11 @@
 import re
 from decimal import Decimal
 
-import duckdb
-
 from chunks.reading.cells import Field, stands_for_null
 from chunks.reading.source import Faults, Job
 from chunks.reading.styles import Survey
+from chunks.store.duck import Connection, one_row
+from chunks.store.report import counted
 from policy.errors import BadInput
 from policy.types import TEXT, Value, quote_value
 
@@ -19,19 +19,15 @@ def shown(value: object) -> str:
     return repr(text if len(text) <= 60 else text[:57] + "...")
 
 
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
-
-
 class Inspector:
-    def __init__(self, db: duckdb.DuckDBPyConnection, table: str, fields: list[Field], job: Job) -> None:
+    def __init__(self, db: Connection, table: str, fields: list[Field], job: Job) -> None:
         self.db, self.table, self.fields, self.job = db, table, fields, job
         self.has_odd = self._find("_line_odd IS NOT NULL")[0] > 0
 
     def _find(self, condition: str, value: str = "NULL") -> tuple[int, int, Value]:
         """How many rows meet the condition, and the line and value of the first."""
         sql = f"SELECT count(*), min(_line), arg_min({value}, _line) FROM {self.table} WHERE {condition}"
-        ((count, line, first),) = self.db.execute(sql).fetchall()
+        count, line, first = one_row(self.db, sql)
         return count, line, first
 
     def _odd(self, field: Field) -> str:
@@ -49,14 +45,11 @@ class Inspector:
         return found
 
     def ambiguity(self, field: Field, survey: Survey) -> BadInput:
-        line = self._find(f"contains({self._odd(field)}, {quote_value((survey.example or '').lstrip('-'))})")[
-            1
-        ]
+        example = survey.example or ""
+        _, line, _ = self._find(f"contains({self._odd(field)}, {quote_value(example.lstrip('-'))})")
         if field.kind.is_time:
-            mark = "-" if "-" in (survey.example or "")[:3] else "/"
-            clock = (
-                " %H:%M:%S"[: 3 * (survey.example or "").count(":") + 3] if ":" in str(survey.example) else ""
-            )
+            mark = "-" if "-" in example[:3] else "/"
+            clock = " %H:%M:%S"[: 3 * example.count(":") + 3] if ":" in example else ""
             day, month = (mark.join(codes) + clock for codes in (("%d", "%m", "%Y"), ("%m", "%d", "%Y")))
             choices = f'"{day}"}} if the day comes first, or format: "{month}" if the month does'
         else:
@@ -79,7 +72,7 @@ class Inspector:
             conditions["the header appears again"] = " AND ".join(
                 f"lower({field.stored}) = lower({quote_value(field.name)})" for field in texts
             )
-        ((last,),) = self.db.execute(f"SELECT max(_line) FROM {self.table} WHERE NOT _line_blank").fetchall()
+        (last,) = one_row(self.db, f"SELECT max(_line) FROM {self.table} WHERE NOT _line_blank")
         label = f"coalesce({', '.join(field.stored for field in sorted(texts, key=lambda f: f.index))})"
         has_gap = " OR ".join(f"{field.stored} IS NULL" for field in self.fields)
         labels = [f"regexp_full_match({field.stored}, '{_TOTAL}')" for field in texts if field.is_id]
@@ -94,7 +87,7 @@ class Inspector:
     def delete_bad_rows(self) -> int:
         conditions = [*map(self._is_bad, self.fields), *self._stray_conditions().values()]
         sql = f"DELETE FROM {self.table} WHERE {' OR '.join(f'({condition})' for condition in conditions)}"
-        return int(self.db.execute(sql).fetchall()[0][0])
+        return int(one_row(self.db, sql)[0])
 
     def warn(self) -> None:
         for field in self.fields:

@@ -17,10 +17,11 @@ class Expected:
     """What the policy and earlier files say about the table."""
 
     declared: Mapping[str, Column]
-    known: Mapping[str, SqlType] | None
-    id_columns: Collection[str]
-    required: Collection[str]
-    ignore: Collection[str]
+    known: Mapping[str, SqlType] | None = None
+    """The table's schema from earlier files."""
+    id_columns: Collection[str] = ()
+    required: Collection[str] = ()
+    ignore: Collection[str] = ()
 
     @property
     def names(self) -> dict[str, str]:

@@ -14,6 +14,7 @@ from chunks.reading.json_lines import JsonLinesSource
 from chunks.reading.parquet import ParquetSource
 from chunks.reading.paths import unreadable
 from chunks.reading.source import Job, OpenFile, Progress, column_key
+from chunks.store.duck import Connection
 
 _UNSUPPORTED = {
     b"\xd0\xcf\x11\xe0": "an old or password-protected Excel workbook",
@@ -30,7 +31,7 @@ _UNSUPPORTED = {
 
 @contextmanager
 def open_source(
-    db: duckdb.DuckDBPyConnection,
+    db: Connection,
     path: Path,
     scratch: Path,
     expected: Collection[str] = (),
@@ -53,7 +54,7 @@ def open_source(
         raise unreadable(path, error) from None
 
 
-def _open(db: duckdb.DuckDBPyConnection, job: Job) -> OpenFile:
+def _open(db: Connection, job: Job) -> OpenFile:
     path = unpacked(job)
     start = head(path)
     if start.startswith(b"PAR1") and (b"\0" in start or path.suffix == ".parquet"):

@@ -2,26 +2,24 @@
 
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 
-import duckdb
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
 from chunks.reading.cells import Field, select_values
 from chunks.reading.source import Job, Scan
+from chunks.store.duck import Connection, one_row
 
 
 class Irregular(Exception):
     """The rows can't be matched to the file's lines, so they need the careful scan."""
 
 
-def load(db: duckdb.DuckDBPyConnection, into: str, scan: Scan, fields: list[Field], job: Job) -> None:
+def load(db: Connection, into: str, scan: Scan, fields: list[Field], job: Job) -> None:
     with _settings(db, preserve_insertion_order=True), _reporting(db, job):
-        ((rows,),) = db.execute(
-            f"CREATE OR REPLACE TABLE {into} AS {select_values(scan.sql, fields)}"
-        ).fetchall()
+        (rows,) = one_row(db, f"CREATE OR REPLACE TABLE {into} AS {select_values(scan.sql, fields)}")
     if scan.first_line is None:
         return
     # Numbering afterwards keeps the scan parallel, which row_number() would not.
@@ -35,7 +33,7 @@ def load(db: duckdb.DuckDBPyConnection, into: str, scan: Scan, fields: list[Fiel
         _renumber(db, into, lines, scan.first_line)
 
 
-def _renumber(db: duckdb.DuckDBPyConnection, into: str, lines: NDArray[np.int64], first_line: int) -> None:
+def _renumber(db: Connection, into: str, lines: NDArray[np.int64], first_line: int) -> None:
     """Empty lines and cells of several lines push the later rows down."""
     counted = np.arange(first_line, first_line + len(lines))
     db.register("_line_moves", pa.table({"counted": counted, "actual": lines}).filter(lines != counted))
@@ -46,23 +44,17 @@ def _renumber(db: duckdb.DuckDBPyConnection, into: str, lines: NDArray[np.int64]
 
 
 @contextmanager
-def _settings(db: duckdb.DuckDBPyConnection, **wanted: bool) -> Iterator[None]:
-    changed = [
-        name
-        for name in wanted
-        if db.execute(f"SELECT current_setting('{name}')").fetchone() != (wanted[name],)
-    ]
-    for name in changed:
-        db.execute(f"SET {name} = {wanted[name]}")
-    try:
+def _settings(db: Connection, **wanted: bool) -> Iterator[None]:
+    with ExitStack() as undo:
+        for name, value in wanted.items():
+            if one_row(db, f"SELECT current_setting('{name}')") != (value,):
+                db.execute(f"SET {name} = {value}")
+                undo.callback(db.execute, f"SET {name} = {not value}")
         yield
-    finally:
-        for name in reversed(changed):
-            db.execute(f"SET {name} = {not wanted[name]}")
 
 
 @contextmanager
-def _reporting(db: duckdb.DuckDBPyConnection, job: Job) -> Iterator[None]:
+def _reporting(db: Connection, job: Job) -> Iterator[None]:
     if job.progress is None:
         yield
         return

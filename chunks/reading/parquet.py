@@ -3,9 +3,8 @@
 import re
 from pathlib import Path
 
-import duckdb
-
 from chunks.reading.source import Job, OpenFile, Scan, clean_name, path_sql
+from chunks.store.duck import Connection
 from policy.types import BOOLEAN, DATE, DOUBLE, INTEGER, TEXT, TIMESTAMP, SqlType
 
 _NEAREST = {
@@ -29,18 +28,16 @@ def nearest_type(native: str) -> SqlType:
 
 
 class ParquetSource(OpenFile):
-    def __init__(self, job: Job, path: Path, db: duckdb.DuckDBPyConnection) -> None:
+    def __init__(self, job: Job, path: Path, db: Connection) -> None:
         super().__init__(job)
         job.row_word = "row"
         self.table = f"read_parquet({path_sql(path, job)}, hive_partitioning=false)"
-        self.described = db.execute(f"DESCRIBE FROM {self.table}").fetchall()
-        self.names = [clean_name(column[0]) for column in self.described]
-        self.native = [column[1] for column in self.described]
+        described = db.execute(f"DESCRIBE FROM {self.table}").fetchall()
+        self.names = [clean_name(column[0]) for column in described]
+        self.native: list[str] = [column[1] for column in described]
 
     def direct_scan(self) -> Scan:
-        cells = ", ".join(
-            f"{_plain(f'#{index + 1}', column[1])} AS c{index}" for index, column in enumerate(self.described)
-        )
+        cells = ", ".join(f"{_plain(f'#{at + 1}', kind)} AS c{at}" for at, kind in enumerate(self.native))
         return Scan(f"SELECT {cells}, NULL::BIGINT AS line, false AS blank FROM {self.table}", first_line=1)
 
 

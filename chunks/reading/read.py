@@ -1,6 +1,6 @@
 """One file into one typed DuckDB table."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -8,13 +8,14 @@ from pathlib import Path
 import duckdb
 
 from chunks.reading.cells import Field
-from chunks.reading.faults import Inspector, counted
+from chunks.reading.faults import Inspector
 from chunks.reading.fields import Expected, match_fields
 from chunks.reading.formats import open_source
 from chunks.reading.loading import Irregular, load
 from chunks.reading.source import OpenFile, Progress, Scan
 from chunks.reading.styles import infer_types, survey
-from policy.model import Column
+from chunks.store.duck import Connection, one_row
+from chunks.store.report import counted
 from policy.types import SqlType, quote_name
 
 SURVEY_ROWS = 2048
@@ -29,25 +30,20 @@ class ReadReport:
 
 
 def read_file(
-    db: duckdb.DuckDBPyConnection,
+    db: Connection,
     path: Path,
     into: str,
+    expected: Expected,
     *,
-    declared: Mapping[str, Column],
-    known: Mapping[str, SqlType] | None,
-    id_columns: Collection[str],
-    required: Collection[str],
-    ignore: Collection[str],
-    public: bool,
     scratch: Path,
+    public: bool = False,
     skip_bad_rows: bool = False,
     progress: Progress | None = None,
 ) -> ReadReport:
     """Creates the table `into` (a quoted name), with `_line` last. On BadInput there is no such table.
 
-    `known` is the table's schema from earlier files. Call this outside a transaction.
+    Only a `public` table's types are inferred from its values. Call this outside a transaction.
     """
-    expected = Expected(declared, known, id_columns, required, ignore)
     with open_source(db, path, scratch, expected.names, progress) as source:
         fields, untyped = match_fields(source, expected)
         try:
@@ -63,12 +59,7 @@ def read_file(
 
 
 def _load(
-    db: duckdb.DuckDBPyConnection,
-    into: str,
-    source: OpenFile,
-    fields: list[Field],
-    infer: list[int],
-    skipping: bool,
+    db: Connection, into: str, source: OpenFile, fields: list[Field], infer: list[int], skipping: bool
 ) -> Inspector:
     def with_inferred_types(scan: Scan) -> list[Field]:
         inferred = infer_types(db, scan.sql, infer)
@@ -88,12 +79,7 @@ def _load(
 
 
 def _load_in_style(
-    db: duckdb.DuckDBPyConnection,
-    into: str,
-    source: OpenFile,
-    scan: Scan,
-    fields: list[Field],
-    skipping: bool,
+    db: Connection, into: str, source: OpenFile, scan: Scan, fields: list[Field], skipping: bool
 ) -> Inspector:
     """The first rows suggest each column's style. A later cell that they don't settle, or that contradicts
     them, is left unread, and then the whole column is surveyed."""
@@ -129,10 +115,10 @@ def _reject_bad_rows(table: Inspector, source: OpenFile, skipping: bool) -> int:
     return source.malformed.count + table.delete_bad_rows() if faults else 0
 
 
-def _finish(db: duckdb.DuckDBPyConnection, into: str, fields: list[Field]) -> int:
+def _finish(db: Connection, into: str, fields: list[Field]) -> int:
     db.execute(f"DELETE FROM {into} WHERE _line_blank")
     changes = ["DROP _line_blank", "DROP _line_odd"]
     changes += [f"RENAME {field.stored} TO {quote_name(field.name)}" for field in fields]
     for change in changes:
         db.execute(f"ALTER TABLE {into} {change}")
-    return int(db.execute(f"SELECT count(*) FROM {into}").fetchall()[0][0])
+    return int(one_row(db, f"SELECT count(*) FROM {into}")[0])

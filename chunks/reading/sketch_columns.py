@@ -8,7 +8,7 @@ from tempfile import TemporaryDirectory
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from chunks.reading import expand, read_file, sample_file
+from chunks.reading import Expected, expand, read_file, sample_file
 from chunks.reading.source import column_key
 from chunks.store.duck import Connection, connect, one_row
 from policy.errors import BadInput, did_you_mean
@@ -43,23 +43,15 @@ def read_columns(
     if unit is not None:
         unit = column if column_key(unit) == column_key(column) else unit
         kinds.setdefault(unit, TEXT)
+    declared = {name: Column(type=kind) for name, kind in kinds.items()}
+    ids = [name for name, kind in kinds.items() if kind in (TEXT, INTEGER)]
     parts, warnings = [], []
     with TemporaryDirectory(prefix="hushql-sketch-") as folder, closing(connect(Path(folder))) as db:
+        scratch = Path(folder)
         for path in expand(pattern):
-            native, others = _header(path, list(kinds), Path(folder))
-            report = read_file(
-                db,
-                path,
-                "source",
-                declared={name: Column(type=kind) for name, kind in kinds.items()},
-                known=None,
-                id_columns=[name for name, kind in kinds.items() if kind in (TEXT, INTEGER)],
-                required=list(kinds),
-                ignore=others,
-                public=False,
-                scratch=Path(folder),
-                skip_bad_rows=skip_bad_rows,
-            )
+            native, others = _header(path, list(kinds), scratch)
+            expected = Expected(declared, id_columns=ids, required=kinds, ignore=others)
+            report = read_file(db, path, "source", expected, scratch=scratch, skip_bad_rows=skip_bad_rows)
             if value_type == "id":
                 _check_ids(db, column, native)
             warnings += report.warnings

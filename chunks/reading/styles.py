@@ -2,10 +2,9 @@
 
 from dataclasses import dataclass
 
-import duckdb
-
 from chunks.reading import numbers, times
 from chunks.reading.cells import Field, tidy
+from chunks.store.duck import Connection, one_row
 from policy.types import BOOLEAN, DATE, DOUBLE, INTEGER, TEXT, TIMESTAMP, SqlType
 
 _INFERRED = (
@@ -26,9 +25,7 @@ class Survey:
     """One of the cells that can be read in two ways."""
 
 
-def survey(
-    db: duckdb.DuckDBPyConnection, cells_sql: str, fields: list[Field], separator: str
-) -> list[Survey]:
+def survey(db: Connection, cells_sql: str, fields: list[Field], separator: str) -> list[Survey]:
     """One column says nothing about another: exports are pasted together from many places."""
     if not fields:
         return []
@@ -41,9 +38,7 @@ def survey(
             first = f"({first}) OR ({either} AND contains({cell}, ','))"
         counts += [f"count(*) FILTER ({condition})" for condition in (first, second, either)]
         counts.append(f"first({cell}) FILTER ({either})")
-    (row,) = db.execute(
-        f"SELECT {', '.join(counts)} FROM (SELECT {', '.join(tidied)} FROM ({cells_sql}))"
-    ).fetchall()
+    row = one_row(db, f"SELECT {', '.join(counts)} FROM (SELECT {', '.join(tidied)} FROM ({cells_sql}))")
     surveys = []
     for at, field in enumerate(fields):
         firsts, seconds, ambiguous, example = row[4 * at : 4 * at + 4]
@@ -53,7 +48,7 @@ def survey(
     return surveys
 
 
-def infer_types(db: duckdb.DuckDBPyConnection, cells_sql: str, indexes: list[int]) -> dict[int, SqlType]:
+def infer_types(db: Connection, cells_sql: str, indexes: list[int]) -> dict[int, SqlType]:
     """From every row, and for public tables only: a private column's type would tell on its values."""
     if not indexes:
         return {}
@@ -64,7 +59,7 @@ def infer_types(db: duckdb.DuckDBPyConnection, cells_sql: str, indexes: list[int
         for index in indexes
         for kind, pattern in _INFERRED
     )
-    (row,) = db.execute(f"SELECT {fits} FROM (SELECT {tidied} FROM ({cells_sql}))").fetchall()
+    row = one_row(db, f"SELECT {fits} FROM (SELECT {tidied} FROM ({cells_sql}))")
     return {
         index: next((kind for n, (kind, _) in enumerate(_INFERRED) if row[at * len(_INFERRED) + n]), TEXT)
         for at, index in enumerate(indexes)

@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
-from chunks.reading import read_file
+from chunks.reading import Expected, read_file
 from chunks.store.duck import connect
 from gateway.answering.quotes.model_errors import shared_errors
 from hushql.models.encoding import Floats
@@ -33,10 +33,8 @@ def read_rows(path: Path, inputs: Mapping[str, Input]) -> Iterator[pa.Table]:
     if not path.is_file():
         raise BadInput(f"There is no file {path}.", "Check the path.")
     with tempfile.TemporaryDirectory(prefix="hushql-") as folder, closing(connect(Path(folder))) as db:
-        read_file(
-            db, path, "given", declared=declared, known={name: each.type for name, each in declared.items()},
-            id_columns=(), required=declared, ignore=(), public=False, scratch=Path(folder),
-        )  # fmt: skip
+        known = {name: each.type for name, each in declared.items()}
+        read_file(db, path, "given", Expected(declared, known), scratch=Path(folder))
         for batch in db.sql("SELECT * EXCLUDE (_line) FROM given ORDER BY _line").to_arrow_reader(
             _BATCH_ROWS
         ):

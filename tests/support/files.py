@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from chunks.reading import read_file
+from chunks.reading import Expected, read_file
 from policy.errors import BadInput
 from policy.load import parse_policy
 
@@ -30,20 +30,15 @@ class Reader:
             f"budget: {{epsilon: 1}}\ntables: {{t: {{public: true, columns: {{{columns}}}}}}}"
         )
         declared = policy.tables["t"].columns
-        defaults = {
-            "known": None,
-            "id_columns": {"id"} & set(declared),
-            "required": [],
-            "ignore": [],
-            "public": False,
+        told = {
+            key: options.pop(key) for key in ("known", "id_columns", "required", "ignore") if key in options
         }
+        expected = Expected(declared, **{"id_columns": {"id"} & set(declared)} | told)
         scratch = self.folder / "scratch"
         scratch.mkdir(exist_ok=True)
         self.db.execute("DROP TABLE IF EXISTS t")
         try:
-            self.report = read_file(
-                self.db, path, '"t"', declared=declared, scratch=scratch, **defaults | options
-            )
+            self.report = read_file(self.db, path, '"t"', expected, scratch=scratch, **options)
         finally:
             assert not list(scratch.iterdir())
         rows = self.db.execute("FROM t ORDER BY _line").fetchall()
