@@ -101,10 +101,7 @@ class Arrival(ABC, Generic[AnInput]):
             more = " Or pass --skip-bad-rows to leave such rows out." if check.may_skip else ""
             raise BadInput(f"{where}: {what}", check.hint + more)
         if not self.support:
-            self.work.report.rows_left_out += count
             self.work.report.warnings.append(f"{where}: left out {what}")
 
     def report_read(self, count: int, origin: str) -> None:
-        report = self.work.report
-        report.events.append(f"{self.table}: read {counted(count, 'row')} from {origin}")
-        report.rows_read[self.table] = report.rows_read.get(self.table, 0) + count
+        self.work.report.events.append(f"{self.table}: read {counted(count, 'row')} from {origin}")

@@ -72,5 +72,4 @@ def record(rows: Arrival[Any]) -> None:
 
 
 def _skip(work: Workspace, table: str, skipped: Input, reason: str) -> None:
-    work.report.files_skipped.append(skipped.name)
     work.report.events.append(f"{table}: skipped {skipped.name}: {reason}.")

@@ -49,7 +49,6 @@ class Staged(Arrival[LocalFile]):
                 db.execute(f"ALTER TABLE {self.name} ADD COLUMN {FILE} INTEGER DEFAULT 0")
             if not self.support:
                 self.report_read(read.rows, file.name)
-                report.rows_left_out += read.skipped
                 report.warnings.extend(read.warnings)
 
     def column(self, name: str) -> str:

@@ -6,11 +6,10 @@ from contextlib import contextmanager
 from dataclasses import asdict
 from pathlib import Path
 
-import duckdb
 import numpy as np
 import pyarrow as pa
 
-from chunks.store.duck import attached
+from chunks.store.duck import SEALED, Connection, reading_sealed, writing_sealed
 from mechanisms.arrays import Ints
 from policy.errors import BadInput
 from rewriter.facts import Facts, Layout, Run
@@ -20,51 +19,36 @@ from rewriter.rollup_shape import shape_of
 
 FORMAT_VERSION = 2
 _HISTOGRAM_VERSION = b"\x01"
-_FILE = "run_file"
 _LAYOUT = pa.schema(dict.fromkeys(("rollup", "name", "kind", "sql", "type"), "string") | {"bits": "int64"})
 
 
 @contextmanager
-def new_run_file(db: duckdb.DuckDBPyConnection, path: Path, layouts: Mapping[str, Layout]) -> Iterator[None]:
+def new_run_file(db: Connection, path: Path, layouts: Mapping[str, Layout]) -> Iterator[None]:
     """Inside, `write_cells` adds each rollup of `layouts` to the file. After a failure there is no file."""
     if path.exists():
         raise FileExistsError(f"A run's file is written only once: {path}")
     try:
-        with attached(db, path, _FILE, new=True):
-            db.execute(f"CREATE TABLE {_FILE}.format AS SELECT {FORMAT_VERSION} AS version")
+        with writing_sealed(db, path, FORMAT_VERSION):
             columns = [
                 {"rollup": rollup, "name": name, **asdict(column)}
                 for rollup, layout in layouts.items()
                 for name, column in layout.items()
             ]
-            _write(db, "layout", pa.Table.from_pylist(columns, _LAYOUT))
+            db.from_arrow(pa.Table.from_pylist(columns, _LAYOUT)).create(f"{SEALED}.layout")
             yield
-            db.execute(f"CHECKPOINT {_FILE}")
     except BaseException:
         path.unlink(missing_ok=True)
         path.with_name(f"{path.name}.wal").unlink(missing_ok=True)
         raise
 
 
-def write_cells(db: duckdb.DuckDBPyConnection, rollup: str, cells: str | pa.Table) -> None:
+def write_cells(db: Connection, rollup: str, cells: str | pa.Table) -> None:
     """`cells` is a query, or a table in memory."""
-    _write(db, cells_table(rollup), cells)
+    rows = db.sql(cells) if isinstance(cells, str) else db.from_arrow(cells)
+    rows.create(f"{SEALED}.{cells_table(rollup)}")
 
 
-def _write(db: duckdb.DuckDBPyConnection, table: str, rows: str | pa.Table) -> None:
-    if isinstance(rows, str):
-        db.execute(f"CREATE TABLE {_FILE}.{table} AS {rows}")
-        return
-    db.register("given_rows", rows)
-    try:
-        _write(db, table, "FROM given_rows")
-    finally:
-        db.unregister("given_rows")
-
-
-def read_as_planned(
-    db: duckdb.DuckDBPyConnection, path: Path, rollup: str, run: Run, facts: Facts
-) -> pa.Table:
+def read_as_planned(db: Connection, path: Path, rollup: str, run: Run, facts: Facts) -> pa.Table:
     """The run's cells under the planner's names, without the columns that mean nothing to it."""
     cells, names = read_cells(db, path, rollup), {name: name for name in (CHUNK, BAND, WEIGHT, DETAIL)}
     if rollup not in run.layouts:
@@ -75,23 +59,10 @@ def read_as_planned(
     return cells.select(known).rename_columns([names[name] for name in known])
 
 
-def read_cells(db: duckdb.DuckDBPyConnection, path: Path, rollup: str) -> pa.Table:
+def read_cells(db: Connection, path: Path, rollup: str) -> pa.Table:
     """Under the names that they were stored with."""
-    try:
-        with attached(db, path, _FILE, new=False):
-            if db.execute(f"SELECT version FROM {_FILE}.format").fetchall() not in (
-                [(1,)],
-                [(FORMAT_VERSION,)],
-            ):
-                raise BadInput(
-                    f"The sealed file {path.name} has a format that this hushql can't read.",
-                    "The owner needs to upgrade hushql.",
-                )
-            cells = db.sql(f"FROM {_FILE}.{cells_table(rollup)}").to_arrow_table()
-    except (duckdb.IOException, duckdb.CatalogException, duckdb.SerializationException):
-        raise BadInput(
-            f"The sealed file {path.name} is missing or damaged.", "The owner can restore it from a backup."
-        ) from None
+    with reading_sealed(db, path, FORMAT_VERSION):
+        cells = db.sql(f"FROM {SEALED}.{cells_table(rollup)}").to_arrow_table()
     if WEIGHT in cells.column_names and BAND not in cells.column_names:  # All of it is in the first band.
         return cells.append_column(BAND, pa.array(np.zeros(len(cells), np.int64)))
     return cells

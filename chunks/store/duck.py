@@ -15,8 +15,14 @@ from policy.types import quote_value
 
 Connection = duckdb.DuckDBPyConnection
 
+SEALED = "sealed_file"
 BATCH_MEMORY = 10**9
 """What reading and sealing may hold before they spill, in bytes."""
+_UNREADABLE: tuple[type[Exception], ...] = (
+    duckdb.IOException,
+    duckdb.CatalogException,
+    duckdb.SerializationException,
+)
 _MEMORY_PER_THREAD = 250 * 10**6
 _NEW_FILE = "STORAGE_VERSION 'v2.0.0', BLOCK_SIZE 16384"
 """The format is pinned, so that a newer DuckDB doesn't change it unasked. The blocks are DuckDB's smallest:
@@ -83,11 +89,36 @@ def one_row(db: Connection, sql: str) -> tuple[Any, ...]:
 
 
 @contextmanager
-def attached(db: Connection, path: Path, name: str, *, new: bool) -> Iterator[None]:
-    """Shows a sealed DuckDB file as `name`: a new one to write, or else one to read."""
-    options = _NEW_FILE if new else "READ_ONLY"
-    db.execute(f"ATTACH {quote_value(str(path))} AS {name} (TYPE duckdb, {options})")
+def writing_sealed(db: Connection, path: Path, version: int) -> Iterator[None]:
+    """Attaches a new file as `SEALED`, for the block to add tables to, and records its format."""
+    with _attached(db, path, _NEW_FILE):
+        db.execute(f"CREATE TABLE {SEALED}.format AS SELECT {version} AS version")
+        yield
+        db.execute(f"CHECKPOINT {SEALED}")
+
+
+@contextmanager
+def reading_sealed(db: Connection, path: Path, newest: int, *damage: type[Exception]) -> Iterator[None]:
+    """Attaches a file of format 1 to `newest` as `SEALED`. `damage` adds errors that mean a damaged file."""
+    try:
+        with _attached(db, path, "READ_ONLY"):
+            readable = [[(version,)] for version in range(1, newest + 1)]
+            if db.execute(f"SELECT version FROM {SEALED}.format").fetchall() not in readable:
+                raise BadInput(
+                    f"The sealed file {path.name} has a format that this hushql can't read.",
+                    "The owner needs to upgrade hushql.",
+                )
+            yield
+    except _UNREADABLE + damage:
+        raise BadInput(
+            f"The sealed file {path.name} is missing or damaged.", "The owner can restore it from a backup."
+        ) from None
+
+
+@contextmanager
+def _attached(db: Connection, path: Path, options: str) -> Iterator[None]:
+    db.execute(f"ATTACH {quote_value(str(path))} AS {SEALED} (TYPE duckdb, {options})")
     try:
         yield
     finally:
-        db.execute(f"DETACH {name}")
+        db.execute(f"DETACH {SEALED}")

@@ -14,7 +14,7 @@ from pathlib import Path
 
 import duckdb
 
-from chunks.store.catalog import Catalog, Contents, ModelRun, Receipt
+from chunks.store.catalog import Catalog, Contents, ModelRun
 from chunks.store.durable import sync, write_file
 from chunks.store.locks import Locks, flock
 from chunks.store.migration import add_layouts
@@ -128,9 +128,6 @@ class Home:
 
     def seal_costs(self) -> list[tuple[datetime, Decimal, Decimal]]:
         return [(seal.when, seal.epsilon, seal.delta) for seal in self._catalog.load().seals]
-
-    def receipts(self) -> list[Receipt]:
-        return [receipt for seal in self._catalog.load().seals for receipt in seal.receipts]
 
     @contextmanager
     def scratch(self) -> Iterator[Path]:

@@ -7,7 +7,7 @@ frees the locks of a process that dies.
 import fcntl
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 
 
@@ -35,17 +35,13 @@ class Locks:
         for name in ("writer", f"readers-{version}"):
             (self._folder / name).touch(mode=0o600)
 
-    @contextmanager
-    def writer(self, *, wait: bool = True) -> Iterator[bool]:
+    def writer(self, *, wait: bool = True) -> AbstractContextManager[bool]:
         """Held for a whole command. Readers carry on meanwhile."""
-        with flock(self._folder / "writer", fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB)) as held:
-            yield held
+        return flock(self._folder / "writer", fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
 
-    @contextmanager
-    def reader(self, version: int) -> Iterator[None]:
+    def reader(self, version: int) -> AbstractContextManager[bool]:
         """Keeps the files of `version`, provided that it is still the current one once the lock is held."""
-        with flock(self._folder / f"readers-{version}", fcntl.LOCK_SH, create=True):
-            yield
+        return flock(self._folder / f"readers-{version}", fcntl.LOCK_SH, create=True)
 
     def wait_for_readers(self, before: int) -> None:
         """Call once `before` is committed. No reader joins an older version then, so none can starve this."""

@@ -6,20 +6,17 @@ from datetime import date
 from pathlib import Path
 from typing import Any
 
-import duckdb
 import numpy as np
 import pyarrow as pa
 
-from chunks.store.duck import Connection, attached
+from chunks.store.duck import SEALED, Connection, reading_sealed, writing_sealed
 from hushql.models.encoding import Floats
 from hushql.models.format import Design
 from learning.likelihood import Curvature
 from learning.summaries import Summary
 from mechanisms.arrays import BigInts
-from policy.errors import BadInput
 
 FORMAT_VERSION = 1
-_FILE = "model_file"
 _FLOATS = ("gram", "classifier", "information", "pull", "noisy_gram")
 
 
@@ -40,10 +37,8 @@ def write_chunks(db: Connection, path: Path, chunks: Iterator[StoredChunk]) -> N
     db.execute(f"CREATE OR REPLACE TABLE model_chunks ({columns})")
     for chunk in chunks:
         db.from_arrow(_as_row(chunk)).insert_into("model_chunks")
-    with attached(db, path, _FILE, new=True):
-        db.execute(f"CREATE TABLE {_FILE}.format AS SELECT {FORMAT_VERSION} AS version")
-        db.execute(f"CREATE TABLE {_FILE}.chunks AS FROM model_chunks")
-        db.execute(f"CHECKPOINT {_FILE}")
+    with writing_sealed(db, path, FORMAT_VERSION):
+        db.execute(f"CREATE TABLE {SEALED}.chunks AS FROM model_chunks")
     db.execute("DROP TABLE model_chunks")
 
 
@@ -72,20 +67,10 @@ def _as_row(stored: StoredChunk) -> pa.Table:
 
 def read_chunks(db: Connection, path: Path, design: Design) -> Iterator[StoredChunk]:
     """In order, a few at a time. Use `db` for nothing else meanwhile."""
-    try:
-        with attached(db, path, _FILE, new=False):
-            if db.execute(f"SELECT version FROM {_FILE}.format").fetchall() != [(FORMAT_VERSION,)]:
-                raise BadInput(
-                    f"The sealed file {path.name} has a format that this hushql can't read.",
-                    "The owner needs to upgrade hushql.",
-                )
-            db.execute(f"FROM {_FILE}.chunks ORDER BY chunk, slice")
-            while row := db.fetchone():
-                yield _from_row(design, *row)
-    except (duckdb.IOException, duckdb.CatalogException, duckdb.SerializationException, ValueError):
-        raise BadInput(
-            f"The sealed file {path.name} is missing or damaged.", "The owner can restore it from a backup."
-        ) from None
+    with reading_sealed(db, path, FORMAT_VERSION, ValueError):
+        db.execute(f"FROM {SEALED}.chunks ORDER BY chunk, slice")
+        while row := db.fetchone():
+            yield _from_row(design, *row)
 
 
 def _from_row(

@@ -12,10 +12,6 @@ from policy.calendar import TIMELESS
 @dataclass
 class Report:
     changed: bool = False
-    rows_read: dict[str, int] = field(default_factory=dict)
-    rows_left_out: int = 0
-    rows_erased: dict[str, int] = field(default_factory=dict)
-    files_skipped: list[str] = field(default_factory=list)
     receipts: list[Receipt] = field(default_factory=list)
     epsilon_spent: Decimal = Decimal(0)
     events: list[str] = field(default_factory=list)

@@ -39,6 +39,5 @@ class Cardinality:
     def _count_distinct(self, table: str, column: str) -> int | None:
         if not (files := self._snapshot.row_files[table]):
             return None
-        return int(
-            one_row(self._db, f"SELECT count(DISTINCT {quote_name(column)}) FROM {parquet_scan(files)}")[0]
-        )
+        sql = f"SELECT count(DISTINCT {quote_name(column)}) FROM {parquet_scan(files)}"
+        return int(one_row(self._db, sql)[0])

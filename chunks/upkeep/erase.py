@@ -19,11 +19,11 @@ def erase(home: Home, person_id: str) -> Report:
     if not person_id or not person_id.isprintable():
         raise BadInput("The id to erase is empty or not printable.", "Give it as the unit column holds it.")
     with open_workspace(home) as work:
-        report = work.report
+        report, erased = work.report, 0
         for table, stored in work.contents.tables.items():
             if stored.files and not work.policy.tables[table].public:
-                _erase_from(work, table, _person_in(work, table, person_id))
-        if not report.rows_erased:
+                erased += _erase_from(work, table, _person_in(work, table, person_id))
+        if not erased:
             report.events.append("No open chunk holds a row with this id.")
         if kept := sorted({name for stored in work.contents.runs for name in stored.run.bounds}):
             report.events.append(
@@ -48,15 +48,16 @@ def _person_in(work: Workspace, table: str, person_id: str) -> int:
     return int(one_row(work.db, f"SELECT {person_sql(work.home.key('person'), quote_value(person_id))}")[0])
 
 
-def _erase_from(work: Workspace, table: str, person: int) -> None:
+def _erase_from(work: Workspace, table: str, person: int) -> int:
+    """Returns how many rows it erased."""
     found = work.db.execute(
         f"SELECT {CHUNK}, count(*) FROM {work.stored(table)} WHERE {PERSON} = {person} GROUP BY 1"
     ).fetchall()
     for chunk, _ in found:
         others = f"SELECT * FROM {work.stored(table, [chunk])} WHERE {PERSON} <> {person}"
         replace_chunk(work, table, chunk, others)
-    if found:
-        rows = work.report.rows_erased[table] = sum(count for _, count in found)
+    if rows := sum(count for _, count in found):
         work.report.events.append(
             f"{table}: erased {counted(rows, 'row')} from {counted(len(found), 'chunk')}."
         )
+    return int(rows)

@@ -1,8 +1,6 @@
 """`hushql policy apply`: the one way to change a dataset's policy."""
 
 from collections.abc import Callable
-from contextlib import suppress
-from dataclasses import dataclass
 
 from chunks.sealing.workspace import open_workspace
 from chunks.store.durable import write_file
@@ -14,13 +12,6 @@ from policy.load import parse_policy
 from policy.model import Policy
 
 
-@dataclass(frozen=True)
-class Change:
-    effects: list[str]
-    """What the change does, as lines of text. Empty if the policy's meaning is unchanged."""
-    applied: bool
-
-
 def apply_policy(
     home: Home,
     text: str,
@@ -28,29 +19,32 @@ def apply_policy(
     source: str = POLICY,
     has_spent: Callable[[Policy], bool] = lambda _: False,
     dry_run: bool = False,
-) -> Change:
-    """Checks and applies a new policy. `has_spent(applied)` says whether the ledger holds a charge."""
+) -> list[str]:
+    """Checks and applies a new policy, and returns its effects: no lines if its meaning is unchanged.
+
+    `has_spent(applied)` says whether the ledger holds a charge.
+    """
     new = parse_policy(text, source)
     check_policy(new)
     with open_workspace(home) as work:
         check_change(work, new, spent=has_spent(work.policy))
         effects = describe_change(work.policy, new, work.contents, work.today)
         if dry_run:
-            return Change(effects, applied=False)
+            return effects
         copy = work.scratch / POLICY
         write_file(copy, text.encode())
         if text != work.contents.policy_text:
             work.contents.policy_text = text
             home.commit(work.contents)
         copy.replace(home.path / POLICY)
-    return Change(effects, applied=True)
+    return effects
 
 
 def has_unapplied_edits(home: Home) -> bool:
     """Whether the owner's copy means something other than the applied policy. Comments don't count."""
-    with suppress(FileNotFoundError):
-        try:
-            return parse_policy((home.path / POLICY).read_text(encoding="utf-8-sig")) != home.policy
-        except (BadInput, UnicodeDecodeError):
-            return True
-    return False
+    try:
+        return parse_policy((home.path / POLICY).read_text(encoding="utf-8-sig")) != home.policy
+    except FileNotFoundError:
+        return False
+    except (BadInput, UnicodeDecodeError):
+        return True

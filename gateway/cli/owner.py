@@ -175,11 +175,11 @@ def apply(
         with Ledger(dataset.ledger_path, applied.budget) as ledger:
             return next(ledger.export(), None) is not None
 
-    change = apply_policy(
+    effects = apply_policy(
         dataset, read_text(source), source=str(source), has_spent=has_spent, dry_run=dry_run
     )
-    ending = "Applied." if change.applied else "This can be applied. Nothing changed."
-    show_report([*change.effects, ending] if change.effects else ["The policy means what it did before."])
+    ending = "This can be applied. Nothing changed." if dry_run else "Applied."
+    show_report([*effects, ending] if effects else ["The policy means what it did before."])
 
 
 @policy_app.command("show")

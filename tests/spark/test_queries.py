@@ -34,7 +34,7 @@ def engines(spark, tmp_path_factory):
     commands.ingest(home, spark, shop_sources(folder))
     with SampleDataset(home) as ours, SampleDataset(home, spark=spark) as theirs:
         ours.seal(date(2024, 2, 1))
-        assert erase(home, "0").rows_erased
+        assert ": erased " in erase(home, "0").events[0]
         yield ours, theirs
 
 

@@ -116,7 +116,12 @@ def test_a_parent_sent_again_serves_late_children_as_on_duckdb(tmp_path, spark):
             period = {"first": date(2024, 1, 1), "last": date(2024, 2, 29)}
             with steady_bounds():
                 report = run(home, sources=sources, skip_bad_rows=True, **period)
-        assert (report.rows_read, report.rows_left_out, len(report.files_skipped)) == ({"legs": 3}, 1, 1)
+        said = "\n".join(report.lines())
+        assert [said.count(part) for part in ("legs: read 3 rows", "left out 1 row ", ": skipped ")] == [
+            1,
+            1,
+            1,
+        ]
         found.append((stored_cells(home), home.contents().id_style))
     assert found[0] == found[1] and len(found[0][0]) == 2
 
@@ -124,7 +129,7 @@ def test_a_parent_sent_again_serves_late_children_as_on_duckdb(tmp_path, spark):
 def test_bad_rows_can_be_skipped(home, spark, tmp_path):
     (tmp_path / "calls.csv").write_text(f"{HEADER}a,2024-01-05,x\n,2024-01-05,x\n")
     report = commands.ingest(home, spark, [("calls", f"file://{tmp_path}/*.csv")], skip_bad_rows=True)
-    assert (report.rows_left_out, count(home)) == (1, 1)
+    assert sum("left out 1 row " in line for line in report.warnings) == count(home) == 1
 
 
 def test_a_column_that_one_parquet_file_lacks_is_not_filled_in(home, spark, tmp_path):

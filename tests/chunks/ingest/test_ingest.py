@@ -29,7 +29,7 @@ def orders(tmp_path):
 
 
 def test_rows_get_a_keyed_person_and_a_file_per_chunk(shop):
-    assert shop.ingest(purchases=ROWS).rows_read == {"purchases": 3}
+    assert shop.ingest(purchases=ROWS).events[0].startswith("purchases: read 3 rows from ")
     for row in shop.rows("purchases"):
         digest = hashlib.md5((shop.home.key("person").hex() + row["pid"]).encode()).digest()
         assert row["_person"] == int.from_bytes(digest[:8], "big", signed=True)
@@ -58,7 +58,8 @@ def test_a_failing_second_file_changes_nothing(shop):
 
 def test_a_file_seen_before_is_skipped_under_any_name(shop):
     file, copy = shop.write("purchases", ROWS), shop.write("purchases", ROWS)
-    assert shop.ingest(purchases=(file, copy)).files_skipped == [str(copy)]
+    skipped = [line for line in shop.ingest(purchases=(file, copy)).events if ": skipped " in line]
+    assert skipped == [f"purchases: skipped {copy}: it is the same as {file}."]
     before = shop.state()
     report = shop.ingest(purchases=copy)
     assert not report.changed and "ingested before" in report.lines()[0]
@@ -85,7 +86,7 @@ def test_bad_rows_stop_the_batch_or_are_left_out(shop, bad, column, problem):
         assert part in stop.value.message
     assert shop.state() == before
     report = shop.ingest(JAN, date(2024, 2, 29), skip_bad_rows=True, purchases=file)
-    assert report.rows_left_out == 2 and report.warnings and len(shop.rows("purchases")) == 2
+    assert any("left out 2 rows" in line for line in report.warnings) and len(shop.rows("purchases")) == 2
 
 
 def test_a_split_person_is_found_across_tables_and_open_batches(orders):
@@ -109,7 +110,9 @@ def test_an_id_is_one_person_as_a_number_and_as_text(tmp_path):
     pq.write_table(pa.table({"pid": [17], "segment": ["a"]}), tmp_path / "c.parquet")
     store.ingest(customers=tmp_path / "c.parquet", orders=[(1, "17", "2024-01-05")])
     assert store.rows("customers")[0]["_person"] == store.rows("orders")[0]["_person"]
-    assert erase(store.home, "17").rows_erased == {"customers": 1, "orders": 1}
+    assert erase(store.home, "17").events == [
+        f"{table}: erased 1 row from 1 chunk." for table in ("customers", "orders")
+    ]
 
 
 def test_a_child_takes_its_parents_person_and_chunk(orders):
@@ -192,7 +195,11 @@ def test_erase_removes_one_person_from_every_open_table(orders):
     seal(orders.home, before=FEB)
     assert gone in decoded(orders.home.path)
     report = erase(orders.home, f" {gone} ")
-    assert report.rows_erased == {"customers": 1, "orders": 2, "items": 2}
+    assert [line.partition(" from ")[0] for line in report.events[:-1]] == [
+        "customers: erased 1 row",
+        "orders: erased 2 rows",
+        "items: erased 2 rows",
+    ]
     assert "Sealed rollups (by_segment, revenue)" in report.lines()[-1]
     orders.ingest(orders=file, items=[(2, 8)])
     assert [row["pid"] for row in orders.rows("orders")] == ["bob"]

@@ -41,7 +41,7 @@ def test_0d_seals_at_once_and_reports(tmp_path):
         "spent",
     ):
         assert part in text
-    (receipt,) = store.home.receipts()
+    (receipt,) = (receipt for each in store.home.contents().seals for receipt in each.receipts)
     assert (receipt.when, receipt.table, receipt.rollups) == (store.now, "purchases", ("sales",))
 
 
