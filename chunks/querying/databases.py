@@ -16,7 +16,7 @@ from chunks.querying import sketch_functions
 from chunks.querying.sealed_part import UnpackedCells
 from chunks.querying.statements import Statements
 from chunks.store.cell_format import read_as_planned
-from chunks.store.duck import connect, one_row, parquet_scan
+from chunks.store.duck import Connection, connect, one_row, parquet_scan
 from policy.types import DATE, INTEGER, TEXT, SqlType, quote_name, quote_value
 from rewriter.plan import CELL, CHUNK, CODED, PERSON, RUN, cells_table, has_twin, noisy_table, rows_table
 
@@ -68,7 +68,7 @@ class Database:
         self._lock = threading.Lock()
         self._loading = threading.Lock()
         self._cleanup = ExitStack()
-        self._db: duckdb.DuckDBPyConnection | None = None
+        self._db: Connection | None = None
         self._scratch = Path()
         self._hot_room = 0.0
         facts = snapshot.facts
@@ -84,7 +84,7 @@ class Database:
             for rollup in {rollup for run in facts.runs for rollup in run.noisy}:
                 self._missing[noisy_table(rollup)] = partial(self._add_cells, rollup)
 
-    def cursor(self) -> duckdb.DuckDBPyConnection:
+    def cursor(self) -> Connection:
         with self._lock:
             if self._db is None:
                 self._db = self._open()
@@ -99,7 +99,7 @@ class Database:
                         self._missing[relation](db)
                         del self._missing[relation]
 
-    def leave_out(self, table: str, chunks: frozenset[date], db: duckdb.DuckDBPyConnection) -> None:
+    def leave_out(self, table: str, chunks: frozenset[date], db: Connection) -> None:
         """For this connection only, a table `on_disk` skips the files of these chunks."""
         files = [path for path, chunk in self.on_disk[table].items() if chunk not in chunks]
         rows = _with_twins(self._rows_in(table, files), self._plain_twins(table))
@@ -109,11 +109,11 @@ class Database:
         with self._cleanup:
             self.statements.close()
 
-    def _open(self) -> duckdb.DuckDBPyConnection:
+    def _open(self) -> Connection:
         self._scratch = self._cleanup.enter_context(self._home.scratch())
         allowed = self._snapshot.facts.policy.limits.memory
         db = self._cleanup.enter_context(closing(connect(self._scratch, allowed)))
-        [(limit,)] = db.execute("SELECT current_setting('memory_limit')").fetchall()
+        (limit,) = one_row(db, "SELECT current_setting('memory_limit')")
         size, unit = limit.split()
         kind = "simple" if self._simple else "private" if self._private else "public"
         memory = float(size) * _BYTES[unit] * _MEMORY_SHARE[kind]
@@ -154,13 +154,13 @@ class Database:
         texts = [name for name, type in columns.items() if type == TEXT and PERSON in columns]
         return {name: quote_name(name) for name in texts if has_twin(name, columns)}
 
-    def _add_rows(self, table: str, db: duckdb.DuckDBPyConnection) -> None:
+    def _add_rows(self, table: str, db: Connection) -> None:
         if not (columns := self._columns(table)):
             return
         files = list(self._snapshot.row_files.get(table, ()))
         rows, texts, in_memory = self._rows_in(table, files), list(self._plain_twins(table)), False
         if files and self._hot_room:
-            [(count,)] = db.execute(f"SELECT COUNT(*) FROM {parquet_scan(files)}").fetchall()
+            (count,) = one_row(db, f"SELECT COUNT(*) FROM {parquet_scan(files)}")
             # 16 bytes a value, and text beyond that at a typical rate of compression.
             size = 16 * count * len(columns) + 2 * sum(path.stat().st_size for path in files)
             if size <= self._hot_room:
@@ -178,13 +178,13 @@ class Database:
         plain = _with_twins(rows, {name: quote_name(name) for name in texts})
         db.execute(f"CREATE VIEW {rows_table(table)} AS {plain}")
 
-    def _add_sketch_functions(self, _: duckdb.DuckDBPyConnection) -> None:
+    def _add_sketch_functions(self, _: Connection) -> None:
         """On the first connection, because a function goes when the connection that made it does."""
         with self._lock:
             assert self._db
             sketch_functions.add_sketch_functions(self._db)
 
-    def _add_cells(self, rollup: str, db: duckdb.DuckDBPyConnection) -> None:
+    def _add_cells(self, rollup: str, db: Connection) -> None:
         """Copies the cells in through another database, so that this one needs no access to the files."""
         parts = []
         with closing(connect(self._scratch)) as reader:
@@ -192,9 +192,8 @@ class Database:
                 if rollup in (run.bounds if self._private else run.noisy):
                     file = self._snapshot.run_files[run.id]
                     cells = read_as_planned(reader, file, rollup, run, self._snapshot.facts)
-                    parts.append(
-                        cells.append_column(RUN, pa.repeat(pa.scalar(run.id, pa.int64()), len(cells)))
-                    )
+                    run_id = pa.repeat(pa.scalar(run.id, pa.int64()), len(cells))
+                    parts.append(cells.append_column(RUN, run_id))
         cells = pa.concat_tables(parts, promote_options="permissive")
         if not self._private:
             cells = cells.append_column(CELL, pa.array(range(len(cells)), pa.int64()))
@@ -202,7 +201,7 @@ class Database:
         db.execute(f"CREATE TABLE {(cells_table if self._private else noisy_table)(rollup)} AS FROM all_runs")
 
 
-def _chunks_in(files: list[Path], db: duckdb.DuckDBPyConnection) -> dict[Path, date | None]:
+def _chunks_in(files: list[Path], db: Connection) -> dict[Path, date | None]:
     """From the files' footers. None where those don't tell."""
     listed = ", ".join(quote_value(glob.escape(str(path))) for path in files)
     footers = f"parquet_metadata([{listed}]) WHERE path_in_schema = '{CHUNK}'"
@@ -215,7 +214,7 @@ def _with_twins(rows: str, twins: Mapping[str, str]) -> str:
     return f"SELECT *{added} FROM ({rows})"
 
 
-def _few_valued(table: str, texts: list[str], rows: str, db: duckdb.DuckDBPyConnection) -> dict[str, str]:
+def _few_valued(table: str, texts: list[str], rows: str, db: Connection) -> dict[str, str]:
     """Makes an ENUM for each text column that has few values, and returns its cast."""
     if not texts:
         return {}

@@ -154,11 +154,9 @@ class QuerySession:
         def fetch() -> list[tuple[Any, ...]]:
             database = self._databases.simple_public
             rows = self._prepared(database, limited, Statement.values) if simple else None
-            return (
-                self._cursor(self._databases.public, sql).execute(limited).fetchall()
-                if rows is None
-                else rows
-            )
+            if rows is None:
+                rows = self._cursor(self._databases.public, sql).execute(limited).fetchall()
+            return rows
 
         return self._public(max_rows, fetch)
 

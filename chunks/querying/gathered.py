@@ -27,7 +27,7 @@ _SKETCH_BITS = STORED.precision << STORED.b
 
 
 class Gathered:
-    """Reads a release's rows and cells, and gives their clipped totals. A measure may be given by name.
+    """Reads a release's rows and cells, and gives their clipped totals.
 
     `bound` is that of the open rows, and None without them. `lift` raises the bounds of the sealed cells
     by so many bands (`mechanisms.bands`).
@@ -51,7 +51,6 @@ class Gathered:
         """`ungrouped` is for a release that `gather_sql.counts_by_key`."""
         self._release = release
         self._secret = secret
-        self._measures = {measure.name: measure for measure in release.measures}
         shared = [measure for measure in release.measures if not gather_sql.has_own_scan(measure)]
         queries: dict[str | Measure, str] = {}
         if release.rows_sql is not None:
@@ -81,7 +80,8 @@ class Gathered:
                 Picker(self.keys, secret("pick")),
             )
         if release.sealed is not None and release.sealed.grids:
-            self._sealed = SealedPart(release.sealed, release.measures, found["cells"], self.groups, unpacked)
+            names = [each.name for each in release.measures]
+            self._sealed = SealedPart(release.sealed, names, found["cells"], self.groups, unpacked)
 
     def _group(self, tables: list[pa.Table], domain: pa.Table | None) -> list[Entries]:
         """Settles `keys` and `groups`, and replaces the tables' key columns by group numbers."""
@@ -130,27 +130,25 @@ class Gathered:
         self._open = self._open and self._open.regroup(place, self.groups)
         self._sealed = self._sealed and self._sealed.regroup(place, self.groups)
 
-    def norms(self, measure: Measure | str, norm: int) -> Floats:
+    def norms(self, measure: Measure, norm: int) -> Floats:
         """Each subject's norm over open rows. Distinct counts have pairs and histograms rows, in any norm."""
-        return self._open.norms(self._find(measure), norm) if self._open else np.zeros(0)
+        return self._open.norms(measure, norm) if self._open else np.zeros(0)
 
     def rung_counts(self, measure: Measure, norm: int, whole: bool) -> Ints:
         return rung_counts(self.norms(measure, norm), whole)
 
     def sums(
-        self, measure: Measure | str, bound: float | None, norm: int, bands: int = 1, lift: int = 0
+        self, measure: Measure, bound: float | None, norm: int, bands: int = 1, lift: int = 0
     ) -> list[tuple[Ints, Fraction]]:
         """Integer totals by band and group, each with its unit. The measure is the sum of their products.
 
         For a distinct count or a histogram they count values or rows, over all groups as one.
         """
-        measure = self._find(measure)
         parts = [self._open.sums(measure, _needed(bound), norm, bands)] if self._open else []
         return parts + (list(self._sealed.sums(measure, bands, lift)) if self._sealed else [])
 
-    def distinct(self, measure: Measure | str, bound: int | None, lift: int = 0) -> Ints:
+    def distinct(self, measure: Measure, bound: int | None, lift: int = 0) -> Ints:
         """The exact count on open rows alone. With a sealed source, the ones in the union of the sketches."""
-        measure = self._find(measure)
         if self._open and self._release.sealed is None:
             group, values = self._open.kept_values(measure, int(_needed(bound)))
             pairs = pc.unique(pa.array(encode(values)[0] * self.groups + group)).to_numpy()
@@ -191,11 +189,8 @@ class Gathered:
                 positions.setdefault(each, []).append(bits[rows])
         return positions
 
-    def histograms(
-        self, measure: Measure | str, bound: float | None, lift: int = 0
-    ) -> list[tuple[Ints, Ints]]:
+    def histograms(self, measure: Measure, bound: float | None, lift: int = 0) -> list[tuple[Ints, Ints]]:
         """For each group, the sorted bins that have any weight, and their weights."""
-        measure = self._find(measure)
         parts = self._sealed.cells(measure, unpack_histogram, lift) if self._sealed else {}
         if self._open:
             group, bins, weights = self._open.weighted_bins(measure, _needed(bound))
@@ -203,9 +198,6 @@ class Gathered:
             for each, rows in _rows_by_group(group):
                 parts.setdefault(each, []).append(np.stack((bins[rows], weights[rows])))
         return [merge_histograms(parts.get(each, [])) for each in range(self.groups)]
-
-    def _find(self, measure: Measure | str) -> Measure:
-        return self._measures[measure if isinstance(measure, str) else measure.name]
 
 
 def _needed(bound: float | None) -> float:

@@ -144,12 +144,8 @@ class OpenPart:
         if measure.adds_up:
             (subject, group, values), powers = self._amounts_of(measure), self._powers_of(measure, norm)
         else:
-            subject, group, values, powers = (
-                np.arange(len(norms)),
-                np.zeros(len(norms), np.int64),
-                norms,
-                norms,
-            )
+            subject, group = np.arange(len(norms)), np.zeros(len(norms), np.int64)
+            values = powers = norms
         grid = grid_of(bound, counting=measure.kind != "sum")
         units = clipping.clip(subject, values, powers, bound, norm, grid)
         return clipping.add_in_bands(subject, group, units, norms / bound, bands, groups), Fraction(2) ** grid

@@ -42,7 +42,7 @@ class UnpackedCells:
 @dataclass(frozen=True)
 class SealedPart:
     source: SealedSource
-    measures: Sequence[Measure]
+    measures: Sequence[str]
     totals: Entries
     """From `gather_sql.sealed_totals`."""
     groups: int
@@ -65,7 +65,7 @@ class SealedPart:
         for index, term in enumerate(sealed.terms + sealed.sizes):
             if index == 0 and not measure.adds_up:
                 continue
-            totals = _whole_numbers(self.totals.table[term_column(self.measures.index(measure), index)])
+            totals = _whole_numbers(self.totals.table[term_column(self.measures.index(measure.name), index)])
             alike = defaultdict(list)
             for run, grids in self.source.grids.items():
                 if term.stored in grids:
@@ -84,7 +84,7 @@ class SealedPart:
         (term,) = self.source.measures[measure.name].terms
         highest = lift + np.array([term.lifts.get(run, 0) for run in self.totals.numbers("run").tolist()])
         entries = self.totals.where(self.totals.numbers("band") <= highest)
-        lists = entries.table[term_column(self.measures.index(measure), 0)].combine_chunks()
+        lists = entries.table[term_column(self.measures.index(measure.name), 0)].combine_chunks()
         groups = entries.group[pc.list_parent_indices(lists).to_numpy()]
         found = defaultdict(list)
         for group, packed in zip(groups.tolist(), lists.flatten().to_pylist(), strict=True):

@@ -126,7 +126,7 @@ class SparkGathered(Gathered):
             super().keep(mask)
             self._masks += (mask,)
 
-    def norms(self, measure: Measure | str, norm: int) -> Floats:
+    def norms(self, measure: Measure, norm: int) -> Floats:
         raise NotImplementedError("People's norms stay in Spark: ask for rung_counts.")
 
     def rung_counts(self, measure: Measure, norm: int, whole: bool) -> Ints:
@@ -135,27 +135,25 @@ class SparkGathered(Gathered):
         )
 
     def sums(
-        self, measure: Measure | str, bound: float | None, norm: int, bands: int = 1, lift: int = 0
+        self, measure: Measure, bound: float | None, norm: int, bands: int = 1, lift: int = 0
     ) -> list[tuple[Ints, Fraction]]:
-        own = self._find(measure)
-        unit = Fraction(2) ** grid_of(bound, counting=own.kind != "sum") if bound else Fraction(1)
+        unit = Fraction(2) ** grid_of(bound, counting=measure.kind != "sum") if bound else Fraction(1)
 
         def clipped(part: _Slice) -> Ints:
-            ((totals, its_unit),) = part.sums(own, bound, norm, bands)
+            ((totals, its_unit),) = part.sums(measure, bound, norm, bands)
             assert its_unit == unit
             return totals.ravel()
 
-        shape = bands, self.groups if own.adds_up else 1
-        totals = self._by_group(own, clipped, math.prod(shape)).reshape(shape)
-        return [(totals, unit), *super().sums(own, bound, norm, bands, lift)]
+        shape = bands, self.groups if measure.adds_up else 1
+        totals = self._by_group(measure, clipped, math.prod(shape)).reshape(shape)
+        return [(totals, unit), *super().sums(measure, bound, norm, bands, lift)]
 
-    def distinct(self, measure: Measure | str, bound: int | None, lift: int = 0) -> Ints:
+    def distinct(self, measure: Measure, bound: int | None, lift: int = 0) -> Ints:
         if self._release.sealed is not None:
             return super().distinct(measure, bound, lift)
-        own = self._find(measure)
         assert bound is not None
         pairs = self._map(
-            own, lambda part: iter([part.kept_values(own, int(bound))]), "group long, value string"
+            measure, lambda part: iter([part.kept_values(measure, int(bound))]), "group long, value string"
         )
         found = self._collect(lambda: pairs.distinct().groupBy("group").count())
         return add_by(found["group"].to_numpy(), found["count"].to_numpy(), self.groups)
@@ -175,14 +173,12 @@ class SparkGathered(Gathered):
             positions.setdefault(group, []).append(found[span])
         return positions
 
-    def histograms(
-        self, measure: Measure | str, bound: float | None, lift: int = 0
-    ) -> list[tuple[Ints, Ints]]:
-        own = self._find(measure)
+    def histograms(self, measure: Measure, bound: float | None, lift: int = 0) -> list[tuple[Ints, Ints]]:
         groups, bins, weights = self._totals(
-            own, lambda part: ((group, *each) for group, each in enumerate(part.histograms(own, bound)))
+            measure,
+            lambda part: ((group, *each) for group, each in enumerate(part.histograms(measure, bound))),
         )
-        merged = super().histograms(own, bound, lift)
+        merged = super().histograms(measure, bound, lift)
         for group, span in spans(groups):
             merged[group] = merge_histograms([np.stack(merged[group]), np.stack((bins[span], weights[span]))])
         return merged

@@ -37,6 +37,7 @@ MEASURES = {
     )
 }
 PEOPLE = Measure("people", "people", INTEGER)
+OPEN_MEASURES = MEASURES | {PEOPLE.name: PEOPLE}
 ROWS_SQL = """
     SELECT _person AS _owner, _chunk, shop, 1 AS n, price AS n_price, price, units, units AS items,
            _person AS buyers, price AS prices, 1 AS people

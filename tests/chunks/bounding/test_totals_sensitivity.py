@@ -13,7 +13,7 @@ from mechanisms.bands import RATIO
 from mechanisms.bins import ROW_WEIGHT
 from mechanisms.grid import grid_of
 from mechanisms.keys import SEALED_MAX_CELLS, WEIGHT_UNIT
-from tests.support.rollups import MONTHS, Shop, exact, fix_bounds, rollup
+from tests.support.rollups import MEASURES, MONTHS, OPEN_MEASURES, Shop, exact, fix_bounds, rollup
 
 SHOPS = ["a", "b", "c", None]
 RUN_BOUND, CHUNK_BOUND = 7.0, 3.0
@@ -42,7 +42,7 @@ def flat_histograms(gathered, bound, lift):
     return Counter(
         {
             (group, int(place)): int(weight)
-            for group, histogram in enumerate(gathered.histograms("prices", bound, lift))
+            for group, histogram in enumerate(gathered.histograms(MEASURES["prices"], bound, lift))
             for place, weight in zip(*histogram, strict=True)
         }
     )
@@ -52,11 +52,15 @@ def assert_within(without, added, bound, *, sums, norms=(1,), lift=0):
     """Over all bands together, where the first `lift` count in full."""
     bound *= RATIO**lift
     for name, norm, bands in product(sums, norms, (1, 5)):
-        totals = (exact(each.sums(name, bound, norm, bands, lift)) for each in (without, added))
+        totals = (
+            exact(each.sums(OPEN_MEASURES[name], bound, norm, bands, lift)) for each in (without, added)
+        )
         moved = sum(abs(a - b) ** norm for a, b in zip(*totals, strict=True))
         assert 0 < moved <= Fraction(bound) ** norm, (name, norm)
     for name, most in (("items", int(bound)), ("buyers", 1)):
-        moved = added.distinct(name, int(bound), lift) - without.distinct(name, int(bound), lift)
+        moved = added.distinct(MEASURES[name], int(bound), lift) - without.distinct(
+            MEASURES[name], int(bound), lift
+        )
         assert moved.min() >= 0 and moved.max() <= most and moved.sum() <= bound, name
     before, after = flat_histograms(without, bound, lift), flat_histograms(added, bound, lift)
     assert not before - after

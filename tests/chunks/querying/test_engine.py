@@ -20,7 +20,7 @@ def shop(tmp_path):
 
 def count(session, shop, **changes):
     release = replace(shop.release(keys=(), measures=[MEASURES["n"]]), **changes)
-    return exact(session.gather(release, None).sums("n", 9, 1))[0]
+    return exact(session.gather(release, None).sums(MEASURES["n"], 9, 1))[0]
 
 
 def test_the_public_database_has_no_private_data(shop):

@@ -57,12 +57,12 @@ def test_counts_by_private_key_are_the_same_ungrouped(tmp_path, monkeypatch, peo
         found = [gathered.keys.to_pylist(), gathered.key_weights(WEIGHT_UNIT, 3).tolist()]
         for kept in (range(gathered.groups), range(1, gathered.groups)):
             gathered.keep([group in kept for group in range(gathered.groups)])
-            found += [exact(gathered.sums("n_price", 3, norm)) for norm in (1, 2)]
-            found.append(sorted(filter(None, gathered.norms("n_price", 2))))
+            found += [exact(gathered.sums(MEASURES["n_price"], 3, norm)) for norm in (1, 2)]
+            found.append(sorted(filter(None, gathered.norms(MEASURES["n_price"], 2))))
         return found
 
     grouped = everything()
-    monkeypatch.setattr(engine.Session, "_fits_ungrouped", lambda *_: True)
+    monkeypatch.setattr(engine.QuerySession, "_fits_ungrouped", lambda *_: True)
     assert everything() == grouped
 
 

@@ -10,7 +10,7 @@ from mechanisms.bins import ROW_WEIGHT, bin_of
 from mechanisms.keys import WEIGHT_UNIT
 from policy.types import BOOLEAN, DATE, DOUBLE, TIMESTAMP, SqlType
 from rewriter.plan import Key, SealedMeasure, Term
-from tests.support.rollups import MEASURES, MONTHS, ROWS_SQL, Shop, exact, rollup
+from tests.support.rollups import MEASURES, MONTHS, OPEN_MEASURES, ROWS_SQL, Shop, exact, rollup
 
 JANUARY, FEBRUARY, _ = MONTHS
 EARLY = [(1, JANUARY, "b", 1.5, 2), (1, FEBRUARY, "b", None, 3), (2, JANUARY, None, -4.0, 2)]
@@ -30,13 +30,15 @@ def shop(request, tmp_path_factory):
 
 def test_large_bounds_give_exact_totals(shop):
     gathered = shop.gather([None, "b", "empty", "a"])
-    assert exact(gathered.sums("n", 2.0**40, 1)) == [2, 3, 0, 1]
-    assert exact(gathered.sums("n_price", 100, 2)) == [2, 2, 0, 1]
-    assert exact(gathered.sums("price", 100, 2)) == [-3.75, 3, 0, 8]
-    assert exact(gathered.sums("units", 100, 1)) == [2, 7, 0, 5]
-    assert gathered.distinct("items", 100).tolist() == [1, 2, 0, 1]
-    assert gathered.distinct("buyers", 100).tolist() == [2, 2, 0, 1]
-    assert [(bins.tolist(), weights.tolist()) for bins, weights in gathered.histograms("prices", 100)] == [
+    assert exact(gathered.sums(MEASURES["n"], 2.0**40, 1)) == [2, 3, 0, 1]
+    assert exact(gathered.sums(MEASURES["n_price"], 100, 2)) == [2, 2, 0, 1]
+    assert exact(gathered.sums(MEASURES["price"], 100, 2)) == [-3.75, 3, 0, 8]
+    assert exact(gathered.sums(MEASURES["units"], 100, 1)) == [2, 7, 0, 5]
+    assert gathered.distinct(MEASURES["items"], 100).tolist() == [1, 2, 0, 1]
+    assert gathered.distinct(MEASURES["buyers"], 100).tolist() == [2, 2, 0, 1]
+    assert [
+        (bins.tolist(), weights.tolist()) for bins, weights in gathered.histograms(MEASURES["prices"], 100)
+    ] == [
         (bin_of(np.array(values), 4).tolist(), [rows * ROW_WEIGHT] * len(values))
         for values, rows in (([-4.0, 0.25], 1), ([1.5], 2), ([], 0), ([8.0], 1))
     ]
@@ -48,27 +50,35 @@ def test_private_keys_are_sorted_and_can_be_dropped(shop):
     assert gathered.key_weights(WEIGHT_UNIT, 64)[2] == WEIGHT_UNIT * 3 // 2
     gathered.keep(np.array([False, True, True]))
     assert (gathered.groups, gathered.keys["shop"].to_pylist()) == (2, ["b", None])
-    assert exact(gathered.sums("n", 2, 1)) == [3, 2]  # the dropped row no longer counts against its subject
-    assert gathered.distinct("items", 2).tolist() == [2, 1]
+    assert exact(gathered.sums(MEASURES["n"], 2, 1)) == [
+        3,
+        2,
+    ]  # the dropped row no longer counts against its subject
+    assert gathered.distinct(MEASURES["items"], 2).tolist() == [2, 1]
     gathered.keep(np.array([False, False]))
-    assert gathered.distinct("items", 2).tolist() == gathered.histograms("prices", 2) == []
+    assert (
+        gathered.distinct(MEASURES["items"], 2).tolist() == gathered.histograms(MEASURES["prices"], 2) == []
+    )
 
 
 def test_undeclared_keys_are_pooled_or_dropped(shop):
-    assert exact(shop.gather(["a"], complete=False).sums("n", 9, 1)) == [1, 5]
-    assert exact(shop.gather(["a"]).sums("n", 1, 1)) == [1]
+    assert exact(shop.gather(["a"], complete=False).sums(MEASURES["n"], 9, 1)) == [1, 5]
+    assert exact(shop.gather(["a"]).sums(MEASURES["n"], 1, 1)) == [1]
     assert shop.gather([]).groups == 0
 
 
 def test_without_keys_there_is_one_group(shop):
     gathered = shop.gather(keys=())
-    assert (gathered.groups, exact(gathered.sums("price", 99, 1))) == (1, [7.25])
-    assert gathered.distinct("buyers", 1).tolist() == [3]
+    assert (gathered.groups, exact(gathered.sums(MEASURES["price"], 99, 1))) == (1, [7.25])
+    assert gathered.distinct(MEASURES["buyers"], 1).tolist() == [3]
 
 
 def test_norms_of_each_kind(tmp_path):
     gathered = Shop(tmp_path).open_rows(EARLY + LATE).gather()
-    norms = {name: sorted(gathered.norms(name, 1)) for name in ("n", "price", "people", "items", "prices")}
+    norms = {
+        name: sorted(gathered.norms(OPEN_MEASURES[name], 1))
+        for name in ("n", "price", "people", "items", "prices")
+    }
     assert norms == {
         "n": [1, 2, 3],
         "price": [1.75, 4, 9.5],
@@ -76,7 +86,7 @@ def test_norms_of_each_kind(tmp_path):
         "items": [1, 1, 3],
         "prices": [1, 2, 2],
     }
-    assert max(gathered.norms("n", 2)) == 5**0.5
+    assert max(gathered.norms(MEASURES["n"], 2)) == 5**0.5
 
 
 @pytest.mark.parametrize("sealed", [False, True])
@@ -87,10 +97,18 @@ def test_no_rows_at_all(tmp_path, sealed):
         assert (report.cells, report.fewest_people) == (0, None)
     for gathered in (shop.gather(), shop.gather(["a"], complete=False), shop.gather(keys=())):
         zeros = [0] * gathered.groups
-        assert len(gathered.norms("price", 2)) == len(gathered.norms("items", 1)) == 0
-        assert exact(gathered.sums("price", 1, 1)) == exact(gathered.sums("n", 1, 2)) == zeros
-        assert gathered.distinct("items", 1).tolist() == gathered.distinct("buyers", 1).tolist() == zeros
-        assert [len(bins) for bins, _ in gathered.histograms("prices", 1)] == zeros
+        assert len(gathered.norms(MEASURES["price"], 2)) == len(gathered.norms(MEASURES["items"], 1)) == 0
+        assert (
+            exact(gathered.sums(MEASURES["price"], 1, 1))
+            == exact(gathered.sums(MEASURES["n"], 1, 2))
+            == zeros
+        )
+        assert (
+            gathered.distinct(MEASURES["items"], 1).tolist()
+            == gathered.distinct(MEASURES["buyers"], 1).tolist()
+            == zeros
+        )
+        assert [len(bins) for bins, _ in gathered.histograms(MEASURES["prices"], 1)] == zeros
     assert shop.gather().key_weights(1, 1).tolist() == []
 
 
@@ -108,10 +126,10 @@ def test_terms_of_repeated_and_blanked_cells(tmp_path):
     sealed = replace(release.sealed, cells_sql=cells, measures={**release.sealed.measures, **measures})
     with shop.session() as session:
         gathered = session.gather(replace(release, sealed=sealed), None)
-    assert exact(gathered.sums("price", None, 1)) == [2 * (3 * 3 - 6 / 2)]
-    assert gathered.sums("n", None, 1)[0][0].tolist() == [[10 * 2**62]]
-    assert gathered.distinct("items", None).tolist() == [1]
-    assert gathered.histograms("prices", None)[0][1].sum() == 2 * 5 * ROW_WEIGHT
+    assert exact(gathered.sums(MEASURES["price"], None, 1)) == [2 * (3 * 3 - 6 / 2)]
+    assert gathered.sums(MEASURES["n"], None, 1)[0][0].tolist() == [[10 * 2**62]]
+    assert gathered.distinct(MEASURES["items"], None).tolist() == [1]
+    assert gathered.histograms(MEASURES["prices"], None)[0][1].sum() == 2 * 5 * ROW_WEIGHT
 
 
 def test_keys_of_every_type_match_between_rows_and_cells(tmp_path):
@@ -129,8 +147,8 @@ def test_keys_of_every_type_match_between_rows_and_cells(tmp_path):
     shop.seal(EARLY, replace(rollup(9.0), dimensions=keys, rows_sql=rows_sql))
     with shop.session() as session:
         gathered = session.gather(replace(shop.release(keys=keys), rows_sql=rows_sql), None)
-    assert exact(gathered.sums("n", 9, 1)) == [2, 2, 2]
-    assert gathered.distinct("items", 9).tolist() == [1, 1, 1]
+    assert exact(gathered.sums(MEASURES["n"], 9, 1)) == [2, 2, 2]
+    assert gathered.distinct(MEASURES["items"], 9).tolist() == [1, 1, 1]
 
 
 def test_keys_match_across_arrow_chunks():

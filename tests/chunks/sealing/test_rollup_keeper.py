@@ -61,11 +61,11 @@ def test_clipping_keeps_proportions_and_the_bands_keep_the_rest(tmp_path, asked)
     rows = [(1, month, "a", price, 1) for month in MONTHS for price in [1.0, None] * 5]
     sealed = shop.seal(rows, rollup())
     gathered = shop.gather(keys=())
-    assert [float(exact(gathered.sums(name, None, 1))[0]) for name in ("n", "n_price")] == pytest.approx(
-        [8, 4]
-    )
+    assert [
+        float(exact(gathered.sums(MEASURES[name], None, 1))[0]) for name in ("n", "n_price")
+    ] == pytest.approx([8, 4])
     for name, whole in (("n", 30), ("n_price", 15), ("price", 15)):
-        by_band = exact(gathered.sums(name, None, 1, 3))
+        by_band = exact(gathered.sums(MEASURES[name], None, 1, 3))
         assert float(sum(total * 4**band for band, total in enumerate(by_band))) == pytest.approx(whole)
     assert sealed.lost["n"] == pytest.approx(22 / 30)
     assert sealed.lost["prices"] == pytest.approx(7 / 15)
@@ -84,7 +84,7 @@ def test_a_starved_selection_reuses_an_earlier_bound(tmp_path, monkeypatch):
 def test_a_huge_epsilon_loses_nothing(tmp_path):
     shop = Shop(tmp_path)
     shop.seal(ROWS, rollup(), epsilon=1e6)
-    assert exact(shop.gather(["a", "b"]).sums("price", None, 1)) == [112.5, 112.5]
+    assert exact(shop.gather(["a", "b"]).sums(MEASURES["price"], None, 1)) == [112.5, 112.5]
 
 
 def test_a_failed_seal_leaves_no_file(tmp_path):
