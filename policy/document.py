@@ -6,11 +6,11 @@ asks a node for the kind of value that it needs.
 
 import math
 import re
-from collections.abc import Collection, Iterable
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass
 from datetime import date
-from decimal import Decimal, InvalidOperation
-from typing import TypeVar
+from decimal import Decimal
+from typing import Any, TypeVar
 
 import yaml
 
@@ -21,6 +21,7 @@ MAX_DEPTH = 30
 _NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d{1,4})?", re.ASCII)
 _FLAGS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
 Choice = TypeVar("Choice", bound=str)
+Parsers = dict[str, Callable[["Node"], Any]]
 
 
 @dataclass(frozen=True)
@@ -87,6 +88,10 @@ class Node:
                 raise self.error(f"`{key}` is missing", f"Add `{key}` to {self.path or 'the policy'}.")
         return entries
 
+    def fields(self, parsers: Parsers, required: Iterable[str] = ()) -> dict[str, Any]:
+        """The entries of a `section`, each read by the parser for its key."""
+        return {key: parsers[key](entry) for key, entry in self.section(parsers, required).items()}
+
     def items(self) -> list["Node"]:
         if not self.is_list:
             raise self.error("expected a list", "Write it as [first, second].")
@@ -111,16 +116,20 @@ class Node:
                 return choice
         raise self.error(f"{self.text()!r} is not a valid choice", did_you_mean(self.text(), choices))
 
+    def one_of(self, names: Collection[str], what: str) -> str:
+        """The one of `names` that the value spells, in any case."""
+        for name in names:
+            if name.lower() == self.name().lower():
+                return name
+        raise self.error(f"there is no {what} {self.name()}", did_you_mean(self.name(), names))
+
     def flag(self) -> bool:
         return _FLAGS[self.choice(_FLAGS)]
 
     def number(self) -> Decimal:
         text = self.name().replace("_", "")
-        try:
-            if _NUMBER.fullmatch(text) and math.isfinite(float(text)):
-                return Decimal(text)
-        except InvalidOperation:
-            pass
+        if _NUMBER.fullmatch(text) and math.isfinite(float(text)):
+            return Decimal(text)
         raise self.error(f"{self.text()!r} is not a finite number", "Write a number such as 2, 0.5 or 1e-6.")
 
     def positive(self) -> Decimal:

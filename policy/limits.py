@@ -1,10 +1,8 @@
 """The policy's `limits`."""
 
 import re
-from collections.abc import Callable
-from typing import Any
 
-from policy.document import Node
+from policy.document import Node, Parsers
 from policy.model import Limits
 
 LEAST_MEMORY = 250 * 10**6
@@ -12,7 +10,7 @@ _LONGEST_SECONDS = 86_400
 
 
 def parse_limits(node: Node) -> Limits:
-    parsers: dict[str, Callable[[Node], Any]] = {
+    parsers: Parsers = {
         "seconds": lambda entry: _seconds(entry, zero=False),
         "memory": lambda entry: _size(entry, LEAST_MEMORY),
         "scan_memory": lambda entry: _size(entry, 10**6),
@@ -25,7 +23,7 @@ def parse_limits(node: Node) -> Limits:
         "running_queries": lambda entry: entry.whole(1, 64),
         "pad_seconds": lambda entry: _seconds(entry, zero=True),
     }
-    return Limits(**{key: parsers[key](entry) for key, entry in node.section(parsers).items()})
+    return Limits(**node.fields(parsers))
 
 
 def bytes_in(text: str) -> int:

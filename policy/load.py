@@ -1,22 +1,18 @@
 """From a policy's text to a checked `Policy`. Every error names its line."""
 
-from collections.abc import Callable
 from decimal import Decimal
-from typing import Any
 
-from policy.document import Node, parse_document
+from policy.document import Node, Parsers, parse_document
 from policy.limits import parse_limits
 from policy.model import Budget, Policy, QueryDefaults, Rollup, SealCost
 from policy.models import parse_models
 from policy.tables import GRAINS, named_entries, parse_tables
 from policy.weights import parse_weights
 
-Parsers = dict[str, Callable[[Node], Any]]
-
 
 def parse_policy(text: str, source: str = "policy") -> Policy:
     """`source` names the text in error messages. Raises BadInput."""
-    fields = _fields(parse_document(text, source), _SECTIONS, required=("budget", "tables"))
+    fields = parse_document(text, source).fields(_SECTIONS, required=("budget", "tables"))
     if "models" in fields:
         private = [name for name, table in fields["tables"].items() if not table.public]
         fields["models"] = parse_models(fields["models"], private)
@@ -32,24 +28,20 @@ def _delta(node: Node) -> Decimal:
     return delta
 
 
-def _fields(node: Node, parsers: Parsers, required: tuple[str, ...] = ()) -> dict[str, Any]:
-    return {key: parsers[key](entry) for key, entry in node.section(parsers, required).items()}
-
-
 def _budget(node: Node) -> Budget:
     parsers: Parsers = {
         **_COST,
         "accounting": lambda entry: entry.choice(("basic", "zcdp")),
         "renew": lambda entry: entry.choice(GRAINS),
     }
-    budget = Budget(**_fields(node, parsers, required=("epsilon",)))
+    budget = Budget(**node.fields(parsers, required=("epsilon",)))
     if budget.accounting == "zcdp" and not budget.delta:
         raise node.error("zcdp accounting needs a delta above 0", "Add one such as `delta: 1e-6`.")
     return budget
 
 
 def _query(node: Node) -> QueryDefaults:
-    fields = _fields(node, {**_COST, "max_epsilon": Node.positive})
+    fields = node.fields({**_COST, "max_epsilon": Node.positive})
     if most := fields.get("max_epsilon"):
         epsilon = fields.setdefault("epsilon", min(QueryDefaults().epsilon, most))
         if epsilon > most:
@@ -65,7 +57,7 @@ def _rollup(node: Node) -> Rollup:
         "min_people": lambda entry: entry.whole(0, 10**12),
         "bounds": lambda entry: {name: float(bound.positive()) for name, bound in entry.entries().items()},
     }
-    return Rollup(**_fields(node, parsers, required=("sql",)))
+    return Rollup(**node.fields(parsers, required=("sql",)))
 
 
 _COST: Parsers = {"epsilon": Node.positive, "delta": _delta}
@@ -74,7 +66,7 @@ _SECTIONS: Parsers = {
     "budget": _budget,
     "query": _query,
     "limits": parse_limits,
-    "seal": lambda node: SealCost(**_fields(node, _COST)),
+    "seal": lambda node: SealCost(**node.fields(_COST)),
     "protect": lambda node: node.choice(("person", "person_per_chunk")),
     "tables": parse_tables,
     "models": lambda node: node,  # parsed once the tables are known

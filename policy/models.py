@@ -1,10 +1,9 @@
 """The policy's `models`. Their expressions are checked later, by the rewriter."""
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from typing import Any, get_args
 
 from policy.document import Node
-from policy.errors import did_you_mean
 from policy.model import Family, Model, Variable
 from policy.tables import named_entries
 
@@ -20,19 +19,8 @@ def parse_models(node: Node, private_tables: Collection[str]) -> dict[str, Model
 
 def _model(node: Node, private_tables: Collection[str]) -> Model:
     keys = node.section(_KEYS, required=("table", "target", "features"))
-    written = keys["table"].name()
-    table = next((name for name in private_tables if name.lower() == written.lower()), None)
-    if table is None:
-        raise keys["table"].error(
-            f"there is no private table {written}", did_you_mean(written, private_tables)
-        )
-    features: dict[str, Variable] = {}
-    for item in keys["features"].items():
-        feature = _variable(item)
-        if features.setdefault(feature.label.lower(), feature) is not feature:
-            raise item.error(f"{feature.label} is listed twice", "Keep one of the two.")
-    if not features:
-        raise keys["features"].error("no feature is listed", "List at least one column or expression.")
+    table = keys["table"].one_of(private_tables, "private table")
+    features = parse_features(keys["features"], _variable, "List at least one column or expression.")
     target = _variable(keys["target"])
     if target.fill is not None:
         raise keys["target"].error(
@@ -53,7 +41,19 @@ def _model(node: Node, private_tables: Collection[str]) -> Model:
         if not 1 / _LARGEST <= fields["floor"] <= _LARGEST:
             raise keys["floor"].error(f"must lie between {1 / _LARGEST:g} and {_LARGEST:g}")
     fields |= {key: keys[key].whole(1, _LARGEST_CAP) for key in _CAPS if key in keys}
-    return Model(table=table, target=target, features=tuple(features.values()), **fields)
+    return Model(table=table, target=target, features=features, **fields)
+
+
+def parse_features(node: Node, parse: Callable[[Node], Variable], hint: str) -> tuple[Variable, ...]:
+    """One or more features with different labels. `hint` goes with the error for an empty list."""
+    features: dict[str, Variable] = {}
+    for item in node.items():
+        feature = parse(item)
+        if features.setdefault(feature.label.lower(), feature) is not feature:
+            raise item.error(f"{feature.label} is listed twice", "Keep one of the two.")
+    if not features:
+        raise node.error("no feature is listed", hint)
+    return tuple(features.values())
 
 
 def _variable(node: Node) -> Variable:
