@@ -140,12 +140,10 @@ def _qualified(suggestion: Suggestion, facts: Facts) -> list[Suggestion]:
             return text
         shared = False
         for column in node.find_all(exp.Column):
-            subjects = [table for table, names in columns.items() if column.name.lower() in names]
-            if len(subjects) > 1:
-                column.set(
-                    "table",
-                    exp.to_identifier((preferred if preferred in subjects else subjects[0]).strip('"')),
-                )
+            holders = [table for table, names in columns.items() if column.name.lower() in names]
+            if len(holders) > 1:
+                table = preferred if preferred in holders else holders[0]
+                column.set("table", exp.to_identifier(table.strip('"')))
                 shared = True
         return node.sql("duckdb") if shared else text
 

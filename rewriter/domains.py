@@ -16,6 +16,7 @@ from rewriter.timeline import by_day, column_equalities, days_of, time_origin
 from rewriter.tree import Call, Col, Expr, Lit, Named, Names, Node, Relation
 
 _MOST_LISTS = 10
+_PICKS_A_VALUE = ("min", "max", "the", "arg_min", "arg_max")
 
 
 @dataclass(frozen=True)
@@ -63,11 +64,9 @@ class _Finder:
         # Unrelated keys are made distinct apart, before they are multiplied.
         distinct = []
         for sources, named in parts.items():
-            leaves = [leaf for leaf in dict.fromkeys(self._sources.values()) if leaf in sources] or [
-                tree.ONE_ROW
-            ]
+            leaves = [leaf for leaf in dict.fromkeys(self._sources.values()) if leaf in sources]
             tests = tuple(test for test in filters if self._sources_of(test) & sources)
-            distinct.append(tree.Aggregate(tree.join(*leaves, where=tests), tuple(named)))
+            distinct.append(tree.Aggregate(tree.join(*leaves or [tree.ONE_ROW], where=tests), tuple(named)))
         return tree.join(*distinct)
 
     def _sources_of(self, node: Node) -> set[Relation]:
@@ -148,13 +147,7 @@ class _Finder:
                 return self._stored(column)
             case tree.Aggregate():
                 made = dict(leaf.keys + leaf.aggs)[column]
-                if isinstance(made, tree.Agg) and made.func not in (
-                    "min",
-                    "max",
-                    "the",
-                    "arg_min",
-                    "arg_max",
-                ):
+                if isinstance(made, tree.Agg) and made.func not in _PICKS_A_VALUE:
                     raise _NotPublic
                 origins = [(leaf.input, made.args[0] if isinstance(made, tree.Agg) else made)]
                 nullable = isinstance(made, tree.Agg) and not made.type.is_time
@@ -167,9 +160,9 @@ class _Finder:
                 nullable = True
             case _:
                 raise _NotPublic
-        branches: list[tuple[Relation, tuple[Expr, ...]]] = [
-            (tree.ONE_ROW, (Lit(column.type, None),))
-        ] * nullable
+        branches: list[tuple[Relation, tuple[Expr, ...]]] = []
+        if nullable:
+            branches.append((tree.ONE_ROW, (Lit(column.type, None),)))
         for rows, expr in origins:
             inner = self._names.column(expr.type)
             found = find_domain(rows, ((inner, expr),), self._facts, self._names)
@@ -198,6 +191,6 @@ class _Finder:
 def _compared_literals(term: Expr, expr: Expr) -> list[Expr]:
     if not (isinstance(term, Call) and term.op in ("eq", "in")):
         return []
-    subjects = [arg for arg in term.args if not isinstance(arg, Lit)]
-    same = len(subjects) == 1 and unwidened(subjects[0]) == expr and subjects[0].type.sql == expr.type.sql
+    compared = [arg for arg in term.args if not isinstance(arg, Lit)]
+    same = len(compared) == 1 and unwidened(compared[0]) == expr and compared[0].type.sql == expr.type.sql
     return [arg for arg in term.args if isinstance(arg, Lit) and arg.value is not None] if same else []

@@ -64,9 +64,8 @@ def weigh(
 ) -> Weighed:
     aggs = [agg for _, agg in aggregate.aggs]
     for agg in aggs:
-        if weighting.stamp and (
-            agg.func not in ("count", "sum", "avg") or agg.distinct or type(agg) is not Agg
-        ):
+        can_be_weighted = type(agg) is Agg and agg.func in ("count", "sum", "avg") and not agg.distinct
+        if weighting.stamp and not can_be_weighted:
             raise Refused(
                 f"{spell(agg)} can't be weighted: only COUNT, SUM and AVG can, without DISTINCT.",
                 "Ask for it without weights, or count the rows in ranges of the value.",

@@ -54,12 +54,7 @@ def merge(*sketches: Sketch, names: Sequence[str] | None = None) -> Sketch:
     error = predicted_error(scheme.shape, [final_q], scheme.variant)
     if len(sketches) > 1 and error > MAX_RELATIVE_ERROR:
         raise _mostly_noise("merge", sketches, error)
-    return merge_unchecked(sketches)
-
-
-def merge_unchecked(sketches: Sequence[Sketch]) -> Sketch:
-    """For sketches that passed `check_combinable`, however noisy the result."""
-    scheme, bits, q = sketches[0].scheme, sketches[0].bits, sketches[0].q
+    bits, q = sketches[0].bits, sketches[0].q
     for sketch in sketches[1:]:
         bits = merge_flipped(bits, q, sketch.bits, sketch.q, scheme.variant)
         q = merged_chance(q, sketch.q, scheme.variant)

@@ -17,7 +17,6 @@ def fold(positions: NDArray[np.integer[Any]], source: Shape, target: Shape) -> N
         raise ValueError("A bitmap folds only into a shape that is no larger either way.")
     levels, buckets = np.divmod(positions.astype(np.int64), source.buckets)
     bitmap = np.zeros(target.bits, np.bool_)
-    bitmap[np.minimum(levels, target.precision - 1) * target.buckets + (buckets >> source.b - target.b)] = (
-        True
-    )
+    levels, buckets = np.minimum(levels, target.precision - 1), buckets >> (source.b - target.b)
+    bitmap[levels * target.buckets + buckets] = True
     return bitmap

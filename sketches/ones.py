@@ -6,11 +6,9 @@ The caller has already added noise to the ones, so nothing here affects privacy.
 from functools import lru_cache
 
 import numpy as np
-from numpy.typing import NDArray
 
+from mechanisms.arrays import Floats
 from sketches.bitmap import Shape
-
-Floats = NDArray[np.float64]
 
 _POINTS_PER_OCTAVE = 128
 

@@ -90,19 +90,12 @@ def key_id(key: bytes) -> str:
     return hashlib.sha256(b"hushql sketch key id\0" + key).hexdigest()[:16]
 
 
-def flip_bitmap(
-    exact: Bools,
-    scheme: Scheme,
-    epsilon: float,
-    *,
-    values_per_person: int | None = None,
-    groups_per_person: int | None = None,
-) -> Sketch:
+def flip_bitmap(exact: Bools, scheme: Scheme, epsilon: float, values_per_person: int | None = None) -> Sketch:
     """`epsilon` is for each bit: divide a person's epsilon by the number of bits that they can change."""
     if exact.size != scheme.shape.bits:
         raise ValueError("The bitmap does not have the scheme's shape.")
     q = flipping.flip_chance(epsilon, scheme.variant)
-    record = Flip(flipping.random_label().hex(), values_per_person, groups_per_person)
+    record = Flip(flipping.random_label().hex(), values_per_person)
     return Sketch.of_bits(scheme, q, flipping.flip(exact, q, scheme.variant), (record,))
 
 

@@ -63,6 +63,10 @@ def report_of(fit: Fit, drift: Census | None) -> dict[str, Any]:
         for place, feature in enumerate(fit.declared.features)
         for n, level in enumerate(fit.levels[place])
     ]
+    checked = None
+    if drift and later:
+        figures = {"imbalance": later.imbalance, "size_ratio": later.size_ratio, "refit": later.needs_refit}
+        checked = _when(drift) | figures
     return {
         "name": fit.name,
         "version": fit.version,
@@ -76,10 +80,7 @@ def report_of(fit: Fit, drift: Census | None) -> dict[str, Any]:
         "thin_cells": [describe_cell(fit.declared, cells[cell]) for cell in health.thin_cells],
         "imbalance": {"before": health.imbalance_before, "after": health.imbalance},
         "balance": balance,
-        "drift": drift
-        and later
-        and _when(drift)
-        | {"imbalance": later.imbalance, "size_ratio": later.size_ratio, "refit": later.needs_refit},
+        "drift": checked,
         "warnings": warnings_about(fit, drift),
     }
 
