@@ -7,7 +7,7 @@ from hushql.models.format import Design
 
 
 def evaluate(design: Design, scores: Floats, targets: Floats) -> dict[str, float]:
-    """`targets` are codes. The first figure is the model's main error."""
+    """Measures the scores against `targets`, which are codes. The first figure is the main error."""
     if design.classes:
         figures = {"error": float(np.mean(scores.argmax(axis=1) != targets))}
         if design.family == "binomial" and 0 < targets.sum() < len(targets):

@@ -71,13 +71,13 @@ def _check(design: Design, method: Method, *, needs_all: bool, has_all: bool, ri
 
 
 def least_squares(design: Design, gram: Floats, ridge: float) -> Floats:
-    """A row of weights for each output."""
+    """Solves the ridge regression of a Gram matrix, with a row of weights for each output."""
     width = len(design.terms)
     return solve(gram[:width, :width] + penalty(width, ridge), gram[:width, width:]).T
 
 
 def residual_squares(gram: Floats, weights: Floats) -> float:
-    """For a single output."""
+    """The sum of squared residuals of a model with a single output."""
     residual = np.append(-weights[0], 1)
     return max(0.0, float(residual @ gram @ residual))
 

@@ -32,7 +32,7 @@ def linked(design: Design, y: Floats) -> Floats:
 
 
 def linked_range(design: Design) -> tuple[float, float]:
-    """For a design that `lacking_range` finds nothing in."""
+    """The target's range on the link's scale. The design must have `target_has_range`."""
     if design.classes:
         return -LABEL_LOGIT, LABEL_LOGIT
     low, high = design.target.min, design.target.max

@@ -41,7 +41,7 @@ class Health:
 
     @property
     def needs_refit(self) -> bool:
-        """For counts that are later than the weights."""
+        """Whether the weights no longer fit. It makes sense for counts taken after the fit."""
         return self.imbalance > MOST_IMBALANCE or abs(self.size_ratio - 1) > MOST_SIZE_ERROR
 
 

@@ -117,7 +117,7 @@ def hidden_mean(
 
 
 def hidden_total(low: Floats, high: Floats, least: Floats, gamma: float) -> tuple[Floats, Floats]:
-    """The same for a total whose negative values add up to no less than `least`."""
+    """As `hidden_mean`, for a total whose negative values add up to no less than `least`."""
     below = np.maximum(low - least, 0) / gamma + least * gamma
     above = np.maximum(high - least, 0) * gamma + least / gamma
     return np.minimum(below, low), np.maximum(above, high)

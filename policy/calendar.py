@@ -14,7 +14,7 @@ _DAY_WITH_OFFSET = re.compile(r"(\d{4}-\d\d-\d\d) *(Z|[+-][\d:]+)")
 
 
 def parse_moment(text: str) -> datetime:
-    """ISO text. A day with an offset is midnight there: Python would take `+02` for the time of day."""
+    """Parses ISO text. A day with an offset is midnight there: Python would take `+02` for the hour."""
     text = text.strip()
     day = _DAY_WITH_OFFSET.fullmatch(text)
     return datetime.fromisoformat(f"{day[1]}T00:00{day[2]}" if day else text)

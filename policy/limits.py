@@ -27,7 +27,7 @@ def parse_limits(node: Node) -> Limits:
 
 
 def bytes_in(text: str) -> int:
-    """Of a size such as 500MB or 1.5G. 0 if it is none."""
+    """The bytes in a size such as 500MB or 1.5G, or 0 if the text is no size."""
     size = re.fullmatch(r"([0-9]{1,6}(?:\.[0-9]+)?) ?([MG])B?", text.upper())
     return int(float(size[1]) * {"M": 10**6, "G": 10**9}[size[2]]) if size else 0
 

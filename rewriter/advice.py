@@ -102,7 +102,7 @@ def _sealed_with(suggestions: Sequence[Suggestion], facts: Facts) -> Facts:
 
 
 def _needs(query: Asked, bare: Facts) -> list[Suggestion]:
-    """A refusal names one missing rollup, so a query with several aggregations takes several rounds."""
+    """The rollups that a query needs. A refusal names only one, so there is a round for each."""
     needs: list[Suggestion] = []
     refusal = _refusal(query, bare)
     while refusal:
@@ -128,7 +128,7 @@ def _refusal(query: Asked, facts: Facts) -> NotCovered | None:
 
 
 def _qualified(suggestion: Suggestion, facts: Facts) -> list[Suggestion]:
-    """A suggestion names bare columns. Where two of its tables have the name, either may be meant."""
+    """The suggestion once for each of its tables, which then qualifies the columns that several have."""
     columns = {t: {c.lower() for c in facts.tables[t.strip('"')].columns} for t in suggestion.tables}
 
     def with_table(text: str, preferred: str) -> str:

@@ -62,7 +62,7 @@ def models_of(policy: declared.Policy, table: str) -> list[str]:
 
 
 def check_models(facts: Facts) -> None:
-    """Until a table's first batch, a column that the policy does not list may still come."""
+    """Plans every model, to find its faults. Until a table's first batch, unknown columns may still come."""
     for name, model in facts.policy.models.items():
         with suppress(*[] if facts.tables[model.table].covered else [_NoSuchColumn]):
             plan_model(name, facts)
@@ -215,7 +215,7 @@ def _number(spec: declared.Variable, value: Expr, policy: declared.Policy) -> Va
 
 
 def _range(value: Expr, policy: declared.Policy) -> tuple[float | None, float | None]:
-    """It only guides the scaling: values are clamped to whatever it is."""
+    """A feature's likely range. It only guides the scaling: values are clamped to whatever it is."""
     value = unwidened(value)
     if isinstance(value, Call) and value.op == "coalesce":
         ends = [end for argument in value.args for end in _range(argument, policy)]

@@ -163,7 +163,7 @@ def _bound_feature(feature: Variable, weighting: Weighting, facts: Facts) -> Exp
 
 
 def _level(feature: Expr, levels: Sequence[str]) -> Expr:
-    """NULL for a value that the population lacks."""
+    """The number of the feature's level, or NULL for a value that the population lacks."""
     return logic.case([(logic.equal(feature, literal(text)), literal(n)) for n, text in enumerate(levels)])
 
 
@@ -232,7 +232,7 @@ def _two_numbers(value: Expr, policy: Policy) -> tuple[float, float] | None:
 
 
 def _top_and_bottom(agg: Agg, rows: Tracked) -> tuple[Total, Total]:
-    """A sum needs a count too, for its interval."""
+    """The totals for an aggregate's numerator and denominator. A sum needs a count too, for its interval."""
     parts = statistic_of(agg, rows)[1]
     return parts[-1], ROWS if agg.func == "sum" else parts[0]
 

@@ -98,7 +98,7 @@ def _secret(key: bytes) -> bytes:
 
 
 def _capped(hashes: Hashes, people: pa.Array, cap: int) -> Hashes:
-    """Ranked under a fresh key: ranking by the sketch's own hash would crowd the low buckets."""
+    """Keeps `cap` values of each person, ranked under a fresh key: the sketch's would crowd low buckets."""
     owners = hash_column(people, "id", partial(hash_values, key=random_label()))
     ranks = hash_words(hashes ^ owners, random_label())
     order = np.lexsort((hashes, ranks, owners))

@@ -12,7 +12,7 @@ FLIP_NOISE = 70
 
 
 def fold(positions: NDArray[np.integer[Any]], source: Shape, target: Shape) -> NDArray[np.bool_]:
-    """Each bit goes to exactly one, so a person changes no more bits than before."""
+    """Shrinks a bitmap to `target`. Each bit goes to exactly one, so a person changes no more bits."""
     if target.b > source.b or target.precision > source.precision:
         raise ValueError("A bitmap folds only into a shape that is no larger either way.")
     levels, buckets = np.divmod(positions.astype(np.int64), source.buckets)

@@ -49,7 +49,7 @@ def describe_error(error: float) -> str:
 
 
 def fit_union(sketches: Sequence[Sketch]) -> Fit:
-    """The count may be negative, where noise outweighs a small union."""
+    """Estimates the size of the union. It may be negative, where noise outweighs a small union."""
     shape, variant = sketches[0].scheme.shape, sketches[0].scheme.variant
     qs = [sketch.q for sketch in sketches]
     emptiness = np.ones((shape.precision, shape.buckets))
@@ -76,7 +76,7 @@ def fit_union(sketches: Sequence[Sketch]) -> Fit:
 
 
 def fit_overlap(first: Fit, second: Fit, union: Fit) -> Fit:
-    """The three counts share their bits, so their errors are combined bit by bit."""
+    """The overlap as first + second - union. They share bits, so errors are combined bit by bit."""
     return Fit(first.count + second.count - union.count, first.influence + second.influence - union.influence)
 
 

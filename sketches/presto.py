@@ -30,7 +30,7 @@ def presto_bytes(shape: Shape, q: float, bitmap: bytes) -> bytes:
 
 
 def from_presto(data: bytes, value_type: ValueType = "unknown") -> Sketch:
-    """`value_type` is the type of the column that Presto sketched."""
+    """Reads Presto's bytes. `value_type` is the type of the column that Presto sketched."""
     if data[:1] != bytes([TAG]):
         raise BadInput("This is not a Presto sketch: its first byte is not 7.", "Give an SfmSketch's bytes.")
     if len(data) < _HEADER.size:

@@ -53,7 +53,7 @@ def as_column(values: Iterable[Any]) -> pa.Array:
 
 
 def hash_column(column: pa.Array, value_type: ValueType, hasher: Hasher) -> Hashes:
-    """There must be no NULLs."""
+    """Hashes a column without NULLs, after checking that it holds values of `value_type`."""
     if value_type != "id" and value_type not in _HOLDS:
         raise BadInput(f"{value_type!r} is not a type of value.", f"Choose from: id, {', '.join(_HOLDS)}.")
     if len(column) == 0:

@@ -50,7 +50,7 @@ def guess_type(db: Connection, cells: str, name: str, *, is_time: bool) -> Guess
 
 
 def _read_as(db: Connection, cells: str, kind: SqlType, strays: int) -> Guess | None:
-    """A few values first: most wrong types fail there, and cheaply."""
+    """Tries to read the cells as `kind`: a few first, since most wrong types fail there, and cheaply."""
     field, doubt, read = Field(0, "value", kind), "", ""
     for limit in (f" LIMIT {_TRIAL_VALUES}", ""):
         scan = f"SELECT c0, 0 AS line, false AS blank FROM {cells}{limit}"

@@ -87,7 +87,7 @@ def _is_serial(profile: Profile, export: Export) -> bool:
 
 
 def _seen(db: Connection, export: Export, profile: Profile) -> str:
-    """Only values that many people share, and ranges rounded outward, so that no one's own value shows."""
+    """Describes a column by its common values or a rounded range, so that no one's own value shows."""
     if profile.low is None:
         return "empty so far"
     if isinstance(profile.low, date):
@@ -111,5 +111,5 @@ def _seen(db: Connection, export: Export, profile: Profile) -> str:
 
 
 def _round_up(value: float) -> float:
-    """To a power of ten, or to 0 from below."""
+    """Rounds a positive value up to a power of ten, and any other to 0."""
     return 10.0 ** min(math.ceil(math.log10(value)), 308) if value > 0 else 0

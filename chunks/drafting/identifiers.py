@@ -22,7 +22,7 @@ def words_of(name: str) -> str:
 
 
 def is_key_name(name: str) -> bool:
-    """Such a column is never summed, and its values are never shown."""
+    """Whether the name is that of an id or a code, which is never summed and never shown."""
     return bool(re.search(_KEY, words_of(name)))
 
 

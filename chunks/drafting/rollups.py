@@ -72,7 +72,7 @@ def dimensions_of(export: Export, columns: Sequence[Profile], prefix: str = "") 
 
 
 def measures_of(export: Export, columns: Sequence[Profile], tables: int, prefix: str = "") -> list[str]:
-    """By usefulness, as many as the people can support: each takes a share of the seal's epsilon."""
+    """The most useful measures, as many as the people support: each takes some of the seal's epsilon."""
     amounts = [column for column in columns if column.is_amount]
     wanted = ["COUNT(*)"]
     if isinstance(export.unit, str):

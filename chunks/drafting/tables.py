@@ -66,7 +66,7 @@ def find_exports(sources: Sequence[str], expected: Collection[str], scratch: Pat
 
 
 def unused_name(name: str, taken: set[str]) -> str:
-    """Adds it to `taken` too."""
+    """Numbers the name if it is `taken`, and adds the result to `taken`."""
     unused = next(n for n in (name, *(f"{name}_{i}" for i in range(2, len(taken) + 3))) if n not in taken)
     taken.add(unused)
     return unused
@@ -106,7 +106,10 @@ def link(db: Connection, exports: Sequence[Export]) -> None:
 
 
 def _reference(db: Connection, child: Export, parent: Export) -> tuple[str, str] | None:
-    """Names and values must both agree: small whole numbers match any serial id by chance."""
+    """Finds the child's column and the parent's key that it refers to, by both name and values.
+
+    Values alone won't do: small whole numbers match any serial id by chance.
+    """
     for key in sorted(parent.header, key=lambda name: name != parent.unit):
         for via in child.header:
             if not _named_alike(via, key, parent.name):

@@ -106,7 +106,7 @@ def _table(
 
 
 def _time(column: Profile, today: date) -> list[str]:
-    """The range is a fixed one, since the data's own first and last day are somebody's."""
+    """The `time` section. Its range is fixed, since the data's own first and last day are somebody's."""
     early = column.low is not None and column.low.year < 1970
     late = column.high is not None and column.high.toordinal() > today.toordinal()
     return [

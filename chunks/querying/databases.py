@@ -179,7 +179,7 @@ class Database:
         db.execute(f"CREATE VIEW {rows_table(table)} AS {plain}")
 
     def _add_sketch_functions(self, _: Connection) -> None:
-        """On the first connection, because a function goes when the connection that made it does."""
+        """Adds them on the first connection, because a function goes with the connection that made it."""
         with self._lock:
             assert self._db
             sketch_functions.add_sketch_functions(self._db)
@@ -202,7 +202,7 @@ class Database:
 
 
 def _chunks_in(files: list[Path], db: Connection) -> dict[Path, date | None]:
-    """From the files' footers. None where those don't tell."""
+    """The chunk in each file, read from its footer. None where that doesn't tell."""
     listed = ", ".join(quote_value(glob.escape(str(path))) for path in files)
     footers = f"parquet_metadata([{listed}]) WHERE path_in_schema = '{CHUNK}'"
     found = dict(db.execute(f"SELECT file_name, TRY_CAST(stats_min_value AS DATE) FROM {footers}").fetchall())
@@ -230,7 +230,7 @@ def _few_valued(table: str, texts: list[str], rows: str, db: Connection) -> dict
 
 
 def _path_list(paths: list[Path]) -> str:
-    """DuckDB checks a path both as `parquet_scan` writes it and as it is found."""
+    """The SQL list for `allowed_paths`. DuckDB checks each path both escaped and as it is."""
     spellings = {spelling for path in paths for spelling in (str(path), glob.escape(str(path)))}
     return f"[{', '.join(map(quote_value, spellings))}]"
 

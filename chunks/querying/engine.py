@@ -231,7 +231,7 @@ class QuerySession:
             _log.log(level, line)
 
     def _finds_rows(self, sql: str) -> bool:
-        """It picks between two ways to the same rows. If it fails, the plain way is taken."""
+        """Whether `sql` gives a row, cached. A failure counts as yes, so the caller takes the plain way."""
         known = self._databases.finds_rows
         if sql not in known:
             unread, self._unread = self._unread, {}  # The result serves queries of any chunks.
@@ -243,7 +243,7 @@ class QuerySession:
         return known.get(sql, True)
 
     def _fits_ungrouped(self, release: Release) -> bool:
-        """By the table's size and not the filtered rows', so that no query can steer the choice."""
+        """Whether the whole table fits in memory. Filters are ignored, so no query can steer the choice."""
         if not (release.work and (table := release.work.only_table)):
             return False
         most = self._databases.scan_memory // _UNGROUPED_ROW_BYTES
@@ -274,7 +274,7 @@ class QuerySession:
             self._private = self._databases.new_private(keep_hot=False)
 
     def _fetch(self, sql: str) -> pa.Table:
-        """What leaves DuckDB is outside its memory limit, so it is counted as it comes."""
+        """Runs `sql` on private data. The result is outside DuckDB's limit, so it is counted as it comes."""
         batches = []
         with self._cursor(self._private, sql).sql(sql).to_arrow_reader(_BATCH_ROWS) as reader:
             for batch in reader:
@@ -295,7 +295,7 @@ class QuerySession:
     def _prepared(
         self, database: Database, sql: str, read: Callable[[Statement, dict[str, pa.Table]], Rows]
     ) -> Rows | None:
-        """None where the simple database can't do it, as for want of memory. The full one then decides."""
+        """Runs `sql` as a kept statement. None if the simple database fails: the full one then tries."""
         try:
             self._provide(database, sql)
             tables = {name: table for name, table in self._published.items() if name in sql}
@@ -334,7 +334,7 @@ class QuerySession:
         return cursor
 
     def _met_a_limit(self, error: BaseException) -> bool:
-        """An error in the middle of a result comes through Arrow, and only its text tells its kind."""
+        """Whether time or memory ran out. For an error that came through Arrow, only its text tells."""
         out_of_memory = str(error).startswith("Out of Memory Error")
         return isinstance(error, EXHAUSTED) or out_of_memory or time.monotonic() >= self._deadline
 

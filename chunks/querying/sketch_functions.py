@@ -26,7 +26,7 @@ def add_sketch_functions(db: duckdb.DuckDBPyConnection) -> None:
 
 
 def _marked(function: Callable[[str], Any]) -> Callable[[str], Any]:
-    """DuckDB passes on only the text of an exception."""
+    """Wraps a function so that `refusal_in` finds its errors: DuckDB passes on only their text."""
 
     def call(text: str) -> Any:
         try:

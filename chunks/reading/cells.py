@@ -51,7 +51,7 @@ class Field:
 
 @dataclass(frozen=True)
 class Steps:
-    """Each may use those before it. A cell with a `rest` but no value is bad."""
+    """The SQL steps that read a cell; each may use earlier ones. A `rest` without a value is a bad cell."""
 
     quick: str
     rest: str | None = None
@@ -65,7 +65,7 @@ def tidy(cell: str) -> str:
 
 
 def stands_for_null(field: Field, cell: str) -> str:
-    """A condition on a cell that has no value."""
+    """SQL that tells whether an unread cell is a marker for NULL, such as NA."""
     marker = rf"{cell} IN ('NA', 'NULL', 'null', '\N')"
     if field.kind == DOUBLE:
         return f"({marker} OR regexp_full_match({cell}, '(?i)[-+]?(nan|inf|infinity)'))"
@@ -114,7 +114,7 @@ def _normalized(cell: str) -> str:
 
 
 def _is_tidy(cell: str) -> str:
-    """Cheap, and true of most cells that are."""
+    """Cheap SQL that is true of most cells that need no trimming or normalising, and of no others."""
     return f"{cell} >= '!' AND strlen({cell}) = length({cell}) AND ascii(right({cell}, 1)) > 32"
 
 

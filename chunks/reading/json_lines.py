@@ -80,7 +80,7 @@ class JsonLinesSource(OpenFile):
 
 
 def _require_storable(members: dict[str, Any]) -> None:
-    """Escapes can spell what UTF-8 text can't hold."""
+    """Refuses NUL and lone surrogates, which JSON's escapes can spell but stored text can't hold."""
     text = json.dumps(members, ensure_ascii=False)
     if "\\u0000" in text.replace("\\\\", "") or text != text.encode(errors="replace").decode():
         raise ValueError("a text holds NUL or half a character")

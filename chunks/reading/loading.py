@@ -34,7 +34,7 @@ def load(db: Connection, into: str, scan: Scan, fields: list[Field], job: Job) -
 
 
 def _renumber(db: Connection, into: str, lines: NDArray[np.int64], first_line: int) -> None:
-    """Empty lines and cells of several lines push the later rows down."""
+    """Corrects `_line` where empty lines and cells of several lines pushed the later rows down."""
     counted = np.arange(first_line, first_line + len(lines))
     db.register("_line_moves", pa.table({"counted": counted, "actual": lines}).filter(lines != counted))
     try:

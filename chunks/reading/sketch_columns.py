@@ -38,7 +38,7 @@ class SketchColumns:
 def read_columns(
     pattern: str, column: str, value_type: str, unit: str | None = None, skip_bad_rows: bool = False
 ) -> SketchColumns:
-    """From a file, a glob or a folder."""
+    """Reads the column of values, and that of units if named, from a file, a glob or a folder."""
     kinds = {column: _KINDS[value_type]}
     if unit is not None:
         unit = column if column_key(unit) == column_key(column) else unit
@@ -74,7 +74,7 @@ def _header(path: Path, wanted: list[str], scratch: Path) -> tuple[SqlType | Non
 
 
 def _check_ids(db: Connection, column: str, native: SqlType | None) -> None:
-    """Only whole numbers and text have one spelling, the same in a typed file and in CSV."""
+    """Refuses ids but whole numbers and text: only those are spelled alike in a typed file and in CSV."""
     if native is None or native == INTEGER:
         return
     if native == TEXT:

@@ -26,7 +26,7 @@ MAX_LINE = 2**21
 
 
 def column_key(name: str) -> str:
-    """Headers match whatever their case, and the spaces around them."""
+    """The form in which column names are compared: without case, or spaces around them."""
     return clean_name(name).lower()
 
 
@@ -103,7 +103,7 @@ class OpenFile:
 
     @property
     def named_width(self) -> int:
-        """A separator at the end of the header makes columns past this, which must stay empty."""
+        """The number of columns up to the last that has a name. Any further ones must stay empty."""
         return max((index for index, name in enumerate(self.names) if name), default=0) + 1
 
     def direct_scan(self) -> Scan | None:
@@ -156,7 +156,7 @@ def path_sql(path: Path, job: Job) -> str:
 
 
 def read_csv_sql(path: Path, job: Job, columns: Mapping[str, str], dialect: str) -> str:
-    """Everything is spelled out: the sniffer misreads silently."""
+    """The `read_csv` call, with every option spelled out, since DuckDB's sniffer misreads silently."""
     types = ", ".join(f"{name}: '{kind}'" for name, kind in columns.items())
     return (
         f"read_csv({path_sql(path, job)}, auto_detect=false, header=false, columns={{{types}}}, "

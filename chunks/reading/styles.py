@@ -26,7 +26,7 @@ class Survey:
 
 
 def survey(db: Connection, cells_sql: str, fields: list[Field], separator: str) -> list[Survey]:
-    """One column says nothing about another: exports are pasted together from many places."""
+    """Finds each field's style from its own cells alone: exports are pasted together from many places."""
     if not fields:
         return []
     tidied, counts = [], []
@@ -49,7 +49,7 @@ def survey(db: Connection, cells_sql: str, fields: list[Field], separator: str) 
 
 
 def infer_types(db: Connection, cells_sql: str, indexes: list[int]) -> dict[int, SqlType]:
-    """From every row, and for public tables only: a private column's type would tell on its values."""
+    """Infers types from every row. For public tables only: a private column's type would leak values."""
     if not indexes:
         return {}
     tidied = ", ".join(f"{tidy(f'c{index}')} AS c{index}" for index in indexes)

@@ -70,7 +70,7 @@ class XlsxSource(OpenFile):
         return best[0], headers[best[0]]
 
     def _check_markup(self, member: str, header_line: int) -> None:
-        """Two kinds of cell show a value in a spreadsheet but would be read as empty."""
+        """Refuses merged rows and formulas without a result: they show a value but would be read as empty."""
         with zipfile.ZipFile(self.path) as archive, archive.open(member) as sheet:
             window = b""
             while block := sheet.read(2**20):

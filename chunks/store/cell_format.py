@@ -43,7 +43,7 @@ def new_run_file(db: Connection, path: Path, layouts: Mapping[str, Layout]) -> I
 
 
 def write_cells(db: Connection, rollup: str, cells: str | pa.Table) -> None:
-    """`cells` is a query, or a table in memory."""
+    """Adds a rollup's cells, given as a query or a table, to the file of `new_run_file`."""
     rows = db.sql(cells) if isinstance(cells, str) else db.from_arrow(cells)
     rows.create(f"{SEALED}.{cells_table(rollup)}")
 
@@ -60,7 +60,7 @@ def read_as_planned(db: Connection, path: Path, rollup: str, run: Run, facts: Fa
 
 
 def read_cells(db: Connection, path: Path, rollup: str) -> pa.Table:
-    """Under the names that they were stored with."""
+    """Reads a rollup's cells from a run's file, under the names that they were stored with."""
     with reading_sealed(db, path, FORMAT_VERSION):
         cells = db.sql(f"FROM {SEALED}.{cells_table(rollup)}").to_arrow_table()
     if WEIGHT in cells.column_names and BAND not in cells.column_names:  # All of it is in the first band.

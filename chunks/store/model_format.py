@@ -66,7 +66,7 @@ def _as_row(stored: StoredChunk) -> pa.Table:
 
 
 def read_chunks(db: Connection, path: Path, design: Design) -> Iterator[StoredChunk]:
-    """In order, a few at a time. Use `db` for nothing else meanwhile."""
+    """Reads the stored chunks in order, a few at a time. Use `db` for nothing else meanwhile."""
     with reading_sealed(db, path, FORMAT_VERSION, ValueError):
         db.execute(f"FROM {SEALED}.chunks ORDER BY chunk, slice")
         while row := db.fetchone():

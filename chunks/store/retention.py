@@ -9,7 +9,7 @@ from policy.model import Policy
 
 
 def watermark_of(policy: Policy, contents: Contents, table: str) -> date:
-    """Before its first batch a child stands where its parent does: it is never sealed later."""
+    """The day before which rows are sealed. Until its first batch, a child has its parent's."""
     stored = (contents.tables[name] for name in policy.lineage(table) if name in contents.tables)
     return next((each.facts.watermark for each in stored), date.min)
 
@@ -36,7 +36,7 @@ def check_parents_outlast_children(policy: Policy) -> None:
 
 
 def watermark_before(policy: Policy, table: str, day: date) -> date:
-    """Seals the chunks that end before `day`, and leaves a table without time alone."""
+    """The watermark that seals the chunks that end before `day`, and nothing of a table without time."""
     time = policy.time_of(table)
     if time is None or day <= time.first:
         return date.min

@@ -96,7 +96,7 @@ def _chunks_with_data(work: Workspace, root: str) -> set[date]:
 
 
 def _stored_rollups(work: Workspace, facts: Facts) -> Iterator[str]:
-    """Stored cells are found by their rollup's name, and hold the rows that its SQL chose."""
+    """Faults in changes to sealed rollups, whose cells are found by name and hold what their SQL chose."""
     old, new = work.policy, facts.policy
     old_facts = work.contents.facts(old, work.today)
     for name in sorted(
