@@ -102,7 +102,7 @@ def _sealed_with(suggestions: Sequence[Suggestion], facts: Facts) -> Facts:
 
 
 def _needs(query: Asked, bare: Facts) -> list[Suggestion]:
-    """A refusal names one missing rollup, so a query with several aggregations takes several rounds."""
+    """The rollups that a query needs. A refusal names only one, so there is a round for each."""
     needs: list[Suggestion] = []
     refusal = _refusal(query, bare)
     while refusal:
@@ -128,7 +128,7 @@ def _refusal(query: Asked, facts: Facts) -> NotCovered | None:
 
 
 def _qualified(suggestion: Suggestion, facts: Facts) -> list[Suggestion]:
-    """A suggestion names bare columns. Where two of its tables have the name, either may be meant."""
+    """The suggestion once for each of its tables, which then qualifies the columns that several have."""
     columns = {t: {c.lower() for c in facts.tables[t.strip('"')].columns} for t in suggestion.tables}
 
     def with_table(text: str, preferred: str) -> str:
@@ -140,12 +140,10 @@ def _qualified(suggestion: Suggestion, facts: Facts) -> list[Suggestion]:
             return text
         shared = False
         for column in node.find_all(exp.Column):
-            subjects = [table for table, names in columns.items() if column.name.lower() in names]
-            if len(subjects) > 1:
-                column.set(
-                    "table",
-                    exp.to_identifier((preferred if preferred in subjects else subjects[0]).strip('"')),
-                )
+            holders = [table for table, names in columns.items() if column.name.lower() in names]
+            if len(holders) > 1:
+                table = preferred if preferred in holders else holders[0]
+                column.set("table", exp.to_identifier(table.strip('"')))
                 shared = True
         return node.sql("duckdb") if shared else text
 

@@ -12,12 +12,11 @@ FLIP_NOISE = 70
 
 
 def fold(positions: NDArray[np.integer[Any]], source: Shape, target: Shape) -> NDArray[np.bool_]:
-    """Each bit goes to exactly one, so a person changes no more bits than before."""
+    """Shrinks a bitmap to `target`. Each bit goes to exactly one, so a person changes no more bits."""
     if target.b > source.b or target.precision > source.precision:
         raise ValueError("A bitmap folds only into a shape that is no larger either way.")
     levels, buckets = np.divmod(positions.astype(np.int64), source.buckets)
     bitmap = np.zeros(target.bits, np.bool_)
-    bitmap[np.minimum(levels, target.precision - 1) * target.buckets + (buckets >> source.b - target.b)] = (
-        True
-    )
+    levels, buckets = np.minimum(levels, target.precision - 1), buckets >> (source.b - target.b)
+    bitmap[levels * target.buckets + buckets] = True
     return bitmap

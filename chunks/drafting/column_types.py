@@ -42,18 +42,15 @@ def guess_type(db: Connection, cells: str, name: str, *, is_time: bool) -> Guess
         candidates = [BOOLEAN]
     elif compact_days and (count > 20 or re.search(_DATE_WORDS, name)):
         candidates = [DATE, INTEGER]
-    for kind in candidates:
-        if guess := _read_as(db, cells, kind, strays=0):
-            return guess
-    strays = min(_STRAYS, count // _VALUES_PER_STRAY)
-    for kind in candidates if strays else ():
-        if guess := _read_as(db, cells, kind, strays):
-            return guess
+    for strays in sorted({0, min(_STRAYS, count // _VALUES_PER_STRAY)}):
+        for kind in candidates:
+            if guess := _read_as(db, cells, kind, strays):
+                return guess
     return Guess(TEXT, f"SELECT c0 AS value FROM {cells}")
 
 
 def _read_as(db: Connection, cells: str, kind: SqlType, strays: int) -> Guess | None:
-    """A few values first: most wrong types fail there, and cheaply."""
+    """Tries to read the cells as `kind`: a few first, since most wrong types fail there, and cheaply."""
     field, doubt, read = Field(0, "value", kind), "", ""
     for limit in (f" LIMIT {_TRIAL_VALUES}", ""):
         scan = f"SELECT c0, 0 AS line, false AS blank FROM {cells}{limit}"

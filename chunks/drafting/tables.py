@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from chunks.drafting.identifiers import is_key_name, words_of
-from chunks.reading import Progress, expand, read_file, sample_file
+from chunks.reading import Expected, Progress, expand, read_file, sample_file
 from chunks.reading.source import column_key
 from chunks.reading.table_names import as_name, series_name, split_source, table_name
 from chunks.store.duck import Connection, one_row
@@ -66,7 +66,7 @@ def find_exports(sources: Sequence[str], expected: Collection[str], scratch: Pat
 
 
 def unused_name(name: str, taken: set[str]) -> str:
-    """Adds it to `taken` too."""
+    """Numbers the name if it is `taken`, and adds the result to `taken`."""
     unused = next(n for n in (name, *(f"{name}_{i}" for i in range(2, len(taken) + 3))) if n not in taken)
     taken.add(unused)
     return unused
@@ -77,20 +77,8 @@ def load(db: Connection, export: Export, scratch: Path, progress: Progress | Non
     known, warnings = None, []
     for index, path in enumerate(export.paths):
         into = "next_file" if index else export.relation
-        read = read_file(
-            db,
-            path,
-            into,
-            declared={},
-            known=known,
-            id_columns=[export.id_column] if export.id_column else [],
-            required=export.header,
-            ignore=(),
-            public=False,
-            scratch=scratch,
-            skip_bad_rows=True,
-            progress=progress,
-        )
+        expected = Expected({}, known, [export.id_column] if export.id_column else [], export.header)
+        read = read_file(db, path, into, expected, scratch=scratch, skip_bad_rows=True, progress=progress)
         known = read.columns
         export.rows += read.rows
         warnings += read.warnings
@@ -118,7 +106,10 @@ def link(db: Connection, exports: Sequence[Export]) -> None:
 
 
 def _reference(db: Connection, child: Export, parent: Export) -> tuple[str, str] | None:
-    """Names and values must both agree: small whole numbers match any serial id by chance."""
+    """Finds the child's column and the parent's key that it refers to, by both name and values.
+
+    Values alone won't do: small whole numbers match any serial id by chance.
+    """
     for key in sorted(parent.header, key=lambda name: name != parent.unit):
         for via in child.header:
             if not _named_alike(via, key, parent.name):

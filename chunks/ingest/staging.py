@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from chunks.ingest.arrival import FILE, Arrival, Check, ColumnSql
 from chunks.ingest.inputs import LocalFile
 from chunks.ingest.people import person_sql
-from chunks.reading import Progress, read_file
+from chunks.reading import Expected, Progress, read_file
 from chunks.store.duck import one_row
 from policy.errors import BadInput
 from policy.model import Reference
@@ -33,11 +33,7 @@ class Staged(Arrival[LocalFile]):
                 db,
                 file.path,
                 into,
-                declared=self.spec.columns,
-                known=known,
-                id_columns=self.id_columns,
-                required=self.required_columns,
-                ignore=self.spec.ignore,
+                Expected(self.spec.columns, known, self.id_columns, self.required_columns, self.spec.ignore),
                 public=self.spec.public,
                 scratch=self.work.scratch,
                 skip_bad_rows=self.skip_bad_rows,
@@ -53,7 +49,6 @@ class Staged(Arrival[LocalFile]):
                 db.execute(f"ALTER TABLE {self.name} ADD COLUMN {FILE} INTEGER DEFAULT 0")
             if not self.support:
                 self.report_read(read.rows, file.name)
-                report.rows_left_out += read.skipped
                 report.warnings.extend(read.warnings)
 
     def column(self, name: str) -> str:
