@@ -1,48 +1,40 @@
 """The HTTP door: its routes and their OpenAPI description."""
 
 import threading
+from collections.abc import Callable
 from functools import partial
-from typing import Annotated, Any
+from typing import Annotated, Any, TypeVar
 
 from anyio import to_thread
 from fastapi import FastAPI, Query, Request, Response
 from fastapi.exceptions import RequestValidationError
+from pydantic import BaseModel
 from starlette.exceptions import HTTPException
 
-from gateway.answer import answer
+from gateway.answer import answer, fit_model, vote
+from gateway.answering.quotes.model_request import FitRequest, VoteRequest
 from gateway.answering.quotes.request import QueryRequest
 from gateway.dataset import Dataset
-from gateway.doors.console import add_console
+from gateway.doors.console.routes import add_console
 from gateway.doors.http import models
-from gateway.doors.http.body import parse_query, read_body
+from gateway.doors.http.body import parse_model_request, parse_query, read_body
 from gateway.doors.http.guard import Caller, Guard
 from gateway.doors.http.idempotency import MAX_KEY_LENGTH, reply_once
-from gateway.doors.http.model_routes import add_model_routes
 from gateway.doors.http.replies import Unavailable, error_body, json_reply
 from hushql import __version__
 
 MAX_HISTORY = 1000
 
+Asked = TypeVar("Asked", QueryRequest, FitRequest, VoteRequest)
+
 # The guard checks the token and the route reads the body, so FastAPI can't infer these.
 _NEEDS_TOKEN: dict[str, Any] = {"security": [{"token": []}]}
-_QUERY_INPUT = {
-    "requestBody": {
-        "required": True,
-        "content": {
-            "application/json": {
-                "schema": QueryRequest.model_json_schema(),
-                "example": {"sql": "SELECT COUNT(*) FROM purchases", "epsilon": 0.5},
-            }
-        },
-    },
-    "parameters": [
-        {
-            "name": "Idempotency-Key",
-            "in": "header",
-            "description": "A retry with the same key gets the first reply again, and pays nothing.",
-            "schema": {"type": "string", "maxLength": MAX_KEY_LENGTH},
-        }
-    ],
+_EXAMPLE = {"sql": "SELECT COUNT(*) FROM purchases", "epsilon": 0.5}
+_KEY_HEADER = {
+    "name": "Idempotency-Key",
+    "in": "header",
+    "description": "A retry with the same key gets the first reply again, and pays nothing.",
+    "schema": {"type": "string", "maxLength": MAX_KEY_LENGTH},
 }
 _ERRORS = {
     400: "refused",
@@ -70,21 +62,30 @@ def create_app(dataset: Dataset, stopping: threading.Event | None = None) -> Fas
         Guard, authenticate=ledger.authenticate, limits=dataset.home.policy.limits, events=dataset.events
     )
 
-    def run_query(caller: str, body: bytes, key: str | None) -> Response:
-        if stopping and stopping.is_set():
-            raise Unavailable("The server is shutting down.", "Try again later.")
-        query = parse_query(body)
-        run = partial(answer, dataset, caller, query)
-        if key is None or query.dry_run:
-            return json_reply(run())
-        return reply_once(ledger, caller, key, query, run)
-
-    @app.post("/v1/query", **_described(models.Answer, 400, 403, 413, extra=_QUERY_INPUT))
-    async def query(request: Request) -> Response:
-        """Answer one SELECT statement, and charge its cost to your budget."""
+    async def charged(
+        request: Request, parse: Callable[[bytes], Asked], work: Callable[[Dataset, str, Asked], Any]
+    ) -> Response:
+        """Serves a request that can spend budget: on the caller's own threads, and once for each key."""
         caller, key = _caller(request), request.headers.get("idempotency-key")
         body = await read_body(request)
-        return await to_thread.run_sync(run_query, caller.name, body, key, limiter=caller.workers)
+
+        def reply() -> Response:
+            if stopping and stopping.is_set():
+                raise Unavailable("The server is shutting down.", "Try again later.")
+            asked = parse(body)
+            run = partial(work, dataset, caller.name, asked)
+            if key is None or asked.dry_run:
+                return json_reply(run())
+            return reply_once(ledger, caller.name, key, asked, run)
+
+        return await to_thread.run_sync(reply, limiter=caller.workers)
+
+    query_input = _body(QueryRequest, example=_EXAMPLE) | {"parameters": [_KEY_HEADER]}
+
+    @app.post("/v1/query", **_described(models.Answer, 400, 403, 413, extra=query_input))
+    async def query(request: Request) -> Response:
+        """Answer one SELECT statement, and charge its cost to your budget."""
+        return await charged(request, parse_query, answer)
 
     @app.get("/v1/budget", **_described(models.Budget))
     def budget(request: Request) -> Response:
@@ -107,7 +108,17 @@ def create_app(dataset: Dataset, stopping: threading.Event | None = None) -> Fas
         """Whether the server is up. Needs no token."""
         return json_reply({"status": "ok"})
 
-    add_model_routes(app, dataset, stopping, _described)
+    # Both answers are private: no route reaches an exact or per-chunk model.
+    @app.post("/v1/models/fit", **_described(models.Fit, 400, 403, 413, extra=_body(FitRequest)))
+    async def fit(request: Request) -> Response:
+        """Fit a private model, and charge its cost to your budget."""
+        return await charged(request, partial(parse_model_request, FitRequest), fit_model)
+
+    @app.post("/v1/models/vote", **_described(models.Vote, 400, 403, 413, extra=_body(VoteRequest)))
+    async def noisy_vote(request: Request) -> Response:
+        """Predict a few rows by a noisy vote of the chunks' classifiers, and charge its cost."""
+        return await charged(request, partial(parse_model_request, VoteRequest), vote)
+
     add_console(app)
     _declare_token(app)
     return app
@@ -116,6 +127,11 @@ def create_app(dataset: Dataset, stopping: threading.Event | None = None) -> Fas
 def _caller(request: Request) -> Caller:
     caller: Caller = request.scope["caller"]
     return caller
+
+
+def _body(kind: type[BaseModel], **more: object) -> dict[str, Any]:
+    content = {"application/json": {"schema": kind.model_json_schema(), **more}}
+    return {"requestBody": {"required": True, "content": content}}
 
 
 def _described(model: type, *statuses: int, extra: dict[str, Any] | None = None) -> dict[str, Any]:

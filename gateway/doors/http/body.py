@@ -1,14 +1,15 @@
-"""From the bytes of a request to a QueryRequest."""
+"""From the bytes of a request to the query, fit or vote that it asks for."""
 
 import asyncio
 import json
 from collections.abc import Callable
 from datetime import UTC, date, datetime
 from decimal import Decimal
-from typing import Any
+from typing import Any, TypeVar
 
 from starlette.requests import ClientDisconnect, Request
 
+from gateway.answering.quotes.model_request import ModelRequest
 from gateway.answering.quotes.request import QueryRequest
 from policy.calendar import parse_moment
 from policy.errors import Refused, TooLarge
@@ -16,6 +17,8 @@ from policy.errors import Refused, TooLarge
 MAX_BODY_BYTES = 2 * 2**20
 _UPLOAD_SECONDS = 60
 _EXAMPLE = 'A query looks like {"sql": "SELECT COUNT(*) FROM t", "epsilon": 0.5}.'
+
+Asked = TypeVar("Asked", bound=ModelRequest)
 
 
 async def read_body(request: Request) -> bytes:
@@ -44,6 +47,18 @@ def parse_query(body: bytes) -> QueryRequest:
     if isinstance(params := fields.get("params"), list):
         fields["params"] = [_decode_param(position, value) for position, value in enumerate(params, 1)]
     return QueryRequest.model_validate(fields)
+
+
+def parse_model_request(kind: type[Asked], body: bytes) -> Asked:
+    try:
+        fields = json.loads(body)
+    except (ValueError, RecursionError):
+        fields = None
+    if not isinstance(fields, dict):
+        raise Refused(
+            "The request must be a JSON object.", 'One starts like {"model": "churn", "epsilon": 1}.'
+        )
+    return kind.model_validate(fields)
 
 
 def _check_size(size: int) -> None:

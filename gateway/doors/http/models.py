@@ -1,6 +1,6 @@
 """The shapes of the replies, for the OpenAPI description. Tests hold real replies to them."""
 
-from typing import Literal
+from typing import Any, Literal
 
 from pydantic import BaseModel, Field
 
@@ -56,6 +56,23 @@ class Answer(BaseModel):
     weights: Weighting | None = Field(default=None, description="Weighted answers only.")
     explain: list[str] | None = Field(default=None, description="The plan. Dry runs only.")
     forecast: Forecast | None = Field(default=None, description="Dry runs only.")
+
+
+class _Paid(BaseModel):
+    cost: Amount
+    remaining: Amount
+    mechanism: str
+    cached: bool
+    notes: list[str]
+    explain: list[str] | None = Field(default=None, description="Dry runs only.")
+
+
+class Fit(_Paid):
+    model: dict[str, Any] | None = Field(description="The model file. Null for a dry run.")
+
+
+class Vote(_Paid):
+    predictions: list[str | int | float] = Field(description="A class for each row.")
 
 
 class Budget(BaseModel):
