@@ -115,6 +115,10 @@ def listen(host: str, port: int, flag: str = "--port") -> Iterator[socket.socket
         yield listener
 
 
-def url_of(listener: socket.socket, tls: bool) -> str:
+def address_of(listener: socket.socket) -> str:
     host, port = listener.getsockname()[:2]
-    return f"{'https' if tls else 'http'}://{f'[{host}]' if ':' in host else host}:{port}"
+    return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
+
+
+def url_of(listener: socket.socket, tls: bool) -> str:
+    return f"{'https' if tls else 'http'}://{address_of(listener)}"

@@ -8,7 +8,7 @@ import socket
 import threading
 from collections import Counter
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager
 
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, CollectorRegistry, Metric, generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
@@ -19,6 +19,7 @@ from starlette.responses import PlainTextResponse, Response
 from starlette.routing import Route
 
 from gateway.dataset import Dataset
+from gateway.doors.background import in_thread
 from gateway.doors.listening import http_server
 from policy.errors import HushqlError
 
@@ -53,8 +54,7 @@ class _Figures(Collector):
         yield from (failures, waiting)
 
 
-@contextmanager
-def serving_metrics(dataset: Dataset, listener: socket.socket) -> Iterator[None]:
+def serving_metrics(dataset: Dataset, listener: socket.socket) -> AbstractContextManager[None]:
     registry = CollectorRegistry()
     registry.register(_Figures(dataset))
 
@@ -65,10 +65,8 @@ def serving_metrics(dataset: Dataset, listener: socket.socket) -> Iterator[None]
             return PlainTextResponse(error.message, 503)
 
     server = http_server(Starlette(routes=[Route("/metrics", metrics)]), threading.Event(), None, None)
-    thread = threading.Thread(target=server.run, args=[[listener]], name="metrics")
-    thread.start()
-    try:
-        yield
-    finally:
+
+    def stop() -> None:
         server.should_exit = True
-        thread.join()
+
+    return in_thread("metrics", lambda: server.run([listener]), stop)

@@ -2,11 +2,9 @@
 
 import gc
 import math
-import socket
 import sys
 import threading
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack
 from functools import partial
 from pathlib import Path
 
@@ -15,9 +13,10 @@ from chunks.spark import commands as on_spark
 from chunks.store.home import Home
 from gateway.answering.waiting import longest_request
 from gateway.dataset import Dataset
+from gateway.doors.background import repeating
 from gateway.doors.http.app import create_app
 from gateway.doors.http.replies import log, log_unexpected
-from gateway.doors.listening import http_server, listen, require_tls, signals_stop, url_of
+from gateway.doors.listening import address_of, http_server, listen, require_tls, signals_stop, url_of
 from gateway.doors.metrics import serving_metrics
 from gateway.doors.postgres.server import Limits, serving_postgres
 from gateway.doors.rounds.leading import leading
@@ -54,68 +53,44 @@ def serve(
         grace = math.ceil(longest_request(limits))
         server = http_server(app, stopping, tls_cert, tls_key, grace)
         with signals_stop(server), ExitStack() as running:
-            pg_listener = None
+            urls = [f"{url_of(listener, tls_cert is not None)} (console at /, API reference at /docs)"]
             if pg_port is not None:
                 pg_listener = running.enter_context(listen(host, pg_port, "--pg-port"))
+                pg_limits = Limits(shutdown_seconds=grace)
                 running.enter_context(
-                    serving_postgres(
-                        dataset, pg_listener, tls_cert, tls_key, Limits(shutdown_seconds=grace), stopping
-                    )
+                    serving_postgres(dataset, pg_listener, tls_cert, tls_key, pg_limits, stopping)
                 )
+                urls.append(f"postgresql://ANALYST@{address_of(pg_listener)}/hushql")
             metrics_listener = None
             if metrics is not None:
                 metrics_listener = running.enter_context(listen(*metrics, "--metrics-port"))
                 running.enter_context(serving_metrics(dataset, metrics_listener))
+                urls.append(f"{url_of(metrics_listener, tls=False)}/metrics")
             running.enter_context(sealing_on_schedule(dataset.home, spark=dataset.engine.spark))
             say = log.info if json_logs else partial(print, file=sys.stderr, flush=True)
-            _announce(say, listener, pg_listener, tls=tls_cert is not None)
-            if metrics_listener:
-                _announce_metrics(say, metrics_listener)
+            for url in urls:
+                say(f"hushql is serving {url}")
+            if metrics_listener and not is_loopback(metrics_listener.getsockname()[0]):
+                log.warning("The metrics need no token. Keep analysts and strangers from their port.")
             gc.freeze()  # The libraries' objects live on, and walking them slows every large answer.
             server.run([listener])
 
 
-@contextmanager
 def sealing_on_schedule(
     home: Home, every: float = SEAL_EVERY_SECONDS, spark: object = None
-) -> Iterator[None]:
+) -> AbstractContextManager[None]:
     """Seal what is due, at once and then at intervals. Leaving waits for a seal that is under way."""
-    done = threading.Event()
 
-    def keep_sealing() -> None:
-        while True:
-            try:
-                # The report holds exact figures, so it stays out of the log.
-                report = on_spark.seal(home, spark, by_hand=False) if spark else seal(home, by_hand=False)
-                if report.changed:
-                    log.info("Sealed the chunks that were due.")
-            except HushqlError as error:
-                log.error("Sealing failed, and will be tried again: %s %s", error.message, error.hint)
-            except Exception as error:
-                log_unexpected("Sealing will be tried again. It failed", error)
-            if done.wait(every):
-                return
+    def seal_what_is_due() -> float:
+        try:
+            # The report holds exact figures, so it stays out of the log.
+            report = on_spark.seal(home, spark, by_hand=False) if spark else seal(home, by_hand=False)
+            if report.changed:
+                log.info("Sealed the chunks that were due.")
+        except HushqlError as error:
+            log.error("Sealing failed, and will be tried again: %s %s", error.message, error.hint)
+        except Exception as error:
+            log_unexpected("Sealing will be tried again. It failed", error)
+        return every
 
-    thread = threading.Thread(target=keep_sealing, name="sealer")
-    thread.start()
-    try:
-        yield
-    finally:
-        done.set()
-        thread.join()
-
-
-def _announce_metrics(say: Callable[[str], None], listener: socket.socket) -> None:
-    say(f"hushql is serving {url_of(listener, False)}/metrics")
-    if not is_loopback(listener.getsockname()[0]):
-        log.warning("The metrics need no token. Keep analysts and strangers from their port.")
-
-
-def _announce(
-    say: Callable[[str], None], listener: socket.socket, pg_listener: socket.socket | None, tls: bool
-) -> None:
-    host, url = listener.getsockname()[0], url_of(listener, tls)
-    say(f"hushql is serving {url} (console at /, API reference at /docs)")
-    if pg_listener:
-        address = f"{f'[{host}]' if ':' in host else host}:{pg_listener.getsockname()[1]}"
-        say(f"hushql is serving postgresql://ANALYST@{address}/hushql")
+    return repeating(seal_what_is_due, "sealer")

@@ -13,6 +13,7 @@ from functools import partial
 from pathlib import Path
 
 from gateway.dataset import Dataset
+from gateway.doors.background import in_thread
 from gateway.doors.postgres.catalog.sandbox import Sandbox
 from gateway.doors.postgres.connection import Connection
 from gateway.doors.postgres.errors import Fatal, as_pg_error
@@ -52,13 +53,8 @@ def serving_postgres(
     tls = Tls.load(tls_cert, tls_key) if tls_cert else None
     with Sandbox() as sandbox, ThreadPoolExecutor(limits.connections, "postgres") as threads:
         door = _Door(dataset, sandbox, threads, tls, limits)
-        thread = threading.Thread(target=lambda: asyncio.run(door.serve(listener, stopping)), name="postgres")
-        thread.start()
-        try:
+        with in_thread("postgres", lambda: asyncio.run(door.serve(listener, stopping)), stopping.set):
             yield
-        finally:
-            stopping.set()
-            thread.join()
 
 
 class _Door:

@@ -19,8 +19,9 @@ from starlette.responses import Response
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from chunks.store.home import Home
+from gateway.doors.background import repeating
 from gateway.doors.http.replies import Unavailable, failure_reply, json_reply, log, log_unexpected
-from gateway.doors.rounds.wire import NoSuchRoute, bearer, read_body, repeating
+from gateway.doors.rounds.wire import NoSuchRoute, bearer, read_body
 from policy.errors import HushqlError, Refused, Unauthorized
 
 if TYPE_CHECKING:

@@ -16,10 +16,11 @@ from starlette.types import Receive, Scope, Send
 from chunks.store.locks import flock
 from federated import messages
 from federated.partner import TOKEN_FILE, Partner, Terms
+from gateway.doors.background import repeating
 from gateway.doors.http.replies import failure_reply, json_reply, log_unexpected
 from gateway.doors.listening import http_server, listen, require_tls, signals_stop, url_of
 from gateway.doors.rounds.accounts import RoundAccount
-from gateway.doors.rounds.wire import NoSuchRoute, bearer, read_body, repeating
+from gateway.doors.rounds.wire import NoSuchRoute, bearer, read_body
 from gateway.ledger import Ledger
 from gateway.text.tables import tell
 from hushql.device.config import describe_fault

@@ -1,9 +1,6 @@
 """What both aggregators' routes share. They are plain ASGI, because each report is a request of its own."""
 
 import asyncio
-import threading
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
 
 from starlette.types import Receive, Scope
 
@@ -36,21 +33,3 @@ async def read_body(receive: Receive, limit: int) -> bytes:
     except TimeoutError:
         pass
     raise Unavailable("The request's body did not arrive in full.", "Send it again.")
-
-
-@contextmanager
-def repeating(chore: Callable[[], float], name: str) -> Iterator[None]:
-    """Runs `chore` in a thread, again and again. It returns the seconds to wait, and must not raise."""
-    done = threading.Event()
-
-    def repeat() -> None:
-        while not done.wait(chore()):
-            pass
-
-    thread = threading.Thread(target=repeat, name=name)
-    thread.start()
-    try:
-        yield
-    finally:
-        done.set()
-        thread.join()
