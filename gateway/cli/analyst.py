@@ -3,22 +3,30 @@
 import re
 from datetime import UTC, datetime, timedelta
 from decimal import Decimal
-from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
-from gateway.cli.options import HomeArgument, Listing, ListingOption, delta_option, epsilon_option
-from gateway.doors.terminal.answers import print_json
+from gateway.cli.options import (
+    HomeArgument,
+    Listing,
+    ListingOption,
+    command_group,
+    delta_option,
+    epsilon_option,
+    open_dataset,
+    print_listing,
+)
 from gateway.text.numbers import amount
 from gateway.text.tables import grid, show, tell
 from policy.calendar import parse_moment
 from policy.errors import BadInput
 
-if TYPE_CHECKING:
-    from gateway.dataset import Dataset
-
-app = typer.Typer(name="analyst")
+app = command_group(
+    "analyst",
+    "Add, list and revoke analysts, and lift their waits.",
+    "hushql analyst add shop marketing --epsilon 5",
+)
 NameArgument = Annotated[str, typer.Argument(metavar="NAME", help="The analyst's name.")]
 
 
@@ -31,16 +39,6 @@ def _parse_expiry(text: str) -> datetime:
     except (ValueError, OverflowError):
         hint = "Write 90d, 12h, 2030-01-31 or 2030-01-31T18:00."
         raise BadInput(f"{text!r} is not a time at which a token can expire.", hint) from None
-
-
-@app.callback()
-def analyst() -> None:
-    """Add, list and revoke analysts, and lift their waits.
-
-    \b
-    Example:
-      hushql analyst add shop marketing --epsilon 5
-    """
 
 
 @app.command()
@@ -68,7 +66,7 @@ def add(
     Example:
       export HUSHQL_TOKEN=$(hushql analyst add shop marketing --epsilon 5)
     """
-    with _open(home) as dataset:
+    with open_dataset(home) as dataset:
         show(dataset.ledger.add_analyst(name, epsilon, delta, expires=expires))
 
 
@@ -80,12 +78,9 @@ def list_analysts(home: HomeArgument, output: ListingOption = Listing.table) -> 
     Example:
       hushql analyst list shop
     """
-    with _open(home) as dataset:
+    with open_dataset(home) as dataset:
         ledger, allowed = dataset.ledger, dataset.home.policy.limits.failures_per_day
         analysts = [each | ledger.failures.standing(each["name"], allowed) for each in ledger.analysts()]
-    if output is Listing.json:
-        print_json(analysts)
-        return
     figures = [(part, name) for name in ("epsilon", "delta") for part in ("budget", "spent", "remaining")]
     header = ["name", "status", *(f"{name} {part}" for part, name in figures), "failures", "expires"]
     rows = [
@@ -100,7 +95,7 @@ def list_analysts(home: HomeArgument, output: ListingOption = Listing.table) -> 
         ]
         for each in analysts
     ]
-    show(grid(header, rows, right=range(2, len(header) - 1)))
+    print_listing(output, analysts, grid(header, rows, right=range(2, len(header) - 1)))
 
 
 @app.command()
@@ -113,7 +108,7 @@ def revoke(home: HomeArgument, name: NameArgument) -> None:
     Example:
       hushql analyst revoke shop marketing
     """
-    with _open(home) as dataset:
+    with open_dataset(home) as dataset:
         dataset.ledger.revoke(name)
     tell(f"Revoked {name}.")
 
@@ -128,16 +123,10 @@ def lift(home: HomeArgument, name: NameArgument) -> None:
     Example:
       hushql analyst lift shop marketing
     """
-    with _open(home) as dataset:
+    with open_dataset(home) as dataset:
         lifted = dataset.ledger.lift(name)
     tell(
         f"Lifted {lifted:,} of {name}'s failures. None counts now."
         if lifted
         else f"{name} has no failures to lift."
     )
-
-
-def _open(home: Path) -> "Dataset":
-    from gateway.dataset import Dataset
-
-    return Dataset.open(home)

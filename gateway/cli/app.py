@@ -14,7 +14,6 @@ from gateway.cli import (
     demo,
     devices,
     evaluate,
-    export,
     history,
     model,
     owner,
@@ -30,7 +29,6 @@ from policy.errors import BadInput
 
 GROUPS = (
     store.app,
-    export.app,
     owner.app,
     ask.app,
     serve.app,

@@ -16,12 +16,13 @@ from gateway.cli.options import (
     QueryDelta,
     QueryEpsilon,
     TargetArgument,
+    print_listing,
 )
-from gateway.doors.terminal.answers import Format, print_answer, print_json
+from gateway.doors.terminal.answers import Format, print_answer
 from gateway.doors.terminal.arguments import parse_param
 from gateway.doors.terminal.target import open_target
 from gateway.text.budgets import budget_table
-from gateway.text.tables import read_text, show
+from gateway.text.tables import read_text
 from policy.errors import BadInput
 
 app = typer.Typer()
@@ -148,7 +149,4 @@ def budget(
     """
     with open_target(target, allow_http=allow_http) as source:
         found = source.budget()
-    if output is Listing.json:
-        print_json(found)
-    else:
-        show(budget_table(found))
+    print_listing(output, found, budget_table(found))

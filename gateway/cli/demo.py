@@ -5,8 +5,7 @@ from typing import Annotated
 
 import typer
 
-from gateway.cli.options import Listing, ListingOption
-from gateway.doors.terminal.answers import print_json
+from gateway.cli.options import Listing, ListingOption, print_listing
 from gateway.text.tables import grid, show
 
 app = typer.Typer(name="demo")
@@ -67,8 +66,5 @@ def federated(
     from gateway.demo.federated import run_demo
 
     figures = run_demo(devices, keep)
-    if output is Listing.json:
-        print_json(figures)
-        return
     rows = [[name, f"{value:,.6g}"] for name, value in figures.items() if isinstance(value, int | float)]
-    show(grid(("figure", "value"), rows, right=(1,)))
+    print_listing(output, figures, grid(("figure", "value"), rows, right=(1,)))

@@ -4,21 +4,15 @@ from typing import Annotated
 
 import typer
 
-from gateway.cli.options import HomeArgument
+from gateway.cli.options import HomeArgument, command_group
 from gateway.cli.rounds import open_leader
 from gateway.text.tables import show, tell
 
-app = typer.Typer(name="device")
-
-
-@app.callback()
-def device() -> None:
-    """Enrol and revoke the devices that report in federated rounds.
-
-    \b
-    Example:
-      hushql device enrol fleet --count 5000
-    """
+app = command_group(
+    "device",
+    "Enrol and revoke the devices that report in federated rounds.",
+    "hushql device enrol fleet --count 5000",
+)
 
 
 @app.command()

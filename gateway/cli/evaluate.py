@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from gateway.cli.options import AllowHttpOption, Listing, ListingOption, QueryEpsilon, TargetArgument
-from gateway.doors.terminal.answers import print_json
+from gateway.doors.terminal.answers import print_json, print_notes
 from gateway.doors.terminal.target import open_target
 from gateway.text.tables import show, tell
 from policy.errors import BadInput
@@ -57,13 +57,7 @@ def evaluate(
         print_json(asdict(found) | {name: answer[name] for name in ("cost", "remaining", "notes")})
     else:
         show(describe(found))
-        tell(
-            "\n".join(
-                [
-                    *(f"Note: {note}" for note in answer["notes"]),
-                    f"It cost epsilon {answer['cost']['epsilon']:g}.",
-                ]
-            )
-        )
+        print_notes(answer["notes"])
+        tell(f"It cost epsilon {answer['cost']['epsilon']:g}.")
     if draw:
         draw(found)

@@ -1,8 +1,7 @@
 """The owner's export of who asked what, at what cost."""
 
-import csv
+import itertools
 import json
-import sys
 from collections.abc import Iterable
 from datetime import date
 from enum import StrEnum
@@ -10,8 +9,8 @@ from typing import Annotated, Any
 
 import typer
 
-from gateway.cli.options import HomeArgument, date_option
-from gateway.doors.terminal.answers import csv_cell
+from gateway.cli.options import HomeArgument, date_option, open_dataset
+from gateway.doors.terminal.answers import print_csv
 from policy.errors import BadInput, did_you_mean
 
 app = typer.Typer()
@@ -40,12 +39,10 @@ def log(
     Example:
       hushql log shop --from 2025-01-01
     """
-    from gateway.dataset import Dataset
-
     if first and last and first > last:
         raise BadInput(f"--from {first} is after --to {last}.", "Swap them.")
     days = str(first or date.min), str(last or date.max)
-    with Dataset.open(home) as dataset:
+    with open_dataset(home) as dataset:
         names = [each["name"] for each in dataset.ledger.analysts()]
         if analyst is not None and analyst not in names:
             raise BadInput(f"There is no analyst named {analyst!r}.", did_you_mean(analyst, names))
@@ -54,14 +51,10 @@ def log(
             for entry in dataset.ledger.export()
             if analyst in (None, entry["analyst"]) and days[0] <= entry["time"][:10] <= days[1]
         )
-        (_print_json if output is LogFormat.json else _print_csv)(entries)
-    sys.stdout.flush()
-
-
-def _print_csv(entries: Iterable[dict[str, Any]]) -> None:
-    writer = csv.writer(sys.stdout, lineterminator="\n")
-    writer.writerow(_COLUMNS)
-    writer.writerows([csv_cell(entry[name]) for name in _COLUMNS] for entry in entries)
+        if output is LogFormat.json:
+            _print_json(entries)
+        else:
+            print_csv(itertools.chain([_COLUMNS], ([entry[name] for name in _COLUMNS] for entry in entries)))
 
 
 def _print_json(entries: Iterable[dict[str, Any]]) -> None:
@@ -69,4 +62,4 @@ def _print_json(entries: Iterable[dict[str, Any]]) -> None:
     print("[", end="")
     for place, entry in enumerate(entries):
         print(",\n" * bool(place) + json.dumps(entry), end="")
-    print("]")
+    print("]", flush=True)

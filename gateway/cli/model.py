@@ -1,10 +1,7 @@
 """`hushql model`: fit, predict, vote, evaluate and curve."""
 
-import csv
 import os
 import re
-import sys
-from collections.abc import Iterable
 from datetime import date
 from decimal import Decimal
 from enum import StrEnum
@@ -20,22 +17,26 @@ from gateway.cli.options import (
     Listing,
     ListingOption,
     TargetArgument,
+    command_group,
     date_option,
     delta_option,
     epsilon_option,
+    open_home,
+    print_listing,
 )
-from gateway.doors.terminal.answers import Json, csv_cell, print_json, spend
+from gateway.doors.terminal.answers import Json, print_csv, print_notes
 from gateway.doors.terminal.target import is_url, open_target
-from gateway.text.tables import grid, show, tell, visible
+from gateway.text.numbers import spend
+from gateway.text.tables import grid, show, tell
 from policy.errors import BadInput, Refused, did_you_mean
 
 if TYPE_CHECKING:
     from hushql.models.model import Model
 
-app = typer.Typer(
-    name="model",
-    help="Train on sealed and open chunks, and predict.\n\n"
-    "\b\nExample:\n  hushql model fit telco churn --out private.json",
+app = command_group(
+    "model",
+    "Train on sealed and open chunks, and predict.",
+    "hushql model fit telco churn --out private.json",
 )
 
 
@@ -110,13 +111,12 @@ def fit(
     if exact:
         if is_url(target):
             raise Refused("Only the owner may fit an exact model, on HOME itself.", "Leave out --exact.")
-        from chunks.store.home import Home
         from gateway.owner.exact_models import exact_summaries
         from learning.exact import fit_exact
 
-        chosen, summaries = exact_summaries(Home.open(target), name, first, last, _slices(chunks))
+        chosen, summaries = exact_summaries(open_home(target), name, first, last, _slices(chunks))
         plan = chosen.plan
-        _print_notes(chosen.notes)
+        print_notes(chosen.notes)
         how = method or Method.pooled
         model = Model(fit_exact(plan.name, plan.design, summaries, how.value, features=feature, ridge=ridge))
         rows = sum(summary.rows for summary in summaries)
@@ -159,23 +159,13 @@ def _save(model: "Model", out: Path | None) -> None:
         cells = [
             [f"{cell:.6g}" if isinstance(cell, float) else str(cell) for cell in row.values()] for row in rows
         ]
-        show(
-            grid(
-                list(rows[0]),
-                cells,
-                right=[n for n, key in enumerate(rows[0]) if key not in ("term", "outcome")],
-            )
-        )
+        numeric = [n for n, key in enumerate(rows[0]) if key not in ("term", "outcome")]
+        show(grid(list(rows[0]), cells, right=numeric))
     tell(f"Wrote {out}.")
 
 
-def _print_notes(notes: Iterable[str]) -> None:
-    for note in notes:
-        tell(f"Note: {visible(note)}")
-
-
 def _print_bill(reply: Json) -> None:
-    _print_notes(reply["notes"])
+    print_notes(reply["notes"])
     cost = f"Cost: {spend(reply['cost'])} ({reply['mechanism']})." if reply["cost"]["epsilon"] else "Free."
     if reply.get("explain") is not None:
         show("\n".join(reply["explain"]))
@@ -189,11 +179,6 @@ def _load(path: Path) -> "Model":
 
     with shared_errors():
         return Model.load(path)
-
-
-def _print_csv(rows: Iterable[Iterable[object]]) -> None:
-    csv.writer(sys.stdout, lineterminator="\n").writerows(map(csv_cell, row) for row in rows)
-    sys.stdout.flush()
 
 
 @app.command()
@@ -227,9 +212,9 @@ def predict(
                 columns = [[design.classes[n] for n in chances.argmax(axis=1)], shown.tolist()]
             else:
                 columns = [model.predict(rows, mean=mean).tolist()]
-        _print_csv([*header, *zip(*columns, strict=True)])
+        print_csv([*header, *zip(*columns, strict=True)])
         header = []
-    _print_csv(header)
+    print_csv(header)
 
 
 @app.command()
@@ -267,7 +252,7 @@ def vote(
         )
         reply = source.vote(name, rows, epsilon=epsilon, first=first, last=last, dry_run=dry_run, fresh=fresh)
     if not dry_run:
-        _print_csv([value] for value in ["prediction", *reply["predictions"]])
+        print_csv([value] for value in ["prediction", *reply["predictions"]])
     _print_bill(reply)
 
 
@@ -285,11 +270,9 @@ def evaluate(model_file: ModelFile, data_file: DataFile, output: ListingOption =
     model = _load(model_file)
     codes, targets = labelled_codes(data_file, model.design)
     figures = evaluation.evaluate(model.design, model.scores(codes), targets)
-    if output is Listing.json:
-        print_json({"rows": len(targets), **figures})
-    else:
-        cells = [f"{len(targets):,}", *(f"{value:.4g}" for value in figures.values())]
-        show(grid(["rows", *figures], [cells], right=range(len(cells))))
+    cells = [f"{len(targets):,}", *(f"{value:.4g}" for value in figures.values())]
+    table = grid(["rows", *figures], [cells], right=range(len(cells)))
+    print_listing(output, {"rows": len(targets), **figures}, table)
 
 
 @app.command()
@@ -312,15 +295,14 @@ def curve(
     Example:
       hushql model curve telco churn held-out.csv --method vote --plot curve.png
     """
-    from chunks.store.home import Home
     from gateway.owner.exact_models import exact_summaries
     from gateway.owner.model_curve import error_curve, plot_curve
     from gateway.owner.model_files import labelled_codes
 
-    chosen, summaries = exact_summaries(Home.open(home), name, first, last)
+    chosen, summaries = exact_summaries(open_home(home), name, first, last)
     plan = chosen.plan
-    _print_notes(chosen.notes)
+    print_notes(chosen.notes)
     metric, errors = error_curve(plan, summaries, method.value, *labelled_codes(data_file, plan.design))
     if plot:
         plot_curve(plot, f"{plan.name}, {method.value}", metric, errors)
-    _print_csv([("chunks", metric), *errors.items()])
+    print_csv([("chunks", metric), *errors.items()])

@@ -1,22 +1,50 @@
-"""Arguments and options that mean the same in every command."""
+"""What commands share: arguments and options, opening HOME, and printing a listing."""
 
 from collections.abc import Callable
 from decimal import Decimal
 from enum import StrEnum
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from gateway.doors.terminal.answers import Format
+from gateway.doors.terminal.answers import Format, print_json
 from gateway.doors.terminal.arguments import parse_date, parse_delta, parse_epsilon
 from gateway.doors.terminal.target import is_url
+from gateway.text.tables import show
 from policy.errors import BadInput
+
+if TYPE_CHECKING:
+    from chunks.store.home import Home
+    from gateway.dataset import Dataset
 
 
 class Listing(StrEnum):
     table = "table"
     json = "json"
+
+
+def print_listing(output: Listing, as_json: object, as_text: str) -> None:
+    if output is Listing.json:
+        print_json(as_json)
+    else:
+        show(as_text)
+
+
+def command_group(name: str, summary: str, *examples: str) -> typer.Typer:
+    return typer.Typer(name=name, help=f"{summary}\n\n\b\nExample:\n  " + "\n  ".join(examples))
+
+
+def open_home(path: Path | str) -> "Home":
+    from chunks.store.home import Home
+
+    return Home.open(path)
+
+
+def open_dataset(path: Path) -> "Dataset":
+    from gateway.dataset import Dataset
+
+    return Dataset.open(path)
 
 
 def _parse_home(text: str) -> Path:

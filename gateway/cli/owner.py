@@ -1,12 +1,12 @@
 """The owner's commands that look after a dataset: status, advise, backup, restore and policy."""
 
-import json
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from gateway.cli.options import DialectOption, HomeArgument, Listing, ListingOption
+from gateway.cli.options import DialectOption, HomeArgument, Listing, ListingOption, open_home, print_listing
+from gateway.text.progress import progress_line
 from gateway.text.tables import read_text, show, show_report, tell
 from policy.errors import BadInput
 
@@ -20,7 +20,7 @@ def status(
     receipts: Annotated[
         bool, typer.Option("--receipts", help="List what each seal erased and kept, for auditors.")
     ] = False,
-    format_: ListingOption = Listing.table,
+    output: ListingOption = Listing.table,
 ) -> None:
     """Show chunks, sizes, the next seal and budgets.
 
@@ -31,14 +31,13 @@ def status(
       hushql status shop
       hushql status shop --receipts --format json
     """
-    from chunks.store.home import Home
     from gateway.owner import status as view
 
-    found = view.status(Home.open(home))
-    if format_ == Listing.json:
-        show(json.dumps(found["receipts"] if receipts else found))
+    found = view.status(open_home(home))
+    if receipts:
+        print_listing(output, found["receipts"], view.receipts_text(found["receipts"]))
     else:
-        show(view.receipts_text(found["receipts"]) if receipts else view.status_text(found))
+        print_listing(output, found, view.status_text(found))
     if found["unapplied_edits"]:
         tell(f"Warning: {home / 'policy.yaml'} has edits that count only after `hushql policy apply`.")
 
@@ -64,11 +63,9 @@ def advise(
       hushql advise shop examples/report.sql
       hushql advise shop --missing
     """
-    from chunks.store.home import Home
     from gateway.owner import advise as advisor
-    from gateway.text.progress import progress_line
 
-    dataset = Home.open(home)
+    dataset = open_home(home)
     asked = advisor.workload(read_text(queries), dialect or "duckdb") if queries else advisor.logged(dataset)
     if not asked:
         raise BadInput(f"{queries or 'The log'} holds no query.", "Name a file of queries, each ended by ;")
@@ -90,12 +87,10 @@ def backup(
     Example:
       hushql backup shop shop-monday.tar
     """
-    from chunks.store.home import Home
     from gateway.owner.backup import back_up
-    from gateway.text.progress import progress_line
 
     with progress_line("Waiting for other commands") as progress:
-        lines = back_up(Home.open(home), file, progress)
+        lines = back_up(open_home(home), file, progress)
     show_report(lines)
 
 
@@ -128,7 +123,6 @@ def restore(
         )
 
     from gateway.owner import backup as backups
-    from gateway.text.progress import progress_line
 
     with progress_line("Restoring") as progress:
         lines = backups.restore(file, home, old, progress)
@@ -164,12 +158,12 @@ def apply(
       hushql policy apply shop --dry-run
       hushql policy apply shop new-policy.yaml
     """
-    from chunks.store.home import POLICY, Home
+    from chunks.store.home import POLICY
     from chunks.upkeep.policy_change import apply_policy
     from gateway.ledger import Ledger
     from policy.model import Policy
 
-    dataset, source = Home.open(home), file or home / POLICY
+    dataset, source = open_home(home), file or home / POLICY
 
     def has_spent(applied: Policy) -> bool:
         with Ledger(dataset.ledger_path, applied.budget) as ledger:
@@ -190,6 +184,5 @@ def show_applied(home: HomeArgument) -> None:
     Example:
       hushql policy show shop
     """
-    from chunks.store.home import Home
 
-    show("\n".join(Home.open(home).contents().policy_text.splitlines()))
+    show("\n".join(open_home(home).contents().policy_text.splitlines()))

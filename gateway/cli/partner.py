@@ -7,23 +7,23 @@ from typing import Annotated
 
 import typer
 
-from gateway.cli.options import BehindProxyOption, Listing, ListingOption, epsilon_option
-from gateway.doors.terminal.answers import print_json
-from gateway.text.tables import grid, show
+from gateway.cli.options import (
+    BehindProxyOption,
+    Listing,
+    ListingOption,
+    command_group,
+    epsilon_option,
+    print_listing,
+)
+from gateway.text.tables import record_grid
 from policy.errors import BadInput
 
-app = typer.Typer(name="partner")
+app = command_group(
+    "partner",
+    "Run the second aggregator of federated rounds, for someone else's gateway.",
+    "hushql partner serve partner --epsilon 10",
+)
 PartnerHome = Annotated[Path, typer.Argument(metavar="HOME", help="The partner's own folder.")]
-
-
-@app.callback()
-def partner() -> None:
-    """Run the second aggregator of federated rounds, for someone else's gateway.
-
-    \b
-    Example:
-      hushql partner serve partner --epsilon 10
-    """
 
 
 @app.command()
@@ -74,9 +74,5 @@ def status(home: PartnerHome, output: ListingOption = Listing.table) -> None:
         raise BadInput(f"{home} is not a partner's HOME.", "`hushql partner serve` makes one.")
     with closing(Partner(home)) as own:
         key, rounds = own.public_key, own.rounds()
-    if output is Listing.json:
-        print_json({"public_key": key, "rounds": rounds})
-        return
-    header = ("round", "table", "noise", "epsilon", "state", "accepted")
-    rows = [["" if each[name] is None else str(each[name]) for name in header] for each in rounds]
-    show(f"Public key: {key}\n\n{grid(header, rows)}")
+    table = record_grid(("round", "table", "noise", "epsilon", "state", "accepted"), rounds)
+    print_listing(output, {"public_key": key, "rounds": rounds}, f"Public key: {key}\n\n{table}")

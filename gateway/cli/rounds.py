@@ -3,8 +3,6 @@
 import os
 import re
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
 from datetime import date
 from decimal import Decimal
 from enum import StrEnum
@@ -13,15 +11,28 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from gateway.cli.options import HomeArgument, Listing, ListingOption, date_option, epsilon_option
-from gateway.doors.terminal.answers import print_json
-from gateway.text.tables import grid, show, tell
+from gateway.cli.options import (
+    HomeArgument,
+    Listing,
+    ListingOption,
+    command_group,
+    date_option,
+    epsilon_option,
+    open_dataset,
+    open_home,
+    print_listing,
+)
+from gateway.text.tables import record_grid, show, tell
 from policy.errors import BadInput, Refused
 
 if TYPE_CHECKING:
     from federated.leader import Leader
 
-app = typer.Typer(name="round")
+app = command_group(
+    "round",
+    "Collect a rollup from devices, by secure aggregation.",
+    "hushql round open fleet screen_time --period 2024-06-01 --epsilon 1",
+)
 RoundArgument = Annotated[
     str, typer.Argument(metavar="ROUND", help="The start of its id, or a rollup's name for its latest round.")
 ]
@@ -46,16 +57,6 @@ class Noise(StrEnum):
     distributed = "distributed"
     local = "local"
     none = "none"
-
-
-@app.callback()
-def rounds() -> None:
-    """Collect a rollup from devices, by secure aggregation.
-
-    \b
-    Example:
-      hushql round open fleet screen_time --period 2024-06-01 --epsilon 1
-    """
 
 
 @app.command()
@@ -127,7 +128,6 @@ def open_round(
     """
     from federated.design import Wishes
     from federated.leader import Leader
-    from gateway.dataset import Dataset
     from gateway.doors.rounds.accounts import RoundAccount
 
     if not (lasting := re.fullmatch(r"([1-9][0-9]{0,4})([smhd])", duration)):
@@ -135,7 +135,7 @@ def open_round(
     seconds = int(lasting[1]) * _SECONDS[lasting[2]]
     mode: Any = noise.value
     wishes = Wishes(rollup, period, mode, epsilon, min_batch, max_reports, seconds, bins, length, add)
-    with Dataset.open(home) as dataset, Leader(dataset.home) as leader:
+    with open_dataset(home) as dataset, Leader(dataset.home) as leader:
         status = leader.status(leader.open_round(wishes, RoundAccount(dataset.ledger, "the dataset's")))
     stages = f" This is stage {status['stage']} of a search for frequent strings." if status["stage"] else ""
     tell(f"Open until {status['deadline']}. A report takes {status['report_bytes']:,} bytes.{stages}")
@@ -151,7 +151,8 @@ def list_rounds(home: HomeArgument, output: ListingOption = Listing.table) -> No
       hushql round list fleet
     """
     with open_leader(home) as leader:
-        _print([leader.status(each) for each in leader.register.latest()], output)
+        statuses = [leader.status(each) for each in leader.register.latest()]
+    print_listing(output, statuses, _table(statuses))
 
 
 @app.command()
@@ -202,29 +203,17 @@ def cancel(home: HomeArgument, name: RoundArgument) -> None:
     tell(f"Cancelled {current.series}.")
 
 
-@contextmanager
-def open_leader(home: Path) -> Iterator["Leader"]:
-    from chunks.store.home import Home
+def open_leader(home: Path) -> "Leader":
     from federated.leader import Leader
 
-    with Leader(Home.open(home)) as leader:
-        yield leader
+    return Leader(open_home(home))
 
 
 def _conclude(status: dict[str, Any], output: Listing) -> None:
-    if output is Listing.json:
-        print_json(status)
-    else:
-        _print([status], output)
+    print_listing(output, status, _table([status]))
     if status["state"] == "failed":
         raise Refused(f"The round failed, and released nothing. {status['note']}")
 
 
-def _print(statuses: list[dict[str, Any]], output: Listing) -> None:
-    if output is Listing.json:
-        print_json(statuses)
-        return
-    short = [each | {"round": each["round"][:8]} for each in statuses]
-    show(
-        grid(_LISTED, [["" if each[name] is None else str(each[name]) for name in _LISTED] for each in short])
-    )
+def _table(statuses: list[dict[str, Any]]) -> str:
+    return record_grid(_LISTED, [each | {"round": each["round"][:8]} for each in statuses])

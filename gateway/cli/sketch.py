@@ -8,9 +8,8 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from gateway.cli.options import Listing, ListingOption, epsilon_option
-from gateway.doors.terminal.answers import print_json
-from gateway.text.tables import grid, show, tell
+from gateway.cli.options import Listing, ListingOption, command_group, epsilon_option, print_listing
+from gateway.text.tables import grid, tell
 from policy.errors import BadInput
 
 if TYPE_CHECKING:
@@ -35,21 +34,15 @@ class ValueType(StrEnum):
     timestamp = "timestamp"
 
 
-app = typer.Typer(name="sketch")
+app = command_group(
+    "sketch",
+    "Count people across organisations, from private sketches.",
+    "hushql sketch build ours.csv --column email --epsilon 2 --hash xxh64 --out ours.sketch",
+    "hushql sketch overlap ours.sketch theirs.sketch",
+)
 SketchArgument = Annotated[Path, typer.Argument(metavar="FILE", help="A sketch.")]
 SketchesArgument = Annotated[list[Path], typer.Argument(metavar="FILE...", help="Sketches.")]
 OutOption = Annotated[Path, typer.Option("--out", metavar="FILE", help="Where to write it.")]
-
-
-@app.callback()
-def sketch() -> None:
-    """Count people across organisations, from private sketches.
-
-    \b
-    Example:
-      hushql sketch build ours.csv --column email --epsilon 2 --hash xxh64 --out ours.sketch
-      hushql sketch overlap ours.sketch theirs.sketch
-    """
 
 
 @app.command("key")
@@ -158,10 +151,7 @@ def estimate(files: SketchesArgument, output: ListingOption = Listing.table) -> 
 
     loaded = _load(files)
     union = sketches.estimate(*loaded, names=list(map(str, files)))
-    if output is Listing.json:
-        print_json(asdict(union))
-    else:
-        _show_counts([("union" if len(files) > 1 else str(files[0]), union)])
+    print_listing(output, asdict(union), _table([("union" if len(files) > 1 else str(files[0]), union)]))
     _qualify(union, loaded)
 
 
@@ -177,12 +167,9 @@ def overlap(first: SketchArgument, second: SketchArgument, output: ListingOption
 
     loaded = _load([first, second])
     found = sketches.overlap(*loaded, names=[str(first), str(second)])
-    if output is Listing.json:
-        counts = asdict(found)
-        print_json({**counts.pop("both"), **counts})
-    else:
-        sides = [(str(first), found.first), (str(second), found.second)]
-        _show_counts([("overlap", found.both), ("union", found.union), *sides])
+    counts, sides = asdict(found), [(str(first), found.first), (str(second), found.second)]
+    table = _table([("overlap", found.both), ("union", found.union), *sides])
+    print_listing(output, {**counts.pop("both"), **counts}, table)
     _qualify(found.both, loaded)
 
 
@@ -251,9 +238,9 @@ def _save(sketch: "Sketch", out: Path) -> None:
         tell("Warning: that is mostly noise, and too much to combine. Use a larger epsilon or a lower cap.")
 
 
-def _show_counts(counts: list[tuple[str, "Estimate"]]) -> None:
+def _table(counts: list[tuple[str, "Estimate"]]) -> str:
     rows = [[name, f"{each.estimate:,}", "{:,} to {:,}".format(*each.interval)] for name, each in counts]
-    show(grid(["values in", "estimate", "95% interval"], rows, right=[1, 2]))
+    return grid(["values in", "estimate", "95% interval"], rows, right=[1, 2])
 
 
 def _qualify(count: "Estimate", loaded: list["Sketch"]) -> None:

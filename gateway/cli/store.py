@@ -1,4 +1,4 @@
-"""The owner's commands over the data: init, ingest, seal and erase."""
+"""The owner's commands over the data: init, ingest, seal, erase and export."""
 
 import shlex
 from collections.abc import Callable
@@ -10,7 +10,8 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from gateway.cli.engines import EngineName, EngineOption, MasterOption, spark_for
-from gateway.cli.options import HomeArgument, date_option
+from gateway.cli.options import HomeArgument, date_option, open_home
+from gateway.text.progress import progress_line
 from gateway.text.tables import read_text, show_report, tell
 from policy.errors import BadInput, Refused
 
@@ -109,10 +110,8 @@ def ingest(
     from chunks.ingest import command as batches
     from chunks.reading.table_names import match_sources
     from chunks.spark import commands as on_spark
-    from chunks.store.home import Home
-    from gateway.text.progress import progress_line
 
-    dataset = Home.open(home)
+    dataset = open_home(home)
     _check_applied(dataset, home)
     pairs = match_sources(sources, dataset.policy.tables)
     with spark_for(dataset, engine, master) as spark, progress_line("Reading") as progress:
@@ -167,10 +166,8 @@ def seal(
     """
     from chunks.sealing import command as sealing
     from chunks.spark import commands as on_spark
-    from chunks.store.home import Home
-    from gateway.text.progress import progress_line
 
-    dataset = Home.open(home)
+    dataset = open_home(home)
     if before or dry_run:  # What is due never waits.
         _check_applied(dataset, home)
     with spark_for(dataset, engine, master) as spark, progress_line("Sealing"):
@@ -192,7 +189,29 @@ def erase(
     Example:
       hushql erase shop C00017
     """
-    from chunks.store.home import Home
     from chunks.upkeep import erase as erasure
 
-    show_report(erasure.erase(Home.open(home), person).lines())
+    show_report(erasure.erase(open_home(home), person).lines())
+
+
+@app.command()
+def export(
+    home: HomeArgument,
+    rollup: Annotated[str, typer.Argument(metavar="ROLLUP", help="A rollup with `noise: seal`.")],
+    out: Annotated[Path, typer.Option(metavar="FILE", help="The Parquet file to make.")],
+) -> None:
+    """Write a rollup's noisy cells to Parquet, to publish them.
+
+    It costs nothing, as the seal has paid. Cells that are stored exact are never written.
+
+    \b
+    Example:
+      hushql export shop sales --out sales.parquet
+    """
+    from chunks.store.report import counted
+    from chunks.upkeep.export import export_rollup
+
+    done = export_rollup(open_home(home), rollup, out)
+    tell(f"Wrote {counted(done.cells, 'noisy cell')} from {counted(done.runs, 'run')} to {out}.")
+    if done.exact_runs:
+        tell(f"Warning: left out {counted(done.exact_runs, 'run')} in which the rollup was stored exact.")

@@ -7,28 +7,30 @@ from typing import Annotated, Any
 
 import typer
 
-from gateway.cli.options import HomeArgument, Listing, ListingOption, date_option, epsilon_option
+from gateway.cli.options import (
+    HomeArgument,
+    Listing,
+    ListingOption,
+    command_group,
+    date_option,
+    epsilon_option,
+    open_dataset,
+)
 from gateway.doors.terminal.answers import print_json
 from gateway.text.tables import grid, show, tell, visible
 from policy.errors import BadInput
 
-app = typer.Typer(name="weights")
+app = command_group(
+    "weights",
+    "Reweight opt-in data to answer about everyone.",
+    "hushql weights fit survey everyone --epsilon 1",
+)
 
 Name = Annotated[str, typer.Argument(metavar="NAME", help="One of the policy's `weights`.")]
 Epsilon = Annotated[Decimal | None, epsilon_option("--epsilon", "What the counts cost. Default: a query's.")]
 First = Annotated[date | None, date_option("--from", "The first day to count.")]
 Last = Annotated[date | None, date_option("--to", "The last day to count.")]
 _CELLS_LISTED = 10
-
-
-@app.callback()
-def weights() -> None:
-    """Reweight opt-in data to answer about everyone.
-
-    \b
-    Example:
-      hushql weights fit survey everyone --epsilon 1
-    """
 
 
 @app.command()
@@ -50,10 +52,9 @@ def fit(
       hushql weights fit telco everyone --epsilon 1
     """
     from gateway.answering.weights.report import report_of
-    from gateway.dataset import Dataset
     from gateway.owner.weights import Counting, fit_weights
 
-    with Dataset.open(home) as dataset:
+    with open_dataset(home) as dataset:
         fitted = fit_weights(dataset, name, Counting(epsilon, first, last))
     _print(report_of(fitted, None), output)
 
@@ -80,12 +81,11 @@ def report(
     """
     from gateway.answering.weights.report import plot_report, report_of
     from gateway.answering.weights.store import load_drift, load_fit
-    from gateway.dataset import Dataset
     from gateway.owner.weights import Counting, check_drift
 
     if not drift and (epsilon or first or last):
         raise BadInput("--epsilon, --from and --to are for new counts.", "Add --drift, or leave them out.")
-    with Dataset.open(home) as dataset:
+    with open_dataset(home) as dataset:
         fitted = load_fit(dataset.home, dataset.home.policy, name)
         if drift:
             check_drift(dataset, fitted, Counting(epsilon, first, last))

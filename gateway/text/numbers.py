@@ -1,12 +1,10 @@
 """Numbers for a terminal: noisy ones in aligned columns, and amounts of budget."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from decimal import Decimal
 
 from gateway.text.tables import pad
-from hushql.rounding import Interval, noisy_cells, read_interval
-
-__all__ = ["Interval", "amount", "noisy_column", "read_interval"]
+from hushql.rounding import Interval, noisy_cells
 
 
 def noisy_column(
@@ -21,3 +19,7 @@ def noisy_column(
 def amount(value: float | Decimal) -> str:
     """An epsilon or a delta."""
     return f"{float(value):.8g}"
+
+
+def spend(cost: Mapping[str, float]) -> str:
+    return f"epsilon {amount(cost['epsilon'])}, delta {amount(cost['delta'])}"

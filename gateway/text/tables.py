@@ -2,7 +2,7 @@
 
 import re
 import sys
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 
 from rich.cells import cell_len
@@ -45,6 +45,13 @@ def grid(header: Sequence[str], rows: Sequence[Sequence[str]], right: Collection
     lines.insert(1, ["-" * width for width in widths])
     return "\n".join(
         "  ".join(pad(cell, widths[i], i in right) for i, cell in enumerate(line)).rstrip() for line in lines
+    )
+
+
+def record_grid(header: Sequence[str], records: Sequence[Mapping[str, object]]) -> str:
+    """A grid of the records' values under these names, with a blank for None."""
+    return grid(
+        header, [["" if each[name] is None else str(each[name]) for name in header] for each in records]
     )
 
 

@@ -20,7 +20,7 @@ from gateway.doors.postgres.catalog.translation import translate
 from gateway.doors.postgres.errors import PgError
 from gateway.doors.postgres.startup import Login
 from gateway.doors.postgres.values import TEXT, TYPES, Field, PgType
-from gateway.text.numbers import amount
+from gateway.text.numbers import spend
 from policy.errors import Refused, TooLarge
 from rewriter.binding.parse import parse
 from rewriter.facts import Facts
@@ -154,10 +154,7 @@ def _few(fields: list[Field]) -> list[Field]:
 
 
 def _cost_notice(reply: Json) -> list[str]:
-    cost, left = (
-        f"epsilon {amount(spend['epsilon'])}, delta {amount(spend['delta'])}"
-        for spend in (reply["cost"], reply["remaining"])
-    )
+    cost, left = spend(reply["cost"]), spend(reply["remaining"])
     if "explain" in reply:
         return [f"Dry run. It would cost {cost}. Remaining: {left}."]
     if reply["cached"]:

@@ -6,14 +6,15 @@ import math
 import re
 import shutil
 import sys
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from enum import StrEnum
 from typing import Any
 
 from rich.cells import cell_len
 
-from gateway.text.numbers import Interval, amount, noisy_column, read_interval
+from gateway.text.numbers import noisy_column, spend
 from gateway.text.tables import grid, pad, show, tell, visible
+from hushql.rounding import Interval, read_interval
 
 Json = Mapping[str, Any]
 
@@ -37,7 +38,7 @@ def print_answer(answer: Json, output: Format, intervals: bool = False, expanded
         return
     explain = answer.get("explain")
     if output is Format.csv:
-        _print_csv(answer, intervals)
+        print_csv(zip(*_csv_columns(answer, intervals), strict=True))
     elif explain is None:
         text = table(answer, intervals)
         too_wide = sys.stdout.isatty() and len(text.split("\n")[1]) > shutil.get_terminal_size().columns
@@ -45,13 +46,22 @@ def print_answer(answer: Json, output: Format, intervals: bool = False, expanded
         show(_records(answer, intervals) if expand and answer["rows"] else text)
     if explain is not None:
         (tell if output is Format.csv else show)("\n".join(explain))
-    for note in answer["notes"]:
-        tell(f"Note: {visible(note)}")
+    print_notes(answer["notes"])
     tell(cost_line(answer))
 
 
 def print_json(value: object) -> None:
     print(json.dumps(value, default=float), flush=True)
+
+
+def print_csv(rows: Iterable[Iterable[object]]) -> None:
+    csv.writer(sys.stdout, lineterminator="\n").writerows(map(csv_cell, row) for row in rows)
+    sys.stdout.flush()
+
+
+def print_notes(notes: Iterable[str]) -> None:
+    for note in notes:
+        tell(f"Note: {visible(note)}")
 
 
 def table(answer: Json, ends: bool = False) -> str:
@@ -76,7 +86,7 @@ def _cells(answer: Json, ends: bool) -> tuple[list[tuple[str, ...]], set[int]]:
         if numeric:
             right.add(index)
         if numeric and column["noisy"]:
-            columns.append(noisy_column(values, _intervals(answer, index), ends))
+            columns.append(noisy_column(values, _intervals(answer["intervals"], index, column), ends))
         else:
             columns.append([_spell(value, null="NULL") for value in values])
     return list(zip(*columns, strict=True)), right
@@ -95,12 +105,8 @@ def cost_line(answer: Json) -> str:
     return f"{rows} Cost: {cost} ({answer['mechanism']} noise, 95% intervals). {left}"
 
 
-def spend(cost: Json) -> str:
-    return f"epsilon {amount(cost['epsilon'])}, delta {amount(cost['delta'])}"
-
-
-def _intervals(answer: Json, index: int) -> list[Interval | None]:
-    return [read_interval(row[index], answer["columns"][index]["type"]) for row in answer["intervals"]]
+def _intervals(rows: list[list[Any]], index: int, column: Json) -> list[Interval | None]:
+    return [read_interval(row[index], column["type"]) for row in rows]
 
 
 def _spell(value: object, null: str) -> str:
@@ -109,27 +115,18 @@ def _spell(value: object, null: str) -> str:
     return str(value).lower() if isinstance(value, bool) else str(value)
 
 
-def _print_csv(answer: Json, intervals: bool) -> None:
-    columns: list[list[object]] = []
+def _csv_columns(answer: Json, intervals: bool) -> Iterator[list[object]]:
+    """Each column's name and cells. With `intervals`, their ends follow each noisy column."""
+    spans = {"": answer["intervals"]} if intervals else {}
+    if intervals and "weights" in answer:
+        spans["_hidden"] = answer["weights"]["ranges"]
     for index, column in enumerate(answer["columns"]):
-        columns.append([column["name"], *(row[index] for row in answer["rows"])])
-        if intervals and column["noisy"]:
-            pairs = [pair or (math.inf, math.inf) for pair in _intervals(answer, index)]
+        yield [column["name"], *(row[index] for row in answer["rows"])]
+        for kind, rows in spans.items() if column["noisy"] else ():
+            pairs = _intervals(rows, index, column)
             for side, suffix in enumerate(("_low", "_high")):
-                ends = [pair[side] if math.isfinite(pair[side]) else None for pair in pairs]
-                columns.append([column["name"] + suffix, *ends])
-        if intervals and column["noisy"] and "weights" in answer:
-            ranges = [
-                read_interval(row[index], column["type"]) or (math.inf,) * 2
-                for row in answer["weights"]["ranges"]
-            ]
-            for side, suffix in enumerate(("_hidden_low", "_hidden_high")):
-                columns.append(
-                    [column["name"] + suffix, *(r[side] if math.isfinite(r[side]) else None for r in ranges)]
-                )
-    writer = csv.writer(sys.stdout, lineterminator="\n")
-    writer.writerows(map(csv_cell, row) for row in zip(*columns, strict=True))
-    sys.stdout.flush()
+                ends = [pair[side] if pair and math.isfinite(pair[side]) else None for pair in pairs]
+                yield [column["name"] + kind + suffix, *ends]
 
 
 def csv_cell(value: object) -> str:
