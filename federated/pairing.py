@@ -8,10 +8,9 @@ from pydantic import ValidationError
 
 import hushql
 from federated import messages
-from federated.storage import Unavailable
 from hushql.device.config import PublicKey
 from hushql.device.link import Link
-from policy.errors import BadInput, BudgetExhausted, Refused
+from policy.errors import BadInput, BudgetExhausted, Refused, Unavailable
 
 Reply = TypeVar("Reply", bound=messages.Message)
 

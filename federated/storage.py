@@ -16,16 +16,9 @@ from chunks.store.locks import flock
 from hushql.device import field
 from hushql.device.field import Elements
 from hushql.device.sharing import Layout
-from policy.errors import BadInput, HushqlError, Refused
+from policy.errors import BadInput, Refused, Unavailable
 
 FORMAT = 1
-
-
-class Unavailable(HushqlError):
-    """A file or the other aggregator can't be reached. Nothing is lost, and the call may work later."""
-
-    code = "unavailable"
-    http_status = 503
 
 
 class RoundClosed(Refused):

@@ -46,6 +46,13 @@ class RateLimited(HushqlError):
     http_status = 429
 
 
+class Unavailable(HushqlError):
+    """A file or a server can't be used just now. Nothing is lost, and the call may work later."""
+
+    code = "unavailable"
+    http_status = 503
+
+
 def did_you_mean(name: str, known: Iterable[str]) -> str:
     """A hint that names the nearest fit, or else lists the choices."""
     by_lower = {choice.lower(): choice for choice in known}

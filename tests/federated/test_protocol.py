@@ -12,11 +12,10 @@ from federated import messages, totals
 from federated.cheats import CHEATS
 from federated.leader import Leader
 from federated.partner import GRACE_SECONDS
-from federated.storage import Unavailable
 from gateway.owner.backup import back_up, restore
 from hushql.device import field
 from hushql.device.sharing import Layout
-from policy.errors import BudgetExhausted, Refused, Unauthorized
+from policy.errors import BudgetExhausted, Refused, Unauthorized, Unavailable
 from rewriter.rollup_shape import shape_of
 from tests.support.planners import renaming_planner
 from tests.support.rounds import EXACT, POLICY, aggregators, config_of, report_of, share_files

@@ -9,12 +9,11 @@ from federated.design import Wishes
 from federated.leader import Leader
 from federated.pairing import Pairing, PartnerLine, PartnerRefused
 from federated.partner import Partner, Terms
-from federated.storage import Unavailable
 from gateway.doors.rounds.accounts import RoundAccount
 from gateway.doors.rounds.partner_service import PartnerDoor
 from hushql.device.config import RoundConfig
 from hushql.device.encoding import encode
-from policy.errors import Refused
+from policy.errors import Refused, Unavailable
 from tests.support.datasets import SampleDataset, make_dataset
 
 EXACT = Decimal(10**9)

@@ -20,8 +20,9 @@ from gateway.doors.http import models
 from gateway.doors.http.body import parse_model_request, parse_query, read_body
 from gateway.doors.http.guard import Caller, Guard
 from gateway.doors.http.idempotency import MAX_KEY_LENGTH, reply_once
-from gateway.doors.http.replies import Unavailable, error_body, json_reply
+from gateway.doors.http.replies import error_body, json_reply
 from hushql import __version__
+from policy.errors import Unavailable
 
 MAX_HISTORY = 1000
 

@@ -20,11 +20,6 @@ class Internal(HushqlError):
     http_status = 500
 
 
-class Unavailable(HushqlError):
-    code = "unavailable"
-    http_status = 503
-
-
 def json_reply(body: dict[str, Any], status: int = 200) -> Response:
     text = json.dumps(body, separators=(",", ":"), allow_nan=False)
     return Response(text, status, _HEADERS, "application/json")
@@ -45,10 +40,16 @@ def error_body(code: str, message: str, hint: str) -> dict[str, Any]:
 
 def describe_failure(error: Exception) -> tuple[dict[str, Any], int]:
     """The body and the status that an analyst gets for `error`."""
-    if not isinstance(error, HushqlError):
-        log_unexpected("A request failed", error)
-        error = Internal("The server failed unexpectedly.", "Tell the dataset's owner; their log has more.")
-    return error_body(error.code, error.message, error.hint), error.http_status
+    told = safe_to_show(error, "A request failed")
+    return error_body(told.code, told.message, told.hint), told.http_status
+
+
+def safe_to_show(error: Exception, what: str) -> HushqlError:
+    """An unexpected exception is logged as `what`, and replaced by an error that tells nothing of it."""
+    if isinstance(error, HushqlError):
+        return error
+    log_unexpected(what, error)
+    return Internal("The server failed unexpectedly.", "Tell the dataset's owner; their log has more.")
 
 
 def log_unexpected(what: str, error: Exception) -> None:

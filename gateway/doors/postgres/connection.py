@@ -1,14 +1,12 @@
 """The messages of a logged-in client: simple queries, and Parse, Bind, Describe and Execute."""
 
 import asyncio
-from collections.abc import Sequence
 
 from gateway.answering.quotes.request import MAX_SQL_LENGTH
 from gateway.doors.postgres import parameters
 from gateway.doors.postgres.errors import Fatal, PgError, as_pg_error, malformed
 from gateway.doors.postgres.portals import Portal, binary_flags
 from gateway.doors.postgres.session import PostgresSession
-from gateway.doors.postgres.values import Field
 from gateway.doors.postgres.wire import Channel, Payload, string
 from gateway.text.statements import split
 from policy.errors import TooLarge
@@ -135,19 +133,13 @@ class Connection:
         statement.promised, statement.pinned = await self._session.describe(statement, None), True
         types = statement.types
         self._channel.send(b"t", len(types).to_bytes(2), *(type.oid.to_bytes(4) for type in types))
-        self._send_fields(statement.promised, [False] * len(statement.promised or ()))
+        self._channel.send_fields(statement.promised, [False] * len(statement.promised or ()))
 
     def _describe_portal(self, portal: Portal) -> None:
         statement = portal.statement
         if portal.fields is not None:
             statement.promised = statement.fields_for(portal.fields) if statement.pinned else portal.fields
-        self._send_fields(statement.promised, portal.binary)
-
-    def _send_fields(self, fields: Sequence[Field] | None, binary: Sequence[bool]) -> None:
-        if fields is None:
-            self._channel.send(b"n")
-        else:
-            self._channel.send_fields(fields, binary)
+        self._channel.send_fields(statement.promised, portal.binary)
 
     async def _execute(self, payload: Payload) -> None:
         name, most = payload.text(), payload.unsigned(4)

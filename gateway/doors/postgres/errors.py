@@ -2,7 +2,7 @@
 
 import re
 
-from gateway.doors.http.replies import log_unexpected
+from gateway.doors.http.replies import safe_to_show
 from policy.errors import HushqlError
 
 
@@ -35,6 +35,7 @@ _STATE_OF_CODE = {
     "too_large": "54000",
     "rate_limited": "53000",
     "unavailable": "58000",
+    "internal": "XX000",
 }
 # Other doors have one code for all refusals, so only the wording tells these apart.
 _STATE_OF_REFUSAL = {
@@ -50,10 +51,6 @@ _STATE_OF_REFUSAL = {
 def as_pg_error(error: Exception) -> PgError:
     if isinstance(error, PgError):
         return error
-    if not isinstance(error, HushqlError):
-        log_unexpected("A Postgres request failed", error)
-        return PgError(
-            "XX000", "The server failed unexpectedly.", "Tell the dataset's owner; their log has more."
-        )
-    refusals = (state for start, state in _STATE_OF_REFUSAL.items() if re.match(start, error.message))
-    return PgError(_STATE_OF_CODE.get(error.code) or next(refusals, "0A000"), error.message, error.hint)
+    told = safe_to_show(error, "A Postgres request failed")
+    refusals = (state for start, state in _STATE_OF_REFUSAL.items() if re.match(start, told.message))
+    return PgError(_STATE_OF_CODE.get(told.code) or next(refusals, "0A000"), told.message, told.hint)

@@ -30,6 +30,7 @@ _STAND_INS: dict[PgType, Value] = {
 }
 _TEXT_STAND_INS = ("1", "day", "2000-01-01", "1 day", "%Y", None)
 _COMPARED = (exp.Predicate, exp.Coalesce, exp.Nullif, exp.Greatest, exp.Least)
+_WHOLE_ARGUMENTS = ("decimals", "start", "length")
 _ARITHMETIC = (exp.Add, exp.Sub, exp.Mul, exp.Div, exp.Mod)
 
 
@@ -58,11 +59,7 @@ def _expected(node: exp.Expr) -> PgType | None:
         return _expected(parent)
     if isinstance(parent, exp.Cast):
         return _pg_type(parent.to)
-    if isinstance(parent, exp.Limit | exp.Offset | exp.Fetch) or node.arg_key in (
-        "decimals",
-        "start",
-        "length",
-    ):
+    if isinstance(parent, exp.Limit | exp.Offset | exp.Fetch) or node.arg_key in _WHOLE_ARGUMENTS:
         return pg.INT8
     if isinstance(parent, exp.Where | exp.Connector | exp.Not):
         return pg.BOOL

@@ -32,10 +32,8 @@ def decode(raw: bytes | None, type: PgType, binary: bool, declared: bool, positi
             return day[1]
         return _from_text(text, pg.NUMERIC if type == pg.INT8 and not declared else type)
     except (ValueError, ArithmeticError, LookupError, struct.error):
-        state, message = (
-            "22P03" if binary else "22P02",
-            f"Parameter ${position} is not a valid {type.spelling}.",
-        )
+        state = "22P03" if binary else "22P02"
+        message = f"Parameter ${position} is not a valid {type.spelling}."
         raise PgError(state, message, "Correct the value, or CAST the parameter to its type.") from None
 
 

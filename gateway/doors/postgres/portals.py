@@ -30,18 +30,16 @@ class Statement:
     def types(self) -> tuple[PgType, ...]:
         return self.query.types if self.query else ()
 
-    def keeps_promise(self, fields: Sequence[Field]) -> bool:
-        promised = fields if self.promised is None else self.promised
-        return len(promised) == len(fields) and all(map(Field.can_carry, promised, fields))
-
     def fields_for(self, fields: Sequence[Field]) -> Sequence[Field]:
-        if not self.keeps_promise(fields):
+        """These columns, in the types that the client was promised. Refuses if they don't fit those."""
+        promised = fields if self.promised is None else self.promised
+        if len(promised) != len(fields) or not all(map(Field.can_carry, promised, fields)):
             # JDBC and asyncpg know this wording and routine, and prepare the statement again.
             hint = "Prepare the statement again, or CAST its parameters."
             raise PgError("0A000", "cached plan must not change result type", hint, "RevalidateCachedQuery")
         return [
-            own if own.type == promised.type else Field(own.name, promised.type)
-            for own, promised in zip(fields, self.promised or fields, strict=True)
+            own if own.type == told.type else Field(own.name, told.type)
+            for own, told in zip(fields, promised, strict=True)
         ]
 
 

@@ -96,13 +96,11 @@ class Queries:
         request = _request(query, params or [], options)
         if query.explain:
             return [Field("explain", TEXT)]
-        if params is None and query.used:
-            return _few(inference.stand_in_fields(query.sql, query.types, self.facts(), request.dialect))
-        if query.probe:
-            return _few(
-                inference.bound_fields(query.sql, request.params or (), self.facts(), request.dialect)
-            )
         facts = self.facts()
+        if params is None and query.used:
+            return _few(inference.stand_in_fields(query.sql, query.types, facts, request.dialect))
+        if query.probe:
+            return _few(inference.bound_fields(query.sql, request.params or (), facts, request.dialect))
         # Weights can make a query answerable from a rollup that keeps its value as a dimension.
         fit = load_fit(self._dataset.home, facts.policy, request.weights) if request.weights else None
         plan = plan_query(

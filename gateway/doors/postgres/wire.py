@@ -88,7 +88,9 @@ class Channel:
     def send_notice(self, message: str) -> None:
         self._report(b"N", "NOTICE", C="00000", M=message)
 
-    def send_fields(self, fields: Sequence[Field], binary: Sequence[bool]) -> None:
+    def send_fields(self, fields: Sequence[Field] | None, binary: Sequence[bool]) -> None:
+        if fields is None:
+            return self.send(b"n")
         described = (
             string(field.name)
             + struct.pack("!IhIhih", 0, 0, field.type.oid, field.type.size, field.modifier, form)

@@ -20,9 +20,9 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 
 from chunks.store.home import Home
 from gateway.doors.background import repeating
-from gateway.doors.http.replies import Unavailable, failure_reply, json_reply, log, log_unexpected
+from gateway.doors.http.replies import failure_reply, json_reply, log, log_unexpected
 from gateway.doors.rounds.wire import NoSuchRoute, bearer, read_body
-from policy.errors import HushqlError, Refused, Unauthorized
+from policy.errors import HushqlError, Refused, Unauthorized, Unavailable
 
 if TYPE_CHECKING:
     from federated.leader import Leader

@@ -4,8 +4,7 @@ import asyncio
 
 from starlette.types import Receive, Scope
 
-from gateway.doors.http.replies import Unavailable
-from policy.errors import HushqlError, TooLarge
+from policy.errors import HushqlError, TooLarge, Unavailable
 
 _UPLOAD_SECONDS = 60
 
