@@ -5,6 +5,7 @@ from datetime import date, datetime
 from typing import TYPE_CHECKING, Any
 
 from hushql import frames, notebook, plotting
+from hushql.errors import OperationalError
 
 if TYPE_CHECKING:
     import pandas
@@ -15,18 +16,31 @@ if TYPE_CHECKING:
 _PARSERS: dict[str, Callable[[str], date]] = {"DATE": date.fromisoformat, "TIMESTAMP": datetime.fromisoformat}
 
 
-class Answer:
-    """The fields of the gateway's JSON, with DATE and TIMESTAMP cells as date and datetime objects."""
+class Paid:
+    """What every reply that can cost budget has: an answer, a fit or a vote."""
 
     def __init__(self, served: dict[str, Any]) -> None:
+        if not served.keys() >= {"cost", "remaining", "mechanism", "cached", "notes"}:
+            raise OperationalError("The reply is not a hushql answer.", "Check the URL.")
         self._served = served
-        self.columns: list[dict[str, Any]] = served["columns"]
         self.cost: dict[str, float] = served["cost"]
         self.remaining: dict[str, float] = served["remaining"]
         self.mechanism: str | None = served["mechanism"]
         self.cached: bool = served["cached"]
         self.notes: list[str] = served["notes"]
         self.explain: list[str] | None = served.get("explain")
+
+    def to_json(self) -> dict[str, Any]:
+        """The reply as the gateway served it."""
+        return self._served
+
+
+class Answer(Paid):
+    """The fields of the gateway's JSON, with DATE and TIMESTAMP cells as date and datetime objects."""
+
+    def __init__(self, served: dict[str, Any]) -> None:
+        super().__init__(served)
+        self.columns: list[dict[str, Any]] = served["columns"]
         self.forecast: dict[str, Any] | None = served.get("forecast")
         self.weights: dict[str, Any] | None = served.get("weights")
         types = [column["type"] for column in self.columns]
@@ -46,10 +60,6 @@ class Answer:
     def __arrow_c_stream__(self, requested_schema: object = None) -> object:
         """Lets DuckDB, Polars and others read an answer as they would an Arrow table."""
         return self.to_arrow().__arrow_c_stream__(requested_schema)
-
-    def to_json(self) -> dict[str, Any]:
-        """The answer as the gateway served it."""
-        return self._served
 
     def to_pandas(self, *, intervals: bool = False) -> "pandas.DataFrame":
         """With `intervals`, each noisy column x is followed by x_low and x_high."""
