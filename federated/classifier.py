@@ -56,12 +56,8 @@ class Evaluation:
 
 def evaluate(positives: NoisyCounts, negatives: NoisyCounts, edges: Floats) -> Evaluation:
     bins = len(positives.value)
-    cells = NoisyCounts(
-        *(
-            np.concatenate(pair)
-            for pair in ((positives.value, negatives.value), (positives.variance, negatives.variance))
-        )
-    )
+    value = np.concatenate((positives.value, negatives.value))
+    cells = NoisyCounts(value, np.concatenate((positives.variance, negatives.variance)))
     place = np.tile(np.arange(bins), 2)
     positive = np.arange(2 * bins) < bins
     everything = np.ones(2 * bins, dtype=np.bool_)

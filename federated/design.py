@@ -38,7 +38,7 @@ class Wishes:
 
     rollup: str
     day: date | None = None
-    noise: NoiseMode | None = None
+    noise: NoiseMode = "distributed"
     epsilon: Decimal | None = None
     min_batch: int = 1000
     max_reports: int = 1_000_000
@@ -91,12 +91,13 @@ def design_round(wishes: Wishes, facts: Facts) -> Design:
             "A round reads one table, which names its own `unit` and keeps no rows.",
             "Give the devices a table of their own, with `keep_rows: 0d`, and leave joins to the queries.",
         )
-    noise = _noise(wishes, rollup)
+    _check_noise(wishes, rollup)
+    exact = wishes.noise == "none"
     conditions = [to_form(test) for test in tree.uncapped(shape.aggregate.input).conditions]
     day, in_period = _period(wishes.day, shape.table, facts)
-    keys = [_key(expr, shape, conditions, facts, noise == "none") for _, expr in shape.aggregate.keys]
+    keys = [_key(expr, shape, conditions, facts, exact) for _, expr in shape.aggregate.keys]
 
-    collector = _Collector(shape, conditions, wishes.bins, exact=noise == "none")
+    collector = _Collector(shape, conditions, wishes.bins, exact)
     measures = collector.measures()
     searched = None
     if None in keys:
@@ -108,9 +109,9 @@ def design_round(wishes: Wishes, facts: Facts) -> Design:
                 "To discover frequent strings, group by that text alone, with COUNT(*) alone.",
             )
         searched, keys = to_form(expr), []
-    epsilon = Decimal(0) if noise == "none" else wishes.epsilon or policy.seal.epsilon
+    epsilon = Decimal(0) if exact else wishes.epsilon or policy.seal.epsilon
     rows = _rows(shape)
-    if noise == "none" and any(rows * wishes.max_reports * each.bound >= 2**62 for each in measures.values()):
+    if exact and any(rows * wishes.max_reports * each.bound >= 2**62 for each in measures.values()):
         raise Refused("An exact total could overflow.", "Lower --max-reports, or narrow the columns' ranges.")
     fields = {
         "table": shape.table,
@@ -118,7 +119,7 @@ def design_round(wishes: Wishes, facts: Facts) -> Design:
         "keys": keys,
         "statistics": _share_out(epsilon, collector.statistics),
         "rows": rows,
-        "noise": noise,
+        "noise": wishes.noise,
         "min_batch": wishes.min_batch,
         "max_reports": wishes.max_reports,
     }
@@ -133,8 +134,8 @@ def design_round(wishes: Wishes, facts: Facts) -> Design:
     return Design(recipe, fields, searched)
 
 
-def _noise(wishes: Wishes, rollup: Rollup) -> NoiseMode:
-    noise = wishes.noise or "distributed"
+def _check_noise(wishes: Wishes, rollup: Rollup) -> None:
+    noise = wishes.noise
     if (noise == "none") != (rollup.noise == "query"):
         raise Refused(
             f"The rollup {wishes.rollup} has `noise: {rollup.noise}`, which does not fit --noise {noise}.",
@@ -142,7 +143,6 @@ def _noise(wishes: Wishes, rollup: Rollup) -> NoiseMode:
         )
     if noise == "none" and wishes.epsilon:
         raise Refused("A round without noise has no epsilon: its queries pay.", "Leave out --epsilon.")
-    return noise
 
 
 def _period(day: date | None, table: str, facts: Facts) -> tuple[date | None, list[Form]]:
@@ -252,10 +252,9 @@ class _Collector:
             )
         if measure.kind == "histogram":
             return Stored(terms={self._place(self._histogram(measure, value)): 1})
-        squared = isinstance(value, Call) and value.op == "mul" and bare(value.args[0]) == bare(value.args[1])
-        return self._sum(
-            measure, bare(value.args[0]) if squared and isinstance(value, Call) else value, squared
-        )
+        if isinstance(value, Call) and value.op == "mul" and bare(value.args[0]) == bare(value.args[1]):
+            return self._sum(measure, bare(value.args[0]), squared=True)
+        return self._sum(measure, value, squared=False)
 
     def _range(self, measure: Measure, value: Expr) -> tuple[float, float]:
         low, high = range_of(value, self._shape.policy)

@@ -125,10 +125,8 @@ class Leader:
         if state == "open":
             with suppress(HushqlError):  # Another process may just have closed it.
                 store = self._folder.shares(current.id)
-                counts, state = (
-                    _counts(store),
-                    "closing" if store.value("SELECT closed FROM tally") else state,
-                )
+                counts = _counts(store)
+                state = "closing" if store.value("SELECT closed FROM tally") else state
         return {
             "round": current.series,
             "rollup": recipe.name,

@@ -148,10 +148,8 @@ def _column(stored: Stored, config: RoundConfig, parts: Sequence[NoisyCounts]) -
     statistic, edges = config.statistics[next(iter(stored.terms))], []
     if statistic.kind == "histogram":
         edges = (statistic.low + statistic.step * np.arange(statistic.levels + 1.0)).tolist()
-        value, variance = (
-            value.reshape(-1, statistic.levels),
-            variance.reshape(-1, statistic.levels).mean(axis=1),
-        )
+        value = value.reshape(-1, statistic.levels)
+        variance = variance.reshape(-1, statistic.levels).mean(axis=1)
     else:
         value, variance = value * 2.0**stored.grid, variance * 4.0**stored.grid
     return NoisyColumn(value, NoisyMeasure(float(variance.mean()), edges=tuple(edges)), variance)

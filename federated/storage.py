@@ -19,6 +19,7 @@ from hushql.device.sharing import Layout
 from policy.errors import BadInput, Refused, Unavailable
 
 FORMAT = 1
+_TALLY = "CREATE TABLE tally (closed INTEGER, reports INTEGER, accepted INTEGER, rejected INTEGER, total)"
 
 
 class RoundClosed(Refused):
@@ -58,14 +59,6 @@ class Database(durable.Database):
 
 class Shares(Database):
     """One round's reports. `reports` has at least `id` and `accepted`, which is NULL until the check."""
-
-    @classmethod
-    def create(cls, path: Path, layout: Layout, tables: Sequence[str]) -> None:
-        tally = (
-            "CREATE TABLE tally (closed INTEGER, reports INTEGER, accepted INTEGER, rejected INTEGER, total)"
-        )
-        start = f"INSERT INTO tally VALUES (0, 0, 0, 0, zeroblob({layout.cells * field.ELEMENT_BYTES}))"
-        cls(path, (*tables, tally, start)).close()
 
     def count_in(self, layout: Layout, shares: Elements, passed: np.ndarray) -> None:
         """Adds the shares that passed to the tally. Call it in the transaction that stores the verdicts."""
@@ -116,7 +109,8 @@ class Folder:
         durable.sync(self.path)
 
     def create_shares(self, layout: Layout, tables: Sequence[str]) -> None:
-        Shares.create(self._shares_path(layout.config.id), layout, tables)
+        start = f"INSERT INTO tally VALUES (0, 0, 0, 0, zeroblob({layout.cells * field.ELEMENT_BYTES}))"
+        Shares(self._shares_path(layout.config.id), (*tables, _TALLY, start)).close()
         durable.sync(self.path / "shares")
 
     def shares(self, round_id: str) -> Shares:
@@ -131,9 +125,8 @@ class Folder:
     def rounds_with_shares(self) -> set[str]:
         """The ids of the rounds whose shares are on disk, or deleted but still open in this process."""
         with self._mutex:
-            return {file.name.partition(".")[0] for file in (self.path / "shares").iterdir()} | set(
-                self._open
-            )
+            on_disk = {file.name.partition(".")[0] for file in (self.path / "shares").iterdir()}
+            return on_disk | set(self._open)
 
     def delete_shares(self, round_id: str) -> None:
         with self._mutex:

@@ -26,7 +26,7 @@ _TIME_RANGES = {
     "isodow": (1, 7),
 }
 _ARITHMETIC = {"add": operator.add, "sub": operator.sub, "mul": operator.mul, "div": operator.truediv}
-_SAME_VALUE = ("finite", "whole", "in_range")
+_SAME_VALUE = ("widen", "finite", "whole", "in_range")
 
 
 def literal_form(value: Value, type: SqlType) -> Form:
@@ -49,7 +49,7 @@ def to_form(expr: Expr) -> Form:
             and (expr.type == DOUBLE or expr.args[0].type == BOOLEAN)
         ):
             return ["double" if expr.type == DOUBLE else "exact", *args]
-        if expr.op in ("widen", *_SAME_VALUE):
+        if expr.op in _SAME_VALUE:
             return args[0]
         if expr.op == "round":
             return ["round", *args, ["literal", "integer", str(_places(expr))]]
@@ -78,7 +78,7 @@ def _time_part(expr: Call) -> str:
 
 def bare(expr: Expr) -> Expr:
     """Without the conversions that leave its value as it is."""
-    while isinstance(expr, Call) and expr.op in ("widen", *_SAME_VALUE):
+    while isinstance(expr, Call) and expr.op in _SAME_VALUE:
         expr = expr.args[0]
     return expr
 
@@ -131,10 +131,8 @@ def _call_range(expr: Call, policy: Policy) -> Range:
             min([high, *literals]) if expr.op == "least" else high,
         )
     if expr.op in ("floor", "ceil", "round", "cast"):
-        down, up = (
-            (math.ceil if expr.op == "ceil" else math.floor),
-            (math.floor if expr.op == "floor" else math.ceil),
-        )
+        down = math.ceil if expr.op == "ceil" else math.floor
+        up = math.floor if expr.op == "floor" else math.ceil
         return down(low) if math.isfinite(low) else low, up(high) if math.isfinite(high) else high
     if expr.op == "abs":
         return 0, max(-low, high)

@@ -91,7 +91,7 @@ def build(
     """
     import sketches
     from chunks.reading.sketch_columns import read_columns
-    from gateway.cli.sketch_files import check_output, read_key
+    from gateway.cli.sketch_files import check_output, read_key, save_sketch
 
     if (key is None) == (hash_name is None):
         raise BadInput(
@@ -117,7 +117,7 @@ def build(
     )
     for warning in columns.warnings:
         tell(f"Warning: {warning}")
-    _save(built, out)
+    save_sketch(built, out)
     kept = f", with at most {cap or 1} of their values kept" if unit else ""
     tell(f"It protects each {unit or column} at epsilon {epsilon}{kept}.")
 
@@ -133,10 +133,10 @@ def merge(files: SketchesArgument, out: OutOption) -> None:
       hushql sketch merge ours.sketch theirs.sketch --out both.sketch
     """
     import sketches
-    from gateway.cli.sketch_files import check_output
+    from gateway.cli.sketch_files import check_output, read_sketch, save_sketch
 
     check_output(out, files)
-    _save(sketches.merge(*_load(files), names=list(map(str, files))), out)
+    save_sketch(sketches.merge(*map(read_sketch, files), names=list(map(str, files))), out)
 
 
 @app.command()
@@ -148,8 +148,9 @@ def estimate(files: SketchesArgument, output: ListingOption = Listing.table) -> 
       hushql sketch estimate ours.sketch theirs.sketch --format json
     """
     import sketches
+    from gateway.cli.sketch_files import read_sketch
 
-    loaded = _load(files)
+    loaded = [read_sketch(file) for file in files]
     union = sketches.estimate(*loaded, names=list(map(str, files)))
     print_listing(output, asdict(union), _table([("union" if len(files) > 1 else str(files[0]), union)]))
     _qualify(union, loaded)
@@ -164,8 +165,9 @@ def overlap(first: SketchArgument, second: SketchArgument, output: ListingOption
       hushql sketch overlap ours.sketch theirs.sketch
     """
     import sketches
+    from gateway.cli.sketch_files import read_sketch
 
-    loaded = _load([first, second])
+    loaded = [read_sketch(first), read_sketch(second)]
     found = sketches.overlap(*loaded, names=[str(first), str(second)])
     counts, sides = asdict(found), [(str(first), found.first), (str(second), found.second)]
     table = _table([("overlap", found.both), ("union", found.union), *sides])
@@ -188,7 +190,7 @@ def import_presto(
     Example:
       hushql sketch import presto.bin --type integer --out theirs.sketch
     """
-    from gateway.cli.sketch_files import check_output, read_sketch
+    from gateway.cli.sketch_files import check_output, read_sketch, save_sketch
     from sketches import from_presto
     from sketches.sketch import flip_bitmap
 
@@ -198,7 +200,7 @@ def import_presto(
         if imported.q:
             raise BadInput(f"{file} has its noise already.", "Leave out --epsilon.")
         imported = flip_bitmap(imported.bits, imported.scheme, float(epsilon))
-    _save(imported, out)
+    save_sketch(imported, out)
 
 
 @app.command("export")
@@ -218,24 +220,6 @@ def export_presto(file: SketchArgument, out: OutOption) -> None:
     tell(f"Wrote {out}.")
     if loaded.scheme.value_type == "id":
         tell("Whole numbers in it match Presto's BIGINT, and other ids its VARCHAR.")
-
-
-def _load(files: list[Path]) -> list["Sketch"]:
-    from gateway.cli.sketch_files import read_sketch
-
-    return [read_sketch(file) for file in files]
-
-
-def _save(sketch: "Sketch", out: Path) -> None:
-    from gateway.cli.sketch_files import write_output
-    from sketches import to_bytes
-    from sketches.joint import MAX_RELATIVE_ERROR, describe_error, predicted_error
-
-    write_output(out, to_bytes(sketch))
-    error = predicted_error(sketch.scheme.shape, [sketch.q], sketch.scheme.variant)
-    tell(f"Wrote {out}. A large count from it has a standard error of {describe_error(error)}.")
-    if error > MAX_RELATIVE_ERROR:
-        tell("Warning: that is mostly noise, and too much to combine. Use a larger epsilon or a lower cap.")
 
 
 def _table(counts: list[tuple[str, "Estimate"]]) -> str:

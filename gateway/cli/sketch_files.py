@@ -5,9 +5,11 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from chunks.store.durable import write_file
+from gateway.text.tables import tell
 from policy.errors import BadInput, HushqlError
-from sketches import Sketch, from_bytes, new_key
+from sketches import Sketch, from_bytes, new_key, to_bytes
 from sketches.envelope import MAX_BYTES
+from sketches.joint import MAX_RELATIVE_ERROR, describe_error, predicted_error
 
 _MAX_KEY_BYTES = 4096
 
@@ -50,6 +52,14 @@ def write_output(out: Path, data: bytes) -> None:
             draft.replace(out)
     except OSError as error:
         raise BadInput(f"Can't write {out}: {error.strerror}.", "Choose another --out.") from error
+
+
+def save_sketch(sketch: Sketch, out: Path) -> None:
+    write_output(out, to_bytes(sketch))
+    error = predicted_error(sketch.scheme.shape, [sketch.q], sketch.scheme.variant)
+    tell(f"Wrote {out}. A large count from it has a standard error of {describe_error(error)}.")
+    if error > MAX_RELATIVE_ERROR:
+        tell("Warning: that is mostly noise, and too much to combine. Use a larger epsilon or a lower cap.")
 
 
 def _is_sketch(path: Path) -> bool:

@@ -10,7 +10,6 @@ from pathlib import Path
 from chunks.reading import Progress
 from chunks.sealing.command import seal
 from chunks.store import durable
-from chunks.store.catalog import Contents
 from chunks.store.home import CATALOG, Home
 from chunks.upkeep.archive import unpack_archive, write_archive
 from federated.devices import Devices
@@ -131,10 +130,9 @@ def _rows(database: Path, sql: str) -> list[tuple[object, ...]]:
 
 def _catch_up(home: Home, old: Path) -> Iterator[str]:
     """Records the cost of the seals since the backup: their runs are gone, but they released bounds."""
-    later: Contents | None = None
-    with suppress(HushqlError):
+    try:
         later = Home.open(old).contents()
-    if later is None:
+    except HushqlError:
         yield f"Warning: the catalog of {old} can't be read, so the cost of later seals is not counted."
         return
     with home.writing() as contents:

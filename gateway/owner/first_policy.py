@@ -34,11 +34,8 @@ def init_with_draft(
             progress=progress,
         )
     Home.create(home, draft.text)
-    tell(f"Drafted {home / POLICY}")
-    for line in (*(f"  {line}" for line in draft.summary), *(f"Warning: {line}" for line in draft.warnings)):
-        tell(line)
-    for line in _next_steps(shlex.quote(str(home)), draft):
-        tell(line)
+    summary = [*(f"  {line}" for line in draft.summary), *(f"Warning: {line}" for line in draft.warnings)]
+    tell("\n".join([f"Drafted {home / POLICY}", *summary, *_next_steps(shlex.quote(str(home)), draft)]))
 
 
 def _next_steps(home: str, draft: Draft) -> list[str]:

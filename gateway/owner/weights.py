@@ -76,14 +76,13 @@ def fit_weights(dataset: Dataset, written: str, counting: Counting) -> Fit:
     return save_fit(dataset.home, fit)
 
 
-def check_drift(dataset: Dataset, fit: Fit, counting: Counting) -> Census:
-    """New counts beside today's population, kept so that answers can warn."""
+def check_drift(dataset: Dataset, fit: Fit, counting: Counting) -> None:
+    """Pays for new counts, and stores them with today's population so that answers can warn of drift."""
     with dataset.home.reading() as snapshot:
         population = snapshot.facts.policy.weights[fit.name].population
         weights = fit.declared.model_copy(update={"population": population})
         _, census = _take_census(dataset, snapshot, fit.name, weights, counting, fit.levels)
     save_drift(dataset.home, fit, census)
-    return census
 
 
 def _take_census(
@@ -155,7 +154,7 @@ def _period(table: str, facts: Facts, counting: Counting) -> str:
 
 
 def _plan_count(rows: str, weighting: Weighting, facts: Facts, counting: Counting) -> tuple[Release, bool]:
-    """Rows that are clipped to 1 for each person count people. Also says if that is not assured."""
+    """Plans a count of people, by clipping each to 1 row. The flag says that one may yet count twice."""
 
     def planned(count: str) -> Release:
         release = plan_query(f"SELECT {count} {rows}", (), facts, weighting=weighting).releases[0]
@@ -180,16 +179,14 @@ def _plan_count(rows: str, weighting: Weighting, facts: Facts, counting: Countin
 def _count(
     dataset: Dataset, snapshot: Snapshot, release: Release, cells: int, sql: str, wanted: Decimal | None
 ) -> tuple[Total, Decimal]:
-    """By cell, signed, and last those who are in none."""
+    """Pays for each cell's noisy count, which may be negative. The last count is of those in no cell."""
     policy = snapshot.facts.policy
     epsilon, _ = QueryRequest(sql=sql, epsilon=wanted).privacy_limits(policy.query)
     release = replace(
         with_population_cell(release), domain=Domain(f"FROM range({cells})", complete=False), weighted=None
     )
-    domain, allocation = (
-        pa.table({"k0": np.arange(cells)}),
-        allocate([release], epsilon, Decimal(0), "laplace"),
-    )
+    domain = pa.table({"k0": np.arange(cells)})
+    allocation = allocate([release], epsilon, Decimal(0), "laplace")
     account = Account(dataset.ledger_under(policy.budget), None)
     [funds] = allocation.hand_out(account.charge(allocation.cost, sql)[0])
     with dataset.engine.session(snapshot, policy.limits.seconds) as session:

@@ -38,11 +38,9 @@ class Scores:
 
     @property
     def edges(self) -> Floats:
-        return (
-            np.array([0, *self.inner_edges, 1.0])
-            if self.inner_edges
-            else np.arange(self.bins + 1) / self.bins
-        )
+        if self.inner_edges:
+            return np.array([0, *self.inner_edges, 1.0])
+        return np.arange(self.bins + 1) / self.bins
 
     def rollup_sql(self) -> str:
         """The rollup that a round or a seal must keep."""

@@ -70,11 +70,11 @@ class DeviceDoor:
         """One step of each round. Returns how long to wait."""
         busy = False
         with self._logging("rounds"):
-            leader = self._leader()
-            for round_id in leader.unsettled() if leader else ():
-                if leader and self._failures.get(round_id, (0, ""))[0] <= time.monotonic():
-                    with self._logging(round_id):
-                        busy |= leader.step(round_id)
+            if leader := self._leader():
+                for round_id in leader.unsettled():
+                    if self._failures.get(round_id, (0, ""))[0] <= time.monotonic():
+                        with self._logging(round_id):
+                            busy |= leader.step(round_id)
         return 0 if busy else _IDLE_SECONDS
 
     @contextmanager

@@ -41,12 +41,9 @@ class SqlCompleter(Completer):
             return PathCompleter(expanduser=True).get_completions(Document(line[3:].lstrip()), complete_event)
         if line.startswith("\\"):
             command, space, argument = line.partition(" ")
-            arguments: Tables = {"\\d": list(tables), **_CHOICES}
-            return (
-                _matching(argument.lstrip(), arguments.get(command, []))
-                if space
-                else _matching(line, COMMANDS)
-            )
+            if not space:
+                return _matching(line, COMMANDS)
+            return _matching(argument.lstrip(), tables if command == "\\d" else _CHOICES.get(command, []))
         return _complete_sql(document, tables, complete_event.completion_requested)
 
 

@@ -114,10 +114,8 @@ class ShellSession:
         if text.lower() == "off":
             self.settings.weights = None
         elif text:
-            _one_of(
-                text.partition("@")[0],
-                [each["name"].lower() for each in self.target.schema()["weights"]] + ["off"],
-            )
+            names = [each["name"].lower() for each in self.target.schema()["weights"]]
+            _one_of(text.partition("@")[0], [*names, "off"])
             self.settings.weights = text
         tell(
             f"Answers are weighted by {self.settings.weights}."
