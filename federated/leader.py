@@ -119,7 +119,7 @@ class Leader:
         return reports.admit(found[0].layout, store, self._key, uploads)
 
     def status(self, current: Round) -> dict[str, Any]:
-        """For the owner only: the counts are exact."""
+        """A round's state and counts of reports. The counts are exact, so it is for the owner only."""
         config, recipe, state = current.config, current.recipe, str(current.state)
         counts = {name: getattr(current, name) for name in ("reports", "accepted", "rejected")}
         if state == "open":
@@ -144,7 +144,7 @@ class Leader:
         }
 
     def close_round(self, round_id: str) -> None:
-        """Before its deadline. The round stays open if it is still too small."""
+        """Closes a round before its deadline. It stays open if it is still too small."""
         self.finish(round_id)
         with self._turn():
             for current in self.register.where("id = ? AND state = 'open'", round_id):

@@ -157,7 +157,7 @@ class Partner:
         return messages.Release(total=stored)
 
     def forget(self, call: messages.About) -> None:
-        """The id stays in the register for good."""
+        """Deletes a round's shares, release and key. Its id stays in the register for good."""
         with self._mutex:
             erase = "release = NULL, check_key = NULL, state = iif(state = 'open', 'failed', state)"
             self._register.write(f"UPDATE rounds SET {erase} WHERE id = ?", call.round)
@@ -184,7 +184,7 @@ class Partner:
             raise Refused(f"The partner requires a minimum batch of {terms.min_batch}.", "Raise --min-batch.")
 
     def _continues_search(self, config: RoundConfig) -> bool:
-        """A search is paid for once, because each device reports in one of its stages."""
+        """Whether this is a later stage of a search. Those are free: each device reports in one stage."""
         if config.search is None:
             return False
         stages = dict(

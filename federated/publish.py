@@ -60,7 +60,7 @@ def publish(home: Home, recipe: Recipe, config: RoundConfig, opened: Ints) -> No
 
 
 def _is_unchanged(recipe: Recipe, facts: Facts) -> bool:
-    """The recipe holds measures by name and dimensions by place, so those must mean what they meant."""
+    """Whether the rollup still has the SQL, measures and order of dimensions that the recipe is for."""
     now = facts.policy.rollups.get(recipe.name)
     if now is None or (now.sql, now.noise) != (recipe.rollup.sql, recipe.rollup.noise):
         return False

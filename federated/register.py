@@ -69,7 +69,7 @@ class Register:
         return self.where("rowid IN (SELECT max(rowid) FROM rounds GROUP BY series)")
 
     def find(self, name: str) -> Round:
-        """By the start of an id, or the latest round of a rollup."""
+        """The round whose id starts with `name`, or the latest round of the rollup of that name."""
         rounds = self.latest()
         found = [each for each in rounds if each.recipe.name == name][-1:] or [
             each for each in rounds if len(name) >= 4 and each.series.startswith(name)

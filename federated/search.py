@@ -14,7 +14,7 @@ _IS_STORED = 30
 
 
 def next_stage(search: Search, counts: NoisyCounts, epsilon: float) -> Search:
-    """If no prefix survives, the last stage follows at once, and only counts the devices."""
+    """Extends the frequent prefixes. If there are none, the last stage follows, and only counts devices."""
     largest = np.argsort(-counts.value, kind="stable")[:MOST_PREFIXES]
     cells = [int(cell) for cell in largest if counts.value[cell] >= _SURVIVES / epsilon]
     prefixes = sorted(f"{search.prefixes[cell // BRANCHES]}{cell % BRANCHES:x}" for cell in cells)

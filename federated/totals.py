@@ -50,13 +50,13 @@ def noisy_share(config: RoundConfig, total: Elements) -> Elements:
 
 
 def noise_variance(config: RoundConfig, statistic: Statistic) -> float:
-    """Of the two aggregators' draws together."""
+    """The variance of a cell's noise, from both aggregators' draws together."""
     rate = float(statistic.epsilon) / config.sensitivity(statistic)
     return 4 * math.exp(-rate) / math.expm1(-rate) ** 2 if config.noise == "distributed" else 0.0
 
 
 def estimates(config: RoundConfig, opened: Ints) -> list[NoisyCounts]:
-    """One for each statistic."""
+    """Each statistic's unbiased counts and their variances, from the opened totals."""
     if config.noise == "local":
         stray = stray_chance(len(opened), float(config.epsilon))
         gap, observed = 1 - len(opened) * stray, opened[:-1].astype(np.float64)

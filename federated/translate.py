@@ -77,7 +77,7 @@ def _time_part(expr: Call) -> str:
 
 
 def bare(expr: Expr) -> Expr:
-    """Without the conversions that leave its value as it is."""
+    """The expression without the conversions that leave its value as it is."""
     while isinstance(expr, Call) and expr.op in _SAME_VALUE:
         expr = expr.args[0]
     return expr

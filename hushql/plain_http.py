@@ -8,7 +8,7 @@ _FLAGS = dict.fromkeys(("1", "true", "yes", "on"), True) | dict.fromkeys(
 
 
 def is_loopback(host: str) -> bool:
-    """Judged by its spelling alone, since whoever answers a look-up could lead any other name elsewhere."""
+    """Whether `host` is loopback, by its spelling alone: a look-up could lead any other name elsewhere."""
     try:
         address = ipaddress.ip_address(host)
     except ValueError:

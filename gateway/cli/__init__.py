@@ -33,7 +33,7 @@ def run(arguments: Sequence[str]) -> int:
 
 
 def _drop_unwritable_output() -> None:
-    """Else Python's own last flush would complain, and change the exit status."""
+    """Discards what can't be written, or Python's last flush would fail and change the exit status."""
     for stream in filter(None, (sys.stdout, sys.stderr)):
         try:
             stream.flush()

@@ -94,7 +94,7 @@ def root_command() -> TyperGroup:
 
 
 def invoke(arguments: Sequence[str]) -> int:
-    """Typer's own runner is left out: it has other exit statuses, and echoes arguments unescaped."""
+    """Runs a command. Typer's own runner has other exit statuses, and echoes arguments unescaped."""
     command = root_command()
     words = [" " + word if _SQL_COMMENT.match(word) else word for word in arguments]
     try:

@@ -58,5 +58,5 @@ def audit(
 
 
 def _show_line(*cells: str) -> None:
-    """Line by line, because a full audit takes minutes."""
+    """Prints one row of the table at once, because a full audit takes minutes."""
     show("  ".join(pad(cell, _WIDTHS[place], right=2 <= place <= 4) for place, cell in enumerate(cells)))

@@ -29,7 +29,7 @@ MasterOption = Annotated[
 
 
 def spark_master(engine: EngineName, master: str | None) -> str | None:
-    """None for DuckDB."""
+    """The URL of the Spark master to use, or None for DuckDB."""
     if engine == EngineName.spark:
         return master or "local[*]"
     if master:

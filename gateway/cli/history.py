@@ -58,7 +58,7 @@ def log(
 
 
 def _print_json(entries: Iterable[dict[str, Any]]) -> None:
-    """An entry at a time, as a ledger may not fit in memory."""
+    """Prints a JSON list an entry at a time, as a ledger may not fit in memory."""
     print("[", end="")
     for place, entry in enumerate(entries):
         print(",\n" * bool(place) + json.dumps(entry), end="")

@@ -129,7 +129,7 @@ def ingest(
 
 
 def _check_applied(dataset: "Home", home: Path) -> None:
-    """An owner who edited the policy expects the edit to count, and a seal can't be undone."""
+    """Refuses while the policy has unapplied edits: the owner expects them to count, and seals are final."""
     from chunks.upkeep.policy_change import has_unapplied_edits
 
     if has_unapplied_edits(dataset):

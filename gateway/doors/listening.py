@@ -73,7 +73,7 @@ class _Server(uvicorn.Server):
 
 @contextmanager
 def signals_stop(server: uvicorn.Server) -> Iterator[None]:
-    """uvicorn raises its signal again when it is done, which would kill us before we have closed up."""
+    """Makes signals only stop the server. uvicorn raises them again, which would cut our clean-up short."""
 
     def stop(*_: object) -> None:
         server.should_exit = True

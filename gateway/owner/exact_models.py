@@ -18,7 +18,7 @@ def exact_summaries(
     last: date | None = None,
     slices: Sequence[int] | None = None,
 ) -> tuple[Selection, list[Summary]]:
-    """In the order of their chunks. `slices` counts from 1, and is for a table without time."""
+    """Each chosen chunk's exact summary, in order. `slices` counts from 1, for a table without time."""
     with home.reading() as snapshot:
         plan = plan_model(find_model(name, snapshot.facts.policy), snapshot.facts)
         if slices is not None and snapshot.facts.policy.time_of(plan.spec.table):

@@ -75,7 +75,7 @@ class Statistic(Part):
 
     @property
     def weights(self) -> tuple[int, ...]:
-        """Of its binary digits. They add up to `most`, so no pattern of digits exceeds it."""
+        """The weights of its binary digits. They add up to `most`, so no pattern of digits exceeds it."""
         lower = [1 << place for place in range(self.most.bit_length() - 1)]
         return (*lower, self.most - sum(lower))
 
@@ -183,7 +183,7 @@ class RoundConfig(Part):
 
     @cached_property
     def group_numbers(self) -> dict[tuple[Any, ...], int]:
-        """By each key's place."""
+        """Each group's number, by the places of its values among each key's."""
         places = (range(len(key.among)) for key in self.keys)
         return {group: number for number, group in enumerate(itertools.product(*places))}
 

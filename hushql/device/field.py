@@ -40,7 +40,7 @@ def multiply(left: Elements, right: Elements) -> Elements:
 
 
 def total(values: Elements, axis: int = 0) -> Elements:
-    """Of fewer than 2**31 terms."""
+    """The sum along an axis, which must have fewer than 2**31 terms."""
     return _reduce(_times_2_31((values >> 31).sum(axis)) + (values & _LOW_31).sum(axis))
 
 

@@ -36,7 +36,7 @@ def describe(found: Evaluation) -> str:
 
 
 def plotter(path: Path) -> Callable[[Evaluation], None]:
-    """Checks what it can now, before the query is paid for."""
+    """A function that draws into `path`. It checks the path now, before the query is paid for."""
     try:
         from matplotlib.figure import Figure as Canvas
     except ImportError:

@@ -47,7 +47,7 @@ class Scores:
         return f"SELECT {self._keys}, COUNT(*) FROM {self._rows} GROUP BY 1, 2"
 
     def query_sql(self, where: str | None = None) -> str:
-        """Listing the bins makes them public keys. Unlike a count, a sum of ones is not cut at 0."""
+        """Counts examples by label and bin. Listed bins are public keys; a sum of ones is not cut at 0."""
         bins = ", ".join(map(str, range(len(self.edges) - 1)))
         more = f" AND ({where}\n)" if where else ""
         return (
@@ -74,7 +74,7 @@ class Scores:
 
 
 def evaluate_answer(scores: Scores, answer: Mapping[str, Any]) -> Evaluation:
-    """The wider side of a cell's interval stands for its noise, so that clipping is allowed for too."""
+    """Evaluates from the query's answer. An interval's wider side stands for noise and clipping both."""
     value, variance = np.zeros((2, 2, len(scores.edges) - 1))
     for (positive, place, examples), intervals in zip(answer["rows"], answer["intervals"], strict=True):
         if positive is None or place is None:

@@ -15,7 +15,7 @@ from policy.model import Limits
 
 @dataclass
 class Caller:
-    """Each analyst has worker threads of their own, so their queries queue only behind each other."""
+    """An analyst with open requests. Each has their own threads, and so queues only behind themselves."""
 
     name: str
     workers: CapacityLimiter

@@ -33,7 +33,7 @@ _EXPIRED = error_body(
 def reply_once(
     ledger: Ledger, caller: str, key: str, query: BaseModel, run: Callable[[], dict[str, Any]]
 ) -> Response:
-    """Replaying a reply is free of privacy cost: the caller learns nothing that they hadn't paid for."""
+    """Runs the request, or replays its key's reply. A replay is free, as the caller learns nothing new."""
     if not 0 < len(key) <= MAX_KEY_LENGTH:
         raise Refused(f"An Idempotency-Key has 1 to {MAX_KEY_LENGTH} characters.", "Use a random UUID.")
     known: dict[str, Any] = {"asked": _digest(repr(query)), "release": hushql.__version__}

@@ -24,7 +24,7 @@ class Statement:
     promised: Sequence[Field] | None = None
     """The columns that the client was last told of, and by which it will read the rows."""
     pinned: bool = False
-    """It was told without any values, and so expects them to hold for all."""
+    """The client was told them before it bound any values, and so expects them to hold for all."""
 
     @property
     def types(self) -> tuple[PgType, ...]:
@@ -98,7 +98,7 @@ class Portals(dict[str, Portal]):
         self[name] = portal
 
     def check_room(self) -> None:
-        """Before a query runs, so that a refusal costs nothing."""
+        """Refuses if too many rows lie unread. Call it before a query runs, so that this costs nothing."""
         results = [portal.result for portal in self.values() if portal.result]
         if sum(len(result.rows) * len(result.fields) for result in results) > MAX_HELD_CELLS:
             raise PgError("54000", "The connection's cursors hold too many unread rows.", "Close some.")

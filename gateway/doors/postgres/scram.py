@@ -32,7 +32,7 @@ def certificate_digest(path: Path) -> bytes | None:
 
 
 def decoy_secret(key: bytes) -> bytes:
-    """From a key of HOME: a salt that changed at a restart, as no real one does, would mark its name."""
+    """The secret behind decoy salts. It outlasts restarts, or a changed salt would give a decoy away."""
     return hmac.digest(key, b"hushql SCRAM decoy salts", "sha256")
 
 

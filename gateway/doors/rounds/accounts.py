@@ -1,4 +1,4 @@
-"""Rounds on a ledger. Each aggregator has its own."""
+"""Charges a round's epsilon to a ledger. Each aggregator has its own."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager

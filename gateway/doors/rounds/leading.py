@@ -79,7 +79,7 @@ class DeviceDoor:
 
     @contextmanager
     def _logging(self, what: str) -> Iterator[None]:
-        """A lasting failure is logged once."""
+        """Catches a failure of `what` and delays its retry. A lasting failure is logged once."""
         try:
             yield
             self._failures.pop(what, None)
@@ -126,7 +126,7 @@ class DeviceDoor:
         raise NoSuchRoute("There is no such route for devices.", "docs/federated-protocol.md lists them.")
 
     async def _admit(self, leader: "Leader", round_id: str, uploads: "list[Upload]") -> Outcomes:
-        """Uploads that arrive while a commit is under way share the next one."""
+        """Stores the uploads. Those that arrive while a commit is under way share the next one."""
         if not uploads:
             raise Refused("The request holds no report.")
         size = sum(len(report) for _, report in uploads)

@@ -10,7 +10,7 @@ from gateway.text.tables import tell
 
 
 def open_history(target: str) -> History:
-    """Queries can name people, so the file is its owner's alone and never lies in the dataset's folder."""
+    """Opens the history file. Queries can name people, so it is private and never inside HOME."""
     try:
         path = Path(os.environ.get("XDG_STATE_HOME") or Path.home() / ".local/state") / "hushql/history"
         if is_url(target) or not path.resolve().is_relative_to(Path(target).resolve()):

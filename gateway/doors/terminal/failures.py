@@ -33,7 +33,7 @@ def _describe(error: BaseException) -> tuple[int, str, str]:
 
 
 def _was_interrupted(error: BaseException | None) -> bool:
-    """DuckDB wraps Ctrl-C in an error of its own."""
+    """Whether Ctrl-C caused the error. DuckDB wraps it in one of its own."""
     while error is not None and not isinstance(error, KeyboardInterrupt):
         error = error.__context__
     return error is not None

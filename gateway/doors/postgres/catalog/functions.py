@@ -169,7 +169,7 @@ class Functions:
         return None
 
     def _identifier(self, node: exp.Cast, kind: str) -> exp.Expr:
-        """In Postgres it is a number that prints as a name. Here its place in the query decides."""
+        """Rewrites a cast to regclass or the like: as a name where it is printed, and else as a number."""
         value: exp.Expr = node.this
         while isinstance(value, exp.Cast) and value.this.is_string:
             value = value.this

@@ -56,7 +56,7 @@ def route(sql: str, tables: tuple[str, ...]) -> Route:
 
 
 def named_tables(query: exp.Expr) -> list[exp.Table]:
-    """Those that are neither functions nor the query's own WITH."""
+    """The tables that a query reads, leaving out functions and its own WITH."""
     tables = (table for table in query.find_all(exp.Table) if isinstance(table.this, exp.Identifier))
     return [table for table in tables if table.db or not _is_cte(table)]
 

@@ -62,7 +62,7 @@ def _check_shape(query: exp.Expr) -> None:
 
 
 def _name_outputs(query: exp.Expr) -> None:
-    """As Postgres would, since clients read columns by name."""
+    """Names unnamed columns as Postgres would, since clients read them by name."""
     for select in query.find_all(exp.Select):
         for item in list(select.expressions):
             if not isinstance(item, exp.Alias | exp.Column | exp.Star):
@@ -96,7 +96,7 @@ def _literal(value: Any) -> exp.Expr:
 
 
 def _syntax(node: exp.Expr) -> exp.Expr | None:
-    """Postgres's ways that sqlglot leaves as they are."""
+    """Rewrites the Postgres syntax that sqlglot does not translate."""
     match node:
         case exp.Column() if node.db:
             return exp.Column(this=node.this, table=node.args["table"])
