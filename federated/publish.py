@@ -60,7 +60,7 @@ def publish(home: Home, recipe: Recipe, config: RoundConfig, opened: Ints) -> No
 
 
 def _is_unchanged(recipe: Recipe, facts: Facts) -> bool:
-    """The recipe holds measures by name and dimensions by place, so those must mean what they meant."""
+    """Whether the rollup still has the SQL, measures and order of dimensions that the recipe is for."""
     now = facts.policy.rollups.get(recipe.name)
     if now is None or (now.sql, now.noise) != (recipe.rollup.sql, recipe.rollup.noise):
         return False
@@ -148,10 +148,8 @@ def _column(stored: Stored, config: RoundConfig, parts: Sequence[NoisyCounts]) -
     statistic, edges = config.statistics[next(iter(stored.terms))], []
     if statistic.kind == "histogram":
         edges = (statistic.low + statistic.step * np.arange(statistic.levels + 1.0)).tolist()
-        value, variance = (
-            value.reshape(-1, statistic.levels),
-            variance.reshape(-1, statistic.levels).mean(axis=1),
-        )
+        value = value.reshape(-1, statistic.levels)
+        variance = variance.reshape(-1, statistic.levels).mean(axis=1)
     else:
         value, variance = value * 2.0**stored.grid, variance * 4.0**stored.grid
     return NoisyColumn(value, NoisyMeasure(float(variance.mean()), edges=tuple(edges)), variance)

@@ -14,7 +14,6 @@ from gateway.cli import (
     demo,
     devices,
     evaluate,
-    export,
     history,
     model,
     owner,
@@ -30,7 +29,6 @@ from policy.errors import BadInput
 
 GROUPS = (
     store.app,
-    export.app,
     owner.app,
     ask.app,
     serve.app,
@@ -96,7 +94,7 @@ def root_command() -> TyperGroup:
 
 
 def invoke(arguments: Sequence[str]) -> int:
-    """Typer's own runner is left out: it has other exit statuses, and echoes arguments unescaped."""
+    """Runs a command. Typer's own runner has other exit statuses, and echoes arguments unescaped."""
     command = root_command()
     words = [" " + word if _SQL_COMMENT.match(word) else word for word in arguments]
     try:

@@ -24,24 +24,22 @@ class Statement:
     promised: Sequence[Field] | None = None
     """The columns that the client was last told of, and by which it will read the rows."""
     pinned: bool = False
-    """It was told without any values, and so expects them to hold for all."""
+    """The client was told them before it bound any values, and so expects them to hold for all."""
 
     @property
     def types(self) -> tuple[PgType, ...]:
         return self.query.types if self.query else ()
 
-    def keeps_promise(self, fields: Sequence[Field]) -> bool:
-        promised = fields if self.promised is None else self.promised
-        return len(promised) == len(fields) and all(map(Field.can_carry, promised, fields))
-
     def fields_for(self, fields: Sequence[Field]) -> Sequence[Field]:
-        if not self.keeps_promise(fields):
+        """These columns, in the types that the client was promised. Refuses if they don't fit those."""
+        promised = fields if self.promised is None else self.promised
+        if len(promised) != len(fields) or not all(map(Field.can_carry, promised, fields)):
             # JDBC and asyncpg know this wording and routine, and prepare the statement again.
             hint = "Prepare the statement again, or CAST its parameters."
             raise PgError("0A000", "cached plan must not change result type", hint, "RevalidateCachedQuery")
         return [
-            own if own.type == promised.type else Field(own.name, promised.type)
-            for own, promised in zip(fields, self.promised or fields, strict=True)
+            own if own.type == told.type else Field(own.name, told.type)
+            for own, told in zip(fields, promised, strict=True)
         ]
 
 
@@ -100,7 +98,7 @@ class Portals(dict[str, Portal]):
         self[name] = portal
 
     def check_room(self) -> None:
-        """Before a query runs, so that a refusal costs nothing."""
+        """Refuses if too many rows lie unread. Call it before a query runs, so that this costs nothing."""
         results = [portal.result for portal in self.values() if portal.result]
         if sum(len(result.rows) * len(result.fields) for result in results) > MAX_HELD_CELLS:
             raise PgError("54000", "The connection's cursors hold too many unread rows.", "Close some.")

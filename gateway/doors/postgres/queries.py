@@ -20,7 +20,7 @@ from gateway.doors.postgres.catalog.translation import translate
 from gateway.doors.postgres.errors import PgError
 from gateway.doors.postgres.startup import Login
 from gateway.doors.postgres.values import TEXT, TYPES, Field, PgType
-from gateway.text.numbers import amount
+from gateway.text.numbers import spend
 from policy.errors import Refused, TooLarge
 from rewriter.binding.parse import parse
 from rewriter.facts import Facts
@@ -96,13 +96,11 @@ class Queries:
         request = _request(query, params or [], options)
         if query.explain:
             return [Field("explain", TEXT)]
-        if params is None and query.used:
-            return _few(inference.stand_in_fields(query.sql, query.types, self.facts(), request.dialect))
-        if query.probe:
-            return _few(
-                inference.bound_fields(query.sql, request.params or (), self.facts(), request.dialect)
-            )
         facts = self.facts()
+        if params is None and query.used:
+            return _few(inference.stand_in_fields(query.sql, query.types, facts, request.dialect))
+        if query.probe:
+            return _few(inference.bound_fields(query.sql, request.params or (), facts, request.dialect))
         # Weights can make a query answerable from a rollup that keeps its value as a dimension.
         fit = load_fit(self._dataset.home, facts.policy, request.weights) if request.weights else None
         plan = plan_query(
@@ -154,10 +152,7 @@ def _few(fields: list[Field]) -> list[Field]:
 
 
 def _cost_notice(reply: Json) -> list[str]:
-    cost, left = (
-        f"epsilon {amount(spend['epsilon'])}, delta {amount(spend['delta'])}"
-        for spend in (reply["cost"], reply["remaining"])
-    )
+    cost, left = spend(reply["cost"]), spend(reply["remaining"])
     if "explain" in reply:
         return [f"Dry run. It would cost {cost}. Remaining: {left}."]
     if reply["cached"]:

@@ -19,9 +19,10 @@ from starlette.responses import Response
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from chunks.store.home import Home
-from gateway.doors.http.replies import Unavailable, failure_reply, json_reply, log, log_unexpected
-from gateway.doors.rounds.wire import NoSuchRoute, bearer, read_body, repeating
-from policy.errors import HushqlError, Refused, Unauthorized
+from gateway.doors.background import repeating
+from gateway.doors.http.replies import failure_reply, json_reply, log, log_unexpected
+from gateway.doors.rounds.wire import NoSuchRoute, bearer, read_body
+from policy.errors import HushqlError, Refused, Unauthorized, Unavailable
 
 if TYPE_CHECKING:
     from federated.leader import Leader
@@ -69,16 +70,16 @@ class DeviceDoor:
         """One step of each round. Returns how long to wait."""
         busy = False
         with self._logging("rounds"):
-            leader = self._leader()
-            for round_id in leader.unsettled() if leader else ():
-                if leader and self._failures.get(round_id, (0, ""))[0] <= time.monotonic():
-                    with self._logging(round_id):
-                        busy |= leader.step(round_id)
+            if leader := self._leader():
+                for round_id in leader.unsettled():
+                    if self._failures.get(round_id, (0, ""))[0] <= time.monotonic():
+                        with self._logging(round_id):
+                            busy |= leader.step(round_id)
         return 0 if busy else _IDLE_SECONDS
 
     @contextmanager
     def _logging(self, what: str) -> Iterator[None]:
-        """A lasting failure is logged once."""
+        """Catches a failure of `what` and delays its retry. A lasting failure is logged once."""
         try:
             yield
             self._failures.pop(what, None)
@@ -127,7 +128,7 @@ class DeviceDoor:
         )
 
     async def _admit(self, leader: "Leader", round_id: str, uploads: "list[Upload]") -> Outcomes:
-        """Uploads that arrive while a commit is under way share the next one."""
+        """Stores the uploads. Those that arrive while a commit is under way share the next one."""
         if not uploads:
             raise Refused("The request holds no report.")
         size = sum(len(report) for _, report in uploads)
