@@ -47,7 +47,7 @@ def measure_column(total: Total, measure: Measure) -> StoredColumn:
 def _text(expr: Expr) -> str:
     expr = _unguarded(expr)
     if not isinstance(expr, Call):
-        return expr.id if isinstance(expr, Col) else PUBLIC.expr(expr)
+        return expr.id.lower() if isinstance(expr, Col) else PUBLIC.expr(expr)
     operands = map(_operand, expr.args)
     return expr.template.format(*(sorted(operands) if expr.op in COMMUTATIVE else operands))
 

@@ -19,6 +19,7 @@ from chunks.store.home import Home
 from chunks.store.report import Report
 from policy.errors import BadInput, did_you_mean
 from policy.model import Policy
+from rewriter.layout import planned_names
 from rewriter.models import check_models
 from rewriter.rollups import plan_rollup, rollup_tables
 
@@ -89,7 +90,7 @@ def _load(reader: Reader, batch: Sequence[Arrival[Any]], progress: Progress | No
             seen.record(rows)
         for check in own_checks(rows):
             rows.reject(check)
-    _check_rollups_fit(reader.work)
+    _check_rollups_fit(reader.work, {rows.table for rows in batch if rows.spec.public})
     with_ids = [rows for rows in batch if isinstance(rows.spec.unit, str)]
     if has_new_ids := any(not rows.support for rows in with_ids):
         reader.reject_second_spellings(with_ids)
@@ -99,10 +100,19 @@ def _load(reader: Reader, batch: Sequence[Arrival[Any]], progress: Progress | No
         contents.id_style = style_with(contents.id_style, *reader.id_lengths(with_ids))
 
 
-def _check_rollups_fit(work: Workspace) -> None:
+def _check_rollups_fit(work: Workspace, new_public: set[str]) -> None:
     """A rollup that doesn't fit the files' columns must fail now, not on the day that the rows are due."""
     facts = work.contents.facts(work.policy, work.today)
     check_models(facts)
     for name in work.policy.rollups:
         if all(table in work.contents.tables for table in rollup_tables(name, work.policy)):
-            plan_rollup(name, facts)
+            layout, reads_new = (
+                plan_rollup(name, facts).layout,
+                new_public & {*rollup_tables(name, work.policy)},
+            )
+            for stored in (run.layouts[name] for run in facts.runs if name in run.layouts):
+                if reads_new and len(planned_names(stored, layout)) < len(stored):
+                    raise BadInput(
+                        f"The new file changes the type of a column that the rollup {name} has sealed.",
+                        "Keep each column's type, as by declaring it in the policy. Nothing was changed.",
+                    )

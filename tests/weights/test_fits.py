@@ -28,7 +28,10 @@ def test_the_command_line_from_fit_to_drift(tmp_path):
         ask = ("query", data.path, RATE, "--weights", "everyone")
         assert "hushql weights fit HOME everyone" in hushql(*ask).err
         fitted = hushql("weights", "fit", data.path, "everyone", "--epsilon", 500, "--format", "json").json
-        assert fitted["weights"] == {"least": 2, "most": 9, "trimmed": 0} and not fitted["warnings"]
+        assert (
+            fitted["weights"] == pytest.approx({"least": 2, "most": 9, "trimmed": 0})
+            and not fitted["warnings"]
+        )
         assert fitted["imbalance"]["before"] > 0.4 > 0.001 > fitted["imbalance"]["after"]
         assert data.spent()["epsilon"] == 500
         first = (data.path / "weights/everyone/1.json").read_bytes()

@@ -4,9 +4,9 @@ import httpx
 import psycopg
 import pytest
 
-from gateway import answer as answering
 from gateway.answering.waiting import SLEEP
 from gateway.doors.http.app import create_app
+from gateway.ledger import Ledger
 from gateway.operations.rates import Rates
 from policy.errors import BadInput, RateLimited, TooLarge
 from policy.load import parse_policy
@@ -166,7 +166,7 @@ def test_both_doors_share_one_rate(tmp_path):
 
 def test_a_slow_query_and_an_ingest_together_stall_nobody(tmp_path, monkeypatch):
     entered, go_on, slow = threading.Event(), threading.Event(), []
-    charge = answering.Ledger.charge
+    charge = Ledger.charge
 
     def held_charge(*arguments, **more):
         if not entered.is_set():
@@ -174,7 +174,7 @@ def test_a_slow_query_and_an_ingest_together_stall_nobody(tmp_path, monkeypatch)
             go_on.wait(60)
         return charge(*arguments, **more)
 
-    monkeypatch.setattr(answering.Ledger, "charge", held_charge)
+    monkeypatch.setattr(Ledger, "charge", held_charge)
     with limited(tmp_path, "") as data:
         version = data.home.contents().version
         asking = threading.Thread(target=lambda: slow.extend(data.rows(COUNT)))
