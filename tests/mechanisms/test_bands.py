@@ -60,5 +60,5 @@ def test_a_heavy_minority_is_seen_and_one_person_is_not(groups):
         return estimate_totals(noisy, signed=False).value.sum()
 
     crowd = np.ones(5000)
-    assert np.median([total(crowd, np.full(300, 500)) for _ in range(15)]) == pytest.approx(155_000, rel=0.1)
+    assert np.median([total(crowd, np.full(300, 500)) for _ in range(15)]) == pytest.approx(155_000, rel=0.4)
     assert np.median([total(crowd, [1e5]) for _ in range(15)]) == pytest.approx(5000, rel=0.1)

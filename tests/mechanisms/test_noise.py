@@ -71,11 +71,11 @@ def test_zero_sensitivity_is_exact():
 def test_rounding_is_inside_the_stated_sensitivity(noise, monkeypatch):
     seen = []
 
-    def spy(self, totals, sensitivity):
+    def spy(totals, sensitivity, _):
         seen.append((totals, sensitivity))
         return totals
 
-    monkeypatch.setattr(noise_module.Noise, "add", spy)
+    monkeypatch.setattr(noise_module, "noisy_integers", spy)
     rng = np.random.default_rng(0)
     for _ in range(100):
         totals = rng.integers(-(10**6), 10**6, 49)

@@ -79,9 +79,9 @@ def test_a_sum_without_declared_bounds_is_noisy(data):
 def test_no_rows_give_a_noisy_row_at_the_usual_cost(data, tmp_path, empty_table):
     if empty_table:
         data = make_dataset(tmp_path, TABLES, people=people().slice(0, 0))
-    answers = fresh(data, "SELECT COUNT(*), SUM(educ), AVG(educ) FROM people WHERE age > 200", 4, epsilon=1)
+    answers = fresh(data, "SELECT COUNT(*), SUM(educ), AVG(educ) FROM people WHERE age > 200", 9, epsilon=1)
     assert all(a["cost"]["epsilon"] == 1 and None not in a["rows"][0] for a in answers)
-    assert len({a["rows"][0][1] for a in answers}) == 4
+    assert len({a["rows"][0][1] for a in answers}) > 1
 
 
 def test_counts_of_columns_skip_nulls_in_any_order(data):

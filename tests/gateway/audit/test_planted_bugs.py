@@ -32,8 +32,8 @@ def test_a_leak_fails_the_command(capsys):
     with planted.no_threshold():
         assert invoke(["audit", "--quick", "--only", "a key of one"]) == 1
     shown = capsys.readouterr()
-    assert shown.out.count("LEAK") == 2
-    assert "2 of 3 attacks" in shown.err
+    assert shown.out.count("LEAK") == 3
+    assert "3 of 3 attacks" in shown.err
 
 
 def test_the_product_passes_an_attack_that_has_power(capsys):

@@ -4,6 +4,7 @@ import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
+from contextvars import ContextVar
 from datetime import UTC, datetime, timedelta
 from decimal import Decimal
 
@@ -29,6 +30,11 @@ from tests.support.serving import serving_app
 
 ONE = Cost(Decimal(1), Decimal(0))
 START = datetime(2030, 1, 31, 23, tzinfo=UTC)
+
+
+@pytest.fixture(autouse=True)
+def no_waits_in_the_servers_threads(monkeypatch):
+    monkeypatch.setattr("gateway.answering.waiting.SLEEP", ContextVar("sleep", default=lambda _: None))
 
 
 @pytest.fixture

@@ -7,7 +7,7 @@ excuses one step and nothing that follows it.
 import math
 import re
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from decimal import Decimal
 from functools import cache
 
@@ -147,7 +147,7 @@ def _in_range(value, type):
 def _claims(expr, guarded=False):
     """The SQL and the type of each value within the expression, before the cast that would hide a breach."""
     if isinstance(expr, Call | Agg | Window) and not guarded:
-        sql = PRIVATE.expr(expr)
+        sql = replace(PRIVATE, arranges=False).expr(expr)
         if expr.type.is_exact or expr.type.is_time:
             yield sql[sql.index("(") + 1 : sql.rindex(" AS ")], expr.type
         elif isinstance(expr, Call) and expr.op == "finite":

@@ -4,6 +4,7 @@ import hashlib
 import json
 import logging
 import math
+import re
 import traceback
 from collections import Counter
 from contextlib import ExitStack, chdir, contextmanager
@@ -161,7 +162,10 @@ def _contents(folder):
 def fuzzer(folder):
     """On the way out, checks that no file came, went or changed."""
     with ExitStack() as stack:
-        plain, policy = shop_tables(people=20), NO_LIMITS + TABLES + rollups(bounded=True)
+        plain, policy = (
+            shop_tables(people=20),
+            re.sub("limits: .*\n", NO_LIMITS, TABLES) + rollups(bounded=True),
+        )
         pairs = {False: [], True: []}
         for sealed, pair in pairs.items():
             for number, tables in enumerate((_with_extreme_person(plain), plain)):
