@@ -43,8 +43,8 @@ def count(home):
 def test_a_file_counts_once_whichever_engine_reads_it(home, spark, tmp_path):
     file = tmp_path / "calls 100% [a].csv.gz"
     file.write_bytes(gzip.compress(f'{HEADER}a,2024-01-05,"two\nlines"\n\nb,2024-02-05,x\n'.encode()))
-    assert commands.ingest(home, spark, [("calls", str(file))]).rows_read == {"calls": 2}
-    assert ingest(home, [("calls", str(file))]).files_skipped
+    assert commands.ingest(home, spark, [("calls", str(file))]).events[0].startswith("calls: read 2 rows")
+    assert ": skipped " in ingest(home, [("calls", str(file))]).events[0]
     assert count(home) == 2
 
 
@@ -53,7 +53,7 @@ def test_catalog_tables(home, spark):
     spark.sql("SELECT 'Oslo' AS name").createOrReplaceTempView("all_towns")
     sources = [("calls", "catalog:all_calls"), ("towns", "catalog:all_towns")]
     commands.ingest(home, spark, sources)
-    assert len(commands.ingest(home, spark, sources).files_skipped) == 2
+    assert sum(": skipped " in line for line in commands.ingest(home, spark, sources).events) == 2
     assert count(home) == 30
 
 
