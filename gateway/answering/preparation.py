@@ -85,9 +85,11 @@ class Preparations:
 
 
 def list_keys(session: QuerySession, domain: Domain) -> pa.Table | None:
-    """The domain's rows, or None if they are too many."""
+    """The domain's rows in a fixed order, or None if they are too many."""
     keys = session.public_rows(f"SELECT * FROM ({domain.sql}) LIMIT {MAX_KEYS + 1}", MAX_KEYS + 1)
-    return keys if keys.num_rows <= MAX_KEYS else None
+    return (
+        keys.sort_by([(name, "ascending") for name in keys.column_names]) if len(keys) <= MAX_KEYS else None
+    )
 
 
 def too_many_keys() -> TooLarge:

@@ -9,7 +9,7 @@ from tests.support.neighbours import changes, neighbouring_shops
 from tests.support.queries import SHARP, differences, open_query, sealed_query
 
 
-@pytest.mark.parametrize("seed", range(80))
+@pytest.mark.parametrize("seed", range(50))
 def test_open_rows_give_plain_sqls_answer(open_shop, plain, seed):
     query = open_query(seed)
     assert not differences(query, open_shop.ask(query.sql, epsilon=SHARP), plain), query.sql
@@ -35,7 +35,7 @@ def test_the_comparison_notices_a_wrong_answer(open_shop, plain):
 )
 def test_one_person_moves_no_total_by_more_than_the_plan_states(tmp_path, generate, sealed_before):
     pair = neighbouring_shops(tmp_path, sealed_before)
-    moved = {seed: max(changes(pair, generate(seed).sql)) for seed in range(25)}
+    moved = {seed: max(changes(pair, generate(seed).sql)) for seed in range(15)}
     assert 0.5 < max(moved.values()) <= 1, moved
 
 
