@@ -30,6 +30,8 @@ _SURE_NATS = 17.0
 _NATS_BY_DISTANCE = (3.5, 9.0)
 """Noise passes for people with a chance of exp(-nats). Tails are common and far clusters are rare, so a band
 needs less evidence one or two steps above a band that surely holds people."""
+_CRUMB = 0.05
+"""Of a person. At a large epsilon, a band with less than this must be sure to count."""
 
 Parts = Sequence[tuple[BigInts, Fraction]]
 """Integer totals with a row for each band and a column for each group, each with its unit."""
@@ -127,6 +129,6 @@ def _highest(people: Floats, noise: Noise, draws: int) -> tuple[int, bool]:
     sure = np.flatnonzero(pairs.max(axis=1) > surely)
     top = start = int(sure.max(initial=0))
     for band, needed in enumerate(_NATS_BY_DISTANCE, start + 1):
-        if band < len(people) and people[band].max() > noise.exceeded(needed + searched, draws):
+        if band < len(people) and people[band].max() > max(noise.exceeded(needed + searched, draws), _CRUMB):
             top = band
     return top, len(sure) > 0 or surely < 1
