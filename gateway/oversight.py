@@ -3,13 +3,13 @@
 import time
 from collections.abc import Callable
 from functools import wraps
-from typing import Any, TypeVar
+from typing import TypeVar
 
+from gateway.answering.purchase import Json
 from gateway.dataset import Dataset
 from gateway.ledger.failures import one_request
 from gateway.operations.events import outcome_of
 
-Json = dict[str, Any]
 Request = TypeVar("Request")
 Work = Callable[[Dataset, str | None, Request], Json]
 

@@ -109,3 +109,10 @@ def pick_rank(key: bytes, columns: Sequence[str]) -> str:
 def is_whole(measure: Measure) -> bool:
     """Whether every subject's total is a whole number, so that its bound is one too."""
     return measure.kind != "sum" or measure.type.kind == "integer"
+
+
+def row_limit(measure: Measure) -> float | None:
+    """The most that one row adds to a sum, where its range is declared."""
+    if measure.kind != "sum" or measure.low is None or measure.high is None:
+        return None
+    return max(abs(measure.low), abs(measure.high)) or None

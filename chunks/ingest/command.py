@@ -105,14 +105,15 @@ def _check_rollups_fit(work: Workspace, new_public: set[str]) -> None:
     facts = work.contents.facts(work.policy, work.today)
     check_models(facts)
     for name in work.policy.rollups:
-        if all(table in work.contents.tables for table in rollup_tables(name, work.policy)):
-            layout, reads_new = (
-                plan_rollup(name, facts).layout,
-                new_public & {*rollup_tables(name, work.policy)},
+        tables = rollup_tables(name, work.policy)
+        if not all(table in work.contents.tables for table in tables):
+            continue
+        layout = plan_rollup(name, facts).layout
+        sealed = [run.layouts[name] for run in facts.runs if name in run.layouts]
+        if new_public.intersection(tables) and any(
+            len(planned_names(each, layout)) < len(each) for each in sealed
+        ):
+            raise BadInput(
+                f"The new file changes the type of a column that the rollup {name} has sealed.",
+                "Keep each column's type, as by declaring it in the policy. Nothing was changed.",
             )
-            for stored in (run.layouts[name] for run in facts.runs if name in run.layouts):
-                if reads_new and len(planned_names(stored, layout)) < len(stored):
-                    raise BadInput(
-                        f"The new file changes the type of a column that the rollup {name} has sealed.",
-                        "Keep each column's type, as by declaring it in the policy. Nothing was changed.",
-                    )

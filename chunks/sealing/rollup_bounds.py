@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from fractions import Fraction
 
-from chunks.bounding.measure_sql import is_whole
+from chunks.bounding.measure_sql import is_whole, row_limit
 from chunks.sealing import shares
 from chunks.sealing.sensitivities import people_by_rung
 from mechanisms import measurements
@@ -52,7 +52,7 @@ def settle_bound(
         whole=whole,
         counting=measure.kind != "sum",
         spend_all=True,
-        row_limit=_row_limit(measure),
+        row_limit=row_limit(measure),
         groups=groups or _usual_groups(chunks, run_epsilon),
         at_most=at_most,
     )
@@ -85,12 +85,6 @@ def settle_bound(
 def _usual_groups(chunks: int, epsilon: Fraction) -> int:
     """Queries cut a long run into periods, which favours a lower bound. They run at about epsilon 1."""
     return math.ceil(min(chunks // 2, _USUAL_GROUPS) * min(epsilon, Fraction(1)) - Fraction(1, 2))
-
-
-def _row_limit(measure: Measure) -> float | None:
-    if measure.kind != "sum" or measure.low is None or measure.high is None:
-        return None
-    return max(abs(measure.low), abs(measure.high)) or None
 
 
 def _with_grid(measure: Measure, bound: SealedBound) -> SealedBound:

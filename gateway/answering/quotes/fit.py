@@ -62,9 +62,8 @@ class FitQuote(Quote):
         offers = self._offers(self._wait.rest_of(epsilon), delta)
         self._offer = next((each for each in offers if not context.account.shortfall(each.cost)), offers[-1])
         self._std = math.sqrt(self._offer.std**2 + chosen.sealed_variance)
-        self._notes = ["The seals paid for this noise, so the fit is free and always the same."] * (
-            not self._weight
-        ) + [*chosen.notes]
+        free = "The seals paid for this noise, so the fit is free and always the same."
+        self._notes = [*chosen.notes] if self._weight else [free, *chosen.notes]
 
     @property
     def cost(self) -> Cost:
@@ -98,11 +97,8 @@ class FitQuote(Quote):
         ):
             exact, gram = (bounded_gram.select(part, self._places) for part in source.grams())
             if offer.cost:
-                gaussian = offer.mechanism == "gaussian"
-                bounded, for_noise = (
-                    self._bounded(exact, 2 if gaussian else 1),
-                    allowance.as_gaussian() if gaussian else allowance,
-                )
+                for_noise = allowance.as_gaussian() if offer.mechanism == "gaussian" else allowance
+                bounded = self._bounded(exact, for_noise.noise.norm)
                 gram = gram + measurements.add_noise(bounded, for_noise, len(exact))
         spent = {"epsilon": float(offer.cost.epsilon), "delta": float(offer.cost.delta)}
         return {
@@ -138,10 +134,8 @@ class FitQuote(Quote):
             sensitivity = self._bounded(bounded_gram.empty_gram(self._design), noise.norm).sensitivity
             return _Offer(mechanism, cost + self._wait.cost, noise.std(sensitivity))
 
-        laplace, mechanism = (
-            offer("laplace", pure_cost(epsilon), Laplace(float(epsilon))),
-            self._request.mechanism,
-        )
+        mechanism = self._request.mechanism
+        laplace = offer("laplace", pure_cost(epsilon), Laplace(float(epsilon)))
         rho = rho_for(float_at_most(epsilon), float_at_most(delta))
         if mechanism == "gaussian" and not rho:
             raise Refused("Gaussian noise needs a delta above 0.", "Pass a delta, or use Laplace noise.")

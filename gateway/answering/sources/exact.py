@@ -14,7 +14,7 @@ from fractions import Fraction
 import numpy as np
 import pyarrow as pa
 
-from chunks.bounding.measure_sql import is_whole
+from chunks.bounding.measure_sql import is_whole, row_limit
 from chunks.querying.gathered import Gathered
 from gateway.answering.preparation import PreparedRelease
 from gateway.answering.shares import Draw, Funds, counts_subjects
@@ -88,7 +88,7 @@ class ExactSource:
             counting=counting,
             groups=groups * (FLIP_NOISE if flipped else 1),
             spend_all=bool(draw.rho),
-            row_limit=None if counting else _row_limit(measure),
+            row_limit=row_limit(measure),
             at_most=_one_per_group(draw, groups) if counts_subjects(measure) else None,
         )
         bound = Bound(choice.bound, 0, 1 if choice.holds_all else USUAL_BANDS, choice.blind)
@@ -237,9 +237,3 @@ def _one_per_group(draw: Draw, groups: int) -> float:
     if draw.norm == 1 or groups <= 1:
         return groups
     return math.sqrt(groups) * (1 + 1e-9)  # Just above, so that rounding clips nobody.
-
-
-def _row_limit(measure: Measure) -> float | None:
-    if measure.low is None or measure.high is None:
-        return None
-    return max(abs(measure.low), abs(measure.high)) or None
