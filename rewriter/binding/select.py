@@ -15,12 +15,13 @@ from rewriter.binding.expressions import bind_expr
 from rewriter.binding.parse import PARAMETER, only, shown, unsupported
 from rewriter.binding.placement import Extension, Grouping, has, no_aggregates
 from rewriter.binding.scope import Binder, Field, Query, Scope, UnknownColumn
+from rewriter.binding.set_operations import bind_set_operation
 from rewriter.binding.sources import BoundTable, bind_from, bind_values
 from rewriter.binding.windows import bind_order
 from rewriter.facts import Facts
 from rewriter.scalars import logic
-from rewriter.scalars.coercion import TRUE, literal_whole, unify
-from rewriter.tree import ONE_ROW, Agg, Expr, Names, Order, Relation, Sort, Subquery, Union, Window, join
+from rewriter.scalars.coercion import TRUE, literal_whole
+from rewriter.tree import ONE_ROW, Agg, Expr, Names, Order, Relation, Sort, Subquery, Window, join
 
 _ENDING = ("with_", "order", "limit", "offset")
 _CLAUSES = ("expressions", "from_", "joins", "where", "group", "having", "qualify", "windows", "distinct")
@@ -44,10 +45,9 @@ def bind_query(node: exp.Expr, outer: Scope) -> Query:
     if isinstance(node, exp.Subquery):
         only(node, ("this", *_ENDING))
         query = bind_query(node.this, scope)
-    elif isinstance(node, exp.Union):
-        query = _union(node, scope)
     elif isinstance(node, exp.SetOperation):
-        raise Refused(f"{node.key.upper()} is not supported.", "Use EXISTS or NOT EXISTS.")
+        only(node, ("this", "expression", "distinct", *_ENDING))
+        query = bind_set_operation(node, scope)
     else:
         raise unsupported(node)
     scope = replace(scope, fields=tuple(Field("", name, expr) for name, expr in query.outputs))
@@ -65,25 +65,6 @@ def _with_ctes(node: exp.Expr, scope: Scope) -> Scope:
             scope.binder.count_work(len(scope.ctes))
             scope = replace(scope, ctes={**scope.ctes, cte.alias.lower(): (cte, scope)})
     return scope
-
-
-def _union(node: exp.Union, scope: Scope) -> Query:
-    only(node, ("this", "expression", "distinct", *_ENDING))
-    names = scope.binder.names
-    scope.binder.count_source()
-    sides = [bind_query(side, scope) for side in (node.this, node.expression)]
-    if len(sides[0].outputs) != len(sides[1].outputs):
-        raise Refused(
-            "The two sides of a UNION have different numbers of columns.", "Select as many on each."
-        )
-    unified = [unify([a, b], "UNION") for (_, a), (_, b) in zip(*(s.outputs for s in sides), strict=True)]
-    columns = tuple(names.column(type) for _, type in unified)
-    branches = tuple((side.relation, tuple(pair[n] for pair, _ in unified)) for n, side in enumerate(sides))
-    outputs: Outputs = [(name, column) for (name, _), column in zip(sides[0].outputs, columns, strict=True)]
-    relation: Relation = Union(columns, branches)
-    if node.args.get("distinct"):
-        relation, outputs, _ = _distinct(relation, outputs, [], names)
-    return Query(relation, tuple(outputs))
 
 
 def _select(node: exp.Select, scope: Scope) -> Query:
@@ -121,7 +102,9 @@ def _select(node: exp.Select, scope: Scope) -> Query:
     if distinct := node.args.get("distinct"):
         if distinct.args.get("on"):
             raise Refused("DISTINCT ON is not supported.", "Use QUALIFY ROW_NUMBER() OVER (...) = 1.")
-        relation, outputs, order = _distinct(relation, outputs, order, names)
+        grouping = Grouping(relation, [expr for _, expr in outputs], None, names)
+        outputs = [(name, grouping.regroup(expr)) for name, expr in outputs]
+        relation, order = grouping.relation(), [grouping.regroup(key) for key in order]
     return Query(_sorted(relation, order, node, scope), tuple(outputs))
 
 
@@ -219,14 +202,6 @@ def _order(node: exp.Expr, outputs: Outputs, scope: Scope) -> list[Order]:
     if len(keys) == 1 and isinstance(keys[0].this, exp.Var) and keys[0].name.upper() == "ALL":
         return [bind_order(keys[0], partial(lambda expr, _: expr, expr)) for _, expr in outputs]
     return [bind_order(key, key_of) for key in keys]
-
-
-def _distinct(
-    relation: Relation, outputs: Outputs, order: list[Order], names: Names
-) -> tuple[Relation, Outputs, list[Order]]:
-    grouping = Grouping(relation, [expr for _, expr in outputs], None, names)
-    outputs = [(name, grouping.regroup(expr)) for name, expr in outputs]
-    return grouping.relation(), outputs, [grouping.regroup(key) for key in order]
 
 
 def _sorted(relation: Relation, order: list[Order], node: exp.Expr, scope: Scope) -> Relation:

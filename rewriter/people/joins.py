@@ -23,6 +23,14 @@ def linked_sides(condition: Expr, links: Links) -> tuple[Link, Link] | None:
     return (left, right) if left and right and left.kind == right.kind else None
 
 
+def _as_equality(condition: Expr, links: Links) -> Expr:
+    """IS NOT DISTINCT FROM between ids is an equality, unless both can be NULL."""
+    if not (isinstance(condition, Call) and condition.op == "same"):
+        return condition
+    sides = linked_sides(equal := logic.equal(*condition.args), links)
+    return equal if sides and not all(side.nullable for side in sides) else condition
+
+
 def _says_only_same_person(condition: Expr, links: Links) -> bool:
     sides = linked_sides(condition, links)
     return sides is not None and all(side.kind == UNIT and not side.nullable for side in sides)
@@ -50,6 +58,7 @@ def inner_join(
         return Tracked(tree.join(*(part.relation for part in parts), where=conditions))
     own = {column: link for part in private for column, link in part.links.items()}
     links = {**outer, **own}
+    conditions = tuple(_as_equality(condition, links) for condition in conditions)
     people = [part.person for part in private if part.person]
     enclosing = {link.person for link in outer.values()}
     pairs = [
