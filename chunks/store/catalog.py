@@ -26,7 +26,7 @@ from policy.model import Policy
 from policy.types import TEXT
 from rewriter.facts import Facts, Run, TableFacts
 
-FORMAT = 3
+FORMAT = 4
 """Older formats lack only fields that have defaults, so they open as they are. A save raises them."""
 
 

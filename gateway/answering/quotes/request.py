@@ -100,6 +100,9 @@ class QueryRequest(Request):
         le=1,
         description='The relative 95% half-width wanted for the median cell: 0.05 or "5%". Up to epsilon.',
     )
+    approximate: bool = Field(
+        default=False, description="Where no rollup covers a breakdown, model it from those that cover parts."
+    )
     weights: str | None = Field(
         default=None, min_length=1, max_length=80, description="Opt-in weights: NAME, or NAME@VERSION."
     )
