@@ -3,6 +3,7 @@
 import re
 from datetime import date, datetime, timedelta
 from typing import Literal
+from zoneinfo import ZoneInfo
 
 Grain = Literal["day", "week", "month", "quarter", "year"]
 
@@ -18,6 +19,11 @@ def parse_moment(text: str) -> datetime:
     text = text.strip()
     day = _DAY_WITH_OFFSET.fullmatch(text)
     return datetime.fromisoformat(f"{day[1]}T00:00{day[2]}" if day else text)
+
+
+def wall_time(moment: datetime, zone: str) -> datetime:
+    """What the clocks of the zone show, which is how times are stored. One without an offset is as it was."""
+    return moment.astimezone(ZoneInfo(zone)).replace(tzinfo=None) if moment.tzinfo else moment
 
 
 def chunk_of(day: date, grain: Grain) -> date:
