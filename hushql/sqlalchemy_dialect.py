@@ -75,6 +75,14 @@ class _Compiler(compiler.SQLCompiler):
             f" {word} {self.process(n, **options)}" for word, n in clauses.items() if n is not None
         )
 
+    def visit_floordiv_binary(self, binary: Any, operator: Any, **options: Any) -> Any:
+        """Whole numbers stay whole and exact. hushql's own // rounds toward zero, and Python's down."""
+        if not all(isinstance(side.type, types.Integer) for side in (binary.left, binary.right)):
+            return super().visit_floordiv_binary(binary, operator, **options)  # type: ignore[no-untyped-call]
+        left, right = binary.left, binary.right
+        multiple = left - (left % right + right) % right
+        return f"(({self.process(multiple, **options)}) // ({self.process(right, **options)}))"
+
 
 class _TypeCompiler(compiler.GenericTypeCompiler):
     def visit_float(self, type_: object, **_: Any) -> str:
@@ -131,6 +139,16 @@ class HushqlDialect(default.DefaultDialect):
     def do_ping(self, dbapi_connection: Any) -> bool:
         dbapi_connection.budget()
         return True
+
+    def get_isolation_level_values(self, dbapi_connection: Any) -> Any:
+        """Nothing is written and each statement stands alone, so any level that a tool asks for is taken."""
+        return ["AUTOCOMMIT", "READ UNCOMMITTED", "READ COMMITTED", "REPEATABLE READ", "SERIALIZABLE"]
+
+    def get_isolation_level(self, dbapi_connection: Any) -> Any:
+        return "AUTOCOMMIT"
+
+    def set_isolation_level(self, dbapi_connection: Any, level: Any) -> None:
+        pass
 
     def _get_default_schema_name(self, connection: Connection) -> str:
         return _SCHEMA

@@ -25,6 +25,18 @@ def _bad_environment(error: Exception) -> InterfaceError:
     )
 
 
+def _seconds_until(retry_after: str) -> float:
+    """The header holds seconds or, from some proxies, a date."""
+    from email.utils import parsedate_to_datetime
+
+    if retry_after.isdecimal():
+        return float(retry_after)
+    try:
+        return parsedate_to_datetime(retry_after).timestamp() - time.time()
+    except (ValueError, OverflowError):
+        return 0
+
+
 class Transport:
     _instead_of_plain_http = (
         "Use https. On a network that you trust, allow it with allow_http=True, --allow-http "
@@ -68,6 +80,7 @@ class Transport:
             verify = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
         self._url = url
         self._retries = max(retries, 0)
+        self._longest_wait = timeout
         try:
             self._http = httpx.Client(
                 base_url=base,
@@ -102,10 +115,10 @@ class Transport:
             pause = min(_FIRST_PAUSE_SECONDS * 3**attempt, _LONGEST_PAUSE_SECONDS)
             try:
                 reply = self._http.request(method, path, content=content, headers=headers)
-                asked = reply.headers.get("Retry-After", "")
-                pause = max(pause, float(asked) if asked.isdecimal() else 0)
-                if is_last or reply.status_code not in _RETRY_STATUSES or pause > _LONGEST_PAUSE_SECONDS:
+                asked = _seconds_until(reply.headers.get("Retry-After", ""))
+                if is_last or reply.status_code not in _RETRY_STATUSES or asked > self._longest_wait:
                     return self._read(reply.status_code, reply.content)
+                pause = max(pause, asked)
             except httpx.RequestError as error:
                 if is_last:
                     raise OperationalError(

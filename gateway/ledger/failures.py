@@ -27,6 +27,7 @@ from gateway.operations.rates import MustWait
 
 _DAY = timedelta(hours=24)
 _COUNTING = "time > ? AND NOT lifted"
+_CHARGED = "The request had been charged."
 
 
 @dataclass(frozen=True)
@@ -44,6 +45,11 @@ def one_request(failures_per_day: int) -> Iterator[None]:
     with ExitStack() as ending:
         ending.callback(_request.reset, _request.set(_Request(failures_per_day, ending)))
         yield
+
+
+def was_charged(error: BaseException) -> bool:
+    """Whether the error ended a request after its charge."""
+    return _CHARGED in getattr(error, "__notes__", ())
 
 
 class Failures:
@@ -115,6 +121,8 @@ class Failures:
         ).rowcount
 
     def _end(self, lock: str, error: BaseException | None) -> None:
+        if error is not None:
+            error.add_note(_CHARGED)
         # If this can't be written, the charge is found with its lock free, as after a death.
         with suppress(LedgerUnavailable), self._database.writing(durable=error is not None) as db:
             if error is not None:

@@ -127,3 +127,22 @@ def test_a_reference_is_reflected_so_that_joins_need_no_condition(tmp_path):
         )
         assert pd.read_sql(joined, engine)["n"].tolist() == [40]
         engine.dispose()
+
+
+def test_autocommit_is_taken(engine):
+    other = sa.create_engine(engine.url, isolation_level="AUTOCOMMIT")
+    with other.connect() as connection, engine.connect() as usual:
+        assert connection.scalar(sa.select(1)) == 1
+        assert usual.execution_options(isolation_level="AUTOCOMMIT").scalar(sa.select(1)) == 1
+    other.dispose()
+
+
+def test_floor_division_is_whole_exact_and_as_in_python(engine):
+    pairs = [(7, 2), (-7, 2), (7, -2), (-7, -2), (-8, 2), (2**62 + 1, 3), (7.5, 2)]
+    with engine.connect() as connection:
+        row = connection.execute(sa.select(*(sa.literal(a) // b for a, b in pairs))).one()
+        assert list(row) == [a // b for a, b in pairs] and {type(value) for value in row[:-1]} == {int}
+        half = (sa.column("minutes", sa.Integer) // 2).label("half")
+        query = sa.select(half, sa.func.count()).select_from(sa.table("visits")).group_by(half).order_by(half)
+        halves = connection.execution_options(hushql_epsilon=5).execute(query).scalars().all()
+    assert repr(halves) == "[0, 1, 2, 3]"

@@ -14,7 +14,8 @@ from starlette.responses import Response
 import hushql
 from gateway.doors.http.replies import describe_failure, error_body, json_reply
 from gateway.ledger import Ledger, LedgerUnavailable
-from policy.errors import RateLimited, Refused, Unauthorized
+from gateway.ledger.failures import was_charged
+from policy.errors import RateLimited, Refused, Unauthorized, Unavailable
 from rewriter.patience import Dropped
 
 MAX_KEY_LENGTH = 255
@@ -23,6 +24,7 @@ _LOST = "This request was started earlier and may have been charged, but its rep
 _EXPIRED = (
     "This request was made before an upgrade or an erasure and may have been charged, but its reply expired."
 )
+_FAILED = "This request was charged earlier, and then failed:"
 _RESEND = "Check your history, then send it again with a new Idempotency-Key."
 
 
@@ -50,6 +52,15 @@ def reply_once(
             raise
         except Exception as error:  # kept too, because a time-out has been paid for
             body, status = describe_failure(error)
+            if status == Unavailable.http_status:
+                # Clients retry a 503 by themselves. That must run the request, unless it would pay twice.
+                with suppress(LedgerUnavailable):
+                    if was_charged(error):
+                        failed = error_body("reply_lost", f"{_FAILED} {body['error']['message']}", _RESEND)
+                        ledger.record_reply(caller, key, known | {"body": failed, "status": 409})
+                    else:
+                        ledger.forget_reply(caller, key)
+                raise
         with suppress(LedgerUnavailable):  # a full disk must not withhold an answer that was paid for
             ledger.record_reply(caller, key, known | {"body": body, "status": status})
         return json_reply(body, status)

@@ -2,6 +2,7 @@
 
 const RETRY_STATUSES = [429, 502, 503, 504];
 const PAUSES_MS = [200, 600, 1800];
+const LONGEST_WAIT_MS = 60_000;
 
 export class Problem extends Error {
   constructor({ code, message, hint }) {
@@ -33,11 +34,13 @@ export class Gateway {
         return await this.#send("v1/query", body, { "Idempotency-Key": key });
       } catch (problem) {
         const lost = problem.code === "no_reply";
-        if (attempt === PAUSES_MS.length || !(lost || RETRY_STATUSES.includes(problem.status))) {
+        const pause = Math.max(PAUSES_MS[attempt], problem.waitMs || 0);
+        const mayPass = (lost || RETRY_STATUSES.includes(problem.status)) && pause <= LONGEST_WAIT_MS;
+        if (attempt === PAUSES_MS.length || !mayPass) {
           if (lost || attempt) this.#unanswered.set(body, key);
           throw problem;
         }
-        await new Promise((resolve) => setTimeout(resolve, PAUSES_MS[attempt]));
+        await new Promise((resolve) => setTimeout(resolve, pause));
       }
     }
   }
@@ -60,7 +63,8 @@ export class Gateway {
     }
     if (reply.ok) return served;
     const error = served?.error ?? { code: "no_reply", message: `The server replied ${reply.status}.` };
-    throw Object.assign(new Problem(error), { status: reply.status });
+    const waitMs = 1000 * Number(reply.headers.get("Retry-After"));
+    throw Object.assign(new Problem(error), { status: reply.status, waitMs });
   }
 }
 
