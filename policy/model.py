@@ -148,6 +148,8 @@ class Model(Section):
     target: Variable
     features: tuple[Variable, ...]
     family: Family = "gaussian"
+    offset: Variable | None = None
+    """For `poisson`: the logarithm of a row's exposure."""
     where: str | None = None
     noise: Literal["query", "seal"] = "query"
     rows_per_person: int = 1

@@ -134,6 +134,8 @@ class ModelRun:
     rest_std: float | None = None
     """Without `noise: seal`, the standard deviation of the noise at rest in each entry."""
     batches: frozenset[int] = frozenset({UNRECORDED})
+    has_amounts: bool = False
+    """Under a log link, its matrices hold the target itself. Earlier ones hold only its logarithm."""
 
     @property
     def is_bare(self) -> bool:
