@@ -1,13 +1,13 @@
 """The policy, once parsed and checked."""
 
 from collections.abc import Mapping
-from datetime import date
+from datetime import date, datetime
 from decimal import Decimal
 from typing import Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from policy.calendar import Grain
+from policy.calendar import Grain, wall_time
 from policy.types import SqlType, Value
 
 
@@ -83,6 +83,7 @@ class Time(Section):
     last: date | None = Field(default=None, alias="to")
     hide_empty: bool = False
     """Keys made of time are selected privately, so that a wide range adds no empty groups to answers."""
+    zone: str = "UTC"
 
 
 class Reference(Section):
@@ -101,6 +102,10 @@ class Reference(Section):
 class Table(Section):
     public: bool = False
     unit: str | Reference | None = None
+    """None in a private table makes each row a person."""
+    missing_unit: Literal["refuse", "skip", "own_person"] = "refuse"
+    unit_case: Literal["keep", "fold"] = "keep"
+    source: str | None = None
     time: Time | None = None
     chunks: int = 1
     keep_days: int | None = Field(default=0, alias="keep_rows")
@@ -205,3 +210,26 @@ class Policy(Section):
     def time_of(self, table: str) -> Time | None:
         """The time that cuts this table into chunks; a child takes its parent's."""
         return self.tables[self.lineage(table)[-1]].time
+
+    @property
+    def zones(self) -> list[str]:
+        """Never empty. The first is that of the tables without time."""
+        return list(dict.fromkeys(table.time.zone for table in self.tables.values() if table.time)) or ["UTC"]
+
+    def zone_of(self, table: str) -> str:
+        return time.zone if (time := self.time_of(table)) else self.zones[0]
+
+    def day_at(self, moment: datetime, table: str | None = None) -> date:
+        """The date in the table's zone. Without a table, the latest that any zone has reached."""
+        return max(
+            wall_time(moment, zone).date() for zone in ([self.zone_of(table)] if table else self.zones)
+        )
+
+    @property
+    def folds_ids(self) -> bool:
+        """All tables name the same people, so one `unit_case: fold` holds for them all."""
+        return any(table.unit_case == "fold" for table in self.tables.values())
+
+    def has_rows_as_people(self, table: str) -> bool:
+        spec = self.tables[table]
+        return not spec.public and (spec.unit is None or spec.missing_unit == "own_person")
