@@ -52,7 +52,12 @@ def encode_params(params: Iterable[object]) -> list[object]:
             f"Parameters must be a list or a tuple, not {type(params).__name__}.",
             "Write ? in the SQL for each one, and pass their values in order.",
         )
-    return [_encode(position, value) for position, value in enumerate(params, 1)]
+    return [
+        [_encode(position, item) for item in value]
+        if isinstance(value, list | tuple)
+        else _encode(position, value)
+        for position, value in enumerate(params, 1)
+    ]
 
 
 def _encode(position: int, value: object) -> object:
@@ -74,7 +79,7 @@ def _encode(position: int, value: object) -> object:
         return float(value)
     raise NotSupportedError(
         f"Parameter {position} has the type {type(value).__name__}, which hushql does not take.",
-        "Pass text, a number, a boolean, a date, a datetime or None.",
+        "Pass text, a number, a boolean, a date, a datetime or None, or a list of them for ANY(?).",
     )
 
 

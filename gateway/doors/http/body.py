@@ -79,6 +79,12 @@ _TYPED: dict[str, Callable[[str], object]] = {
 
 
 def _decode_param(position: int, value: Any) -> object:
+    if isinstance(value, list):
+        return [_decode_value(position, item) for item in value]
+    return _decode_value(position, value)
+
+
+def _decode_value(position: int, value: Any) -> object:
     """JSON has no dates or exact decimals, so those come as {"date": "2024-01-31"} and the like."""
     if not isinstance(value, dict):
         return value

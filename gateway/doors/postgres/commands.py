@@ -3,6 +3,7 @@
 import re
 from dataclasses import dataclass
 
+from gateway.doors.postgres.copying import Layout, parse_copy
 from gateway.doors.postgres.errors import PgError
 
 _NAME = r'(?:[^\W\d][\w$]*+|"(?:[^"]|"")++")'
@@ -24,6 +25,11 @@ _GRAMMAR = (
     ("nothing", "ROLLBACK", rf"rollback{_WORK} to (?:savepoint )?{_NAME}"),
     ("nothing", "SET", rf"set (?:session characteristics as |local |session )?transaction{_MODES}"),
     ("nothing", "UNLISTEN", rf"unlisten (?:\*|{_NAME})"),
+    *(("nothing", f"DISCARD {what.upper()}", f"discard {what}") for what in ("plans", "sequences")),
+    ("nothing", "DISCARD TEMP", r"discard temp(?:orary)?"),
+    # A session is only ever its own analyst, so going back to them is all that is taken.
+    ("nothing", "SET", r"set (?:session |local )?(?:session authorization default|role (?:to )?none)"),
+    ("nothing", "RESET", r"reset (?:session authorization|role)"),
     ("set", "SET", rf"set (?:session |(?P<flag>local) )?{_SETTING}(?:\s*+=\s*+| to )(?P<text>.+)"),
     ("set", "SET", r"set (?:session |local )?(?P<name>time zone|names|schema) (?P<text>.+)"),
     ("reset_all", "RESET", r"reset all"),
@@ -71,9 +77,11 @@ class Command:
     tag: str = ""
     name: str = ""
     text: str = ""
-    """SET's value, DECLARE's query or FETCH's count, as written."""
+    """SET's value, the query of DECLARE or COPY, or FETCH's count, as written."""
     flag: bool = False
     """LOCAL, WITH HOLD or AND CHAIN."""
+    layout: Layout | None = None
+    """COPY's."""
 
     @property
     def value(self) -> str | None:
@@ -94,6 +102,9 @@ def parse_command(sql: str) -> Command | None:
     word = verb[0].lower() if verb else ""
     if word in ("select", "with"):
         return None
+    if word == "copy":
+        query, layout = parse_copy(sql)
+        return Command("copy", "COPY", text=query, layout=layout)
     if word != "declare":
         sql = _QUOTED_OR_COMMENT.sub(lambda found: found[1] or " ", sql).strip()
     for action, tag, pattern in _PATTERNS:

@@ -5,10 +5,12 @@ import asyncio
 from gateway.answering.quotes.request import check_length
 from gateway.doors.postgres import parameters
 from gateway.doors.postgres.errors import Fatal, PgError, as_pg_error, malformed
-from gateway.doors.postgres.portals import Portal, binary_flags
+from gateway.doors.postgres.portals import Portal, Statement, binary_flags
+from gateway.doors.postgres.queries import Options
 from gateway.doors.postgres.session import PostgresSession
 from gateway.doors.postgres.wire import Channel, Payload, string
 from gateway.text.statements import split
+from policy.errors import HushqlError
 
 
 class Connection:
@@ -95,7 +97,9 @@ class Connection:
         sql, *more = await self._statements_in(text) or [""]
         if more:
             raise PgError("42601", "A prepared statement holds one command.", "Send them one at a time.")
-        self._session.statements.add(name, await self._session.prepare(sql, oids))
+        statement = await self._session.prepare(sql, oids)
+        await self._session.check(statement)
+        self._session.statements.add(name, statement)
         self._channel.send(b"1")
 
     async def _bind(self, payload: Payload) -> None:
@@ -106,6 +110,19 @@ class Connection:
         if not name:
             self._session.portals.pop("", None)
         statement = self._session.statements[statement_name]
+        try:
+            portal = await self._bound(statement, raw, formats, result_formats)
+        except HushqlError as error:
+            if isinstance(error, Fatal) or not statement.undescribable:
+                raise
+            # pg8000 queues its Bind before it reads Describe's error, and sends it with its next statement.
+            portal = Portal(statement, (), Options({}, {}), None, failure=error)
+        self._session.portals.add(name, portal)
+        self._channel.send(b"2")
+
+    async def _bound(
+        self, statement: Statement, raw: list[bytes | None], formats: list[int], result_formats: list[int]
+    ) -> Portal:
         if len(raw) != len(statement.types):
             raise PgError(
                 "08P01", f"The statement has {len(statement.types)} parameters, and Bind gives {len(raw)}."
@@ -115,21 +132,24 @@ class Connection:
         params = list(map(parameters.decode, raw, statement.types, binary, declared, positions))
         portal = await self._session.bind(statement, params, result_formats)
         binary_flags(result_formats, len(portal.fields or ()))
-        self._session.portals.add(name, portal)
-        self._channel.send(b"2")
+        return portal
 
     async def _describe(self, payload: Payload) -> None:
         is_portal, name = _target(payload)
         if is_portal:
             return self._describe_portal(self._session.portals[name])
         statement = self._session.statements[name]
-        statement.promised, statement.pinned = await self._session.describe(statement, None), True
+        statement.undescribable = True
+        statement.promised = await self._session.describe(statement, None)
+        statement.pinned, statement.undescribable = True, False
         types = statement.types
         self._channel.send(b"t", len(types).to_bytes(2), *(type.oid.to_bytes(4) for type in types))
         self._channel.send_fields(statement.promised, [False] * len(statement.promised or ()))
 
     def _describe_portal(self, portal: Portal) -> None:
         statement = portal.statement
+        if portal.failure:
+            raise portal.failure
         if portal.fields is not None:
             statement.promised = statement.fields_for(portal.fields) if statement.pinned else portal.fields
         self._channel.send_fields(statement.promised, portal.binary)
@@ -139,6 +159,8 @@ class Connection:
         payload.end()
         portal = self._session.portals[name]
         try:
+            if portal.failure:
+                raise portal.failure
             await self._session.execute(portal, most)
         except Exception:
             self._session.portals.pop(name, None)

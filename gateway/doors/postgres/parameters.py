@@ -30,7 +30,8 @@ def decode(raw: bytes | None, type: PgType, binary: bool, declared: bool, positi
         text = decode_text(raw)
         if not declared and type == pg.TEXT and (day := _DAY_AND_ZONE.fullmatch(text)):
             return day[1]
-        return _from_text(text, pg.NUMERIC if type == pg.INT8 and not declared else type)
+        guessed_whole = {pg.INT8: pg.NUMERIC, pg.INT8.array: pg.NUMERIC.array}
+        return _from_text(text, type if declared else guessed_whole.get(type, type))
     except (ValueError, ArithmeticError, LookupError, struct.error):
         state = "22P03" if binary else "22P02"
         message = f"Parameter ${position} is not a valid {type.spelling}."
@@ -39,7 +40,7 @@ def decode(raw: bytes | None, type: PgType, binary: bool, declared: bool, positi
 
 def _from_text(text: str, type: PgType) -> Any:
     if type.element:
-        if not (text.startswith("{") and text.endswith("}")):
+        if not (text.startswith("{") and text.endswith("}")) or text[1:].lstrip().startswith("{"):
             raise ValueError
         items = (
             None if bare.upper() == "NULL" else bare.strip() or re.sub(r"\\(.)", r"\1", quoted)
@@ -69,12 +70,16 @@ def _from_binary(raw: bytes, type: PgType) -> Any:
             raise ValueError
         number = f"{'-' if sign else ''}0{''.join(f'{d:04}' for d in digits)}e{4 * (weight + 1 - count)}"
         return Decimal(f"{Decimal(number):.{scale}f}")
-    if type.category in "SU":
+    if type.category in "SUZ":
         return decode_text(raw)
     if len(raw) != type.size:
         raise ValueError
     if type in (pg.FLOAT4, pg.FLOAT8):
         return struct.unpack("!f" if type == pg.FLOAT4 else "!d", raw)[0]
+    if type == pg.INTERVAL:
+        microseconds, days, months = struct.unpack("!qii", raw)
+        parts = {"months": months, "days": days, "seconds": Decimal(microseconds).scaleb(-6).normalize()}
+        return " ".join(f"{Decimal(n):f} {unit}" for unit, n in parts.items() if n) or "0 days"
     whole = int.from_bytes(raw, signed=type != pg.OID)
     if type == pg.DATE:
         return EPOCH.date() + timedelta(days=whole)

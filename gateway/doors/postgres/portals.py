@@ -19,12 +19,14 @@ MAX_HELD_CELLS = 2_000_000
 class Statement:
     command: Command | None
     query: Query | None
-    """The statement itself, or the query of its DECLARE."""
+    """The statement itself, or the query of its DECLARE or COPY."""
     size: int
     promised: Sequence[Field] | None = None
     """The columns that the client was last told of, and by which it will read the rows."""
     pinned: bool = False
     """The client was told them before it bound any values, and so expects them to hold for all."""
+    undescribable: bool = False
+    """Describing it failed."""
 
     @property
     def types(self) -> tuple[PgType, ...]:
@@ -56,6 +58,8 @@ class Portal:
     """It outlives the transaction."""
     result: Result | None = None
     sent: int = 0
+    failure: Exception | None = None
+    """Of its Bind, when that is told only once the portal is used."""
 
     @property
     def binary(self) -> list[bool]:

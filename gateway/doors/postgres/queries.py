@@ -1,34 +1,42 @@
-"""A query's three steps: prepare, describe and run. They block, and change nothing in the session.
+"""A query's steps: prepare, check, describe and run. They block, and change nothing in the session.
 
-Only `run` calls `answer`, which alone reads data or charges. The other two see public facts only.
+Only `run` calls `answer`, which alone reads data or charges. The others see public facts only.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import partial
+from functools import lru_cache
 from typing import Any
 
 from gateway.answer import answer
 from gateway.answering.purchase import Json
+from gateway.answering.quotes.marks import marks, respelled
 from gateway.answering.quotes.request import MAX_PARAMS, QueryRequest
 from gateway.answering.weights.store import load_fit
 from gateway.dataset import Dataset
-from gateway.doors.postgres import inference
+from gateway.doors.postgres import inference, probes
 from gateway.doors.postgres.catalog.contents import Viewer
-from gateway.doors.postgres.catalog.routing import Route, route
+from gateway.doors.postgres.catalog.functions import Change
+from gateway.doors.postgres.catalog.routing import Route, column_types, parse_for_catalog, route
 from gateway.doors.postgres.catalog.sandbox import TIMEOUT_SECONDS, Sandbox
 from gateway.doors.postgres.catalog.translation import translate
-from gateway.doors.postgres.errors import PgError
+from gateway.doors.postgres.errors import PgError, as_pg_error
 from gateway.doors.postgres.startup import Login
-from gateway.doors.postgres.values import TEXT, TYPES, Field, PgType
+from gateway.doors.postgres.values import INTERVAL, TEXT, TYPES, Field, PgType
 from gateway.text.numbers import spend
 from policy.errors import Refused, TooLarge
+from policy.types import Value
 from rewriter.binding.parse import parse
+from rewriter.binding.select import bind
 from rewriter.facts import Facts
+from rewriter.lowering import lists_people
 from rewriter.patience import in_time
+from rewriter.plan import Plan
 from rewriter.planner import plan_query
+from rewriter.tree import Names
 
 _UNKNOWN_OIDS = (0, 705)
+_UNKNOWN_NAME = ("42P01", "42703", "42883")
 _MAX_COLUMNS = 1664
 
 
@@ -43,8 +51,6 @@ class Query:
     """A client may declare more parameters than the text has."""
     on_catalog: bool
     explain: bool
-    probe: bool
-    """It can have no rows, whatever the data, and so is never run."""
 
 
 @dataclass(frozen=True)
@@ -60,6 +66,17 @@ class Result:
     fields: Sequence[Field]
     rows: Sequence[Sequence[Any]]
     notices: list[str] = field(default_factory=list)
+    settings: Sequence[Change] = ()
+    """What its calls of set_config ask for."""
+
+
+@dataclass(frozen=True)
+class _Shape:
+    """What binding a query shows of its result."""
+
+    fields: Sequence[Field]
+    has_no_rows: bool
+    asks_for_any_row: bool
 
 
 class Queries:
@@ -75,21 +92,31 @@ class Queries:
         return in_time(facts.policy.limits.seconds, lambda: self._prepare(sql, oids, dialect, facts))
 
     def _prepare(self, sql: str, oids: Sequence[int], dialect: str, facts: Facts) -> Query:
-        way = route(sql, tuple(facts.policy.tables))
-        statement = parse(sql, dialect if way == Route.DATA else "postgres")
+        on_catalog = route(sql, tuple(facts.policy.tables)) == Route.CATALOG
+        statement = parse_for_catalog(sql) if on_catalog else parse(sql, dialect)
         if statement.parameters > MAX_PARAMS:
             raise TooLarge("The query has too many parameters.", f"Use at most {MAX_PARAMS:,}.")
         oids = [*oids, *[0] * (statement.parameters - len(oids))]
         declared = tuple(oid not in _UNKNOWN_OIDS for oid in oids)
-        guessed = {} if all(declared) else inference.parameter_types(statement, facts)
+        guessed = {}
+        if not all(declared):
+            tables = column_types(statement.query) if on_catalog else _column_types(facts)
+            guessed = inference.parameter_types(statement.query, tables)
         types = tuple(_type_of(oid, number, guessed) for number, oid in enumerate(oids, 1))
-        if way == Route.EITHER:
-            try:
-                inference.stand_in_fields(sql, types, facts, dialect)
-            except Refused:
-                way = Route.CATALOG
-        on_catalog, probe = way == Route.CATALOG, inference.is_probe(statement)
-        return Query(sql, types, declared, statement.parameters, on_catalog, statement.explain, probe)
+        if INTERVAL in types:
+            sql = _with_intervals_cast(
+                sql, dialect, {n for n, oid in enumerate(oids, 1) if oid == INTERVAL.oid}
+            )
+        return Query(sql, types, declared, statement.parameters, on_catalog, statement.explain)
+
+    def check(self, query: Query, options: Options) -> None:
+        """Raises at Parse, as Postgres does, what no value of a parameter could mend."""
+        try:
+            if not query.on_catalog:
+                self._with_stand_ins(query, options)
+        except Refused as refusal:
+            if not query.used or as_pg_error(refusal).state in _UNKNOWN_NAME:
+                raise
 
     def describe(self, query: Query, params: Sequence[Any] | None, options: Options) -> Sequence[Field]:
         """Without `params`, stand-ins take their place."""
@@ -98,35 +125,22 @@ class Queries:
             result = self._ask_catalog(query, params, options)
             self._described = params, result
             return result.fields
-        request = _request(query, params or [], options)
         if query.explain:
             return [Field("explain", TEXT)]
-        facts = self.facts()
         if params is None and query.used:
-            fields = partial(inference.stand_in_fields, query.sql, query.types, facts, request.dialect)
-            return _few(in_time(facts.policy.limits.seconds, fields))
-        if query.probe:
-            fields = partial(inference.bound_fields, query.sql, request.params or (), facts, request.dialect)
-            return _few(in_time(facts.policy.limits.seconds, fields))
-        # Weights can make a query answerable from a rollup that keeps its value as a dimension.
-        fit = load_fit(self._dataset.home, facts.policy, request.weights) if request.weights else None
-        plan = plan_query(
-            query.sql,
-            request.params or (),
-            facts,
-            request.dialect,
-            weighting=fit.weighting if fit else None,
-            listing=not fit,
-        )
-        return _few([Field.of(column.name, column.type.sql) for column in plan.columns])
+            return self._with_stand_ins(query, options).fields
+        request = _request(query, params or [], options)
+        if probe := self._probe(request):
+            return probe.fields
+        return _few([Field.of(column.name, column.type.sql) for column in self._plan(request).columns])
 
     def run(self, query: Query, params: Sequence[Any], options: Options) -> Result:
         if query.on_catalog:
             asked, result = self._described
             return result if asked is params else self._ask_catalog(query, params, options)
-        if query.probe:
-            return Result(self.describe(query, params, options), [])
         request = _request(query, params, options)
+        if not query.explain and (probe := self._probe(request)):
+            return probe
         reply = answer(self._dataset, self._login.user, request)
         fields = [Field.of(column["name"], column["type"]) for column in reply["columns"]]
         plan_lines = [] if query.explain else reply.get("explain", [])
@@ -139,18 +153,85 @@ class Queries:
     def defaults(self) -> dict[str, Any]:
         return self._dataset.ledger.defaults(self._login.user)
 
+    def _with_stand_ins(self, query: Query, options: Options) -> _Shape:
+        """It stops short of a plan, which could refuse a made-up date."""
+        facts, dialect = self.facts(), QueryRequest(sql=query.sql, **options.request).dialect
+
+        def first_that_fits() -> _Shape:
+            refusals = []
+            for params in inference.stand_ins(parse(query.sql, dialect).query, query.types):
+                try:
+                    return _shape(_request(query, params, options), facts)
+                except Refused as refusal:
+                    refusals.append(refusal)
+            raise refusals[0]
+
+        return in_time(facts.policy.limits.seconds, first_that_fits)
+
+    def _probe(self, request: QueryRequest) -> Result | None:
+        """The columns and no rows, if that is all that the query can get."""
+        facts = self.facts()
+        shape = in_time(facts.policy.limits.seconds, lambda: _shape(request, facts))
+        if shape.has_no_rows:
+            return Result(shape.fields, [])
+        if shape.asks_for_any_row:
+            try:
+                self._plan(request)
+            except Refused as refusal:
+                if refusal.message == lists_people().message:
+                    return Result(shape.fields, [], [probes.NO_ROW])
+        return None
+
+    def _plan(self, request: QueryRequest) -> Plan:
+        facts = self.facts()
+        # Weights can make a query answerable from a rollup that keeps its value as a dimension.
+        fit = load_fit(self._dataset.home, facts.policy, request.weights) if request.weights else None
+        return plan_query(
+            request.sql,
+            request.params or (),
+            facts,
+            request.dialect,
+            weighting=fit.weighting if fit else None,
+            listing=not fit,
+        )
+
     def _ask_catalog(self, query: Query, params: Sequence[Any], options: Options) -> Result:
         scalars = [item for value in params for item in (value if isinstance(value, list) else [value])]
         QueryRequest(sql=query.sql, params=scalars)  # The same limits as on any parameter.
         viewer = Viewer(self._login.user, self._login.database, options.shown, self._dataset.schema())
         seconds = min(self.facts().policy.limits.seconds, TIMEOUT_SECONDS)
-        script = in_time(seconds, lambda: translate(query.sql, params, viewer))
+        script, changes = in_time(seconds, lambda: translate(query.sql, params, query.types, viewer))
         columns, rows = self._sandbox.ask(script, self._login.user)
-        return Result(_few([Field.of(name, type) for name, type in columns]), rows)
+        return Result(_few([Field.of(name, type) for name, type in columns]), rows, settings=changes)
 
 
 def _request(query: Query, params: Sequence[Any], options: Options) -> QueryRequest:
     return QueryRequest(sql=query.sql, params=list(params[: query.used]), **options.request)
+
+
+def _shape(request: QueryRequest, facts: Facts) -> _Shape:
+    params = request.params or []
+    return _cached_shape(request.sql, request.dialect, facts, repr(params), *params)
+
+
+@lru_cache(maxsize=256)
+def _cached_shape(sql: str, dialect: str, facts: Facts, _key: str, *params: Value) -> _Shape:
+    """`_key` spells out the parameters, since a cache takes 1, 1.0 and TRUE for one key."""
+    bound = bind(parse(sql, dialect).query, facts, params, dialect, Names())
+    fields = _few([Field.of(name, value.type.sql) for name, value in bound.outputs])
+    return _Shape(fields, probes.has_no_rows(bound.relation), probes.asks_for_any_row(bound))
+
+
+def _column_types(facts: Facts) -> dict[str, dict[str, str]]:
+    return {
+        table: {name: t.sql for name, t in known.columns.items()} for table, known in facts.tables.items()
+    }
+
+
+def _with_intervals_cast(sql: str, dialect: str, numbers: Collection[int]) -> str:
+    """The planner has no value for an interval, so one travels as its text."""
+    found = [mark for mark in marks(sql, dialect) if mark.number in numbers]
+    return respelled(sql, found, lambda mark: f"CAST({sql[mark.start : mark.end]} AS INTERVAL)")
 
 
 def _type_of(oid: int, number: int, guessed: Mapping[int, PgType]) -> PgType:
@@ -158,7 +239,7 @@ def _type_of(oid: int, number: int, guessed: Mapping[int, PgType]) -> PgType:
         return guessed.get(number, TEXT)
     if oid not in TYPES:
         message = f"Parameter ${number} has a type that is not supported (OID {oid})."
-        raise PgError("0A000", message, "Pass text, a number, a boolean, a date or a timestamp.")
+        raise PgError("0A000", message, "Pass text, a number, a boolean, a date, a timestamp or an interval.")
     return TYPES[oid]
 
 

@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import Any, TypeVar
 
 from gateway.doors.postgres.commands import EMPTY, Command, parse_command
+from gateway.doors.postgres.copying import Layout
 from gateway.doors.postgres.portals import Portal, Portals, Statement, Statements
 from gateway.doors.postgres.queries import Options, Queries, Result
 from gateway.doors.postgres.settings import Settings
@@ -29,11 +30,16 @@ class PostgresSession:
 
     async def prepare(self, sql: str, oids: Sequence[int] = ()) -> Statement:
         command = parse_command(sql) if sql else EMPTY
-        if command and command.action != "declare":
+        if command and command.action not in ("declare", "copy"):
             return Statement(command, None, len(sql))
         text, options = command.text if command else sql, self._options()
         query = await self.work(lambda: self._queries.prepare(text, oids, options))
         return Statement(command, query, len(sql) + len(query.types))
+
+    async def check(self, statement: Statement) -> None:
+        if query := statement.query:
+            options = self._options()
+            await self.work(lambda: self._queries.check(query, options))
 
     async def describe(self, statement: Statement, params: Sequence[Any] | None) -> Sequence[Field] | None:
         """The columns, or None for a statement that returns no rows."""
@@ -56,6 +62,8 @@ class PostgresSession:
         if command is EMPTY:
             return self._channel.send(b"I")
         await self._fill(portal)
+        if command and command.layout:
+            return await self._copy(portal, command.layout)
         rows = self._take(portal, most or None)
         if rows:
             assert portal.result
@@ -77,19 +85,33 @@ class PostgresSession:
     async def work(self, work: Callable[[], T]) -> T:
         return await self.worker.do(work, self.settings.timeout)
 
+    async def _copy(self, portal: Portal, layout: Layout) -> None:
+        assert portal.result
+        fields, rows, binary = portal.result.fields, self._take(portal, None), layout.format == "binary"
+        self._channel.send(b"H", binary.to_bytes(), len(fields).to_bytes(2), binary.to_bytes(2) * len(fields))
+        for line in layout.lines(fields, rows):
+            self._channel.send(b"d", line)
+            await self._channel.flush_if_full()
+        self._channel.send(b"c")
+        self._channel.send(b"C", string(f"COPY {len(rows)}"))
+
     async def _fill(self, portal: Portal) -> None:
         if portal.result is not None:
             return
-        statement, query = portal.statement, portal.statement.query
+        statement = portal.statement
         statement.fields_for(portal.fields or ())  # Refuse now, and not after the charge.
         self.portals.check_room()
         if statement.command:
             result = await self._obey(statement.command, portal) or Result((), ())
         else:
-            assert query
-            result = await self.work(lambda: self._queries.run(query, portal.params, portal.options))
+            result = await self._run(portal)
         portal.result = replace(result, fields=statement.fields_for(result.fields))
-        self._notify(*result.notices)
+        self._notify(*result.notices, *(self.settings.set(*change) for change in result.settings))
+
+    async def _run(self, portal: Portal) -> Result:
+        query = portal.statement.query
+        assert query
+        return await self.work(lambda: self._queries.run(query, portal.params, portal.options))
 
     def _take(self, portal: Portal, most: int | None) -> Sequence[Sequence[Any]]:
         assert portal.result
@@ -133,6 +155,11 @@ class PostgresSession:
                 cursor = await self.bind(Statement(None, portal.statement.query, 0), portal.params)
                 cursor.statement.promised, cursor.held = cursor.fields, command.flag
                 self.portals.add(command.name, cursor)
+            case "copy":
+                assert command.layout
+                inner = await self.bind(Statement(None, portal.statement.query, 0), portal.params)
+                command.layout.check(inner.fields or ())
+                return await self._run(inner)
             case "fetch" | "move":
                 cursor = self.portals[command.name]
                 del self.portals[command.name]

@@ -24,6 +24,8 @@ class PgType:
 
     @property
     def array(self) -> "PgType":
+        if self.element:
+            return self
         return PgType(self.array_oid, f"_{self.name}", f"{self.spelling}[]", -1, "A", element=self)
 
 
@@ -37,15 +39,17 @@ FLOAT8 = PgType(701, "float8", "double precision", 8, "N", 1022)
 NUMERIC = PgType(1700, "numeric", "numeric", -1, "N", 1231)
 TEXT = PgType(25, "text", "text", -1, "S", 1009)
 NAME = PgType(19, "name", "name", 64, "S", 1003)
+CHAR = PgType(18, "char", '"char"', 1, "Z", 1002)
 BPCHAR = PgType(1042, "bpchar", "character", -1, "S", 1014)
 VARCHAR = PgType(1043, "varchar", "character varying", -1, "S", 1015)
 JSON = PgType(114, "json", "json", -1, "U", 199)
 DATE = PgType(1082, "date", "date", 4, "D", 1182)
 TIMESTAMP = PgType(1114, "timestamp", "timestamp without time zone", 8, "D", 1115)
 TIMESTAMPTZ = PgType(1184, "timestamptz", "timestamp with time zone", 8, "D", 1185)
+INTERVAL = PgType(1186, "interval", "interval", 16, "T", 1187)
 
 _NUMBERS = (INT2, INT4, INT8, OID, FLOAT4, FLOAT8, NUMERIC)
-_SCALARS = (BOOL, *_NUMBERS, TEXT, NAME, BPCHAR, VARCHAR, JSON, DATE, TIMESTAMP, TIMESTAMPTZ)
+_SCALARS = (BOOL, *_NUMBERS, TEXT, NAME, CHAR, BPCHAR, VARCHAR, JSON, DATE, TIMESTAMP, TIMESTAMPTZ, INTERVAL)
 TYPES = {type.oid: type for scalar in _SCALARS for type in (scalar, scalar.array)}
 
 OF_DUCKDB = {
@@ -53,6 +57,8 @@ OF_DUCKDB = {
     **dict.fromkeys(("TINYINT", "SMALLINT"), INT2),
     "INTEGER": INT4,
     "BIGINT": INT8,
+    "UINTEGER": OID,  # Only the catalog has this type and the next.
+    "ENUM": CHAR,
     **dict.fromkeys(("HUGEINT", "DECIMAL"), NUMERIC),
     **dict.fromkeys(("FLOAT", "DOUBLE"), FLOAT8),
     "JSON": JSON,
@@ -74,7 +80,7 @@ class Field:
     def of(cls, name: str, duckdb_type: str) -> "Field":
         if sizes := re.fullmatch(r"DECIMAL\((\d+),(\d+)\)", duckdb_type):
             return cls(name, NUMERIC, (int(sizes[1]) << 16 | int(sizes[2])) + 4)
-        type = OF_DUCKDB.get(duckdb_type.removesuffix("[]"), TEXT)
+        type = OF_DUCKDB.get(duckdb_type.removesuffix("[]").partition("(")[0], TEXT)
         return cls(name, type.array if duckdb_type.endswith("[]") else type)
 
     @property
@@ -134,8 +140,10 @@ def _binary(value: Any, type: PgType) -> bytes:
         head = struct.pack("!5i", bool(items), None in items, type.element.oid, len(items), 1)
         sized = (struct.pack("!i", -1 if item is None else len(item)) + (item or b"") for item in items)
         return head + b"".join(sized) if items else head[:12]
-    if type in (BOOL, INT2, INT4, INT8):
-        return int(value).to_bytes(type.size, signed=True)
+    if type in (BOOL, INT2, INT4, INT8, OID):
+        return int(value).to_bytes(type.size, signed=type != OID)
+    if type == CHAR:
+        return str(value).encode() or b"\0"
     if type == FLOAT8:
         return struct.pack("!d", float(value))
     if type == NUMERIC:

@@ -63,6 +63,11 @@ def string(text: str) -> bytes:
     return text.replace("\0", "\ufffd").encode(errors="replace") + b"\0"
 
 
+def row_body(cells: Sequence[bytes | None]) -> bytes:
+    sized = (b"\xff\xff\xff\xff" if cell is None else len(cell).to_bytes(4) + cell for cell in cells)
+    return len(cells).to_bytes(2) + b"".join(sized)
+
+
 class Reader(asyncio.StreamReader):
     """Tells that the client has gone even while messages of theirs lie unread."""
 
@@ -122,8 +127,7 @@ class Channel:
         self.send(b"T", len(fields).to_bytes(2), *described)
 
     def send_row(self, cells: Sequence[bytes | None]) -> None:
-        sized = (b"\xff\xff\xff\xff" if cell is None else len(cell).to_bytes(4) + cell for cell in cells)
-        self.send(b"D", len(cells).to_bytes(2), *sized)
+        self.send(b"D", row_body(cells))
 
     async def flush(self) -> None:
         self._write()

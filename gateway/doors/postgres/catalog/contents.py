@@ -12,8 +12,21 @@ NAMESPACES = {"pg_catalog": 11, "public": 2200, "information_schema": 13000}
 OWNER, OWNER_OID = "hushql", 10
 _FIRST_TABLE_OID = 16384
 _PG_CLASS, _HEAP, _UTF8 = 1259, 2, 6
+_INTERNAL_LANGUAGE, _FIRST_PROCEDURE_OID = 12, 5000
+_TYPE_PROCEDURES = {"typinput": "in", "typoutput": "out", "typreceive": "recv", "typsend": "send"}
 
 Entry = tuple[str, Row]
+
+
+def _procedures(type: pg.PgType) -> dict[str, str]:
+    """Drivers know a type by these names, some of which have an underscore."""
+    stem = "array" if type.element else type.name
+    apart = type.element or type.category in "DTU" or type == pg.NUMERIC
+    return {column: stem + "_" * bool(apart) + job for column, job in _TYPE_PROCEDURES.items()}
+
+
+_PROCEDURE_NAMES = sorted({name for type in pg.TYPES.values() for name in _procedures(type).values()})
+PROCEDURES = {name: oid for oid, name in enumerate(_PROCEDURE_NAMES, _FIRST_PROCEDURE_OID)}
 
 
 @dataclass(frozen=True)
@@ -54,12 +67,12 @@ def _server(viewer: Viewer) -> Iterator[Entry]:
     yield "pg_catalog.pg_database", database | locale | {"datconnlimit": -1, "dattablespace": 1663}
     yield "pg_catalog.pg_tablespace", {"oid": 1663, "spcname": "pg_default", "spcowner": OWNER_OID}
     yield "pg_catalog.pg_am", {"oid": _HEAP, "amname": "heap", "amtype": "t"}
+    yield "pg_catalog.pg_timezone_names", {"name": "UTC", "abbrev": "UTC", "utc_offset": "00:00:00"}
     yield "information_schema.character_sets", {"character_set_name": "UTF8"}
 
 
 def _types() -> Iterator[Entry]:
     for type in pg.TYPES.values():
-        stem = "array_" if type.element else type.name
         row = {
             "oid": type.oid,
             "typname": type.name,
@@ -72,11 +85,15 @@ def _types() -> Iterator[Entry]:
             "typdelim": ",",
             "typelem": type.element.oid if type.element else 0,
             "typarray": type.array_oid,
-            "typinput": f"{stem}in",
-            "typreceive": f"{stem}recv",
+            "typalign": "i",
+            "typstorage": "x" if type.size < 0 else "p",
             "typtypmod": -1,
         }
-        yield "pg_catalog.pg_type", row
+        yield "pg_catalog.pg_type", row | _procedures(type)
+    place = {"pronamespace": NAMESPACES["pg_catalog"], "proowner": OWNER_OID, "prolang": _INTERNAL_LANGUAGE}
+    for name, oid in PROCEDURES.items():
+        yield "pg_catalog.pg_proc", {"oid": oid, "proname": name, "prosrc": name, "prokind": "f"} | place
+    yield "pg_catalog.pg_language", {"oid": _INTERNAL_LANGUAGE, "lanname": "internal", "lanowner": OWNER_OID}
 
 
 def _table(table: Mapping[str, Any], oid: int, database: str) -> Iterator[Entry]:
@@ -98,6 +115,8 @@ def _table(table: Mapping[str, Any], oid: int, database: str) -> Iterator[Entry]
     yield "pg_catalog.pg_tables", {"schemaname": "public", "tablename": name, "tableowner": OWNER}
     place = {"table_catalog": database, "table_schema": "public", "table_name": name}
     yield "information_schema.tables", place | {"table_type": "BASE TABLE", "is_insertable_into": "NO"}
+    grant = {"grantor": OWNER, "grantee": "PUBLIC", "privilege_type": "SELECT", "is_grantable": "NO"}
+    yield "information_schema.table_privileges", place | grant
     yield _comment(
         oid, 0, "Public: exact and free." if table["public"] else "Private: aggregates only, with noise."
     )

@@ -1,6 +1,7 @@
 """The catalog's relations, and SQL that makes one from a few rows."""
 
 import re
+import string
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from importlib.resources import files
@@ -14,7 +15,10 @@ _TYPES_AND_BLANKS = {
     "": ("VARCHAR", "''"),
     "bool": ("BOOLEAN", "FALSE"),
     "int": ("INTEGER", "0"),
-    "oid": ("BIGINT", "0"),
+    "big": ("BIGINT", "0"),
+    "oid": ("UINTEGER", "0"),
+    "char": (f"ENUM({', '.join(map(quote_value, ['', ',', *string.ascii_letters]))})", "''"),
+    "proc": ("VARCHAR", "'-'"),
     "real": ("DOUBLE", "0"),
     "ints": ("BIGINT[]", "[]"),
     "texts": ("VARCHAR[]", "[]"),
@@ -28,11 +32,21 @@ class Relation:
     columns: tuple[str, ...]
     """As relations.txt spells them."""
 
+    @property
+    def kinds(self) -> dict[str, str]:
+        return {
+            name: kind for name, _, kind in (column.rstrip("!").partition(":") for column in self.columns)
+        }
+
+    @property
+    def types(self) -> dict[str, str]:
+        """For the types of parameters, which take a "char" as text."""
+        return {name: _TYPES_AND_BLANKS[kind.replace("char", "")][0] for name, kind in self.kinds.items()}
+
     def create_sql(self, rows: Sequence[Row]) -> str:
         given = list(dict.fromkeys(name for row in rows for name in row))
         selected = []
-        for column in self.columns:
-            name, _, kind = column.rstrip("!").partition(":")
+        for column, (name, kind) in zip(self.columns, self.kinds.items(), strict=True):
             type, blank = _TYPES_AND_BLANKS[kind]
             value = quote_name(name) if name in given else "NULL"
             if column.endswith("!"):
@@ -52,3 +66,6 @@ def _read() -> dict[str, Relation]:
 
 
 RELATIONS = _read()
+PROCEDURE_COLUMNS = {
+    name for each in RELATIONS.values() for name, kind in each.kinds.items() if kind == "proc"
+}

@@ -4,41 +4,38 @@ A mistake here can't leak or mislead: the catalog has no table of the dataset, n
 and the planner has no catalog, so a query on the wrong side fails.
 """
 
+import re
 from enum import Enum, auto
 from functools import lru_cache
 
 from sqlglot import exp
 
+from gateway.doors.postgres.catalog.functions import is_about_the_server
 from gateway.doors.postgres.catalog.relations import RELATIONS
 from policy.errors import Refused
-from rewriter.binding.parse import parse
+from rewriter.binding.parse import Statement, parse
 
 _SCHEMAS = ("pg_catalog", "information_schema")
-_ABOUT_THE_SERVER = (
-    exp.Anonymous,
-    exp.CurrentCatalog,
-    exp.CurrentDatabase,
-    exp.CurrentRole,
-    exp.CurrentSchema,
-    exp.CurrentSchemas,
-    exp.CurrentUser,
-    exp.CurrentVersion,
-    exp.SessionUser,
-    exp.Cast,
+_UNREADABLE = re.compile(
+    r"""('[^']*'|"[^"]*")|\b(?:pg_catalog\.(?=\w+\s*\()|(?<=::)pg_catalog\.)|(?<=regtype)(\[\])""",
+    re.IGNORECASE,
 )
 
 
 class Route(Enum):
     DATA = auto()
     CATALOG = auto()
-    EITHER = auto()
-    """It reads no table. The catalog takes it if the planner won't."""
+
+
+def parse_for_catalog(sql: str) -> Statement:
+    """Without the schema of functions and types, and with `regtype[]` as one word, for sqlglot's sake."""
+    return parse(_UNREADABLE.sub(lambda found: "_array" if found[2] else found[1] or "", sql), "postgres")
 
 
 @lru_cache(maxsize=256)
 def route(sql: str, tables: tuple[str, ...]) -> Route:
     try:
-        statement = parse(sql, "postgres")
+        statement = parse_for_catalog(sql)
     except Refused:
         return Route.DATA
     ours = {name.lower() for name in tables}
@@ -46,13 +43,23 @@ def route(sql: str, tables: tuple[str, ...]) -> Route:
     catalog = [table for table in sources if _in_catalog(table, ours)]
     if statement.explain or (sources and not catalog):
         return Route.DATA
-    if not sources:
-        return Route.EITHER if statement.query.find(*_ABOUT_THE_SERVER) else Route.DATA
+    if not sources:  # What the planner refuses must not be answered here, in DuckDB's meaning.
+        return Route.CATALOG if any(map(is_about_the_server, statement.query.walk())) else Route.DATA
     if any(table.name.lower() in ours and not _in_catalog(table, ours) for table in sources):
         raise Refused(
             "One query can't read both the catalog and the dataset's tables.", "Ask for each apart."
         )
     return Route.CATALOG
+
+
+def column_types(query: exp.Expr) -> dict[str, dict[str, str]]:
+    """Of the relations that a catalog query reads."""
+    names = {table.name.lower(): relation_name(table).lower() for table in named_tables(query)}
+    return {name: RELATIONS[full].types for name, full in names.items() if full in RELATIONS}
+
+
+def relation_name(table: exp.Table) -> str:
+    return f"{table.db or 'pg_catalog'}.{table.name}"
 
 
 def named_tables(query: exp.Expr) -> list[exp.Table]:

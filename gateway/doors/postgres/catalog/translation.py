@@ -1,6 +1,5 @@
 """A client's catalog query as a script for DuckDB: the relations that it reads, and then the query."""
 
-import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -10,29 +9,32 @@ from sqlglot.optimizer.normalize_identifiers import normalize_identifiers
 
 from gateway.doors.postgres.catalog.contents import Viewer, entries
 from gateway.doors.postgres.catalog.functions import (
+    ONE_ROW_FUNCTIONS,
     TABLE_FUNCTIONS,
+    Change,
     Functions,
     call,
     function_name,
     macros_for,
 )
 from gateway.doors.postgres.catalog.relations import RELATIONS
-from gateway.doors.postgres.catalog.routing import named_tables
+from gateway.doors.postgres.catalog.routing import named_tables, parse_for_catalog, relation_name
 from gateway.doors.postgres.errors import PgError
+from gateway.doors.postgres.values import OF_DUCKDB, PgType
 from policy.types import quote_value
-from rewriter.binding.parse import parameter_number, parse, unsupported
+from rewriter.binding.parse import parameter_number, unsupported
 from rewriter.tree import CHARACTERS_PER_NODE, check_size
 
 _ROW_SOURCES = (exp.Identifier, exp.GenerateSeries, exp.Explode, exp.Unnest, exp.Query)
-_QUALIFIER = re.compile(
-    r"""('[^']*'|"[^"]*")|\b(?:pg_catalog\.(?=\w+\s*\()|(?<=::)pg_catalog\.)""", re.IGNORECASE
-)
+_OF_ANOTHER_MEANING = (exp.TimeToStr, exp.ToChar, exp.StrToDate, exp.StrToTime, exp.ToNumber)
 _MATCHES = {"~": "", "~*": "i", "!~": "", "!~*": "i"}
 
 
-def translate(sql: str, params: Sequence[Any], viewer: Viewer) -> tuple[str, ...]:
-    query = parse(_QUALIFIER.sub(lambda found: found[1] or "", sql), "postgres").query
-    query = normalize_identifiers(query, dialect="postgres")
+def translate(
+    sql: str, params: Sequence[Any], types: Sequence[PgType], viewer: Viewer
+) -> tuple[tuple[str, ...], list[Change]]:
+    """The script, and the settings that running the query changes."""
+    query = normalize_identifiers(parse_for_catalog(sql).query, dialect="postgres")
     _check_shape(query)
     _check_uses(query, params)
     _name_outputs(query)
@@ -40,8 +42,10 @@ def translate(sql: str, params: Sequence[Any], viewer: Viewer) -> tuple[str, ...
     functions = Functions(viewer)
     try:
         for node in reversed(list(query.walk())):  # Children come before their parents.
-            number = parameter_number(node)
-            new = _literal(params[number - 1]) if number else functions.rewrite(node) or _syntax(node)
+            if number := parameter_number(node):
+                new: exp.Expr | None = _parameter(params[number - 1], types[number - 1])
+            else:
+                new = functions.rewrite(node) or _syntax(node)
             if new is not None and new is not node:
                 node.replace(new)
         text = query.sql("duckdb", identify=True, comments=False)
@@ -51,16 +55,19 @@ def translate(sql: str, params: Sequence[Any], viewer: Viewer) -> tuple[str, ...
     read |= {name for name in RELATIONS for macro in macros if f'"{name}"' in macro}
     rows = list(entries(viewer))
     tables = [RELATIONS[name].create_sql([row for of, row in rows if of == name]) for name in sorted(read)]
-    return *tables, *macros, text
+    return (*tables, *macros, text), functions.changes
 
 
 def _check_shape(query: exp.Expr) -> None:
     """Table functions are how DuckDB reaches files and its own settings, so only a few are let through."""
-    if writes := query.find(exp.Into, exp.DML, exp.DDL, exp.Command):
-        raise unsupported(writes)
+    if refused := query.find(exp.Into, exp.DML, exp.DDL, exp.Command, *_OF_ANOTHER_MEANING):
+        raise unsupported(refused)
     for source in query.find_all(exp.Table, exp.Lateral):
-        if not isinstance(source.this, _ROW_SOURCES) and function_name(source.this) not in TABLE_FUNCTIONS:
+        known = function_name(source.this) in (*TABLE_FUNCTIONS, *ONE_ROW_FUNCTIONS)
+        if not (known or isinstance(source.this, _ROW_SOURCES)):
             raise unsupported(source.this or source)
+        if function_name(source.this) in ONE_ROW_FUNCTIONS:
+            source.meta["one_row"] = function_name(source.this)  # By then the call is rewritten.
 
 
 def _check_uses(query: exp.Expr, params: Sequence[Any]) -> None:
@@ -84,7 +91,7 @@ def _name_outputs(query: exp.Expr) -> None:
 
 
 def _point_at_relation(table: exp.Table) -> str:
-    name = f"{table.db or 'pg_catalog'}.{table.name}"
+    name = relation_name(table)
     if name not in RELATIONS:
         raise PgError(
             "42P01", f"The catalog has no relation {name[:130]}.", "Try information_schema.columns."
@@ -95,6 +102,16 @@ def _point_at_relation(table: exp.Table) -> str:
     table.set("db", None)
     table.set("catalog", None)
     return name
+
+
+def _parameter(value: Any, type: PgType) -> exp.Expr:
+    """A NULL or an empty list keeps its type, so that a statement's columns do not change with its values."""
+    if value not in (None, []):
+        return _literal(value)
+    scalar = next((name for name, known in OF_DUCKDB.items() if known == (type.element or type)), "TEXT")
+    return exp.cast(
+        _literal(value), scalar.replace("ENUM", "TEXT") + "[]" * bool(type.element), dialect="duckdb"
+    )
 
 
 def _literal(value: Any) -> exp.Expr:
@@ -128,6 +145,10 @@ def _syntax(node: exp.Expr) -> exp.Expr | None:
             node.set("this", exp.paren(_literal([item.strip(' "') for item in items if item])))
         case exp.Table() if body := TABLE_FUNCTIONS.get(function_name(node.this)):
             return exp.Subquery(this=parse_one(body, read="duckdb"), alias=node.args.get("alias"))
+        case exp.Table() if node.meta.get("one_row"):
+            name = exp.to_identifier(node.alias or node.meta["one_row"])
+            row = exp.select(exp.alias_(node.this, next(iter(node.alias_column_names), name.name)))
+            return exp.Subquery(this=row, alias=exp.TableAlias(this=name), joins=node.args.get("joins"))
         case exp.Table() | exp.Unnest() if isinstance(node, exp.Unnest) or isinstance(node.this, exp.Func):
             # A function's alias names its one column too.
             alias = node.args.get("alias")
