@@ -16,6 +16,7 @@ from pydantic import (
     model_validator,
 )
 
+from gateway.answering.quotes.marks import spread_lists
 from gateway.text.needs import parse_error, parse_max_cost
 from policy.errors import BadInput, Refused, TooLarge, did_you_mean
 from policy.model import MAX_GAMMA, QueryDefaults
@@ -110,6 +111,16 @@ class QueryRequest(Request):
         default=None, ge=1, le=MAX_GAMMA, description="With weights: how far hidden traits may move the odds."
     )
 
+    @model_validator(mode="before")
+    @classmethod
+    def _spread_lists(cls, given: Any) -> Any:
+        fields = given if isinstance(given, dict) else {}
+        if not (isinstance(sql := fields.get("sql"), str) and isinstance(fields.get("params"), list)):
+            return given
+        check_length(sql)
+        sql, params = spread_lists(sql, fields["params"], fields.get("dialect") or "duckdb", MAX_PARAMS)
+        return fields | {"sql": sql, "params": params}
+
     @field_validator("sql")
     @classmethod
     def _check_sql(cls, sql: str) -> str:
@@ -132,7 +143,7 @@ class QueryRequest(Request):
             elif not _is_scalar(value):
                 raise Refused(
                     f"Parameter {position} is not a plain value.",
-                    "Pass text, a finite number, a boolean or null; a list needs one ? per item.",
+                    "Pass text, a finite number, a boolean or null; a list only serves in ANY(?) or ALL(?).",
                 )
         return params
 
