@@ -89,6 +89,8 @@ class Time(Section):
 class Reference(Section):
     via: str
     references: str
+    repeats: bool | None = Field(default=None, exclude=True)
+    """Whether one person's parent rows may share a key. `rewriter/references.py` has the default."""
 
     @property
     def parent(self) -> str:
