@@ -203,7 +203,8 @@ class Facts:
     version: int = 0
     """Grows with each ingest, seal, erasure and policy change."""
     current_date: date | None = None
-    """SQL's CURRENT_DATE, if not `today`. It follows even a doubted clock, as a query changes nothing."""
+    current_dates: Mapping[str, date] = field(default_factory=dict)
+    """CURRENT_DATE by zone, if not `today`. It follows even a doubted clock, as a query changes nothing."""
 
     def sketch_key(self, rollup: str) -> str:
         """Sketches unite only under one key, so a rollup keeps that of its first run."""
