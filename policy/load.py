@@ -6,6 +6,8 @@ from policy.document import Node, Parsers, parse_document
 from policy.limits import parse_limits
 from policy.model import Budget, Policy, QueryDefaults, Rollup, SealCost
 from policy.models import parse_models
+from policy.rounds import parse_rounds
+from policy.sketches import parse_sketches
 from policy.tables import GRAINS, named_entries, parse_tables
 from policy.weights import parse_weights
 
@@ -13,8 +15,12 @@ from policy.weights import parse_weights
 def parse_policy(text: str, source: str = "policy") -> Policy:
     """`source` names the text in error messages. Raises BadInput."""
     fields = parse_document(text, source).fields(_SECTIONS, required=("budget", "tables"))
+    private = [name for name, table in fields["tables"].items() if not table.public]
+    if "sketches" in fields:
+        fields["sketches"] = parse_sketches(fields["sketches"], private)
+    if "rounds" in fields:
+        fields["rounds"] = parse_rounds(fields["rounds"], fields.get("rollups", {}))
     if "models" in fields:
-        private = [name for name, table in fields["tables"].items() if not table.public]
         fields["models"] = parse_models(fields["models"], private)
     if "weights" in fields:
         fields["weights"] = parse_weights(fields["weights"], fields["tables"])
@@ -78,5 +84,7 @@ _SECTIONS: Parsers = {
     "tables": parse_tables,
     "models": lambda node: node,  # parsed once the tables are known
     "weights": lambda node: node,
+    "sketches": lambda node: node,
+    "rounds": lambda node: node,
     "rollups": lambda node: {name: _rollup(entry) for name, entry in named_entries(node).items()},
 }

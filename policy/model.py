@@ -185,6 +185,35 @@ class Weights(Section):
     """How far hidden traits are assumed to move the odds of opting in, unless a query says otherwise."""
 
 
+class Schedule(Section):
+    """A round of the rollup of the same name, opened when each period ends."""
+
+    every: Grain
+    epsilon: Decimal | None = None
+    seconds: int | None = Field(default=None, alias="duration")
+    min_batch: int = 1000
+    max_reports: int = 1_000_000
+    bins: int = 100
+
+
+class SharedSketch(Section):
+    """Each seal of the table keeps one, flipped at `epsilon`. That comes on top of the seal's own."""
+
+    table: str
+    column: str
+    """Or an expression over one row."""
+    epsilon: Decimal
+    buckets: int
+    precision: int = 24
+    where: str | None = None
+    key: str | None = None
+    """The file of the key that the partner has too. A relative path starts at HOME."""
+    hash: Literal["xxh64"] | None = None
+    type: Literal["id", "integer", "text"] = "id"
+    cap: int = 1
+    """The values that are kept of one person."""
+
+
 class Policy(Section):
     dataset: str = "dataset"
     budget: Budget
@@ -196,6 +225,8 @@ class Policy(Section):
     rollups: Mapping[str, Rollup] = {}
     models: Mapping[str, Model] = {}
     weights: Mapping[str, Weights] = {}
+    rounds: Mapping[str, Schedule] = {}
+    sketches: Mapping[str, SharedSketch] = {}
 
     def lineage(self, table: str) -> list[str]:
         """The table, its parent, and so on up to the one that names the person."""

@@ -144,6 +144,19 @@ class ModelRun:
 
 
 @dataclass(frozen=True)
+class SketchRun:
+    """What one seal kept of one of the policy's `sketches`: a single flipped sketch of all its chunks."""
+
+    sketch: str
+    table: str
+    counts: str
+    """Its column and its filter."""
+    chunks: frozenset[date]
+    file: str = ""
+    batches: frozenset[int] = frozenset()
+
+
+@dataclass(frozen=True)
 class Receipt:
     """What one seal erased of one table, and what it kept."""
 
@@ -227,6 +240,7 @@ class Contents:
     seals: list[Seal] = field(default_factory=list)
     choices: Choices = field(default_factory=Choices)
     model_runs: list[ModelRun] = field(default_factory=list)
+    sketch_runs: list[SketchRun] = field(default_factory=list)
     unions: dict[str, str] = field(default_factory=dict)
     """By rollup, the file of its `rest_cells.Union`s."""
     erasures: list[Erasure] = field(default_factory=list)
@@ -252,6 +266,7 @@ class Contents:
     def files(self) -> set[str]:
         sealed = {file for run in self.runs for file in run.files}
         sealed |= {run.file for run in self.model_runs} | {*self.unions.values()}
+        sealed |= {run.file for run in self.sketch_runs}
         return sealed.union(self.weights, *(table.files for table in self.tables.values()))
 
     def files_of(self, table: str) -> list[str]:
