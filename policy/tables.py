@@ -2,11 +2,13 @@
 
 import re
 from typing import get_args
+from zoneinfo import available_timezones
 
+from policy.addresses import parse_address
 from policy.calendar import Grain
 from policy.columns import parse_column
 from policy.document import Node
-from policy.errors import did_you_mean
+from policy.errors import BadInput, did_you_mean
 from policy.model import Column, Reference, Table, Time
 from policy.types import DATE
 
@@ -14,7 +16,8 @@ GRAINS: tuple[Grain, ...] = get_args(Grain)
 RESERVED_PREFIXES = ("_person", "_chunk", "_line")
 MAX_CHUNKS = 100_000
 MAX_ANCESTORS = 50
-_KEYS = ("unit", "public", "time", "chunks", "keep_rows", "snapshot", "columns", "ignore")
+_PRIVATE_KEYS = ("unit", "missing_unit", "unit_case", "time", "chunks", "keep_rows")
+_KEYS = (*_PRIVATE_KEYS, "public", "source", "snapshot", "columns", "ignore")
 
 
 def named_entries(node: Node) -> dict[str, Node]:
@@ -63,12 +66,14 @@ class _Draft:
                 raise entry.error("this column is listed twice", "Column names ignore case.")
             self.columns[self.spell(column.strip(), entry)] = parse_column(entry)
         if self.public:
-            for key in ("unit", "time", "chunks", "keep_rows"):
+            for key in _PRIVATE_KEYS:
                 if key in self.keys and (key != "keep_rows" or _keep_days(self.keys[key]) is not None):
                     raise self.keys[key].error(f"a public table has no `{key}`", "Remove it, or `public`.")
         elif "unit" not in self.keys:
             raise node.error(
-                "needs `unit` or `public: true`", "Name the column that identifies the person as `unit`."
+                "needs `unit` or `public: true`",
+                "Name the column that identifies the person as `unit`. If no person has two rows, "
+                "write `unit: {row: true}`.",
             )
         self.time = self._time(self.keys["time"]) if "time" in self.keys else None
 
@@ -86,7 +91,7 @@ class _Draft:
 
     def _time(self, node: Node) -> Time:
         keys = node.section(
-            ("column", "chunk", "from", "to", "hide_empty"), required=("column", "chunk", "from")
+            ("column", "chunk", "from", "to", "hide_empty", "zone"), required=("column", "chunk", "from")
         )
         column = self.spell(keys["column"].name(), keys["column"])
         kind = self.columns.setdefault(column, Column(type=DATE)).type
@@ -98,6 +103,7 @@ class _Draft:
         if (last or first).year == 9999:  # the chunk after the last must still be a date
             raise node.error("the range must end before the year 9999", "Leave `to` out to mean today.")
         span = {"column": column, "chunk": keys["chunk"].choice(GRAINS), "from": first, "to": last}
+        span |= {"zone": _zone(keys["zone"])} if "zone" in keys else {}
         return Time.model_validate(span | {"hide_empty": "hide_empty" in keys and keys["hide_empty"].flag()})
 
     def link(self, drafts: dict[str, "_Draft"]) -> None:
@@ -106,6 +112,10 @@ class _Draft:
             return
         if not node.is_mapping:
             self.unit = self.spell(node.name(), node)
+            return
+        if "row" in node.section(("via", "references", "row")):
+            if not node.section(("row",))["row"].flag():
+                raise node.error("`row` can only be true", "Name the column that identifies the person.")
             return
         keys = node.section(("via", "references"), required=("via", "references"))
         target = keys["references"]
@@ -139,6 +149,23 @@ class _Draft:
             path.append(parent)
         return path[-1]
 
+    def _id_column(self) -> str | None:
+        if self.parent and isinstance(self.unit, Reference):
+            return self.unit.via if self.unit.key == self.parent._id_column() else None
+        return self.unit if isinstance(self.unit, str) else None
+
+    def _id_rules(self) -> dict[str, str]:
+        choices = {"missing_unit": ("refuse", "skip", "own_person"), "unit_case": ("keep", "fold")}
+        rules = {key: self.keys[key].choice(its) for key, its in choices.items() if key in self.keys}
+        if rules.get("unit_case") == "fold" and not self._id_column():
+            raise self.keys["unit_case"].error("no column of this table holds the person's id", "Remove it.")
+        if rules.get("missing_unit") == "own_person" and self.parent:
+            raise self.keys["missing_unit"].error(
+                f"a row without a parent in {self.parent.name} would have no chunk",
+                "Use `skip`, or name the person's own column as `unit`.",
+            )
+        return rules
+
     def finish(self) -> Table:
         keys, root = self.keys, self._root()
         chunks = keys["chunks"].whole(1, MAX_CHUNKS) if "chunks" in keys else 1
@@ -153,7 +180,9 @@ class _Draft:
                 "a table without time has no chunk end to count days from",
                 f"Use 0d or forever, or give {root.name} a `time`.",
             )
-        snapshot = "snapshot" in keys and keys["snapshot"].flag()
+        source = _source(keys["source"]) if "source" in keys else None
+        # Each reading of a source without time gives the whole list.
+        snapshot = keys["snapshot"].flag() if "snapshot" in keys else bool(source and not root.time)
         if snapshot and root.time:
             raise keys["snapshot"].error(
                 "a table with time keeps its history, so it can't be a snapshot",
@@ -168,7 +197,30 @@ class _Draft:
             columns=self.columns,
             ignore=tuple(self.ignore.values()),
             snapshot=snapshot,
+            source=source,
+        ).model_copy(update=self._id_rules())
+
+
+def _zone(node: Node) -> str:
+    """Short names are left out: EST, for one, knows no summer time."""
+    known = {zone.lower(): zone for zone in available_timezones() if "/" in zone or zone == "UTC"}
+    if zone := known.get(node.name().lower()):
+        return zone
+    raise node.error(
+        f"{node.text()!r} is not a time zone", "Name one as in Europe/Berlin or America/Chicago."
+    )
+
+
+def _source(node: Node) -> str:
+    try:
+        address = parse_address(node.name())
+    except BadInput as error:
+        raise node.error(error.message.removesuffix("."), error.hint) from None
+    if address and address.secrets:
+        raise node.error(
+            "holds a password, and the policy is stored in HOME", "Put it in PGPASSWORD or ~/.pgpass."
         )
+    return node.name()
 
 
 def _keep_days(node: Node) -> int | None:

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
-from typing import Generic, NamedTuple, TypeVar
+from typing import Generic, Literal, NamedTuple, TypeVar
 
 import pyarrow as pa
 
@@ -21,6 +21,7 @@ FILE = "_file"
 AnInput = TypeVar("AnInput", bound=Input)
 ColumnSql = Callable[[str], str]
 """Turns a column's name into SQL."""
+Leave = Literal["with children", "with a warning", "in silence"]
 
 
 class Check(NamedTuple):
@@ -32,8 +33,8 @@ class Check(NamedTuple):
     """The words of the message that follow "3 rows of orders"."""
     hint: str
     may_skip: bool = True
-    erased: bool = False
-    """The rows are not bad, but an erased person's. They are always left out."""
+    leave: Leave | None = None
+    """How to leave out rows that are not bad, such as an erased person's. They never stop a batch."""
 
 
 class Arrival(ABC, Generic[AnInput]):
@@ -46,8 +47,8 @@ class Arrival(ABC, Generic[AnInput]):
     """Set by `read`."""
     count = 0
     """How many rows were read. Set by `make_view` at the latest."""
-    erased = ""
-    """Names the rows that an `erased` check left out, if any. Set by `make_view` at the latest."""
+    left_out: dict[str, str]
+    """By problem, names the rows that were left out with children. Set by `make_view` at the latest."""
 
     def __init__(
         self, work: Workspace, table: str, periods: Mapping[AnInput, Period | None], support: bool, skip: bool
@@ -55,7 +56,7 @@ class Arrival(ABC, Generic[AnInput]):
         self.work, self.table, self.support = work, table, support
         self.inputs: Sequence[AnInput] = list(periods)
         self.periods = list(periods.values())
-        self.skip_bad_rows = skip or support
+        self.skip_bad_rows, self.left_out = skip or support, {}
         self.spec = work.policy.tables[table]
         units = [each.unit for each in work.policy.tables.values() if isinstance(each.unit, Reference)]
         self.referenced_keys = sorted({unit.key for unit in units if unit.parent == table})
@@ -80,8 +81,8 @@ class Arrival(ABC, Generic[AnInput]):
         """SQL for the last day that these tombstones cover of a row's id, or NULL."""
 
     @abstractmethod
-    def stamp_from_id(self, unit: str, chunk: str) -> None:
-        """Give each row the subject of its id, and the chunk that this SQL computes."""
+    def stamp_from_id(self, unit: str | None, chunk: str) -> None:
+        """Give each row the subject of its id, or else one of its own, and the chunk that this SQL gives."""
 
     @abstractmethod
     def stamp_from_parent(self, unit: Reference, key: ColumnSql) -> str:
@@ -112,11 +113,13 @@ class Arrival(ABC, Generic[AnInput]):
 
     def stop_or_leave_out(self, check: Check, count: int, place: str, remark: str = "") -> None:
         """Raise an error about the bad rows, or with --skip-bad-rows report them as left out."""
-        if check.erased:
+        if check.leave:
             again = " from the files sent again" if self.support else ""
-            self.work.report.events.append(
-                f"{self.table}: left out {counted(count, 'row')} {check.problem}{again}."
-            )
+            told = f"{self.table}: left out {counted(count, 'row')} {check.problem}{again}."
+            if check.leave == "with children":
+                self.work.report.events.append(told)
+            elif check.leave == "with a warning" and not self.support:
+                self.work.report.warnings.append(f"{told} {check.hint}")
             return
         where = f"{place}, column {check.column}" if check.column else place
         what = f"{counted(count, 'row')} of {self.table} {check.problem}{remark}."

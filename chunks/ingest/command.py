@@ -114,7 +114,8 @@ def _by_table(policy: Policy, sources: Sequence[tuple[str, str]]) -> dict[str, l
 
 def _anything_due(work: Workspace) -> bool:
     return any(
-        retention.due_watermark(work.policy, table, work.time.shown.date()) > stored.facts.watermark
+        retention.due_watermark(work.policy, table, work.policy.day_at(work.time.shown, table))
+        > stored.facts.watermark
         for table, stored in work.contents.tables.items()
     )
 

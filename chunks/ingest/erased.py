@@ -38,20 +38,22 @@ def leave_out_erased(rows: Arrival[Any]) -> None:
     if (stones := tombstones(rows)) is not None:
         through, time = rows.erased_through(stones), rows.spec.time
         dated = f"CAST({rows.column(time.column)} AS DATE) <= {through}" if time else f"{through} IS NOT NULL"
-        _leave_out(rows, dated)
+        _leave_out(rows, dated, "of erased people")
 
 
 def leave_out_children(
     rows: Arrival[Any], unit: Reference, key: ColumnSql, is_orphan: str, batch: Sequence[Arrival[Any]]
 ) -> None:
     """A row without an id of its own goes with its parent."""
-    views = [each.erased for each in batch if each.table == unit.parent and each.erased]
-    if views and not rows.work.policy.id_column(rows.table):
+    parents = [each for each in batch if each.table == unit.parent]
+    causes = {cause for each in parents for cause in each.left_out}
+    for cause in () if rows.work.policy.id_column(rows.table) else sorted(causes):
+        views = [each.left_out[cause] for each in parents if cause in each.left_out]
         theirs = " OR ".join(f"{key(unit.via)} IN (SELECT {key(unit.key)} FROM {view} s)" for view in views)
-        _leave_out(rows, f"({theirs}) AND {is_orphan}")
-        problem = "whose parent's key both an erased person and someone else have"
+        _leave_out(rows, f"({theirs}) AND {is_orphan}", cause)
+        problem = f"whose parent's key is both in rows {cause} and in someone else's"
         rows.reject(Check(f"({theirs})", unit.via, problem, f"Make {unit.references} unique."))
 
 
-def _leave_out(rows: Arrival[Any], condition: str) -> None:
-    rows.reject(Check(f"({condition})", "", "of erased people", "", erased=True))
+def _leave_out(rows: Arrival[Any], condition: str, cause: str) -> None:
+    rows.reject(Check(f"({condition})", "", cause, "", leave="with children"))

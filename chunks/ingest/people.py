@@ -11,6 +11,14 @@ def person_sql(key: bytes, id_text: str) -> str:
     return f"CAST(CAST(unhex(left(md5({quote_value(key.hex())} || {id_text}), 16)) AS BIT) AS BIGINT)"
 
 
+def row_person_sql(key: bytes, table: str, name: str) -> str:
+    """The number of a row that is a person of its own. `name` is SQL for a text that no other row has.
+
+    Privacy: the keyed hash makes it as good as a fresh random number, so no other row affects it.
+    """
+    return person_sql(key, f"{quote_value(f'a row of {table}: ')} || {name}")
+
+
 def _matches(text: str, pattern: str) -> str:
     """A match of the whole text that DuckDB and Spark read alike, if the pattern has no backslash."""
     return f"regexp_extract({text}, '^{pattern}', 0) = nullif({text}, '')"

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from datetime import timedelta
 from typing import Any
 
-from chunks.ingest.arrival import FILE, Arrival, Check
+from chunks.ingest.arrival import FILE, Arrival, Check, Leave
 from chunks.ingest.people import ONE_SPELLING, all_digits
 from chunks.sealing.workspace import Workspace
 from chunks.store.catalog import Period
@@ -17,9 +17,11 @@ from rewriter.plan import CHUNK
 
 def own_checks(rows: Arrival[Any]) -> Iterator[Check]:
     """A private row needs an id, the keys that other tables refer to, and a time in the batch's period."""
-    if not (unit := rows.unit_column):
-        return
-    yield Check(f"{rows.column(unit)} IS NULL", unit, "without an id", "Every row must belong to a person.")
+    if (unit := rows.unit_column) and rows.spec.missing_unit != "own_person":
+        hint = f"Every row must belong to a person. Give {rows.table} `missing_unit: skip` in the policy"
+        hint += ", or `own_person` to count each as one." if unit == rows.spec.unit else "."
+        leave: Leave | None = "with children" if rows.spec.missing_unit == "skip" else None
+        yield Check(f"{rows.column(unit)} IS NULL", unit, "without an id", hint, leave=leave)
     for key in rows.referenced_keys:
         hint = f"Other tables refer to {rows.table}.{key}, so every row needs one."
         yield Check(f"{rows.column(key)} IS NULL", key, "without a key", hint)
@@ -29,7 +31,8 @@ def own_checks(rows: Arrival[Any]) -> Iterator[Check]:
     day = f"CAST({rows.column(time.column)} AS DATE)"
     yield Check(f"{day} IS NULL", time.column, "without a time", "Every row must fall in a chunk.")
     if time.last is None and rows.work.time.doubted:  # These may be good rows, and skipping would lose them.
-        ahead = f"{day} > DATE '{whole.last}' AND {day} <= DATE '{rows.work.time.shown.date()}'"
+        shown = rows.work.policy.day_at(rows.work.time.shown)
+        ahead = f"{day} > DATE '{whole.last}' AND {day} <= DATE '{shown}'"
         hint = f"{rows.work.time.doubt} {TRUST_HINT} Or state the batch's last day with --to."
         yield Check(ahead, time.column, f"dated after {whole.last}", hint, may_skip=False)
     problem = f"outside the policy's time range, {whole.first} to {whole.last}"

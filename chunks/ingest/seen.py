@@ -25,7 +25,7 @@ def reach(work: Workspace, tables: Iterable[str], first: date | None, last: date
     """Settles where time ranges without an end end for this batch. A doubted clock alone moves nothing."""
     if not any((time := work.policy.time_of(table)) and time.last is None for table in tables):
         return
-    stated = last if last and last <= work.time.shown.date() else date.min
+    stated = last if last and last <= work.policy.day_at(work.time.shown) else date.min
     work.contents.reached = max(work.today, stated)
     if work.time.doubted and first and first > work.today:
         raise BadInput(f"{work.time.doubt} The batch starts after that.", TRUST_HINT)
@@ -97,7 +97,7 @@ def new_and_support(
 ) -> tuple[Periods, Periods]:
     """The inputs to count, and those seen before that bring back erased rows which other tables need.
 
-    If the command `has_children` of this table, any of its inputs may show which are an erased person's.
+    If the command `has_children` of this table, any of its inputs may show which are to be left out.
     """
     stored = work.contents.tables.get(table)
     seen = {file.digest: file for file in stored.seen} if stored and not replacing else {}
@@ -109,7 +109,7 @@ def new_and_support(
             if earlier in work.unsent[table] and dependencies.is_needed(work.policy, table):
                 work.unsent[table].remove(earlier)
                 support[each] = earlier.period
-            elif has_children and work.contents.erasures:
+            elif has_children and (work.contents.erasures or _skips_rows(work, table)):
                 support[each] = earlier.period
     if not (new := [each for each in inputs if each.digest not in seen]):
         return {}, support
@@ -124,6 +124,10 @@ def new_and_support(
             "State a shorter one with --from and --to, or narrow the table's `time` in the policy.",
         )
     return dict.fromkeys(new, period), support
+
+
+def _skips_rows(work: Workspace, table: str) -> bool:
+    return any(work.policy.tables[each].missing_unit == "skip" for each in work.policy.lineage(table))
 
 
 def record(rows: Arrival[Any]) -> None:

@@ -7,7 +7,7 @@ import pyarrow as pa
 from chunks.ingest.arrival import FILE, Arrival, Check, ColumnSql
 from chunks.ingest.erased import erased_ids
 from chunks.ingest.inputs import LocalFile
-from chunks.ingest.people import person_sql
+from chunks.ingest.people import person_sql, row_person_sql
 from chunks.reading import Progress, read_file
 from chunks.store.duck import one_row
 from policy.errors import BadInput
@@ -15,7 +15,7 @@ from policy.model import Reference
 from policy.types import SqlType, quote_name
 from rewriter.plan import CHUNK, PERSON, SUBJECT
 
-LINE = "_line"
+LINE, ROW = "_line", "_line_row"
 
 
 class Staged(Arrival[LocalFile]):
@@ -65,9 +65,10 @@ class Staged(Arrival[LocalFile]):
         if count:
             place = f"{self.inputs[first[0]].name}, line {first[1]}"
             self.stop_or_leave_out(check, count, place, ", the first here" if count > 1 else "")
-            if check.erased:
-                self.erased = self.relation("erased")
-                self.work.db.execute(f"CREATE TABLE {self.erased} AS {bad}")
+            if check.leave == "with children":
+                kept = self.left_out.setdefault(check.problem, self.relation(f"left_{len(self.left_out)}"))
+                self.work.db.execute(f"CREATE TABLE IF NOT EXISTS {kept} AS FROM {self.name} LIMIT 0")
+                self.work.db.execute(f"INSERT INTO {kept} {bad}")
             self.work.db.execute(f"DELETE {bad}")
 
     def erased_through(self, stones: pa.Table) -> str:
@@ -78,15 +79,24 @@ class Staged(Arrival[LocalFile]):
         db.execute(f"CREATE TABLE {marked} AS {found}")
         return f"(SELECT m.through FROM {marked} m WHERE m.id = {text})"
 
-    def stamp_from_id(self, unit: str, chunk: str) -> None:
-        people, column = self.relation("people"), self.column(unit)
-        self.work.db.execute(
-            f"CREATE TABLE {people} AS SELECT {column} AS id, "
-            f"{person_sql(self.work.home.key('person'), self.id_text(unit))} AS {PERSON} "
-            f"FROM (SELECT DISTINCT {column} FROM {self.name} s) s"
-        )
-        joined = f"{self.name} s JOIN {people} p ON {column} = p.id"
-        self._stamped = f"(SELECT s.*, p.{PERSON}, {chunk} AS {CHUNK} FROM {joined})"
+    def stamp_from_id(self, unit: str | None, chunk: str) -> None:
+        key, rows, numbers = self.work.home.key("person"), f"{self.name} s", []
+        has_own = self.work.policy.has_rows_as_people(self.table)
+        if unit:
+            people, column = self.relation("people"), self.column(unit)
+            self.work.db.execute(
+                f"CREATE TABLE {people} AS SELECT {column} AS id, "
+                f"{person_sql(key, self.id_text(unit))} AS {PERSON} "
+                f"FROM (SELECT DISTINCT {column} FROM {rows}) s"
+            )
+            rows += f" {'LEFT' * has_own} JOIN {people} p ON {column} = p.id"
+            numbers.append(f"p.{PERSON}")
+        if has_own:  # By its key if it has one, so that late children find the same person.
+            self.work.db.execute(f"ALTER TABLE {self.name} ADD COLUMN {ROW} UUID DEFAULT uuid()")
+            name = self.id_text(next(iter(self.referenced_keys), ROW))
+            numbers.append(row_person_sql(key, self.table, name))
+        person = f"coalesce({', '.join(numbers)})"
+        self._stamped = f"(SELECT s.*, {person} AS {PERSON}, {chunk} AS {CHUNK} FROM {rows})"
 
     def stamp_from_parent(self, unit: Reference, key: ColumnSql) -> str:
         parents, self._via = self.relation("parents"), key(unit.via)

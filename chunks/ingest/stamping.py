@@ -17,8 +17,8 @@ def stamp(rows: Arrival[Any], batch: Sequence[Arrival[Any]]) -> None:
     work, table, unit, time = rows.work, rows.table, rows.spec.unit, rows.spec.time
     if isinstance(unit, Reference):
         _through_parent(rows, unit, batch)
-    elif unit:
-        for check in () if rows.support else padding_checks(rows, unit):
+    elif not rows.spec.public:
+        for check in () if rows.support or not unit else padding_checks(rows, unit):
             rows.reject(check)
         chunk = f"date_trunc('{time.chunk}', {rows.column(time.column)})" if time else f"'{TIMELESS}'"
         rows.stamp_from_id(unit, f"CAST({chunk} AS DATE)")

@@ -39,7 +39,7 @@ def seal_in(work: Workspace, *, before: date | None, by_hand: bool, trust_clock:
 def _trust_the_clock(work: Workspace) -> None:
     shown = work.time.shown
     if undated := work.undated_erasures():  # First, as nothing would tell them apart afterwards.
-        work.contents.erasures += [Erasure(each.mark, shown, shown.date()) for each in undated]
+        work.contents.erasures += [Erasure(each.mark, shown, work.policy.day_at(shown)) for each in undated]
         work.home.commit(work.contents, ())
     work.time = work.home.time.trust()
     work.report.events.append(f"Trusted the clock: it is {work.time.now:%Y-%m-%d %H:%M} UTC.")

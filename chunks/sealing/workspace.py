@@ -61,7 +61,7 @@ class Workspace:
     @property
     def today(self) -> date:
         """Where a time range without an end ends."""
-        return max(self.time.now.date(), self.contents.reached)
+        return max(self.policy.day_at(self.time.now), self.contents.reached)
 
     def undated_erasures(self) -> list[Erasure]:
         """Those made during the present doubt of the clock. They may be as late as it shows."""

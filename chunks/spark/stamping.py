@@ -1,5 +1,6 @@
 """Reads, checks and stamps a private table's inputs on the executors. The driver learns only counts."""
 
+import secrets
 from collections.abc import Mapping
 from dataclasses import replace
 
@@ -49,8 +50,13 @@ class SparkArrival(Arrival[Found]):
     def erased_through(self, stones: pa.Table) -> str:
         return ERASED  # The parser looked it up.
 
-    def stamp_from_id(self, unit: str, chunk: str) -> None:
+    def stamp_from_id(self, unit: str | None, chunk: str) -> None:
+        from pyspark.sql.functions import expr
+
         self._frame = self._frame.selectExpr("*", f"{chunk} AS {CHUNK}")  # The parser added the subject.
+        if self.work.policy.has_rows_as_people(self.table):  # But not to a row with neither an id nor a key.
+            own = f"xxhash64('{secrets.token_hex(16)}', monotonically_increasing_id())"
+            self._frame = self._frame.withColumn(PERSON, expr(f"coalesce({PERSON}, {own})"))
 
     def stamp_from_parent(self, unit: Reference, key: ColumnSql) -> str:
         from pyspark.sql.functions import expr
@@ -70,11 +76,10 @@ class SparkArrival(Arrival[Found]):
         columns = [spark_name(name) for name in stamped(self.columns)]
         rows = self.work.engine.keep(self._frame.selectExpr(*columns, FILE, f"CASE {fault} END AS {_FAULT}"))
         self._count_faults(rows)
-        for number, check in enumerate(self._checks):
-            if check.erased:
-                self.erased = self.work.engine.name(
-                    self.relation("erased"), rows.where(f"{_FAULT} = {number}")
-                )
+        for cause in {check.problem for check in self._checks if check.leave == "with children"}:
+            numbers = ", ".join(str(at) for at, check in enumerate(self._checks) if check.problem == cause)
+            theirs = rows.where(f"{_FAULT} IN ({numbers})")
+            self.left_out[cause] = self.work.engine.name(self.relation(f"left_{len(self.left_out)}"), theirs)
         self.work.engine.name(name, rows.where(f"{_FAULT} IS NULL AND {condition}").selectExpr(*columns))
 
     def check_unique(self, key: str, hint: str) -> None:

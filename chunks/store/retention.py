@@ -35,7 +35,7 @@ def watermark_by_clock(policy: Policy, table: str, time: Reading) -> date:
     span = policy.time_of(table)
     if span and policy.tables[table].keep_days and time.holds_back(span.chunk):
         return date.min
-    return due_watermark(policy, table, time.shown.date())
+    return due_watermark(policy, table, policy.day_at(time.shown, table))
 
 
 def overdue(policy: Policy, contents: Contents, time: Reading) -> list[str]:
@@ -43,7 +43,7 @@ def overdue(policy: Policy, contents: Contents, time: Reading) -> list[str]:
     tables = []
     for name, stored in contents.tables.items():
         allowed = max(stored.facts.watermark, watermark_by_clock(policy, name, time))
-        due = due_watermark(policy, name, time.shown.date())
+        due = due_watermark(policy, name, policy.day_at(time.shown, name))
         if not policy.tables[name].public and any(allowed <= chunk < due for chunk in stored.facts.covered):
             tables.append(name)
     return tables

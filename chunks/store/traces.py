@@ -4,6 +4,7 @@ import sqlite3
 from contextlib import closing, suppress
 from datetime import UTC, datetime, time
 from pathlib import Path
+from zoneinfo import ZoneInfo
 
 from chunks.store.catalog import Contents
 from chunks.store.clock import YEARLY_PATIENCE
@@ -32,7 +33,7 @@ def newest_trace(policy: Policy, contents: Contents, ledger: Path, shown: dateti
             found = [datetime.fromtimestamp((ledger.parent / "keys").stat().st_mtime, UTC)]
     # Where the range ends today, no batch's period went past the day of its ingest.
     ends = [
-        datetime.combine(seen.period.last, time(), UTC)
+        datetime.combine(seen.period.last, time(), ZoneInfo(span.zone)).astimezone(UTC)
         for name, table in contents.tables.items()
         for seen in table.seen
         if seen.period and (span := policy.time_of(name)) and span.last is None

@@ -30,6 +30,11 @@ def as_ingested(person_id: str) -> str:
 def erase(home: Home, person_id: str) -> Report:
     """Rewrites every open file that holds the person, in one commit. Only a keyed hash of the id is kept."""
     with open_workspace(home) as work:
+        if not any(map(work.policy.id_column, work.policy.tables)):
+            raise BadInput(
+                "No table has a column of ids, so nobody can be found by one.",
+                "Ingest the rows again without that person's, with --replace.",
+            )
         report, mark = work.report, _mark_of(work, person_id)
         # First, or a file that is sound would be rewritten as a damaged one, and so become one.
         recovery.put_back(home.path, work.contents, home.digests)
@@ -131,7 +136,7 @@ def _commit(work: Workspace, erasures: Collection[Erasure]) -> Report:
 
 
 def _mark_of(work: Workspace, person_id: str) -> int:
-    given = f"(SELECT {quote_value(as_ingested(person_id))} AS id)"
+    given = f"(SELECT {'lower' * work.policy.folds_ids}({quote_value(as_ingested(person_id))}) AS id)"
     return int(one_row(work.db, f"SELECT {mark_sql(work.home.key('person'))} FROM {given}")[0])
 
 

@@ -36,13 +36,16 @@ def describe_table(schema: Json, name: str) -> str:
 
 
 def _person(table: Json) -> str:
-    unit = table["unit"] or ""
+    unit = table["unit"] or ("" if table["public"] else "each row")
     return unit if isinstance(unit, str) else f"{unit['via']} -> {unit['references']}"
 
 
 def _time(table: Json) -> str:
     time = table["time"]
-    return f"{time['column']} by {time['chunk']}, {time['from']} to {time['to'] or 'today'}" if time else ""
+    if not time:
+        return ""
+    zone = f", in {time['zone']}" if time.get("zone", "UTC") != "UTC" else ""  # An older server has none.
+    return f"{time['column']} by {time['chunk']}, {time['from']} to {time['to'] or 'today'}{zone}"
 
 
 def _rows(table: Json) -> str:

@@ -44,6 +44,7 @@ def figures(home: Home) -> Json:
         "unit": {
             "protect": policy.protect,
             "columns": {name: _unit_of(policy, name) for name, t in policy.tables.items() if not t.public},
+            "rows_as_people": list(filter(policy.has_rows_as_people, policy.tables)),
             "chunks": _chunks(policy, contents),
         },
         "budget": json_spend(policy.budget.epsilon, policy.budget.delta)
@@ -89,7 +90,8 @@ def figures(home: Home) -> Json:
 
 def _unit_of(policy: Policy, table: str) -> str:
     root = policy.lineage(table)[-1]
-    return f"{root}.{policy.tables[root].unit}"
+    unit = policy.tables[root].unit
+    return f"{root}.{unit}" if unit else f"each row of {root}"
 
 
 def _chunks(policy: Policy, contents: Contents) -> int:

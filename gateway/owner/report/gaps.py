@@ -131,6 +131,14 @@ def _in_the_figures(found: Json, policy: Policy) -> Iterator[Gap]:
             "figures say.",
             "Use `protect: person` for a new dataset.",
         )
+    if tables := list(filter(policy.has_rows_as_people, policy.tables)):
+        yield Gap(
+            "row_as_person",
+            "A row stands for a person",
+            f"hushql can't tell whose the rows without an id in {named(tables)} are. Someone with several "
+            "is protected less than the figures say, and `hushql erase` can't find them.",
+            "Make sure that nobody has two such rows, or export an id and name it as `unit`.",
+        )
     if published := noised_at_seals(policy):
         yield Gap(
             "noise_at_the_seal",

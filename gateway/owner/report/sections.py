@@ -44,6 +44,19 @@ def page_of(found: Json, policy: Policy, gaps: Sequence[Gap]) -> Page:
 
 
 def guarantee_in_words(found: Json) -> str:
+    return f"{_guarantee(found)} {_rows_as_people(found)}".strip()
+
+
+def _rows_as_people(found: Json) -> str:
+    if not (tables := found["unit"]["rows_as_people"]):
+        return ""
+    return (
+        f"In {named(tables)}, each row without an id counts as a person, so the promise is for one row: "
+        "for someone with n such rows, every epsilon counts n times."
+    )
+
+
+def _guarantee(found: Json) -> str:
     so_far, chunks = found["guarantee"]["so_far"], found["unit"]["chunks"]
     if found["unit"]["protect"] == "person":
         return (
@@ -109,6 +122,7 @@ def _unit(found: Json) -> Iterator[Block]:
             "rows in n chunks, every epsilon in this report counts n times, and every rho up to n times n. "
             "A row of a table without time counts once in each chunk that it is joined to."
         )
+    yield from filter(None, [_rows_as_people(found)])
     chunks = {table["name"]: table["chunk"] or "no time" for table in found["tables"]}
     rows = [[name, column, chunks[name]] for name, column in unit["columns"].items()]
     yield "A table is stored in chunks, each with the rows of one period."

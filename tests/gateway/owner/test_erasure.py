@@ -79,7 +79,7 @@ def test_children_go_with_an_open_parent_whose_file_is_sent_again(shop):
 def test_a_key_that_someone_else_has_too_stops_the_batch(shop):
     """Its children could be either's: to take them may bring Ann back, and to leave them out loses Bob's."""
     erase(shop.home, ANN)
-    with pytest.raises(BadInput, match="1 row of items whose parent's key both an erased person and"):
+    with pytest.raises(BadInput, match="1 row of items whose parent's key is both in rows of erased"):
         shop.ingest(JAN, JUN, orders=[(3, ANN, "2024-01-05"), (3, BOB, "2024-04-01")], items=[(3, 9)])
 
 

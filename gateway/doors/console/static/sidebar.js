@@ -53,8 +53,8 @@ function describeTable({ name, public: isPublic, sealed, watermark, unit, time, 
     state,
     open,
     facts({
-      Person: unit?.via ? `${unit.via} → ${unit.references}` : unit,
-      Time: time && `by ${time.chunk}, ${time.from} to ${time.to ?? "today"}`,
+      Person: unit?.via ? `${unit.via} → ${unit.references}` : (unit ?? (isPublic ? null : "each row")),
+      Time: time && `by ${time.chunk}, ${time.from} to ${time.to ?? "today"}${time.zone === "UTC" ? "" : `, in ${time.zone}`}`,
     }),
     el("ul", {}, columns.map(describeColumn)),
   );
