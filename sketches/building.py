@@ -15,14 +15,16 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from mechanisms.arrays import Bools
 from mechanisms.flipping import Variant, flip_chance, random_label
 from policy.errors import BadInput
-from sketches.bitmap import bit_positions
+from sketches.bitmap import Shape, bit_positions
 from sketches.hashing import KEY_BYTES, Hashes, hash_values, hash_words
 from sketches.sketch import DEFAULT_SHAPE, HashName, Scheme, Sketch, ValueType, flip_bitmap, key_id, shape_of
 from sketches.values import as_column, hash_column
 from sketches.xxh64 import xxh64_values
 
+MAX_KEY_BYTES = 4096
 _BLOCK = 1 << 16
 
 
@@ -60,9 +62,8 @@ def build(
         raise BadInput(
             "A cap is a whole number from 1 to a million, and needs a unit.", "Name the people too."
         )
-    shape, cap = shape_of(buckets, precision), None if unit is None else cap or 1
-    secret = None if key is None else _secret(key)
-    scheme = Scheme(shape, hash or "murmur3", key_id(secret) if secret else None, value_type, variant)
+    cap, secret = None if unit is None else cap or 1, None if key is None else secret_of(key)
+    scheme = scheme_of(secret, value_type, buckets, precision, variant)
     bit_epsilon = float(epsilon) / (cap or 1)
     flip_chance(bit_epsilon)  # a bad epsilon is refused before the work
 
@@ -73,17 +74,32 @@ def build(
             raise BadInput("The values and their units differ in length.", "Give one unit for each value.")
         complete = pc.and_(column.is_valid(), people.is_valid())
         column, people = column.filter(complete), people.filter(complete)
-    hasher = partial(hash_values, key=secret) if secret else xxh64_values
-    hashes = hash_column(column.drop_null(), value_type, hasher)
+    hashes = hash_under(secret, column.drop_null(), value_type)
     if people is not None and cap:
         hashes = _capped(hashes, people, cap)
+    return flip_bitmap(exact_bitmap(hashes, scheme.shape), scheme, bit_epsilon, values_per_person=cap)
+
+
+def scheme_of(
+    secret: bytes | None, value_type: ValueType, buckets: int, precision: int, variant: Variant = "symmetric"
+) -> Scheme:
+    """Without a secret, the hash is Presto's."""
+    shape, known_as = shape_of(buckets, precision), key_id(secret) if secret else None
+    return Scheme(shape, "murmur3" if secret else "xxh64", known_as, value_type, variant)
+
+
+def hash_under(secret: bytes | None, column: pa.Array, value_type: ValueType) -> Hashes:
+    return hash_column(column, value_type, partial(hash_values, key=secret) if secret else xxh64_values)
+
+
+def exact_bitmap(hashes: Hashes, shape: Shape) -> Bools:
     exact = np.zeros(shape.bits, dtype=np.bool_)
     for start in range(0, len(hashes), _BLOCK):
         exact[bit_positions(hashes[start : start + _BLOCK], shape)] = True
-    return flip_bitmap(exact, scheme, bit_epsilon, values_per_person=cap)
+    return exact
 
 
-def _secret(key: bytes) -> bytes:
+def secret_of(key: bytes) -> bytes:
     """Sixteen bytes, raw or in hex, are used as they are. Any longer secret is hashed down to sixteen."""
     if not isinstance(key, bytes):
         raise BadInput("A key is bytes.", "Pass the content of the key file, read as binary.")

@@ -86,6 +86,12 @@ def fit_overlap(first: Fit, second: Fit, union: Fit) -> Fit:
     return Fit(first.count + second.count - union.count, first.influence + second.influence - union.influence)
 
 
+def slopes_at(shape: Shape, qs: Sequence[float], count: float) -> Floats:
+    """How far a union of `count` values moves with each level's mean emptiness."""
+    _, weights, information = _weights(shape, qs, "symmetric", count)
+    return weights / information
+
+
 def _weights(
     shape: Shape, qs: Sequence[float], variant: Variant, count: float
 ) -> tuple[Floats, Floats, float]:

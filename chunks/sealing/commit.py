@@ -10,7 +10,7 @@ from typing import Protocol
 from chunks.bounding.row_engine import RowEngine
 from chunks.sealing.shares import Claim
 from chunks.sealing.workspace import Workspace
-from chunks.store.catalog import UNRECORDED, ModelRun, Seal, StoredRun
+from chunks.store.catalog import UNRECORDED, ModelRun, Seal, SketchRun, StoredRun
 from mechanisms.allowance import Allowance, Spent
 from rewriter.facts import Run
 
@@ -19,7 +19,7 @@ from rewriter.facts import Run
 class Kept:
     """A finished file in scratch, and its entry for the catalog. The commit gives that its id or its file."""
 
-    run: Run | ModelRun
+    run: Run | ModelRun | SketchRun
     file: Path
     unions: Mapping[str, Path] = field(default_factory=dict)
     """By rollup, a file in scratch that replaces its unions."""
@@ -27,7 +27,7 @@ class Kept:
 
 
 class Keeper(Protocol):
-    """Reduces the rows that a seal erases to one file: a model's, or that of a table's rollups."""
+    """Reduces the rows that a seal erases to one file: a model's, a sketch's, or a table's rollups'."""
 
     claim: Claim
 
@@ -44,6 +44,8 @@ def commit_runs(
         contents.unions |= {rollup: work.home.adopt(path, "sealed") for rollup, path in each.unions.items()}
         if isinstance(each.run, ModelRun):
             contents.model_runs.append(replace(each.run, file=file, batches=each.batches))
+        elif isinstance(each.run, SketchRun):
+            contents.sketch_runs.append(replace(each.run, file=file, batches=each.batches))
         elif each.run.id:  # It was blurred, and takes the place of its exact self.
             contents.runs = [
                 replace(old, run=each.run, file=file) if old.run.id == each.run.id else old

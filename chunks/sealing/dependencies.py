@@ -30,6 +30,7 @@ def is_needed(policy: Policy, table: str) -> bool:
 def check_something_kept(policy: Policy, table: str) -> None:
     read = [other for name in policy.rollups for other in rollup_tables(name, policy)]
     read += [model.table for model in policy.models.values()]
+    read += [sketch.table for sketch in policy.sketches.values()]
     if not any(table in policy.lineage(other) for other in read):
         raise Refused(
             f"No rollup reads {table}, so sealing would erase its rows and keep nothing of them.",

@@ -3,6 +3,7 @@
 Privacy: which chunks a run covers, and its share of `seal.epsilon`, follow from the policy, the command and
 the clock. A run is made for its period whether or not it holds a row. All that one command draws comes out
 of one allowance, the policy's `seal`. The `Chooser` holds the part for bounds, keys and bins to its cap.
+Only a shared sketch has an allowance of its own, which is charged with the seal's.
 """
 
 from collections.abc import Callable, Mapping
@@ -14,6 +15,7 @@ from chunks.sealing.chooser import Chooser
 from chunks.sealing.commit import Keeper, Kept, commit_runs
 from chunks.sealing.model_keeper import model_keepers
 from chunks.sealing.row_files import store_new_rows
+from chunks.sealing.sketch_keeper import SketchKeeper, check_sketch_keepers, sketch_keepers
 from chunks.sealing.table_keeper import TableKeeper, share_seal
 from chunks.sealing.workspace import Workspace
 from chunks.store import retention
@@ -41,6 +43,7 @@ def seal_and_commit(
     if not work.new and all(target == work.watermark(table) for table, target in targets.items()):
         _warn_of_the_clock(work)
         return
+    check_sketch_keepers(work)
     allowance = Allowance(work.policy.seal.epsilon, work.policy.seal.delta)
     chooser = Chooser(work)
     kept = _keep(work, targets, allowance, chooser, by_hand)
@@ -125,10 +128,12 @@ def _keep(
     """Runs the keepers of every model and rollup over the rows to erase, and writes the receipts."""
     models: list[tuple[str, Keeper]] = []
     tables: dict[str, TableKeeper] = {}
+    sketches: list[SketchKeeper] = []
     due = {table: chunks for table, end in targets.items() if (chunks := _chunks_to_seal(work, table, end))}
     for table, chunks in due.items():
         source = f"{work.rows(table)} WHERE {CHUNK} < {quote_value(targets[table])}"
         models += [(table, each) for each in model_keepers(work, table, chunks, source)]
+        sketches += sketch_keepers(work, table, chunks, source)
         if dependencies.rollups_of(work.policy, table):
             tables[table] = TableKeeper(work, table, chunks, source, chooser, by_hand=by_hand)
     shares = share_seal(allowance, chooser, [keeper for _, keeper in models], list(tables.values()))
@@ -143,6 +148,10 @@ def _keep(
             kept.append(keep(table, tables[table]))
         names = tuple(dependencies.rollups_of(work.policy, table)), tuple(models_of(work.policy, table))
         work.report.receipts.append(Receipt(now, table, tuple(sorted(chunks)), *names))
+    for sketch in sketches:
+        own, table = Allowance(sketch.spec.epsilon), sketch.spec.table
+        kept.append(replace(sketch.keep(work.engine, own), batches=_batches_in(work, table, due[table])))
+        allowance.draws += own.draws
     return kept
 
 

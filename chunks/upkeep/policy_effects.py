@@ -97,6 +97,13 @@ def _consequences(old: Policy, new: Policy, contents: Contents, today: date) -> 
     for name, rollup in new.rollups.items():
         if rollup.publish and (name not in old.rollups or old.rollups[name].publish != rollup.publish):
             yield f"Each ingest or seal will publish {name}, and spend up to epsilon {rollup.publish}."
+    for name, sketch in new.sketches.items():
+        if old.sketches.get(name) != sketch:
+            yield f"Each seal of {sketch.table} will keep {name}, for epsilon {sketch.epsilon} more."
+    for name, schedule in new.rounds.items():
+        if old.rounds.get(name) != schedule:
+            cost = schedule.epsilon or new.seal.epsilon
+            yield f"A server will open a round of {name} each {schedule.every}, at epsilon {cost}."
     if _published(new) - _published(old):
         yield "Analysts see `values`, `min`, `max` and time ranges. Declare only what is no secret."
     if expired := [name for name in changed_tables(old, new) if name in contents.tables]:

@@ -115,6 +115,9 @@ def _forget(contents: Contents, name: str) -> str:
             return (
                 f"{rollup} is no longer published for {describe_chunks(each.run.chunks)}, and no row is lost."
             )
+    for sketch in [each for each in contents.sketch_runs if each.file == name]:
+        contents.sketch_runs.remove(sketch)
+        return f"the sketch {sketch.sketch} lacks {describe_chunks(sketch.chunks)}."
     for run in [run for run in contents.model_runs if run.file == name]:
         contents.model_runs = [
             replace(other, incomplete=other.incomplete | (other.chunks & run.chunks))

@@ -1,13 +1,23 @@
-"""Commands that build, combine and read shareable sketches. They need no HOME."""
+"""Commands that build, combine and read shareable sketches. Only `share` needs a HOME."""
 
 from dataclasses import asdict
+from datetime import date
 from decimal import Decimal
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
-from gateway.cli.options import Listing, ListingOption, command_group, epsilon_option, print_listing
+from gateway.cli.options import (
+    HomeArgument,
+    Listing,
+    ListingOption,
+    command_group,
+    date_option,
+    epsilon_option,
+    open_home,
+    print_listing,
+)
 from gateway.text.tables import grid, tell
 from policy.errors import BadInput
 
@@ -107,6 +117,75 @@ def build(
 
 
 @app.command()
+def size(
+    ours: Annotated[int, typer.Option(metavar="N", help="About how many values we have.")],
+    theirs: Annotated[int, typer.Option(metavar="N", help="About how many the partner has.")],
+    epsilon: Annotated[Decimal, epsilon_option("--epsilon", "Ours, for one value.")],
+    shared: Annotated[int, typer.Option(metavar="N", help="A guess at the overlap.")] = 0,
+    their_epsilon: Annotated[Decimal | None, epsilon_option("--their-epsilon", "Default: ours.")] = None,
+    output: ListingOption = Listing.table,
+) -> None:
+    """Choose the number of buckets for an overlap, before either side sketches anything.
+
+    \b
+    Example:
+      hushql sketch size --ours 100000 --theirs 2000000 --shared 10000 --epsilon 2
+    """
+    from sketches.sizing import best_size, overlap_sizes
+
+    sizes = overlap_sizes(ours, theirs, shared, float(epsilon), float(their_epsilon or epsilon))
+    best = best_size(sizes)
+    rows = [
+        [
+            f"{each.buckets}",
+            f"{each.bytes // 1024:,} KB",
+            f"{each.standard_error:,.0f}",
+            "<- agree on this" if each is best else "",
+        ]
+        for each in sizes
+    ]
+    table = grid(["buckets", "file", "overlap's standard error", ""], rows, right=[0, 1, 2])
+    print_listing(output, asdict(best) | {"sizes": list(map(asdict, sizes))}, table)
+    if 0 < shared < 2 * best.standard_error:
+        tell("Note: at no size could this overlap be told from none. That takes a larger epsilon.")
+
+
+@app.command()
+def share(
+    home: HomeArgument,
+    name: Annotated[str, typer.Argument(metavar="NAME", help="One of the policy's `sketches`.")],
+    out: OutOption,
+    first: Annotated[
+        date | None, date_option("--from", "The first day. Default: all that is sealed.")
+    ] = None,
+    last: Annotated[date | None, date_option("--to", "The last day.")] = None,
+    presto: Annotated[bool, typer.Option("--presto", help="Write Presto's format.")] = False,
+) -> None:
+    """Write a sketch that the seals kept, for a partner. It was paid for at the seal, so this is free.
+
+    \b
+    Example:
+      hushql sketch share telecom subscribers --from 2024-06-01 --to 2024-06-30 --out ours.sketch
+    """
+    from chunks.upkeep.sketch_export import shared_sketch
+    from gateway.cli.sketch_files import check_output, write_output
+    from sketches import to_bytes, to_presto
+
+    check_output(out)
+    found = shared_sketch(open_home(home), name, first, last)
+    write_output(out, (to_presto if presto else to_bytes)(found.sketch))
+    shape, days = found.sketch.scheme.shape, f" of {found.days}" if found.days else ""
+    tell(f"Wrote {out}: {name}{days}, in {shape.buckets} buckets of {shape.precision} levels.")
+    if found.seals > 1:
+        tell(
+            f"Note: it merges {found.seals} seals, and so is as noisy as one at epsilon "
+            f"{found.sketch.epsilon:.2g}." + " For less noise, choose one with --from and --to." * bool(days)
+        )
+    if found.left_out:
+        tell(f"Warning: {found.left_out}")
+
+
+@app.command()
 def merge(files: SketchesArgument, out: OutOption) -> None:
     """Make one sketch of the union.
 
@@ -157,6 +236,8 @@ def overlap(first: SketchArgument, second: SketchArgument, output: ListingOption
     table = _table([("overlap", found.both), ("union", found.union), *sides])
     print_listing(output, {**counts.pop("both"), **counts}, table)
     _qualify(found.both, loaded)
+    if found.both.interval[0] == 0 < found.both.interval[1]:
+        tell("`hushql sketch size` shows whether more buckets would help.")
 
 
 @app.command("import")

@@ -8,10 +8,9 @@ from chunks.store.durable import write_file
 from gateway.text.tables import tell
 from policy.errors import BadInput, HushqlError
 from sketches import Sketch, from_bytes, new_key, to_bytes
+from sketches.building import MAX_KEY_BYTES
 from sketches.envelope import MAX_BYTES
 from sketches.joint import MAX_RELATIVE_ERROR, describe_error, predicted_error
-
-_MAX_KEY_BYTES = 4096
 
 
 def read_sketch(path: Path, parse: Callable[[bytes], Sketch] = from_bytes) -> Sketch:
@@ -23,7 +22,7 @@ def read_sketch(path: Path, parse: Callable[[bytes], Sketch] = from_bytes) -> Sk
 
 
 def read_key(path: Path) -> bytes:
-    return _read(path, _MAX_KEY_BYTES, "a key")
+    return _read(path, MAX_KEY_BYTES, "a key")
 
 
 def write_new_key(path: Path) -> None:

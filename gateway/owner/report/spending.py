@@ -93,8 +93,9 @@ def spending_of(policy: Policy, ledger: Ledger, contents: Contents) -> Spending:
 
 
 def noised_at_seals(policy: Policy) -> list[str]:
-    """The rollups and models on which every seal spends, outside any cap."""
+    """The rollups, sketches and models on which every seal spends, outside any cap."""
     names = [name for name, rollup in policy.rollups.items() if rollup.noise == "seal"]
+    names += policy.sketches
     return names + [name for name, model in policy.models.items() if model.noise == "seal"]
 
 
