@@ -19,7 +19,16 @@ from rewriter.rollup_shape import parse_rollup, shape_of
 from rewriter.rollups import plan_rollup, rollup_tables
 
 _HINT = "Put that back as `hushql policy show HOME` prints it, or ingest your files into a new dataset."
-_FREE_TO_CHANGE = ("columns", "ignore", "keep_days", "time", "snapshot")
+_FREE_TO_CHANGE = (
+    "columns",
+    "ignore",
+    "keep_days",
+    "time",
+    "snapshot",
+    "source",
+    "missing_unit",
+    "unit_case",
+)
 """The keys that may change, within the limits below, once a table has data."""
 
 
@@ -52,6 +61,13 @@ def _table(work: Workspace, name: str, new: Policy) -> Iterator[str]:
             yield f"{name}: `{key}` is fixed, as its data is stored by it."
     stored = work.contents.tables[name].facts
     yield from column_faults(work, name, new)
+    if before.missing_unit == "own_person" != after.missing_unit:
+        yield f"{name}: `missing_unit` stays own_person, as it may hold rows without an id."
+    if work.policy.id_column(name) and work.policy.folds_ids != new.folds_ids:
+        yield f"{name}: `unit_case` is fixed in all tables, or its people would get second ids."
+    zone = work.policy.zone_of(name)
+    if zone != new.zone_of(name) and (new.time_of(name) or any(t.is_time for t in stored.columns.values())):
+        yield f"{name}: the time `zone` is fixed at {zone}, as its times are stored by it."
     ignored = {column.lower() for column in after.ignore}
     for column in stored.columns:
         if column.lower() in ignored:
