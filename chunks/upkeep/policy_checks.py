@@ -17,6 +17,7 @@ from rewriter.models import plan_model
 from rewriter.plan import CHUNK
 from rewriter.rollup_shape import parse_rollup, shape_of
 from rewriter.rollups import plan_rollup, rollup_tables
+from rewriter.shared_sketches import check_sketches
 
 _HINT = "Put that back as `hushql policy show HOME` prints it, or ingest your files into a new dataset."
 _FREE_TO_CHANGE = (
@@ -164,6 +165,7 @@ def _future_seals(work: Workspace, facts: Facts) -> Iterator[str]:
     for name, model in new.models.items():
         if model.table in stored:
             plan_model(name, facts)
+    check_sketches(facts)
     for name, table in new.tables.items():
         if table.keep_days is not None and _has_open_chunks(facts, name):
             try:
