@@ -8,6 +8,7 @@ from policy.types import INTEGER, quote_name
 from rewriter import tree
 from rewriter.components import Components
 from rewriter.people.tracked import unit_columns
+from rewriter.references import unique_keys
 from rewriter.render import PUBLIC
 from rewriter.scalars.coercion import TRUE
 from rewriter.timeline import column_equalities
@@ -21,7 +22,7 @@ Origin = tuple[str, str]
 
 @dataclass(frozen=True)
 class Join:
-    """A join that reads each table once. A child's parents count as joined, which changes no row."""
+    """A join that reads each table once. A parent with a unique key counts as joined: no row changes."""
 
     tables: frozenset[str]
     equalities: tuple[tuple[Origin, Origin], ...]
@@ -39,11 +40,15 @@ class Join:
             if left.origin and right.origin and {left, right} <= own
         ]
         named = {scan.table for scan in scans}
-        tables = {ancestor for table in named for ancestor in policy.lineage(table)}
-        for table in sorted(tables):
-            unit = policy.tables[table].unit
-            if isinstance(unit, Reference) and not {table, unit.parent} <= named:
-                equalities.append(((table, unit.via), (unit.parent, unit.key)))
+        tables, unique = set(named), unique_keys(policy)
+        for table in sorted(named):
+            while (
+                isinstance(unit := policy.tables[table].unit, Reference) and (unit.parent, unit.key) in unique
+            ):
+                if not {table, unit.parent} <= named:
+                    equalities.append(((table, unit.via), (unit.parent, unit.key)))
+                tables.add(table := unit.parent)
+        equalities = list(dict.fromkeys(equalities))
         ids = sorted(column for column in unit_columns(policy) if column[0] in tables)
         equalities += [(ids[0], other) for other in ids[1:]]
         return cls(frozenset(tables), tuple(equalities), conditions, scans)

@@ -142,7 +142,7 @@ class Lowering:
             return Tracked(
                 node,
                 rows.person,
-                {c: replace(link, unique=False) for c, link in links.items()},
+                {c: replace(link, unique=False, key=None) for c, link in links.items()},
                 rows.anchored,
             )
         if not links:

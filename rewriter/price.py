@@ -19,7 +19,7 @@ from rewriter import tree
 from rewriter.arrange import arranged
 from rewriter.facts import Facts
 from rewriter.people.tracked import unit_columns
-from rewriter.ranges import parent_keys
+from rewriter.references import unique_keys
 from rewriter.render import PUBLIC
 from rewriter.row_costs import STORED_TEXT, cost_of, length_of
 from rewriter.steps import Join, Shared, is_private, people_of
@@ -202,7 +202,7 @@ class _Pricer:
         most = self._policy.limits.person_rows
         rows = _Rows(most, most)
         if isinstance(node, tree.Scan):
-            keys = parent_keys(self._policy)
+            keys = unique_keys(self._policy)
             rows = replace(rows, keys=tuple(frozenset([c]) for c in node.columns if c.origin in keys))
             if (node.table, self._policy.tables[node.table].unit) in keys:
                 rows = _ONE

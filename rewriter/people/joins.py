@@ -84,15 +84,17 @@ def inner_join(
             provided = set(tree.columns_of(part.relation))
             local = tuple(condition for condition in rest if tree.free_columns(condition) <= provided)
             rest = tuple(condition for condition in rest if condition not in local)
-            subject = (part.person, *_protected_chunk(part.relation, policy))
-            relations.append(Cap(tree.join(part.relation, where=local), subject, caps[part.person]))
+            rows, key = caps[part.person]
+            subject = (part.person, *key, *_protected_chunk(part.relation, policy))
+            relations.append(Cap(tree.join(part.relation, where=local), subject, rows))
         else:
             relations.append(part.relation)
     if caps:
-        notes.append(_cap_note(min(caps.values())))
+        notes.append(_cap_note(min(rows for rows, _ in caps.values())))
     person = anchors[0] if anchors else people[0]
     repeats = len(parts) > 1
-    own = {c: replace(link, person=person, unique=link.unique and not repeats) for c, link in own.items()}
+    own = {c: replace(link, person=person) for c, link in own.items()}
+    own = {c: replace(link, unique=False, key=None) for c, link in own.items()} if repeats else own
     return Tracked(tree.join(*relations, where=rest + same_person), person, own, bool(anchors))
 
 
@@ -115,32 +117,38 @@ def _fineness(part: Tracked, policy: Policy) -> tuple[bool, int]:
 
 def _caps(
     private: list[Tracked], pairs: list[tuple[Link, Link]], policy: Policy, sizes: tuple[int, ...]
-) -> dict[Col, int]:
+) -> dict[Col, tuple[int, tuple[Col, ...]]]:
     """Caps the sides that multiply, all but the finest, so the join does not grow with a person's square.
 
     A side does not multiply if it has one row for a person, or its key equals a column of a side before it.
+    If that key may repeat, the side is capped for each key, which cuts nothing where keys are in fact unique.
     """
-    fixes = [(a.person, b.person) for sides in pairs for a, b in (sides, sides[::-1]) if b.unique]
-    fixes = [(known, fixed) for known, fixed in fixes if known != fixed]
+    turns = [(a, b) for sides in pairs for a, b in (sides, sides[::-1]) if a.person != b.person]
+    turns.sort(key=lambda turn: not turn[1].unique)
+    fixes = [(a.person, b) for a, b in turns if b.unique or b.key]
     waiting = [
         part.person
         for part in sorted(private, key=lambda part: _fineness(part, policy), reverse=True)
         if part.person and part.spans_people
         if not any(link.unique and link.kind == UNIT for link in part.links.values())
     ]
-    many = []
+    many: list[Col] = []
+    keyed: dict[Col, Col] = {}
     while waiting:
-        side = next((fixed for known, fixed in fixes if fixed in waiting and known not in waiting), None)
-        if side is None:
-            side = min(waiting, key=lambda each: any(each == fixed for _, fixed in fixes))
-            many.append(side)
-        waiting.remove(side)
-    if len(many) > len(sizes) + 1:
+        fixed = next((link for known, link in fixes if link.person in waiting and known not in waiting), None)
+        if fixed is None:
+            many.append(min(waiting, key=lambda each: any(each == link.person for _, link in fixes)))
+        elif fixed.key and not fixed.unique:
+            keyed[fixed.person] = fixed.key
+        waiting.remove(fixed.person if fixed else many[-1])
+    further = max(len(many) - 1, 0) + len(keyed)
+    if further > len(sizes):
         raise TooLarge(
             f"The query joins more than {len(sizes) + 1} tables that may each have many rows for one person.",
             "Aggregate some of them for each person first.",
         )
-    return {side: sizes[len(many) - 2] for side in many[1:]}
+    caps: dict[Col, tuple[int, tuple[Col, ...]]] = {side: (sizes[len(many) - 2], ()) for side in many[1:]}
+    return caps | {side: (sizes[further - 1], (key,)) for side, key in keyed.items()}
 
 
 def outer_join(
@@ -173,7 +181,7 @@ def outer_join(
     if node.kind == "FULL" and right.person:
         person = names.column(left.person.type)
         relation = tree.Extend(node, ((person, logic.choose("coalesce", left.person, right.person)),))
-    links = {c: replace(link, person=person, unique=False) for c, link in left.links.items()}
+    links = {c: replace(link, person=person, unique=False, key=None) for c, link in left.links.items()}
     links |= {c: Link(link.kind, person, nullable=True) for c, link in right.links.items()}
     if node.kind == "FULL":
         present = frozenset(c for c, link in right.links.items() if not link.nullable)

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 
 from policy.model import Policy, Reference
 from rewriter.ranges import declared_ranges, parent_keys
+from rewriter.references import unique_keys
 from rewriter.scalars.coercion import unwidened
 from rewriter.tree import Call, Col, Expr, Relation, Scan
 
@@ -23,6 +24,8 @@ class Link:
     """Whether an outer join may have left it NULL, in the rows of many people."""
     filled_by: frozenset[Col] = frozenset()
     """After a FULL join, the other side's columns that have a value wherever this one is NULL."""
+    key: Col | None = None
+    """The column, if it is a parent's key as it was read: few rows share a value, if any do."""
 
 
 Links = Mapping[Col, Link]
@@ -81,9 +84,12 @@ def unit_columns(policy: Policy) -> set[tuple[str, str]]:
 def track_scan(scan: Scan, policy: Policy) -> Tracked:
     if scan.person is None:
         return Tracked(scan)
-    kinds, keys = link_kinds(policy), parent_keys(policy)
+    kinds, keys = link_kinds(policy), unique_keys(policy)
+    parents = parent_keys(policy)
     links = {
-        c: Link(kinds[c.origin], scan.person, c.origin in keys) for c in scan.columns if c.origin in kinds
+        c: Link(kinds[c.origin], scan.person, c.origin in keys, key=c if c.origin in parents else None)
+        for c in scan.columns
+        if c.origin in kinds
     }
     ranges = tuple(declared_ranges(scan.table, policy).items())
     return Tracked(replace(scan, ranges=ranges), scan.person, links)
