@@ -42,7 +42,8 @@ def bind_expr(node: exp.Expr, scope: Scope) -> Expr:
 def _bound(node: exp.Expr, scope: Scope) -> Expr:
     bind = partial(bind_expr, scope=scope)
     if number := parameter_number(node):
-        return literal(scope.binder.params[number - 1])
+        given = scope.binder.params[number - 1]
+        return casts.local(given, scope.binder.zone) if isinstance(given, datetime) else literal(given)
     if isinstance(node, exp.Column):
         return _column(node, scope)
     if isinstance(node, exp.Window):
@@ -78,7 +79,6 @@ def _column(node: exp.Column, scope: Scope) -> Expr:
 
 
 def _literal(node: exp.Expr, scope: Scope) -> Expr | None:
-    today = scope.binder.facts.current_date or scope.binder.facts.today
     match node:
         case exp.Literal() if not node.is_string:
             try:
@@ -93,9 +93,9 @@ def _literal(node: exp.Expr, scope: Scope) -> Expr | None:
             return literal(None)
         case exp.CurrentDate():
             only(node, ())
-            return literal(today)
+            return literal(scope.binder.today())
     if isinstance(node, exp.CurrentTimestamp) or anonymous_name(node) == "now":
-        return literal(datetime(today.year, today.month, today.day))
+        return literal(datetime.combine(scope.binder.today(), datetime.min.time()))
     return None
 
 
@@ -129,7 +129,7 @@ def _special_form(node: exp.Expr, scope: Scope) -> Expr | None:
             only(node, ("this", "to", "safe"))
             value = bind(node.this)
             if node.to.is_type(exp.DType.TIMESTAMPTZ):
-                value = casts.in_utc(value)
+                value = casts.in_zone(value, scope.binder.zone)
             return casts.cast(value, _type(node.args["to"]))
         case exp.Greatest() | exp.Least():
             args = [bind(arg) for arg in (node.this, *node.expressions)]

@@ -1,7 +1,8 @@
 """What names mean at one place in a query. Names match in any case, quoted or not."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
+from datetime import date
 
 from sqlglot import exp
 
@@ -43,6 +44,20 @@ class Binder:
     names: Names = field(default_factory=Names)
     sources: int = 0
     work: int = 0
+    zones: Collection[str] = ()
+    """Those of the tables that the statement names."""
+
+    def zone(self) -> str:
+        """The zone of CURRENT_DATE, and the one into which a time with an offset is converted."""
+        if len(self.zones) > 1:
+            raise Refused(
+                f"The query's tables keep their times in different zones: {', '.join(sorted(self.zones))}.",
+                "Write dates and times as literals without an offset.",
+            )
+        return next(iter(self.zones), self.facts.policy.zones[0])
+
+    def today(self) -> date:
+        return self.facts.current_dates.get(self.zone(), self.facts.today)
 
     def count_work(self, size: int) -> None:
         """Counts each use of a name or a value by its size, even if it is then folded away or never read."""

@@ -32,7 +32,9 @@ Outputs = list[tuple[str, Expr]]
 
 
 def bind(node: exp.Expr, facts: Facts, params: Sequence[Value], dialect: str, names: Names) -> Query:
-    return bind_query(node, Scope(Binder(facts, params, dialect, bind_query, names)))
+    policy, named = facts.policy, {table.name.lower() for table in node.find_all(exp.Table)}
+    zones = {time.zone for name in policy.tables if name.lower() in named and (time := policy.time_of(name))}
+    return bind_query(node, Scope(Binder(facts, params, dialect, bind_query, names, zones=zones)))
 
 
 def bind_query(node: exp.Expr, outer: Scope) -> Query:

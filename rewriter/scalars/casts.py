@@ -1,8 +1,9 @@
 """CAST, which always behaves as TRY_CAST."""
 
-from datetime import UTC
+from collections.abc import Callable
+from datetime import datetime
 
-from policy.calendar import parse_moment
+from policy.calendar import parse_moment, wall_time
 from policy.errors import Refused
 from policy.types import BOOLEAN, DATE, DOUBLE, NULL, TEXT, TIMESTAMP, SqlType
 from rewriter.scalars import dates, numbers
@@ -12,8 +13,16 @@ from rewriter.scalars.text import to_text
 from rewriter.tree import Expr, Lit
 
 
-def in_utc(value: Expr) -> Expr:
-    """Converts a literal that is cast to TIMESTAMPTZ to UTC. A cast to TIMESTAMP would drop its offset."""
+def local(moment: datetime, zone: Callable[[], str]) -> Lit:
+    """Tables hold what the clocks of their zone showed, so a time with an offset is converted to that."""
+    try:
+        return Lit(TIMESTAMP, wall_time(moment, zone()) if moment.tzinfo else moment)
+    except OverflowError:
+        raise Refused(f"{moment} lies outside the years 1 to 9999.", "Give a nearer time.") from None
+
+
+def in_zone(value: Expr, zone: Callable[[], str]) -> Expr:
+    """For a literal that is cast to TIMESTAMPTZ. A cast to TIMESTAMP would drop its offset."""
     if value.type != TEXT:
         return value
     if not isinstance(value, Lit):
@@ -21,9 +30,8 @@ def in_utc(value: Expr) -> Expr:
     if value.value is None:
         return value
     try:
-        moment = parse_moment(str(value.value))
-        return Lit(TIMESTAMP, moment.astimezone(UTC).replace(tzinfo=None) if moment.tzinfo else moment)
-    except (ValueError, OverflowError):
+        return local(parse_moment(str(value.value)), zone)
+    except ValueError:
         raise Refused(
             f"{value.value!r} is not a valid TIMESTAMPTZ.", "Write it as '1998-12-31 23:30:00+02'."
         ) from None
