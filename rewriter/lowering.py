@@ -8,7 +8,16 @@ from policy.types import BOOLEAN
 from rewriter import tree
 from rewriter.grouping_sets import expand_grouping_sets
 from rewriter.people import joins
-from rewriter.people.tracked import UNIT, Link, Links, Tracked, compared_link, link_of, track_scan
+from rewriter.people.tracked import (
+    UNIT,
+    Link,
+    Links,
+    Tracked,
+    after_filter,
+    compared_link,
+    link_of,
+    track_scan,
+)
 from rewriter.releases import Releases
 from rewriter.scalars import logic
 from rewriter.scalars.coercion import TRUE, literal
@@ -75,7 +84,7 @@ class Lowering:
         joined = tree.join(rows.relation, where=others)
         if not rows.person:
             self._regrouper.filtered(joined)
-        return replace(rows, relation=joined)
+        return replace(rows, relation=joined, links=after_filter(rows.links, settled))
 
     def _expr(self, node: N, rows: Tracked, place: Place) -> N:
         if not tree.reads_private(node):
@@ -152,8 +161,9 @@ class Lowering:
             return Tracked(released)
         if not _fixing_keys(tuple(key for _, key in keys), rows):
             raise Refused(
-                "The query groups by an id from the optional side of an outer join, which would list people.",
-                "Group by the id from the side that is always there.",
+                "The query groups by an id that may be NULL for many people: a guest's, or one from the "
+                "optional side of an outer join.",
+                "Keep the rows where it IS NOT NULL, or group by an id that is always there.",
             )
         person = self._names.column(rows.person.type)
         only_the_person = all(link.kind == UNIT and not link.nullable for link in links.values())

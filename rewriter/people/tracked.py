@@ -1,11 +1,12 @@
 """A relation, with what is known of whose rows it holds."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
 
 from policy.model import Policy, Reference
 from rewriter.ranges import declared_ranges, parent_keys
 from rewriter.references import unique_keys
+from rewriter.scalars import logic
 from rewriter.scalars.coercion import unwidened
 from rewriter.tree import Call, Col, Expr, Relation, Scan
 
@@ -21,7 +22,7 @@ class Link:
     person: Col
     unique: bool = False
     nullable: bool = False
-    """Whether an outer join may have left it NULL, in the rows of many people."""
+    """Whether an outer join or a missing id may have left it NULL, in the rows of many people."""
     filled_by: frozenset[Col] = frozenset()
     """After a FULL join, the other side's columns that have a value wherever this one is NULL."""
     key: Col | None = None
@@ -63,6 +64,14 @@ def compared_link(expr: Expr, links: Links) -> Link | None:
     return link_of(expr.args[0] if isinstance(expr, Call) and expr.op == "parse" else expr, links)
 
 
+def after_filter(links: Links, conditions: Collection[Expr]) -> Links:
+    """An id that passes an equality or IS NOT NULL is there."""
+    compared = (side for c in conditions if isinstance(c, Call) and c.op == "eq" for side in c.args)
+    tested = (column for column in links if logic.negate(logic.is_null(column)) in conditions)
+    present = {*map(unwidened, compared), *tested}
+    return {c: replace(link, nullable=False) if c in present else link for c, link in links.items()}
+
+
 def link_kinds(policy: Policy) -> dict[tuple[str, str], str]:
     """The kind of link of each column that fixes the person, by table and column."""
     kinds = {}
@@ -84,12 +93,13 @@ def unit_columns(policy: Policy) -> set[tuple[str, str]]:
 def track_scan(scan: Scan, policy: Policy) -> Tracked:
     if scan.person is None:
         return Tracked(scan)
-    kinds, keys = link_kinds(policy), unique_keys(policy)
-    parents = parent_keys(policy)
+    kinds, keys, parents = link_kinds(policy), unique_keys(policy), parent_keys(policy)
+    table = policy.tables[scan.table]
+    optional = {(scan.table, table.unit)} - parents if table.missing_unit == "own_person" else set()
     links = {
-        c: Link(kinds[c.origin], scan.person, c.origin in keys, key=c if c.origin in parents else None)
+        c: Link(kinds[at], scan.person, at in keys, at in optional, key=c if at in parents else None)
         for c in scan.columns
-        if c.origin in kinds
+        if (at := c.origin) in kinds
     }
     ranges = tuple(declared_ranges(scan.table, policy).items())
     return Tracked(replace(scan, ranges=ranges), scan.person, links)
