@@ -31,6 +31,10 @@ def is_url(text: str) -> bool:
     return bool(_URL.match(text))
 
 
+def is_database(text: str) -> bool:
+    return bool((url := _URL.match(text)) and url[1].lower() in DATABASES)
+
+
 def parse_address(text: str) -> Address | None:
     """None for a path. No error quotes the text."""
     if not (url := _URL.fullmatch(text)):
