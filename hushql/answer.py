@@ -43,6 +43,7 @@ class Answer(Paid):
         self.columns: list[dict[str, Any]] = served["columns"]
         self.forecast: dict[str, Any] | None = served.get("forecast")
         self.weights: dict[str, Any] | None = served.get("weights")
+        self.modelled: list[dict[str, Any]] | None = served.get("modelled")
         types = [column["type"] for column in self.columns]
         self.rows: list[list[Any]] = [list(map(_decode, row, types)) for row in served["rows"]]
         self.intervals: list[list[Any]] = [list(map(_decode, row, types)) for row in served["intervals"]]

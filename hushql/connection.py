@@ -77,6 +77,7 @@ class Connection:
         dialect: str | None = None,
         weights: str | None = None,
         gamma: float | None = None,
+        approximate: bool = False,
     ) -> Answer:
         """Answer one SELECT statement. `params` holds a value for each ? in it."""
         fields = {
@@ -92,6 +93,7 @@ class Connection:
             "dialect": dialect,
             "weights": weights,
             "gamma": gamma,
+            "approximate": approximate or None,
         }
         served = self._post("/v1/query", fields)
         try:

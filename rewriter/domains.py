@@ -12,7 +12,7 @@ from rewriter.components import Components
 from rewriter.facts import Facts
 from rewriter.scalars import logic
 from rewriter.scalars.coercion import literal, unwidened, widen
-from rewriter.timeline import by_day, column_equalities, days_of, time_origin
+from rewriter.timeline import by_day, column_equalities, covered_days, days_of, time_origin
 from rewriter.tree import Call, Col, Expr, Lit, Named, Names, Node, Relation
 
 _MOST_LISTS = 10
@@ -31,8 +31,11 @@ class _NotPublic(Exception):
     pass
 
 
-def find_domain(rows: Relation, keys: Named, facts: Facts, names: Names) -> KeyDomain | None:
-    finder = _Finder(tree.uncapped(rows), facts, names)
+def find_domain(
+    rows: Relation, keys: Named, facts: Facts, names: Names, *, at_seal: bool = False
+) -> KeyDomain | None:
+    """A seal lists the chunks itself, so `at_seal` takes every day for public."""
+    finder = _Finder(tree.uncapped(rows), facts, names, at_seal)
     try:
         return KeyDomain(finder.domain(keys), finder.declared)
     except _NotPublic:
@@ -40,12 +43,13 @@ def find_domain(rows: Relation, keys: Named, facts: Facts, names: Names) -> KeyD
 
 
 class _Finder:
-    def __init__(self, block: tree.Block, facts: Facts, names: Names) -> None:
-        self._block, self._facts, self._names = block, facts, names
+    def __init__(self, block: tree.Block, facts: Facts, names: Names, at_seal: bool) -> None:
+        self._block, self._facts, self._names, self._at_seal = block, facts, names, at_seal
         self._public = [r for r in block.leaves if not (tree.reads_private(r) or tree.free_columns(r))]
         self._sources = {column: leaf for leaf in self._public for column in tree.columns_of(leaf)}
         self._equal = Components(column_equalities(block.conditions))
         self._listed: dict[Expr, Col] = {}
+        self._days: set[Col] = set()
         self.declared = False
 
     def domain(self, keys: Named) -> Relation:
@@ -73,7 +77,7 @@ class _Finder:
         read = tree.free_columns(test)
         if tree.reads_private(test) or not read <= self._sources.keys():
             return False
-        return all(by_day(test, column) for column in read if isinstance(self._sources[column], tree.Days))
+        return all(by_day(test, column) for column in read & self._days)
 
     def _made_public(self, expr: Expr) -> Expr:
         if expr in self._listed:
@@ -82,6 +86,8 @@ class _Finder:
             return expr
         if values := self._literals_required(expr):
             return self._list_values(expr, values)
+        if _is_hour(expr) and not tree.free_columns(expr) <= self._sources.keys() - self._days:
+            return self._list_values(expr, [*map(literal, range(24)), literal(None)])
         results = logic.case_results(expr)
         picks_a_literal = results and all(isinstance(result, Lit) for result in results)
         if picks_a_literal and not tree.free_columns(expr) <= self._sources.keys():
@@ -167,9 +173,13 @@ class _Finder:
         table, name = column.origin or ("", "")
         clock = self._facts.policy.time_of(table)
         if clock and column.origin == time_origin(table, self._facts):
-            if clock.hide_empty or not all(by_day(key, column) for key in self._keys):
+            days: Relation | None = days_of(column, clock, self._facts)
+            if clock.hide_empty and not self._at_seal:
+                days = covered_days(column, table, self._facts)
+            if days is None or not all(by_day(_without_hours(key), column) for key in self._keys):
                 raise _NotPublic
-            self._sources[column] = days_of(column, clock, self._facts)
+            self._sources[column] = days
+            self._days.add(column)
             return column
         declared = self._facts.policy.tables[table].columns.get(name)
         if not declared or declared.values is None:
@@ -177,6 +187,14 @@ class _Finder:
         self.declared = True
         values = [widen(literal(value), column.type) for value in (*declared.values, None)]
         return self._list_values(column, values)
+
+
+def _is_hour(expr: Node) -> bool:
+    return isinstance(expr, Call) and expr.op == "hour"
+
+
+def _without_hours(key: Expr) -> Expr:
+    return tree.substitute(key, {each: literal(0) for each in tree.walk(key) if _is_hour(each)})
 
 
 def _compared_literals(term: Expr, expr: Expr) -> list[Expr]:

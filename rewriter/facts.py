@@ -134,6 +134,8 @@ class RestRollup:
     rho: float
     flip_epsilon: float = 0
     """What the sketches cost a person in one chunk, without the unions."""
+    edges: Mapping[str, tuple[float, ...]] = field(default_factory=dict)
+    """For each BAND dimension, where its bands after the first begin. Dates are day numbers."""
 
 
 @dataclass(frozen=True)

@@ -92,7 +92,9 @@ def _as_planned(run: Run, rollup: str, planned: Layout) -> Run:
 
     if rested := run.rest.get(rollup):
         pooled = {names.get(name, name): people for name, people in rested.pooled.items()}
-        rested = replace(rested, measures=renamed(rested.measures), pooled=pooled)
+        rested = replace(
+            rested, measures=renamed(rested.measures), pooled=pooled, edges=renamed(rested.edges)
+        )
         run = replace(run, rest={**run.rest, rollup: rested})
     if rollup in run.bounds:
         return replace(run, bounds={**run.bounds, rollup: renamed(run.bounds[rollup])})

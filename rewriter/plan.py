@@ -39,6 +39,7 @@ WEIGHT = "_weight"
 BAND = "_band"
 CELL = "_cell"
 DETAIL = "_detail"
+KEPT = "_kept"
 
 ROWS_LEFT_OUT, FEW_SHOWN, MANY_WITHHELD = "rows_left_out", "few_shown", "many_withheld"
 """Of a release with a `Regrouping.rest`: the rows in no group that it shows; and 1 or 0 for whether they
@@ -82,6 +83,11 @@ def size_column(measure: str) -> str:
 def rest_table(release: str) -> str:
     """With a `Regrouping.rest`: one row, on what the release's groups leave out."""
     return f"{release}_rest"
+
+
+def keys_table(release: str) -> str:
+    """Of a part of an `Estimate`: `CELL`, which numbers its groups, and their keys."""
+    return f"{release}_keys"
 
 
 def rest_columns(statistic: str) -> tuple[str, str, str]:
@@ -245,6 +251,24 @@ class RestSource:
 
 
 @dataclass(frozen=True)
+class Piece:
+    """The `share` of a band's range in which some keys have these `values`."""
+
+    band: int
+    share: float
+    values: tuple[Value, ...]
+
+
+@dataclass(frozen=True)
+class CutBands:
+    """The key at `place` numbers the bands that the keys at `cutting` cut. Those are NULL where it is not."""
+
+    place: int
+    cutting: tuple[int, ...]
+    pieces: tuple[Piece, ...]
+
+
+@dataclass(frozen=True)
 class SealedSource:
     """The runs of one rollup that a query pays to read. Up to `rest`, the SQL is for the exact ones."""
 
@@ -265,6 +289,7 @@ class SealedSource:
     """Like those of a `Release`, for `cells_sql`."""
     rest: RestSource | None = None
     sketch_key: str = SKETCH_KEY
+    cuts: tuple[CutBands, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -413,6 +438,10 @@ class Release:
     regrouping: Regrouping = Regrouping()
     doubts: tuple[Doubt, ...] = ()
     meaning: Meaning | None = field(default=None, repr=False, compare=False)
+    is_part: bool = False
+    """Only an `Estimate` reads it."""
+    completes: tuple["Estimate", ...] = ()
+    """The estimates whose last part it is, in the order to work them out."""
 
     @property
     def rest_columns(self) -> list[str]:
@@ -436,6 +465,23 @@ class Release:
     def is_free(self) -> bool:
         """It reads nothing that lacks its noise."""
         return self.noisy is not None and self.rows_sql is None and self.sealed is None
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """A release that is worked out from the noisy totals of earlier ones, its parts, and nothing else."""
+
+    release: Release
+    parts: Mapping[str, Mapping[str, str]]
+    """By the name of a part, and then by a term's `stored`, the part's measure."""
+    sql: str
+    """Reads each part's `keys_table`, and has a row for each way in which their groups can meet: the keys,
+    `KEPT`, `WEIGHT`, under each part's name its `CELL`, and whether the row counts in each term."""
+    terms: Mapping[str, tuple[Term, ...]]
+    """By measure."""
+    note: str
+    sources: tuple[tuple[str, tuple[str, ...]], ...] = ()
+    """If it is modelled: each rollup that it reads, with the columns."""
 
 
 @dataclass(frozen=True)
@@ -474,6 +520,10 @@ class Plan:
     tables: tuple[str, ...] = ()
     """Those that the query names, whatever its filters leave of them."""
 
+    @property
+    def estimates(self) -> list[Estimate]:
+        return [each for release in self.releases for each in release.completes]
+
     @cached_property
     def text(self) -> str:
         """Stands for the plan as a key, which its mappings keep it from being."""
@@ -491,6 +541,10 @@ class NoisyKeys:
     declared: bool
     """They rest on declared `values`, which rows may depart from."""
     private: tuple[str, ...]
+    band: str | None = None
+    """The `bands.band_kind` of a single dimension. What is `private` is then only where its values lie."""
+    whole: bool = False
+    """That band is of whole numbers."""
 
 
 @dataclass(frozen=True)

@@ -6,6 +6,7 @@ from functools import lru_cache
 from policy.errors import Refused, TooLarge
 from policy.types import Value
 from rewriter import tree
+from rewriter.bands import check_no_band
 from rewriter.batches import check_batches, public_parts
 from rewriter.binding.model_tables import ModelTable, model_tables
 from rewriter.binding.parse import parse
@@ -36,15 +37,16 @@ def plan_query(
     weighting: Weighting | None = None,
     listing: bool = False,
     published: frozenset[PublishedRun] = frozenset(),
+    approximate: bool = False,
 ) -> Plan:
     """Plans a query. `epsilon` only chooses between paid and free rollups: at 0, a free one wins.
 
     With `listing`, the caller answers from public facts what `Meaning.lists`. A rollup wins if all that
-    the query reads of it is among the `published`.
+    the query reads of it is among the `published`. With `approximate`, what no rollup covers is modelled.
     """
     try:
         return _cached_plan(
-            sql, facts, dialect, epsilon, weighting, listing, published, repr([*params]), *params
+            sql, facts, dialect, epsilon, weighting, listing, published, approximate, repr([*params]), *params
         )
     except RecursionError:
         raise TooComplex from None
@@ -59,13 +61,14 @@ def _cached_plan(
     weighting: Weighting | None,
     listing: bool,
     published: frozenset[PublishedRun],
+    approximate: bool,
     _key: str,
     *params: Value,
 ) -> Plan:
     """`_key` spells out the parameters, since a cache takes 1, 1.0 and TRUE for one key."""
     return in_time(
         facts.policy.limits.seconds,
-        lambda: _plan(sql, params, facts, dialect, epsilon, weighting, listing, published),
+        lambda: _plan(sql, params, facts, dialect, epsilon, weighting, listing, published, approximate),
     )
 
 
@@ -78,6 +81,7 @@ def _plan(
     weighting: Weighting | None,
     listing: bool,
     published: frozenset[PublishedRun],
+    approximate: bool,
 ) -> Plan:
     statement = parse(sql, dialect)
     if statement.parameters != len(params):
@@ -89,9 +93,10 @@ def _plan(
     query = bind(statement.query, facts, params, dialect, names)
     if len(query.outputs) > MAX_RESULT_COLUMNS:
         raise TooLarge(f"A result can have at most {MAX_RESULT_COLUMNS:,} columns.", "Select fewer.")
+    check_no_band(query.relation, *(expr for _, expr in query.outputs))
     models = model_tables(query)
     relation = prune(query.relation, tree.columns_read(expr for _, expr in query.outputs))
-    releases = Releases(facts, names, epsilon, weighting, listing, published)
+    releases = Releases(facts, names, epsilon, weighting, listing, published, approximate)
     lowered = Lowering(releases).relation(relation, Place())
     if lowered.person:
         raise lists_people()

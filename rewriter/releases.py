@@ -5,7 +5,7 @@ from fractions import Fraction
 
 from policy.errors import Refused
 from policy.types import INTEGER, quote_name
-from rewriter import tree
+from rewriter import estimates, tree
 from rewriter.binding.functions import INTERVAL_ENDS
 from rewriter.binding.sketches import check_not_per_person
 from rewriter.domains import find_domain
@@ -14,7 +14,7 @@ from rewriter.facts import Facts, PublishedRun
 from rewriter.meaning import meaning_of
 from rewriter.measures import ROWS, Total, describe, statistic_of, summed_exactly
 from rewriter.people.tracked import UNIT, Link, Tracked
-from rewriter.plan import SUBJECT, Domain, Doubt, Key, Measure, Release, Statistic
+from rewriter.plan import SUBJECT, Domain, Doubt, Key, Measure, Regrouping, Release, Statistic
 from rewriter.price import work_of
 from rewriter.ranges import changed_since
 from rewriter.regrouping import Regrouper
@@ -56,7 +56,9 @@ class Releases:
         weighting: Weighting | None = None,
         listing: bool = False,
         published: frozenset[PublishedRun] = frozenset(),
+        approximate: bool = False,
     ) -> None:
+        self._approximate = approximate
         self.facts, self.names, self._epsilon = facts, names, epsilon
         self._weighting, self._listing, self._published = weighting, listing, published
         self.notes: list[str] = []
@@ -166,28 +168,40 @@ class Releases:
         )
 
     def finish(self) -> tuple[Release, ...]:
-        return tuple(map(self._release_or_listing, self.drafts.all()))
+        return tuple(each for draft in self.drafts.all() for each in self._releases(draft, self._approximate))
 
-    def _release_or_listing(self, draft: Draft) -> Release:
-        """What public facts can list needs no rollup."""
+    def _releases(self, draft: Draft, models: bool = False) -> list[Release]:
+        """Its own release, or else the parts of its estimate. What public facts can list needs no rollup."""
         try:
-            return self._release(draft)
-        except NotCovered:
-            meaning = (release := self._release(draft, reads=False)).meaning if self._listing else None
-            if meaning and meaning.lists and not meaning.timed:
-                return release
-            raise
+            return [self._release(draft)]
+        except NotCovered as refusal:
+            release = self._release(draft, reads=False)
+            if self._listing and release.meaning and release.meaning.lists and not release.meaning.timed:
+                return [release]
+            wanted, found = estimates.Wanted(draft, release, self._totals(draft)[2]), None
+            if estimates.can_estimate(wanted) and not self._weighting:
+                found = estimates.interpolated(wanted, refusal, self._release, self.facts, self.names)
+                if models and not found:
+                    found = estimates.modelled(wanted, self._releases, self.facts, self.names)
+            if not found:
+                raise
+            return found
 
-    def _release(self, draft: Draft, *, reads: bool = True) -> Release:
-        aggregate, rows, regrouping = draft.aggregate, draft.rows, draft.regrouping
+    def _totals(self, draft: Draft) -> tuple[Aggregate, Regrouping, dict[Total, str], tuple[Statistic, ...]]:
+        """With a count of the rows, where later SQL needs one."""
+        aggregate, regrouping = draft.aggregate, draft.regrouping
         lists_keys = bool(draft.domain or (aggregate.keys and reads_at_rest(aggregate, self.facts)))
-        asked = set(_statistics(aggregate, draft, lists_keys)[0])
         if regrouping.summed or regrouping.rest or (regrouping.singly and lists_keys):
             counting = (self.names.column(INTEGER), Agg(INTEGER, "count", ()))
             aggregate = replace(aggregate, aggs=(*aggregate.aggs, counting))
             adding = tuple(f"s{place}" for place, (_, agg) in enumerate(aggregate.aggs) if adds_up(agg))
             regrouping = replace(regrouping, totals=adding, keeps_empty=draft.keeps_empty)
-        totals, statistics = _statistics(aggregate, draft, lists_keys)
+        return aggregate, regrouping, *_statistics(aggregate, draft, lists_keys)
+
+    def _release(self, draft: Draft, *, reads: bool = True) -> Release:
+        aggregate, regrouping, totals, statistics = self._totals(draft)
+        rows = draft.rows
+        asked = _statistics(draft.aggregate, draft, lists_keys=True)[0]
 
         def choose(grouped: Aggregate, wanted: dict[Total, str], notes: list[str]) -> Sources:
             if not reads:

@@ -22,6 +22,8 @@ def spell(expr: Expr, *, nested: bool = False) -> str:
             return repr(expr.value) if isinstance(expr.value, float) else quote_value(expr.value)
         case Call() if expr.op in _INVISIBLE:
             return spell(expr.args[0], nested=nested)
+        case Call() if expr.op == "band":
+            return "BAND(" + spell(expr.args[0]) + ", 'year'" * ("'year'" in expr.template) + ")"
         case Call():
             text = expr.template.format(*(spell(arg, nested=expr.op in _OPERATORS) for arg in expr.args))
             return f"({text})" if nested and expr.op in _OPERATORS else text

@@ -1,9 +1,10 @@
 """Which chunks a query can touch, found by evaluating its conditions on the public calendar."""
 
-from collections.abc import Callable, Iterable, Iterator
-from datetime import date, datetime, time
+from collections.abc import Callable, Collection, Iterable, Iterator
+from dataclasses import replace
+from datetime import date, datetime, time, timedelta
 
-from policy.calendar import TIMELESS, chunks_between
+from policy.calendar import TIMELESS, chunks_between, next_chunk
 from policy.model import Reference, Time
 from policy.types import DATE
 from rewriter import tree
@@ -15,6 +16,8 @@ from rewriter.scalars import dates, logic
 from rewriter.scalars.coercion import unrounded
 from rewriter.tree import Call, Col, Expr, Lit, Node, Relation, Scan
 
+_MOST_YEARS = 10
+
 
 def time_origin(table: str, facts: Facts) -> tuple[str, str] | None:
     clock = facts.policy.time_of(table)
@@ -23,6 +26,23 @@ def time_origin(table: str, facts: Facts) -> tuple[str, str] | None:
 
 def days_of(column: Col, clock: Time, facts: Facts) -> tree.Days:
     return tree.Days(column, clock.first, clock.last or facts.today)
+
+
+def spans_decades(chunks: Collection[date]) -> bool:
+    """So long a time is that of a batch which stated no period."""
+    return bool(chunks) and max(chunks).year - min(chunks).year >= _MOST_YEARS
+
+
+def covered_days(column: Col, table: str, facts: Facts) -> Relation | None:
+    """The days that the table's batches cover, unless one of them stated no period."""
+    clock, covered = facts.policy.time_of(table), facts.tables[table].covered
+    if not (clock and covered) or spans_decades(covered):
+        return None
+    days, end = days_of(column, clock, facts), next_chunk(max(covered), clock.chunk) - timedelta(days=1)
+    days = replace(days, first=max(days.first, min(covered)), last=min(days.last, end))
+    gaps = [Lit(DATE, each) for each in chunks_between(days.first, end, clock.chunk) if each not in covered]
+    in_a_gap = logic.in_list(dates.to_date(dates.truncate(clock.chunk, column)), [*gaps])
+    return tree.join(days, where=(logic.negate(in_a_gap),)) if gaps else days
 
 
 def by_day(expr: Node, column: Col, matters: Callable[[date], bool] = lambda _: True) -> bool:

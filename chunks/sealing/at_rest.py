@@ -16,6 +16,7 @@ import pyarrow.compute as pc
 
 from chunks.bounding.grouping import arrow_type
 from chunks.sealing import rest_sketches, shares
+from chunks.sealing.band_edges import as_numbers
 from chunks.sealing.chooser import Chooser
 from chunks.sealing.grid import Axis, Grid
 from chunks.sealing.listing import Listing
@@ -130,7 +131,8 @@ class AtRest:
                 self._add_sketches(cells, grid, each, for_sketches, columns, measures)
                 for each in plan.measures
             )
-            described = RestRollup(measures, grid.count, pooled | its_pooled, rho, flip_epsilon)
+            banded = {each.name: as_numbers(each.listed[each.name]) for each in dimensions if each.banded}
+            described = RestRollup(measures, grid.count, pooled | its_pooled, rho, flip_epsilon, banded)
             rested.append(_assembled(cells, grid, columns, described))
         return rested
 

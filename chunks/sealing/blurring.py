@@ -11,7 +11,6 @@ import pyarrow as pa
 from chunks.sealing.at_rest import AtRest, ExactRun, Rested
 from chunks.sealing.chooser import Chooser
 from chunks.sealing.commit import Kept
-from chunks.sealing.listing import pools_time
 from chunks.sealing.rollup_report import report_cap, report_rested
 from chunks.sealing.workspace import Workspace
 from chunks.store.cell_format import new_run_file, read_as_planned, read_cells, write_cells
@@ -22,6 +21,7 @@ from rewriter.facts import Run
 from rewriter.layout import as_planned
 from rewriter.plan import RollupPlan, rows_table
 from rewriter.rollups import plan_rollup, rollup_tables
+from rewriter.timeline import spans_decades
 from sketches.bitmap import STORED
 
 
@@ -58,7 +58,11 @@ class _Blurring:
         names.sort(key=lambda name: -sum(name in run.exact for run, _ in self._runs))
         self._plans = [plan_rollup(name, self._facts) for name in names if name in kept]
         self._at_rest = AtRest(
-            work, self._plans, chooser, 0, selects_years=any(pools_time(run.chunks) for run, _ in self._runs)
+            work,
+            self._plans,
+            chooser,
+            0,
+            selects_years=any(spans_decades(run.chunks) for run, _ in self._runs),
         )
         self.claim, self.unlisted = self._at_rest.listing.claim, self._at_rest.listing.unlisted
         self.reuses = any(known.keys or known.bins for known in chooser.of_table(table))

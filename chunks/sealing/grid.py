@@ -14,6 +14,7 @@ import numpy as np
 import pyarrow as pa
 
 from chunks.bounding.grouping import encode, find_keys, match_domain
+from chunks.sealing.band_edges import to_edges
 from mechanisms.arrays import Ints
 from policy.calendar import Grain, chunk_of
 from policy.errors import Refused
@@ -33,6 +34,8 @@ class Axis:
     """How many of the last values this seal selected privately."""
     reused: int = 0
     """How many before those were selected by earlier seals."""
+    banded: bool = False
+    """Its values are `band_edges`."""
 
 
 @dataclass(frozen=True)
@@ -98,6 +101,9 @@ class Grid:
 
     def place(self, exact: pa.Table) -> Ints:
         """For each exact cell, the one that it goes to."""
+        for axis in (each for each in self._axes if each.banded):
+            edges = to_edges(exact[axis.name], axis.listed[axis.name])
+            exact = exact.set_column(exact.column_names.index(axis.name), axis.name, edges)
         codes = [
             match_domain(values, [exact.select(values.column_names)], len(values))[0]
             for values in self._values

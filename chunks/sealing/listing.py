@@ -17,7 +17,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from chunks.bounding.grouping import arrow_type, find_keys, match_domain
-from chunks.sealing import misfits, shares
+from chunks.sealing import band_edges, misfits, shares
 from chunks.sealing.chooser import Chooser
 from chunks.sealing.grid import MAX_CELLS, Axis
 from chunks.sealing.rollup_bounds import meaning_of
@@ -30,10 +30,8 @@ from mechanisms.arrays import BigInts, Bools, Floats, Ints
 from mechanisms.bounded import Bounded
 from mechanisms.keys import SEALED_MAX_CELLS, WEIGHT_UNIT
 from policy.types import quote_name
-from rewriter.plan import CHUNK, WEIGHT, Key, Measure, RollupPlan
-
-_MOST_YEARS = 10
-"""A longer run is one whose batch stated no period. It lists only the years that enough people are in."""
+from rewriter.plan import CHUNK, WEIGHT, Key, Measure, NoisyKeys, RollupPlan
+from rewriter.timeline import spans_decades
 
 
 @dataclass(frozen=True)
@@ -49,10 +47,6 @@ class _Shape(TypedDict):
     low: float | None
     high: float | None
     bins: int
-
-
-def pools_time(chunks: frozenset[date]) -> bool:
-    return max(chunks).year - min(chunks).year >= _MOST_YEARS
 
 
 class Listing:
@@ -92,6 +86,9 @@ class Listing:
         axes, pooled = [], dict[str, float]()
         for key, found in zip(plan.dimensions, plan.axes or (), strict=True):
             new = reused = 0
+            if found.band:
+                axes.append(self._banded(plan, key.name, found, exact))
+                continue
             if found.domain_sql:
                 listed = _public(db, key, found.domain_sql, found.by_chunk)
                 pooled |= {key.name: 0.0} if found.declared or not len(listed) else {}
@@ -107,10 +104,21 @@ class Listing:
             axes.append(Axis(key.name, listed, key.name in pooled, new, reused))
         return axes, pooled
 
+    def _banded(self, plan: RollupPlan, name: str, found: NoisyKeys, exact: Sequence[pa.Table]) -> Axis:
+        assert found.band
+        ranges = []
+        if found.private:
+            selected = self._select(plan, name, [band_edges.ranges_of(each[name]) for each in exact], exact)
+            ranges = selected.values.drop_null().to_pylist()
+            if ranges or selected.hidden_people:
+                self._chooser.known(plan).keys[meaning_of(plan, name)] = _as_text(selected.values)
+        edges = band_edges.edges_of(found.band, ranges, alone=len(plan.dimensions) == 1, whole=found.whole)
+        return Axis(name, pa.table({name: edges}), pools=False, banded=True)
+
     def remember(self, plan: RollupPlan, dimensions: Sequence[Axis]) -> None:
         """Takes the axes as they were stored, since new values that made the grid too large would again."""
         for axis, found in zip(dimensions, plan.axes or (), strict=True):
-            has_all_reused = len(axis.listed) > axis.reused
+            has_all_reused = len(axis.listed) > axis.reused and not axis.banded
             if has_all_reused and not found.domain_sql and plan.layout[axis.name].sql not in self.unlisted:
                 self._chooser.known(plan).keys[meaning_of(plan, axis.name)] = _as_text(axis.listed[axis.name])
 
@@ -118,7 +126,7 @@ class Listing:
         self, plan: RollupPlan, chunks: frozenset[date], exact: Sequence[pa.Table]
     ) -> tuple[Axis, dict[str, float]]:
         pooled = {}
-        if self._selects_years and pools_time(chunks):
+        if self._selects_years and spans_decades(chunks):
             selected = self._select(plan, CHUNK, [pc.year(each[CHUNK]) for each in exact], exact)
             pooled = {CHUNK: selected.hidden_people}
             if selected.hidden_people:  # At the cap, every year is listed.

@@ -17,7 +17,6 @@ from chunks.bounding.row_engine import RowEngine
 from chunks.sealing import noisy_layout, shares
 from chunks.sealing.at_rest import AtRest, ExactRun, Rested, typed_keys
 from chunks.sealing.chooser import Chooser
-from chunks.sealing.listing import pools_time
 from chunks.sealing.publish import publish, without_hopeless_sketches
 from chunks.sealing.rollup_bounds import Use, settle_bound
 from chunks.sealing.sensitivities import ExactCells
@@ -29,6 +28,7 @@ from policy.types import quote_name
 from rewriter.facts import NoisyRollup
 from rewriter.plan import BAND, CHUNK, WEIGHT, Measure, RollupPlan, size_column
 from rewriter.rollups import Shared
+from rewriter.timeline import spans_decades
 from sketches.folding import FLIP_NOISE
 
 SMALL_CELL = 5
@@ -169,7 +169,7 @@ class RestRollupKeeper(RollupKeeper):
         only_chunks = measure.once_per_group and not self.plan.dimensions
         return Use(
             span,
-            by_chunk=not pools_time(self._chunks),
+            by_chunk=not spans_decades(self._chunks),
             at_most=span if only_chunks else None,
             banded=measure.adds_up,
             if_starved=0 if measure.adds_up else min(_USUAL_IN_A_CHUNK * span, _USUAL_IN_A_RUN),

@@ -8,7 +8,6 @@ from chunks.sealing import dependencies
 from chunks.sealing.at_rest import AtRest
 from chunks.sealing.chooser import Chooser
 from chunks.sealing.commit import Keeper, Kept
-from chunks.sealing.listing import pools_time
 from chunks.sealing.rollup_bounds import recall_bounds
 from chunks.sealing.rollup_keeper import SealedRollup, claims, keep_rollups
 from chunks.sealing.rollup_report import report_cap, report_rollup
@@ -20,6 +19,7 @@ from rewriter.facts import SKETCH_KEY, Run
 from rewriter.plan import rows_table
 from rewriter.ranges import declared_ranges
 from rewriter.rollups import plan_rollup, shared_bounds
+from rewriter.timeline import spans_decades
 
 
 class TableKeeper:
@@ -51,7 +51,7 @@ class TableKeeper:
         bounds = sum(claim.weight for plan, claim in planned if plan.axes is not None)
         self._chooser = chooser
         self._at_rest = AtRest(
-            work, self._plans, chooser, bounds, selects_years=pools_time(chunks), by_hand=by_hand
+            work, self._plans, chooser, bounds, selects_years=spans_decades(chunks), by_hand=by_hand
         )
         for plan in self._plans:
             recall_bounds(chooser.known(plan), plan, [run for run in facts.runs if run.table == table])

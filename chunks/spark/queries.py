@@ -39,7 +39,9 @@ class SparkEngine(Engine):
     def check(self, plan: Plan, facts: Facts) -> None:
         """Refuses SQL that Spark can't run. It plans over an empty folder, so no refusal depends on rows."""
         relations = _tables(facts) | {
-            name: columns for release in plan.releases for name, columns in _released(release).items()
+            name: columns
+            for release in (*plan.releases, *(each.release for each in plan.estimates))
+            for name, columns in _released(release).items()
         }
         with plain_failures(), closing(SparkRows(self.spark)) as rows:
             for sql in filter(None, (release.rows_sql for release in plan.releases)):

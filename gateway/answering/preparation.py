@@ -15,6 +15,7 @@ from chunks.querying.at_rest import RestRollupSource
 from chunks.querying.coverage import cover
 from chunks.querying.engine import Engine, QuerySession
 from chunks.store.home import Snapshot
+from gateway.answering.results.estimating import MOST_ROWS, offer_keys
 from gateway.answering.results.tables import empty_release, publish_rest
 from gateway.answering.time_price import check_fan_out, public_count, release_price
 from policy.errors import TooLarge
@@ -108,6 +109,7 @@ class Preparations:
             at_rest, unites = _look_at_rest(release, session)
             prepared.append(replace(each, price=price, at_rest=at_rest, unites=unites))
             _stand_in(each, session)
+            _check_estimates(each, session)
         return tuple(prepared)
 
     def _count(self, session: QuerySession, version: int, sql: str) -> int:
@@ -144,6 +146,26 @@ def _stand_in(prepared: PreparedRelease, session: QuerySession) -> None:
         table = pa.table([*keys.columns, *values], schema=table.schema)
     session.add_table(prepared.release.name, table)
     publish_rest(session, prepared.release, {})
+    for estimate in prepared.release.completes:
+        _stand_in(PreparedRelease(estimate.release), session)
+
+
+def _check_estimates(prepared: PreparedRelease, session: QuerySession) -> None:
+    """Tries their joins on the keys that are public already, since a model may have too many rows."""
+    release, keys = prepared.release, prepared.domain
+    if release.is_part:
+        if keys is None:
+            listed = RestRollupSource(session, release).keys_with() if release.at_rest else None
+            keys = empty_release(release).select(range(len(release.keys))) if listed is None else listed
+        offer_keys(session, release, keys)
+    for estimate in release.completes:
+        most = MOST_ROWS // 10
+        rows = session.public_rows(f"FROM ({estimate.sql}) LIMIT {most}", most)
+        if len(rows) == most:
+            raise TooLarge(f"The estimate would have over {most:,} cells.", "Group by fewer or coarser keys.")
+        own = rows.select(range(len(estimate.release.keys)))
+        keys = own.group_by(own.column_names).aggregate([]) if own.num_columns else own
+        _check_estimates(PreparedRelease(estimate.release, keys), session)
 
 
 def _prepare_release(release: Release, session: QuerySession) -> PreparedRelease:

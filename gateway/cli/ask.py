@@ -38,6 +38,9 @@ GammaOption = Annotated[
         "--gamma", metavar="G", help="With weights: how far hidden traits may move the odds of opting in."
     ),
 ]
+ApproximateOption = Annotated[
+    bool, typer.Option("--approximate", help="Model a breakdown that no single rollup covers.")
+]
 Mechanism = Literal["auto", "laplace", "gaussian"]
 
 
@@ -60,6 +63,7 @@ def query(
     dialect: DialectOption = None,
     weights: WeightsOption = None,
     gamma: GammaOption = None,
+    approximate: ApproximateOption = False,
     output: FormatOption = Format.table,
     intervals: IntervalsOption = False,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Show the plan and the cost, for free.")] = False,
@@ -97,6 +101,7 @@ def query(
             fresh=fresh,
             weights=weights,
             gamma=gamma,
+            approximate=approximate,
         )
     print_answer(answer, output, intervals)
 
@@ -114,6 +119,7 @@ def shell(
     dialect: DialectOption = None,
     weights: WeightsOption = None,
     gamma: GammaOption = None,
+    approximate: ApproximateOption = False,
     output: FormatOption = Format.table,
     intervals: IntervalsOption = False,
     stop_on_error: Annotated[
@@ -134,7 +140,17 @@ def shell(
     from gateway.doors.shell import Settings, run_shell
 
     settings = Settings(
-        epsilon, delta, dialect, output, intervals, stop_on_error, weights, gamma, max_cost, error
+        epsilon,
+        delta,
+        dialect,
+        output,
+        intervals,
+        stop_on_error,
+        weights,
+        gamma,
+        max_cost,
+        error,
+        approximate,
     )
     raise typer.Exit(run_shell(target, settings, file, allow_http))
 

@@ -20,9 +20,9 @@ from rewriter.render import PUBLIC
 from rewriter.rollup_shape import RollupShape
 from rewriter.scalars import logic
 from rewriter.scalars.coercion import FALSE, TRUE, unrounded
-from rewriter.sealed.matching import CHUNK_COLUMN, Match
-from rewriter.sealed.periods import as_chunks, keys_of_time
-from rewriter.timeline import time_origin
+from rewriter.sealed.matching import Match
+from rewriter.sealed.periods import CHUNK_COLUMN, as_chunks, keys_of_time
+from rewriter.timeline import spans_decades, time_origin
 from rewriter.tree import Call, Col, Expr, Lit
 
 _RUN, _CELL = Col(INTEGER, "cell_run"), Col(INTEGER, "cell_number")
@@ -83,6 +83,10 @@ def rest_source(
     hidden = [each.pooled[stored[c]] for each in kept.values() for c in doubts if stored[c] in each.pooled]
     clock = facts.policy.time_of(shape.table)
     of_time = [key for key in matched.keys if CHUNK_COLUMN in tree.free_columns(key)]
+
+    def lists_decades(run: Run) -> bool:
+        return spans_decades(run.chunks) and not kept[run.id].pooled.get(CHUNK)
+
     return RestSource(
         PUBLIC.select(placed, outputs),
         PUBLIC.select(pool, [(RUN, _RUN), (CELL, _CELL), (_PARTIAL.id, _PARTIAL)]) if doubts else None,
@@ -93,7 +97,7 @@ def rest_source(
         max(hidden, default=0) if all(hidden) else 0,
         apart=not others
         or _kept_apart(of_time, chunks & {c for run in runs for c in run.chunks}, others, facts, shape.table),
-        hide_empty=bool(of_time and clock and clock.hide_empty),
+        hide_empty=bool(of_time and clock and clock.hide_empty and any(map(lists_decades, runs))),
         uneven=any(not tree.free_columns(key) <= stored.keys() - anywhere.keys() for key in matched.keys),
     )
 

@@ -7,25 +7,37 @@ from datetime import date, timedelta
 from fractions import Fraction
 
 from policy.calendar import chunk_of, next_chunk
-from policy.types import BOOLEAN, DATE
+from policy.types import BOOLEAN
 from rewriter import timeline, tree
 from rewriter.algebra import Polynomial, combination, polynomial
 from rewriter.canonical import Join, canonical, residue
 from rewriter.facts import Facts
+from rewriter.layout import as_planned
 from rewriter.measures import Total, filtered
+from rewriter.plan import CutBands
 from rewriter.rollup_shape import RollupShape
 from rewriter.scalars import logic
 from rewriter.scalars.coercion import TRUE, literal, widen
+from rewriter.sealed.banded import Banded, CutKey, banded
+from rewriter.sealed.days import over_days
+from rewriter.sealed.periods import CHUNK_COLUMN
+from rewriter.sealed.sensitivity import runs_touching
 from rewriter.spelling import spell
 from rewriter.tree import Aggregate, Call, Col, Expr, Lit, Relation, Scan
-
-CHUNK_COLUMN = Col(DATE, "cell_chunk")
 
 
 class Mismatch(Exception):
     def __init__(self, reason: str, closeness: int, hint: str = "") -> None:
         super().__init__(reason)
         self.reason, self.closeness, self.hint = reason, closeness, hint
+
+
+class Cut(Mismatch):
+    """The query cuts bands of a column, so that only interpolation can answer it."""
+
+    def __init__(self, column: Col, reason: str, hint: str) -> None:
+        super().__init__(reason, 6, hint)
+        self.origin = column.origin
 
 
 @dataclass(frozen=True)
@@ -45,6 +57,7 @@ class Match:
     conditions: list[Expr] = field(default_factory=list)
     keys: list[Expr] = field(default_factory=list)
     parts: dict[Total, list[Part]] = field(default_factory=dict)
+    cuts: list[CutBands] = field(default_factory=list)
 
 
 def match(
@@ -97,10 +110,39 @@ class _Matcher:
         others = [c for c in conditions if c not in of_time]
         found = self._found
         found.conditions = [self._over_cells(c) for c in (*others, logic.all_of(of_time))]
-        found.keys = [self._key(canonical(key, self._renaming)) for _, key in aggregate.keys]
+        keys = [canonical(key, self._renaming) for _, key in aggregate.keys]
+        cut = self._cut_keys(keys)
+        found.keys = [cut.get(place) or self._key(key) for place, key in enumerate(keys)]
         for total in totals:
             found.parts[total] = self._parts(total, canonical(total.value, self._renaming), TRUE)
         return found
+
+    def _cut_keys(self, keys: list[Expr]) -> dict[int, Expr]:
+        """By place, each `CutKey`, and the keys that are made of its column."""
+        found: dict[int, Expr] = {}
+        for place, marker in enumerate(keys):
+            if isinstance(marker, CutKey):
+                own = [n for n, key in enumerate(keys[:place]) if timeline.only_of(key, marker.column)]
+                found[place] = Lit(marker.type, None)
+                if bands := self._banded(marker.column, [keys[n] for n in own]):
+                    found |= {place: bands.cut_number(), **{n: bands.value(i) for i, n in enumerate(own)}}
+                    self._found.cuts.append(CutBands(place, tuple(own), bands.pieces))
+        return found
+
+    def _banded(self, column: Col, exprs: list[Expr]) -> Banded | None:
+        """Not if the dimensions give the expressions as they are."""
+        if column == self._time or all(
+            column not in tree.walk(tree.substitute(e, self._dimensions)) for e in exprs
+        ):
+            return None
+        runs = runs_touching(self._shape.table, self._chunks, self._facts)
+        runs = as_planned(runs, self._shape.name, self._shape.layout)
+        bands = banded(column, exprs, self._shape, runs, self._facts)
+        if bands and bands.is_too_fine:
+            name = spell(column)
+            hint = f"Put {name} into ranges, as in CASE WHEN {name} < ... or FLOOR({name} / 10)."
+            raise Mismatch(f"keeps {name} in bands, and {spell(exprs[0])} is finer than those", 3, hint)
+        return bands
 
     def _key(self, expr: Expr) -> Expr:
         """Made of the chunk where it can be, even if it is a dimension too: only that shows its periods."""
@@ -114,6 +156,17 @@ class _Matcher:
             return self._dimensions[expr]
         if not tree.free_columns(expr) & self._private:
             return expr
+        (column, *more) = tree.free_columns(expr)
+        if not more and timeline.only_of(expr, column) and (bands := self._banded(column, [expr])):
+            if not bands.pieces:
+                return bands.value(0)
+            edges = " and ".join(
+                f"{each:.9g}" if isinstance(each, float) else str(each) for each in bands.edges_near()
+            )
+            hint = (
+                f"Only counts, sums and means are interpolated. Use the edges of its bands, such as {edges}."
+            )
+            raise Cut(column, f"keeps {spell(column)} in bands, and {spell(expr)} cuts one", hint)
         if isinstance(expr, Col) and expr != self._time:
             raise Mismatch(f"does not keep {spell(expr)} as a dimension", 2)
         if isinstance(expr, tree.Subquery):
@@ -126,6 +179,8 @@ class _Matcher:
             try:
                 return self._over_chunks(expr, self._time)
             except Mismatch:
+                if by_day := over_days(expr, self._time, self._shape.dimensions):
+                    return by_day
                 if not any(node in self._dimensions for node in tree.walk(expr)):
                     raise
         return tree.map_children(expr, self._over_cells)

@@ -19,14 +19,15 @@ from datetime import date
 from fractions import Fraction
 
 from mechanisms.noise import root_above
-from policy.types import quote_value
+from policy.types import DATE, quote_value
 from rewriter import tree
 from rewriter.evaluate import evaluate
 from rewriter.facts import Run
 from rewriter.plan import Periods
 from rewriter.render import PUBLIC
-from rewriter.sealed.matching import CHUNK_COLUMN
 from rewriter.tree import Call, Col, Expr, Lit
+
+CHUNK_COLUMN = Col(DATE, "cell_chunk")
 
 
 def keys_of_time(keys: Sequence[Expr]) -> list[str]:

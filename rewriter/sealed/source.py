@@ -23,9 +23,9 @@ from rewriter.scalars import logic
 from rewriter.scalars.coercion import TRUE
 from rewriter.sealed.at_rest import rest_source
 from rewriter.sealed.choice import Candidate, choose, choose_published
-from rewriter.sealed.matching import CHUNK_COLUMN, Match, Mismatch, Part, match
+from rewriter.sealed.matching import Cut, Match, Mismatch, Part, match
 from rewriter.sealed.noisy import cells_per_group, check_sketches, noisy_source
-from rewriter.sealed.periods import number_periods
+from rewriter.sealed.periods import CHUNK_COLUMN, number_periods
 from rewriter.sealed.sensitivity import over_one_subject, runs_touching, sealed_measure
 from rewriter.sealed.suggestion import NotCovered, suggest_rollup
 from rewriter.timeline import is_plain_join, touched_chunks
@@ -196,6 +196,8 @@ def _candidate(
         sealed = replace(
             sealed, rest=rest_source(matched, totals, rested, chunks, open_chunks | exact, facts)
         )
+    if noised and matched.cuts:
+        raise Mismatch("has `noise: seal`, so its bands can't be cut", 5, "Use the edges of its bands.")
     if not noised:
         return Candidate(matched, sealed, None, {})
     if rested:
@@ -228,7 +230,8 @@ def _not_covered(
         name, nearest = max(misses, key=lambda miss: miss[1].closeness)
         message += f": {name} {nearest.reason}"
         hints.insert(0, nearest.hint)
-    return NotCovered(message + ".", " ".join(filter(None, hints)), rollup)
+    cut = frozenset(miss.origin for _, miss in misses if isinstance(miss, Cut) and miss.origin)
+    return NotCovered(message + ".", " ".join(filter(None, hints)), rollup, cut)
 
 
 def _source(
@@ -285,6 +288,7 @@ def _source(
         work_of(Aggregate(relation, named), facts) if exact else None,
         GUARDED.select(relation, outputs),
         sketch_key=facts.sketch_key(shape.name),
+        cuts=tuple(matched.cuts),
     )
 
 

@@ -25,9 +25,12 @@ class Suggestion:
 
 
 class NotCovered(Refused):
-    def __init__(self, message: str, hint: str, suggestion: Suggestion) -> None:
+    def __init__(
+        self, message: str, hint: str, suggestion: Suggestion, cut: frozenset[tuple[str, str]] = frozenset()
+    ) -> None:
+        """`cut` has the tables and columns of which the query cuts some rollup's bands."""
         super().__init__(message, hint)
-        self.suggestion = suggestion
+        self.suggestion, self.cut = suggestion, cut
 
 
 def suggest_rollup(aggregate: Aggregate, facts: Facts) -> Suggestion:

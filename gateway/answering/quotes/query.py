@@ -3,8 +3,8 @@
 import hashlib
 import math
 import time
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from decimal import Decimal
 from fractions import Fraction
 from functools import partial
@@ -21,7 +21,8 @@ from gateway.answering.quotes.payment import Payment, Pricing
 from gateway.answering.quotes.request import QueryRequest
 from gateway.answering.quotes.sketch_limits import epsilon_beside_sketches
 from gateway.answering.results.finish import Result, finish
-from gateway.answering.results.measured import Measured, show_release
+from gateway.answering.results.measured import Measured
+from gateway.answering.results.showing import Showing
 from gateway.answering.reuse.measurement import measurements_of, topic_of
 from gateway.answering.reuse.top_up import TopUp
 from gateway.answering.shares import FREE, ReleaseFunds, needs_epsilon, selects_keys
@@ -39,6 +40,7 @@ from rewriter.sealed.suggestion import NotCovered
 from rewriter.weighting import Weighting
 
 _TOPPED_UP = "This tops up noisy totals that are paid for, and has their groups. `fresh` starts anew."
+_CAN_BE_MODELLED = "With the option `approximate`, it is modelled from the rollups that cover its parts."
 
 
 class QueryQuote(Quote):
@@ -67,7 +69,7 @@ class QueryQuote(Quote):
                 weighting,
                 not (request.fresh or weighting),
             )
-            self.plan = plan_toward_published(context, request, planning)
+            self.plan = _planned(context, request, planning)
         self._free_seconds = self._limits.seconds - (time.monotonic() - began)
         verify_plan(context.home, context.snapshot, self.plan, on_spark=bool(context.engine.spark))
         self.dry_run = request.dry_run or self.plan.explain
@@ -152,7 +154,7 @@ class QueryQuote(Quote):
         lines = explain(self.plan, payment.releases, payment.allocation, payment.wait)
         expected = forecast(payment.releases, payment.allocation, stored=stored, affordable=not shortfall)
         body = answer_body(*explained(self.plan, lines), payment.allocation.mechanism, notes)
-        return body | {"explain": lines, "forecast": expected}
+        return body | {"explain": lines, "forecast": expected} | self._modelled
 
     def run(self, allowance: Allowance) -> Json:
         return self._answer(self._payment, allowance)
@@ -170,12 +172,10 @@ class QueryQuote(Quote):
             context.engine.session(context.snapshot, seconds) as session,
             waiting(payment.wait, allowance, session.deadline, limits.pad_seconds),
         ):
+            showing = Showing(session)
             for release in (each.release for each in self._prepared):
                 if release.name not in prices:
-                    notes += [
-                        free[release.name].note,
-                        *show_release(session, release, free[release.name].measured),
-                    ]
+                    notes += [free[release.name].note, *showing.add(release, free[release.name].measured)]
                     continue
                 paid, funds = next(funded)
                 if session.reads_release(release.text):
@@ -183,7 +183,7 @@ class QueryQuote(Quote):
                     payment.wait.cover(checked_price(list(prices.values()), limits), limits)
                 measured, its_notes = self._run_release(session, release, paid, funds)
                 drawn.append((release, measured))
-                notes += its_notes
+                notes += its_notes + showing.add(release, measured)
             result = finish(session, self.plan)
         mechanism = payment.allocation.mechanism
         for release, measured in drawn:  # Only after the wait, as other requests can see them.
@@ -191,16 +191,16 @@ class QueryQuote(Quote):
                 self._keep(release, measured, mechanism)
         if free and not prices:
             mechanism = next(iter(free.values())).mechanism
-        return answer_body(self.plan.columns, result, mechanism, notes)
+        return answer_body(self.plan.columns, result, mechanism, notes) | self._modelled
 
     def _run_release(
         self, session: QuerySession, release: Release, paid: PreparedRelease, funds: ReleaseFunds
-    ) -> tuple[Measured | None, list[str]]:
+    ) -> tuple[Measured, list[str]]:
         """`paid` is `release` as it is drawn, which differs for a top-up."""
         top = self._top_ups.get(release.name) if any(each.settled for each in paid.release.measures) else None
         measured = measure_release(session, paid, funds, top.bounds if top else None)
         measured = top.averaged(measured) if top else measured
-        return measured, [_TOPPED_UP] * bool(top) + show_release(session, release, measured)
+        return measured, [_TOPPED_UP] * bool(top)
 
     def _keep(self, release: Release, measured: Measured, mechanism: str) -> None:
         account, version = self._context.account, self._context.snapshot.facts.version
@@ -216,13 +216,19 @@ class QueryQuote(Quote):
         return hashlib.sha256((self.plan.text + repr((*asked, version))).encode()).hexdigest()
 
     @property
+    def _modelled(self) -> Json:
+        sources = dict.fromkeys(source for each in self.plan.estimates for source in each.sources)
+        return {"modelled": [{"rollup": name, "columns": [*by]} for name, by in sources]} if sources else {}
+
+    @property
     def _wants_best(self) -> bool:
         return self._request.max_cost == 0
 
     def _planned_notes(self) -> list[str]:
         listed = {name for name, held in self._holdings.free.items() if held.mechanism == "none"}
         drawn = (each for each in self._prepared if each.release.name not in listed)
-        return [*self.plan.notes, *(note for each in drawn for note in planned_notes(each))]
+        estimated = (each.note for each in self.plan.estimates if each.sources or self.dry_run)
+        return [*self.plan.notes, *estimated, *(note for each in drawn for note in planned_notes(each))]
 
     @lazy
     def _prepared(self) -> Sequence[PreparedRelease]:
@@ -278,6 +284,16 @@ class QueryQuote(Quote):
             if step := pricing.to_reach(pricing.at(releases, self._epsilon, mechanism), tops, mechanism):
                 return step
         return pricing.at(releases, self.step or self._epsilon, self._mechanism)
+
+
+def _planned(context: Context, request: QueryRequest, planning: Callable[..., Plan]) -> Plan:
+    try:
+        return plan_toward_published(context, request, partial(planning, approximate=request.approximate))
+    except NotCovered as refusal:
+        with suppress(Refused):
+            if not request.approximate and planning(approximate=True):
+                refusal.hint = f"{_CAN_BE_MODELLED} {refusal.hint}"
+        raise
 
 
 @contextmanager

@@ -42,6 +42,11 @@ class Weighting(BaseModel):
     ranges: list[list[tuple[Cell, Cell] | None]] = Field(description="The intervals, widened for that.")
 
 
+class Modelled(BaseModel):
+    rollup: str
+    columns: list[str] = Field(description="Those by which its noisy totals were read.")
+
+
 class Answer(BaseModel):
     columns: list[AnswerColumn]
     rows: list[list[Cell]] = Field(description="Dates and timestamps are in ISO form.")
@@ -54,6 +59,7 @@ class Answer(BaseModel):
     cached: bool
     notes: list[str]
     weights: Weighting | None = Field(default=None, description="Weighted answers only.")
+    modelled: list[Modelled] | None = Field(default=None, description="What a modelled answer was fitted to.")
     explain: list[str] | None = Field(default=None, description="The plan. Dry runs only.")
     forecast: Forecast | None = Field(default=None, description="Dry runs only.")
 

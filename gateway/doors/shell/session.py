@@ -34,6 +34,7 @@ class Settings:
     gamma: float | None = None
     max_cost: Decimal | None = None
     error: float | None = None
+    approximate: bool = False
     expanded: str = "auto"
     timing: bool = False
 
@@ -87,6 +88,7 @@ class ShellSession:
             dialect=chosen.dialect,
             weights=chosen.weights,
             gamma=chosen.gamma,
+            approximate=chosen.approximate,
         )
         self.remaining = answer["remaining"]
         print_answer(answer, chosen.output, chosen.intervals, chosen.expanded)
@@ -157,6 +159,10 @@ class ShellSession:
         self.settings.expanded = _one_of(text or toggled, ["on", "off", "auto"])
         tell(f"Expanded rows are {self.settings.expanded}.")
 
+    def set_approximate(self, text: str) -> None:
+        self.settings.approximate = _switched(text, self.settings.approximate)
+        tell(f"What no single rollup covers is {'modelled' if self.settings.approximate else 'refused'}.")
+
     def set_timing(self, text: str) -> None:
         self.settings.timing = _switched(text, self.settings.timing)
         tell(f"Timing is {'on' if self.settings.timing else 'off'}.")
@@ -211,6 +217,7 @@ COMMANDS = {
     "\\gamma": Command(
         "[G|default]", "Show or set the hidden bias that they allow for.", ShellSession.set_gamma
     ),
+    "\\approximate": Command("[on|off]", "Model what no single rollup covers.", ShellSession.set_approximate),
     "\\format": Command("[table|csv|json]", "Show or set how answers are printed.", ShellSession.set_format),
     "\\intervals": Command("[on|off]", "Print both ends of each interval.", ShellSession.set_intervals),
     "\\x": Command("[on|off|auto]", "Print a line for each cell of a row.", ShellSession.set_expanded),

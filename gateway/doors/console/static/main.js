@@ -104,6 +104,7 @@ function currentQuery() {
     error: byId("error").value.trim() || null,
     mechanism: byId("mechanism").value,
     fresh: byId("fresh").checked,
+    approximate: byId("approximate").checked,
     weights: byId("weights").value || null,
     gamma: byId("gamma").value.trim() || null,
   };

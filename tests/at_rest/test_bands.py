@@ -1,0 +1,150 @@
+"""Numbers and dates in bands, and time by day, weekday and hour."""
+
+import random
+from datetime import date, datetime, timedelta
+
+import pytest
+
+from policy.errors import BadInput, Refused
+from tests.support.resting import make_visits, plain, stored
+
+_random = random.Random(5)
+ROWS = [
+    {
+        "pid": n // 2,
+        "day": datetime(2023, 11, 1) + timedelta(minutes=_random.randrange(150 * 1440)),
+        "price": _random.choice([0, 50, 0.15, -12.5, round(_random.uniform(1, 300), 2), _random.randrange(120)]) * 1.0,
+        "age": _random.choice([None, *range(100)]),
+        "born": date(1930, 1, 1) + timedelta(days=_random.randrange(25_000)),
+        "seen": date(2023, 1, 1) + timedelta(days=_random.randrange(700)),
+        "shop": _random.choice("abc"),
+    }
+    for n in range(3000)
+]  # fmt: skip
+ROLLUPS = {
+    name: f'sql: "SELECT {keys}, COUNT(*), SUM(price) FROM visits GROUP BY ALL"'
+    for name, keys in {
+        "price": "BAND(price)",
+        "age": "BAND(age)",
+        "pair": "shop, BAND(age)",
+        "born": "BAND(born, 'year')",
+        "seen": "BAND(seen)",
+        "day": "CAST(day AS DATE)",
+        "week": "shop, DAYOFWEEK(day), HOUR(day)",
+        "own": "shop, FLOOR(price / 25) * 25",
+    }.items()
+}
+ROLLUPS["age"] = ROLLUPS["age"].replace("SUM(price)", "SUM(price), MEDIAN(price)")
+
+
+@pytest.fixture(scope="module")
+def data(tmp_path_factory):
+    """Two runs, and March still open."""
+    with make_visits(tmp_path_factory.mktemp("bands"), ROWS, ROLLUPS, columns="day: timestamp") as made:
+        made.seal(date(2024, 1, 1))
+        made.seal(date(2024, 3, 1))
+        yield made
+
+
+def compare(data, sql):
+    """The answer, and for each exact row its last value with the answer's value and interval."""
+    answer = data.ask(sql)
+    found = {
+        tuple(map(str, row[:-1])): (row[-1], *ends[-1])
+        for row, ends in zip(answer["rows"], answer["intervals"], strict=True)
+        if row[-1] is not None
+    }
+    exact = {tuple(map(str, row[:-1])): row[-1] for row in plain(ROWS, sql)}
+    return answer, [(value, *found[key]) for key, value in exact.items()]
+
+
+@pytest.mark.parametrize(
+    "sql",
+    [
+        "SELECT COUNT(*) FROM visits WHERE price > 50",
+        "SELECT COUNT(*) FROM visits WHERE price >= 50",
+        "SELECT COUNT(*) FROM visits WHERE price = 0.15 OR price < 0",
+        "SELECT SUM(price) FROM visits WHERE price BETWEEN 10 AND 150",
+        "SELECT AVG(CASE WHEN price > 0 THEN 1.0 ELSE 0 END) FROM visits",
+        "SELECT CASE WHEN age < 20 THEN 'a' WHEN age <= 65 THEN 'b' ELSE 'c' END, COUNT(*) FROM visits GROUP BY 1",
+        "SELECT LEAST(age, 4), COUNT(*) FROM visits GROUP BY 1",
+        "SELECT shop, age >= 30, AVG(price) FROM visits GROUP BY ALL",
+        "SELECT YEAR(born) // 10 * 10, COUNT(*) FROM visits GROUP BY 1",
+        "SELECT QUARTER(seen), COUNT(*) FROM visits GROUP BY 1",
+        "SELECT COUNT(*) FROM visits WHERE 2024 - YEAR(born) >= 65",
+        "SELECT shop, COUNT(*) FROM visits WHERE price >= 75 GROUP BY 1",
+        "SELECT DAYNAME(day), SUM(price) FROM visits GROUP BY 1",
+        "SELECT COUNT(*) FROM visits WHERE day >= '2023-12-24' AND day < '2024-03-07'",
+        "SELECT shop, ISODOW(day) >= 6, COUNT(*) FROM visits GROUP BY ALL",
+        "SELECT HOUR(day) // 6, COUNT(*) FROM visits GROUP BY 1",
+    ],
+)  # fmt: skip
+def test_what_falls_on_the_edges_is_exact(data, sql):
+    answer, cells = compare(data, sql)
+    assert [value for _, value, _, _ in cells] == pytest.approx([exact for exact, *_ in cells], rel=1e-3)
+    assert not any("bands" in note for note in answer["notes"])
+
+
+@pytest.mark.parametrize(
+    ("sql", "error"),
+    [
+        ("SELECT COUNT(*) FROM visits WHERE age < 37", 0.03),
+        ("SELECT SUM(price) FROM visits WHERE price > 177.5", 0.1),
+        ("SELECT age // 12, COUNT(*) FROM visits GROUP BY 1", 0.15),
+        ("SELECT age // 25, COUNT(*) FILTER (WHERE shop = 'a') FROM visits GROUP BY 1", 0.15),
+        ("SELECT shop, AVG(price) FROM visits WHERE age BETWEEN 18 AND 64 GROUP BY 1", 0.1),
+        ("SELECT age < 33, COUNT(*) FROM visits GROUP BY 1", 0.03),
+        ("SELECT COUNT(*) FROM visits WHERE seen < DATE '2023-06-20'", 0.03),
+        ("SELECT shop, COUNT(*) FROM visits WHERE price < 110 GROUP BY 1", 0.03),
+        ("SELECT MAX(n) FROM (SELECT age // 12, COUNT(*) AS n FROM visits GROUP BY 1)", 0.1),
+    ],
+)
+def test_a_cut_band_is_interpolated_and_inside_the_interval(data, sql, error):
+    answer, cells = compare(data, sql)
+    assert all(low - 0.01 <= exact <= high + 0.01 for exact, _, low, high in cells)
+    assert sum(abs(value - exact) for exact, value, *_ in cells) <= error * sum(cell[0] for cell in cells)
+    assert any("the query cuts some" in note for note in answer["notes"])
+
+
+def test_the_interval_holds_the_whole_band(data):
+    [[(low, high)]] = data.ask("SELECT COUNT(*) FROM visits WHERE age < 38 AND day < '2024-03-01'")[
+        "intervals"
+    ]
+    ends = (
+        "SELECT COUNT(*) FILTER (age < 36), COUNT(*) FILTER (age < 40) FROM visits WHERE day < '2024-03-01'"
+    )
+    assert [[low, high]] == plain(ROWS, ends)
+
+
+def test_a_median_is_read_on_the_edges(data):
+    _, [(exact, _, low, high)] = compare(data, "SELECT MEDIAN(price) FROM visits WHERE age >= 50")
+    assert low <= exact <= high
+
+
+@pytest.mark.parametrize(
+    ("sql", "reason"),
+    [
+        ("SELECT MEDIAN(price) FROM visits WHERE age > 37", "cuts one"),
+        ("SELECT price, COUNT(*) FROM visits GROUP BY 1", "finer than those"),
+        ("SELECT COUNT(*) FROM visits WHERE price * 100 = 3765", "finer than those"),
+        ("SELECT BAND(price), COUNT(*) FROM visits GROUP BY 1", "whole dimension"),
+    ],
+)
+def test_what_bands_cannot_tell_is_refused(data, sql, reason):
+    with pytest.raises(Refused, match=reason):
+        data.ask(sql)
+
+
+@pytest.mark.parametrize("body", ["BAND(price) > 5, COUNT(*) FROM visits GROUP BY 1'", "BAND(price), COUNT(*) FROM visits GROUP BY 1', noise: query"])  # fmt: skip
+def test_a_band_needs_a_seal_that_lists_its_edges(tmp_path, body):
+    with pytest.raises(BadInput, match="whole dimension"):
+        make_visits(tmp_path, ROWS, {"r": f"sql: 'SELECT {body}"}, columns="price: double")
+
+
+def test_one_persons_value_adds_no_edge_and_is_not_lost(tmp_path):
+    rows = [{"pid": n, "price": 10.0 + n % 80} for n in range(2000)] + [{"pid": -1, "price": 7_654_321.0}]
+    rollups = {"r": "sql: 'SELECT BAND(price), COUNT(*) FROM visits GROUP BY 1', bounds: {COUNT(*): 1}"}
+    with make_visits(tmp_path, rows, rollups, seal="{epsilon: 1, rest_rho: 1.0e+15}", time="") as made:
+        [(_, described)] = stored(made, "r")
+        assert 1000 <= max(described.edges["d0"]) < 1001
+        assert made.rows("SELECT COUNT(*) FROM visits WHERE price >= 1000") == [[1]]
