@@ -13,7 +13,7 @@ ROWS = [
     {
         "pid": n // 2,
         "day": datetime(2023, 11, 1) + timedelta(minutes=_random.randrange(150 * 1440)),
-        "price": _random.choice([0, 50, 0.15, -12.5, round(_random.uniform(1, 300), 2), _random.randrange(120)]) * 1.0,
+        "price": _random.choice([0, 50, 0.15, -12.5, _random.randrange(100, 30_000) / 100, n % 120]) * 1.0,
         "age": _random.choice([None, *range(100)]),
         "born": date(1930, 1, 1) + timedelta(days=_random.randrange(25_000)),
         "seen": date(2023, 1, 1) + timedelta(days=_random.randrange(700)),
@@ -66,7 +66,7 @@ def compare(data, sql):
         "SELECT COUNT(*) FROM visits WHERE price = 0.15 OR price < 0",
         "SELECT SUM(price) FROM visits WHERE price BETWEEN 10 AND 150",
         "SELECT AVG(CASE WHEN price > 0 THEN 1.0 ELSE 0 END) FROM visits",
-        "SELECT CASE WHEN age < 20 THEN 'a' WHEN age <= 65 THEN 'b' ELSE 'c' END, COUNT(*) FROM visits GROUP BY 1",
+        "SELECT CASE WHEN age < 20 THEN 1 WHEN age <= 65 THEN 2 ELSE 3 END, COUNT(*) FROM visits GROUP BY 1",
         "SELECT LEAST(age, 4), COUNT(*) FROM visits GROUP BY 1",
         "SELECT shop, age >= 30, AVG(price) FROM visits GROUP BY ALL",
         "SELECT YEAR(born) // 10 * 10, COUNT(*) FROM visits GROUP BY 1",
@@ -135,10 +135,11 @@ def test_what_bands_cannot_tell_is_refused(data, sql, reason):
         data.ask(sql)
 
 
-@pytest.mark.parametrize("body", ["BAND(price) > 5, COUNT(*) FROM visits GROUP BY 1'", "BAND(price), COUNT(*) FROM visits GROUP BY 1', noise: query"])  # fmt: skip
-def test_a_band_needs_a_seal_that_lists_its_edges(tmp_path, body):
+@pytest.mark.parametrize(("key", "noise"), [("BAND(price) > 5", "rest"), ("BAND(price)", "query")])
+def test_a_band_needs_a_seal_that_lists_its_edges(tmp_path, key, noise):
+    rollup = f"sql: 'SELECT {key}, COUNT(*) FROM visits GROUP BY 1', noise: {noise}"
     with pytest.raises(BadInput, match="whole dimension"):
-        make_visits(tmp_path, ROWS, {"r": f"sql: 'SELECT {body}"}, columns="price: double")
+        make_visits(tmp_path, ROWS, {"r": rollup}, columns="price: double")
 
 
 def test_one_persons_value_adds_no_edge_and_is_not_lost(tmp_path):
