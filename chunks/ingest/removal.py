@@ -10,7 +10,7 @@ from datetime import date
 
 from chunks.sealing import cutting
 from chunks.sealing.workspace import Workspace
-from chunks.store.catalog import ALWAYS, UNRECORDED, ModelRun, Period, Removal, StoredRun
+from chunks.store.catalog import ALWAYS, UNRECORDED, ModelRun, Period, Removal, SketchRun, StoredRun
 from chunks.store.report import counted, describe_chunks
 from chunks.store.retention import Holdings, days_of, holdings
 from policy.errors import Refused
@@ -52,6 +52,9 @@ def take_out(
     for model_run in _model_runs_of(work, table):
         if gone := emptied(model_run.chunks, model_run.batches):
             cutting.cut_model_run(work, model_run, gone)
+    for sketch in _sketch_runs_of(work, table):
+        if gone := emptied(sketch.chunks, sketch.batches):
+            _drop_sketch(work, sketch, gone)
     _drop_rows(work, table, changed, after, period)
     rounds = (each.run.chunks for each in work.contents.runs if each.run.table == table and each.run.tag)
     empty = (changed - after.keys()).difference(*rounds)
@@ -73,6 +76,7 @@ def sealed_with(work: Workspace, table: str, batch: int) -> set[int]:
     held = holdings(work.policy, table, work.contents.tables[table].seen)
     runs = [(each.run.chunks, each.batches) for each in _runs_of(work, table)]
     runs += [(each.chunks, each.batches) for each in _model_runs_of(work, table)]
+    runs += [(each.chunks, each.batches) for each in _sketch_runs_of(work, table)]
     still = (
         batches & {each for chunk in chunks for each, _ in held.get(chunk, ())} for chunks, batches in runs
     )
@@ -106,6 +110,20 @@ def _runs_of(work: Workspace, table: str) -> list[StoredRun]:
 
 def _model_runs_of(work: Workspace, table: str) -> list[ModelRun]:
     return [each for each in work.contents.model_runs if work.policy.models[each.model].table == table]
+
+
+def _sketch_runs_of(work: Workspace, table: str) -> list[SketchRun]:
+    return [each for each in work.contents.sketch_runs if each.table == table]
+
+
+def _drop_sketch(work: Workspace, run: SketchRun, gone: frozenset[date]) -> None:
+    if gone != run.chunks and run.sketch in work.policy.sketches:
+        whole = Period(min(run.chunks), days_of(work.policy, run.table, max(run.chunks)).last)
+        raise Refused(
+            f"The sketch {run.sketch} holds {whole}, and only a part would go. Nothing was changed.",
+            f"Replace all of {whole}. Or take the sketch out of the policy first, and lose it for that time.",
+        )
+    work.contents.sketch_runs.remove(run)
 
 
 def _drop_rows(
