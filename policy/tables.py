@@ -113,11 +113,11 @@ class _Draft:
         if not node.is_mapping:
             self.unit = self.spell(node.name(), node)
             return
-        if "row" in node.section(("via", "references", "row")):
+        if "row" in node.section(("via", "references", "repeats", "row")):
             if not node.section(("row",))["row"].flag():
                 raise node.error("`row` can only be true", "Name the column that identifies the person.")
             return
-        keys = node.section(("via", "references"), required=("via", "references"))
+        keys = node.section(("via", "references", "repeats"), required=("via", "references"))
         target = keys["references"]
         table, _, key = (part.strip() for part in target.name().partition("."))
         if not key:
@@ -131,6 +131,7 @@ class _Draft:
         self.unit = Reference(
             via=self.spell(keys["via"].name(), keys["via"]),
             references=f"{self.parent.name}.{self.parent.spell(key, target)}",
+            repeats=keys["repeats"].flag() if "repeats" in keys else None,
         )
 
     def _root(self) -> "_Draft":

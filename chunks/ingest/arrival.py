@@ -100,6 +100,10 @@ class Arrival(ABC, Generic[AnInput]):
     def check_unique(self, key: str, hint: str) -> None:
         """Stop at a key that several of the table's rows have, or leave those rows out."""
 
+    @abstractmethod
+    def check_one_owner(self, key: str, hint: str) -> None:
+        """Stop at a key that several people or chunks have, or leave its new rows out."""
+
     def expected(self, known: Mapping[str, SqlType] | None) -> Expected:
         stored, spec = self.work.contents.tables.get(self.table), self.spec
         added = stored.added if stored else ()

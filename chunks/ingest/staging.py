@@ -101,7 +101,7 @@ class Staged(Arrival[LocalFile]):
     def stamp_from_parent(self, unit: Reference, key: ColumnSql) -> str:
         parents, self._via = self.relation("parents"), key(unit.via)
         self.work.db.execute(
-            f"CREATE TABLE {parents} AS SELECT {key(unit.key)} AS id, {PERSON}, {CHUNK} "
+            f"CREATE TABLE {parents} AS SELECT DISTINCT {key(unit.key)} AS id, {PERSON}, {CHUNK} "
             f"FROM {self.work.rows(unit.parent, support=True)} s WHERE {key(unit.key)} IS NOT NULL"
         )
         joined = f"{self.name} s JOIN {parents} p ON {self._via} = p.id"
@@ -137,6 +137,16 @@ class Staged(Arrival[LocalFile]):
         )
         repeated = f"EXISTS (FROM {repeats} r WHERE r.{FILE} = s.{FILE} AND r.{LINE} = s.{LINE})"
         self.reject(Check(repeated, key, "with a key that another row has too", hint))
+
+    def check_one_owner(self, key: str, hint: str) -> None:
+        column, shared = quote_name(key), self.relation("shared")
+        self.work.db.execute(
+            f"CREATE OR REPLACE TABLE {shared} AS SELECT {column} AS id "
+            f"FROM {self.work.rows(self.table, support=True)} WHERE {column} IS NOT NULL "
+            f"GROUP BY 1 HAVING min({PERSON}) < max({PERSON}) OR min({CHUNK}) < max({CHUNK})"
+        )
+        problem = "with a key that another row has too, of another person or chunk"
+        self.reject(Check(f"s.{column} IN (FROM {shared})", key, problem, hint))
 
     def _check_names(self, file: LocalFile) -> None:
         for column in self.columns:

@@ -10,6 +10,7 @@ from policy.calendar import TIMELESS
 from policy.errors import Refused
 from policy.model import Reference
 from rewriter.plan import CHUNK
+from rewriter.references import unique_keys
 
 
 def stamp(rows: Arrival[Any], batch: Sequence[Arrival[Any]]) -> None:
@@ -27,7 +28,12 @@ def stamp(rows: Arrival[Any], batch: Sequence[Arrival[Any]]) -> None:
     rows.make_view(view, f"{CHUNK} < DATE '{work.watermark(table)}'" if rows.support else "true")
     (work.support if rows.support else work.new)[table] = view
     for key in rows.referenced_keys:
-        rows.check_unique(key, f"Other tables find their person through {table}.{key}, so it must be unique.")
+        hint = f"Other tables find their person through {table}.{key}, so "
+        if (table, key) in unique_keys(work.policy):
+            hint += "it must be unique. If one person's rows share it, add `repeats: true` to their `unit`."
+            rows.check_unique(key, hint)
+        else:
+            rows.check_one_owner(key, hint + "the rows that share it must be one person's, in one chunk.")
 
 
 def _through_parent(rows: Arrival[Any], unit: Reference, batch: Sequence[Arrival[Any]]) -> None:

@@ -62,7 +62,7 @@ class SparkArrival(Arrival[Found]):
         from pyspark.sql.functions import expr
 
         parents = self.work.frame(unit.parent, support=True)
-        parents = parents.selectExpr(f"{key(unit.key)} AS {_PARENT}", PERSON, CHUNK)
+        parents = parents.selectExpr(f"{key(unit.key)} AS {_PARENT}", PERSON, CHUNK).distinct()
         self._frame = self._frame.join(parents, expr(f"{key(unit.via)} = {_PARENT}"), "left")
         return f"{_PARENT} IS NULL"
 
@@ -84,7 +84,15 @@ class SparkArrival(Arrival[Found]):
 
     def check_unique(self, key: str, hint: str) -> None:
         """It always stops: Spark's rows have no order, so there is no first one to keep."""
-        keys = self.work.frame(self.table, support=True).selectExpr(f"{spark_name(key)} AS id")
+        self._stop_at_repeats(self._keys(key), key, hint)
+
+    def check_one_owner(self, key: str, hint: str) -> None:
+        self._stop_at_repeats(self._keys(key).distinct(), key, hint)
+
+    def _keys(self, key: str) -> Frame:
+        return self.work.frame(self.table, support=True).selectExpr(f"{spark_name(key)} AS id", PERSON, CHUNK)
+
+    def _stop_at_repeats(self, keys: Frame, key: str, hint: str) -> None:
         if repeats := keys.where("id IS NOT NULL").groupBy("id").count().where("count > 1").count():
             raise BadInput(
                 f"{self.table}, column {key}: {counted(repeats, 'key')} that several rows have.", hint
