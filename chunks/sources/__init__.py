@@ -1,0 +1,1 @@
+"""Where the owner's data lives, other than in local files: databases and buckets."""
