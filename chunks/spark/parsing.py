@@ -11,7 +11,7 @@ import pyarrow as pa
 
 from chunks.ingest.arrival import FILE
 from chunks.ingest.erased import erased_ids
-from chunks.ingest.people import person_sql
+from chunks.ingest.people import person_sql, row_person_sql
 from chunks.reading.cells import Field, select_values, stands_for_null
 from chunks.reading.styles import survey
 from chunks.spark.slices import Batches
@@ -47,9 +47,13 @@ class Parser:
     """The secret that hashes ids. It travels with the task, and so stays out of Spark's plans."""
     id_column: str | None
     tombstones: pa.Table | None
+    own_table: str | None
+    """The table, if it has no parent."""
+    row_key: Field | None
+    """What names a row that is a person of its own."""
 
     def parse(self, batches: Batches) -> Iterator[pa.RecordBatch]:
-        """The fields by name, FILE, UNREAD, with a unit PERSON, and with tombstones ERASED."""
+        """The fields by name, FILE, UNREAD, with no parent PERSON, and with tombstones ERASED."""
         with closing(connect_in_task()) as db:
             places = {"place": list(self.files), "number": list(self.files.values())}
             db.register("files", pa.table(places))
@@ -80,7 +84,11 @@ class Parser:
         columns.append(f"CAST(coalesce(_line, error('unknown file')) AS INTEGER) AS {FILE}")
         unread = f"CASE WHEN _line_blank THEN -1 WHEN _line_odd IS NULL THEN NULL {bad} END"
         columns.append(f"{unread} AS {UNREAD}")
-        if self.unit:
-            person = person_sql(self.person_key, f"CAST({self.unit.stored} AS VARCHAR)")
-            columns.append(f"{person} AS {PERSON}")
+        if self.own_table:
+            names = (
+                f"CAST({each.stored if each else 'NULL'} AS VARCHAR)" for each in (self.unit, self.row_key)
+            )
+            by_id = person_sql(self.person_key, next(names))
+            by_key = row_person_sql(self.person_key, self.own_table, next(names))
+            columns.append(f"coalesce({by_id}, {by_key}) AS {PERSON}")
         return f"SELECT {', '.join(columns)} FROM ({select_values(cells, list(self.fields))})"

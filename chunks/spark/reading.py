@@ -19,6 +19,7 @@ from chunks.spark.dialect import spark_name, spark_type
 from chunks.spark.parsing import ERASED, UNREAD, Parser, find_styles
 from chunks.spark.sources import MALFORMED, PLACE, Cells, Found, read_cells
 from policy.errors import BadInput
+from policy.model import Reference
 from policy.types import SqlType
 from rewriter.plan import CHUNK, PERSON, SUBJECT
 
@@ -58,9 +59,13 @@ def read_typed(
     own_unit = next((field for field in fields if field.name == spec.unit), None)
     numbers = {each.place: number for number, each in enumerate(sources)}
     key, stones = work.home.key("person"), tombstones(rows)
-    parser = Parser(fields, numbers, bool(cells.separator), own_unit, key, rows.unit_column, stones)
+    own_table = None if isinstance(spec.unit, Reference) else table
+    row_key = next((field for field in fields if field.name in rows.referenced_keys[:1]), None)
+    parser = Parser(
+        fields, numbers, bool(cells.separator), own_unit, key, rows.unit_column, stones, own_table, row_key
+    )
     schema = [f"{spark_name(field.name)} {type_in_spark(field.kind)}" for field in fields]
-    schema += [f"{FILE} int", f"{UNREAD} int", *([f"{PERSON} long"] if own_unit else [])]
+    schema += [f"{FILE} int", f"{UNREAD} int", *([f"{PERSON} long"] if own_table else [])]
     schema += [f"{ERASED} date"] if stones else []
     return frame.mapInArrow(parser.parse, ", ".join(schema)), fields, expected
 
