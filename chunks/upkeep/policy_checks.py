@@ -8,13 +8,16 @@ from chunks.sealing import dependencies
 from chunks.sealing.workspace import Workspace
 from chunks.store import retention
 from chunks.store.cell_format import read_cells
+from chunks.store.duck import one_row
 from chunks.upkeep.new_columns import carries_over, column_faults, with_new_columns
 from policy.calendar import next_chunk
 from policy.errors import BadInput, Refused
-from policy.model import Policy
+from policy.model import Policy, Reference
+from policy.types import quote_name
 from rewriter.facts import Facts
 from rewriter.models import plan_model
 from rewriter.plan import CHUNK
+from rewriter.references import unique_keys
 from rewriter.rollup_shape import parse_rollup, shape_of
 from rewriter.rollups import plan_rollup, rollup_tables
 from rewriter.shared_sketches import check_sketches
@@ -41,6 +44,7 @@ def check_change(work: Workspace, new: Policy, *, spent: bool) -> None:
     if not faults:  # Rollups can be planned only against tables that fit.
         facts = with_new_columns(work, new)
         faults = [*_stored_rollups(work, facts), *_stored_models(work, facts), *_future_seals(work, facts)]
+        faults += _repeated_keys(work, new)
     if faults:
         raise Refused("The policy was not applied.", _HINT, faults)
 
@@ -58,7 +62,7 @@ def _table(work: Workspace, name: str, new: Policy) -> Iterator[str]:
         return
     before, after = work.policy.tables[name], new.tables[name]
     for key, value in before:
-        if key not in _FREE_TO_CHANGE and getattr(after, key) != value:
+        if key not in _FREE_TO_CHANGE and _fixed_part(getattr(after, key)) != _fixed_part(value):
             yield f"{name}: `{key}` is fixed, as its data is stored by it."
     stored = work.contents.tables[name].facts
     yield from column_faults(work, name, new)
@@ -80,6 +84,20 @@ def _table(work: Workspace, name: str, new: Policy) -> Iterator[str]:
         yield f"{name}: the `time` column and its `chunk` are fixed, as its data is stored by them."
     else:
         yield from _range(work, name, new)
+
+
+def _fixed_part(value: object) -> object:
+    return (value.via, value.references) if isinstance(value, Reference) else value
+
+
+def _repeated_keys(work: Workspace, new: Policy) -> Iterator[str]:
+    """Plans trust a unique key, so none may become one while rows share it."""
+    for table, key in sorted(unique_keys(new) - unique_keys(work.policy)):
+        stored, column = work.contents.tables.get(table), quote_name(key)
+        if not (stored and key in stored.facts.columns):
+            continue
+        if one_row(work.db, f"SELECT count({column}) > count(DISTINCT {column}) FROM {work.rows(table)}")[0]:
+            yield f"Rows of {table} share a {key}: add `repeats: true` to each `unit` that references it."
 
 
 def _range(work: Workspace, name: str, new: Policy) -> Iterator[str]:
