@@ -13,7 +13,7 @@ from policy.types import TEXT
 from rewriter import tree
 from rewriter.binding.scope import UnknownColumn
 from rewriter.facts import Facts, TableFacts
-from rewriter.noisy_keys import noisy_keys
+from rewriter.noisy_keys import check_bands, noisy_keys
 from rewriter.plan import CHUNK, SUBJECT, Key, NoisyKeys, RollupPlan
 from rewriter.render import SEALING
 from rewriter.rollup_shape import RollupShape, finest_table, parse_rollup, shape_of
@@ -75,6 +75,7 @@ def _noisy_keys(name: str, facts: Facts) -> NoisyKeys | None:
 
 
 def _axes(name: str, facts: Facts) -> tuple[NoisyKeys, ...] | None:
+    check_bands(shape_of(name, facts))
     if facts.policy.rollups[name].noise != "rest":
         return None
     shape = shape_of(name, facts)
