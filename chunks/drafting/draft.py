@@ -7,10 +7,12 @@ from pathlib import Path
 
 from chunks.drafting.columns import Profile, profile_column
 from chunks.drafting.rollups import draft_rollups, sql_name
-from chunks.drafting.tables import Export, find_exports, link, load
+from chunks.drafting.tables import EACH_ROW, Export, find_exports, link, load
 from chunks.drafting.text import is_kept, policy_text
 from chunks.reading import Progress
 from chunks.reading.table_names import table_name
+from chunks.sources.buckets import Mirror
+from chunks.sources.databases import DatabaseTable
 from chunks.store.duck import BATCH_MEMORY, Connection, connect, one_row
 from chunks.store.report import counted
 from policy.errors import BadInput, did_you_mean
@@ -23,7 +25,7 @@ _FEW_PEOPLE = 500
 @dataclass(frozen=True)
 class Draft:
     text: str
-    files: dict[str, list[Path]]
+    files: dict[str, list[Path | DatabaseTable]]
     """By table of the policy."""
     query: str
     """A first query that it can answer."""
@@ -38,11 +40,12 @@ def draft_policy(
     times: Sequence[str] = (),
     public: Sequence[str] = (),
     scratch: Path,
+    mirror: Mirror | None = None,
     today: date,
     progress: Progress | None = None,
 ) -> Draft:
-    """Reads every row, so that the types hold for the whole of each file."""
-    exports = find_exports(sources, [*units, *times], scratch)
+    """Reads every row, so that the types hold for whole files. Without `units`, each row is a person."""
+    exports = find_exports(sources, [*units, *times], scratch, mirror or Mirror(scratch))
     _mark_public(exports, public)
     candidates = [export for export in exports if not export.public]
     for flag, names in (("--unit", units), ("--time", times)):
@@ -50,7 +53,7 @@ def draft_policy(
     warnings = []
     with connect(scratch, BATCH_MEMORY) as db:
         for export in candidates:
-            export.unit = export.column(units)
+            export.unit = export.column(units) if units else EACH_ROW
             warnings += load(db, export, scratch, progress)
         link(db, exports)
         private = {export.name: export for export in exports if export.unit}
@@ -112,7 +115,7 @@ def _count_people(db: Connection, export: Export, private: Sequence[Export]) -> 
     )
     if not ids:
         raise BadInput(
-            f"{export.paths[0]} has no row with a value in {export.id_column}.",
+            f"{export.paths[0]} has no row{f' with a value in {export.id_column}' * bool(missing)}.",
             "A draft needs rows to look at. Without them, write a policy and pass it with --policy.",
         )
     export.people = ids
@@ -122,7 +125,7 @@ def _count_people(db: Connection, export: Export, private: Sequence[Export]) -> 
     if missing:
         warnings.append(
             f"{export.name} has {counted(missing, 'row')} without {export.id_column}. "
-            "Ingest will stop at them unless you pass --skip-bad-rows."
+            "Ingest will stop at them unless you give it `missing_unit: skip` or `own_person`."
         )
     if export.people < _FEW_PEOPLE:
         warnings.append(

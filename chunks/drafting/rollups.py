@@ -9,7 +9,7 @@ from functools import cache
 import duckdb
 
 from chunks.drafting.columns import PEOPLE_PER_CELL, Profile
-from chunks.drafting.tables import Export
+from chunks.drafting.tables import EACH_ROW, Export
 from chunks.store.duck import Connection, one_row
 from policy.model import Reference
 from policy.types import quote_name
@@ -78,7 +78,7 @@ def measures_of(export: Export, columns: Sequence[Profile], tables: int, prefix:
     """The most useful measures, as many as the people support: each takes some of the seal's epsilon."""
     amounts = [column for column in columns if column.is_amount]
     wanted = ["COUNT(*)"]
-    if isinstance(export.unit, str):
+    if isinstance(export.unit, str) and export.unit != EACH_ROW:
         wanted.append(f"COUNT(DISTINCT {prefix}{sql_name(export.unit)})")
     wanted += [f"SUM({prefix}{sql_name(c.name)})" for c in sorted(amounts, key=lambda c: c.is_code)]
     room = min(max(export.people // (_PEOPLE_PER_BOUND * tables), _FEWEST_BOUNDS), _MOST_BOUNDS)
@@ -180,4 +180,5 @@ def _partners(export: Export, exports: Mapping[str, Export]) -> list[tuple[Expor
         (other, equal(str(export.unit), other, other.unit))
         for other in exports.values()
         if export.time and isinstance(other.unit, str) and not other.time and other.rows == other.people
+        if other.unit != EACH_ROW
     ]

@@ -6,13 +6,18 @@ from pathlib import Path
 
 from chunks.drafting.identifiers import is_key_name, words_of
 from chunks.reading import Expected, Progress, expand, read_file, sample_file
-from chunks.reading.source import column_key
+from chunks.reading.source import clean_name, column_key
 from chunks.reading.table_names import as_name, series_name, split_source, table_name
+from chunks.sources.buckets import Mirror
+from chunks.sources.databases import DatabaseTable
 from chunks.store.duck import Connection, one_row
+from policy.addresses import parse_address
 from policy.model import Reference
 from policy.types import SqlType, quote_name
 
 _MATCHED_SHARE = 0.95
+EACH_ROW = "_line_row"
+"""The `unit` of a table whose rows are people. `load` adds this column."""
 
 
 @dataclass
@@ -20,7 +25,7 @@ class Export:
     """One table's files."""
 
     name: str
-    paths: list[Path]
+    paths: list[Path | DatabaseTable]
     header: list[str]
     native: dict[str, SqlType]
     """The types that the files declare."""
@@ -46,12 +51,21 @@ class Export:
         return next((spelled[column_key(name)] for name in wanted if column_key(name) in spelled), None)
 
 
-def find_exports(sources: Sequence[str], expected: Collection[str], scratch: Path) -> list[Export]:
+def find_exports(
+    sources: Sequence[str], expected: Collection[str], scratch: Path, mirror: Mirror
+) -> list[Export]:
     """A table for each file. Files with one header, and names that differ only in digits, share a table."""
     series: dict[tuple[str | None, object], Export] = {}
     seen: set[tuple[object, Path]] = set()
     for table, pattern in map(split_source, sources):
-        for path in expand(pattern):
+        address = parse_address(pattern)
+        if address and address.table:
+            rows, name = DatabaseTable(address), as_name(table or address.table.rpartition(".")[2])
+            series[None, str(address)] = Export(
+                name, [rows], list(map(clean_name, rows.columns)), rows.sure_types
+            )
+            continue
+        for path in expand(mirror.copy(address) if address else pattern):
             sample = sample_file(path, scratch=scratch, rows=1, expected=expected)
             key = (table, None if table else (series_name(path), frozenset(map(column_key, sample.names))))
             name = as_name(table) if table else table_name(path)
@@ -77,9 +91,10 @@ def unused_name(name: str, taken: set[str]) -> str:
 def load(db: Connection, export: Export, scratch: Path, progress: Progress | None) -> list[str]:
     """Reads all rows, as text unless the files declare types. Returns the reader's warnings."""
     known, warnings = None, []
+    ids = [export.id_column] if export.id_column and export.unit != EACH_ROW else []
     for index, path in enumerate(export.paths):
         into = "next_file" if index else export.relation
-        expected = Expected({}, known, [export.id_column] if export.id_column else [], export.header)
+        expected = Expected({}, known, ids, export.header)
         read = read_file(db, path, into, expected, scratch=scratch, skip_bad_rows=True, progress=progress)
         known = read.columns
         export.rows += read.rows
@@ -88,6 +103,8 @@ def load(db: Connection, export: Export, scratch: Path, progress: Progress | Non
             warnings.append(f"Ingest will stop at such rows of {path} unless you pass --skip-bad-rows.")
         if index:
             db.execute(f"INSERT INTO {export.relation} BY NAME FROM {into}; DROP TABLE {into}")
+    if export.unit == EACH_ROW:
+        db.execute(f"ALTER TABLE {export.relation} ADD COLUMN {EACH_ROW} UUID DEFAULT uuid()")
     return warnings
 
 

@@ -7,14 +7,15 @@ from datetime import date
 
 from chunks.drafting.columns import Profile
 from chunks.drafting.rollups import DraftRollup, sql_name
-from chunks.drafting.tables import Export, unused_name
+from chunks.drafting.tables import EACH_ROW, Export, unused_name
+from chunks.sources.databases import DatabaseTable
 from policy.model import Reference
 
 _HEAD = """\
 # A draft by `hushql init`. It works as it stands. Read it before the first ingest: a seal keeps only
 # the rollups below, and can't be undone. After an edit, run `hushql policy apply HOME`.
 #
-# Analysts may see everything here but the comments. Types, and the choice of columns, were guessed
+# Analysts may see all here but sources and comments. Types, and the choice of columns, were guessed
 # from your files: confirm them. Comments that start with `seen` are private.
 #
 # A dimension without `values` has private keys: a seal pools for good the values that under a few
@@ -55,7 +56,8 @@ def policy_text(
     lines = [_HEAD]
     for export in exports:
         if export.public:
-            lines.append(_comment(f"  {scalar(export.name)}: {{public: true}}", "analysts see every row"))
+            keys = ", ".join(["public: true", *_source(export)])
+            lines.append(_comment(f"  {scalar(export.name)}: {{{keys}}}", "analysts see every row"))
         elif export.unit:
             lines += _table(export, profiles[export.name], rollups[export.name], today)
         else:
@@ -89,14 +91,17 @@ def _table(
     if isinstance(export.unit, Reference):
         unit = f"{{via: {scalar(export.unit.via)}, references: {scalar(export.unit.references)}}}"
         lines.append(_comment(f"    unit: {unit}", "takes its person and its chunk from there"))
+    elif export.unit == EACH_ROW:
+        lines.append(_comment("    unit: {row: true}", "answers protect one row, so nobody may have two"))
     else:
         lines.append(_comment(f"    unit: {scalar(str(export.unit))}", "the person whom answers protect"))
+    lines += [_comment(f"    {source}", "where `hushql sync` reads it") for source in _source(export)]
     for column in columns:
         if column.name == export.time:
             lines += _time(column, today)
     longer = "90d or forever" if export.time else "forever"
     lines += [_comment("    keep_rows: 0d", f"rows are never stored; {longer} keeps them for any SQL")]
-    if isinstance(export.unit, str) and not export.time and export.rows == export.people:
+    if export.unit in export.header and not export.time and export.rows == export.people:
         lines.append(
             _comment("    snapshot: true", "each batch replaces the last; remove it if files add people")
         )
@@ -112,6 +117,11 @@ def _table(
     return lines
 
 
+def _source(export: Export) -> list[str]:
+    tables = (each for each in export.paths if isinstance(each, DatabaseTable))
+    return [f"source: {scalar(each.lasting_url)}" for each in tables]
+
+
 def _time(column: Profile, today: date) -> list[str]:
     """The `time` section. Its range is fixed, since the data's own first and last day are somebody's."""
     early = column.low is not None and column.low.year < 1970
@@ -122,5 +132,6 @@ def _time(column: Profile, today: date) -> list[str]:
         _comment("      chunk: month", "the finest time that is kept; fixed after the first ingest"),
         _comment(f"      from: {1900 if early else 1970}-01-01", "narrow it to a day that is no secret"),
         *(["      to: 2099-12-31"] if late else []),
+        _comment("      # zone: Europe/Berlin", "whose midnight ends a day; UTC unless you say so now"),
         _comment("      hide_empty: true", "answers leave out times with few or no people"),
     ]

@@ -10,6 +10,8 @@ from pathlib import Path
 from chunks.drafting import Draft, draft_policy
 from chunks.reading import expand
 from chunks.reading.table_names import table_of
+from chunks.sources.buckets import Mirror
+from chunks.sources.databases import DatabaseTable
 from chunks.store.home import POLICY, Home, check_vacant, utc_now
 from gateway.text.commands import shell_path, shell_word
 from gateway.text.progress import progress_line
@@ -30,6 +32,7 @@ def init_with_draft(
     with (
         tempfile.TemporaryDirectory(dir=nearest, prefix=".hushql-") as scratch,
         progress_line("Reading") as progress,
+        (mirror := Mirror(Path(scratch))).naming_urls(),
     ):
         draft = draft_policy(
             sources,
@@ -37,14 +40,16 @@ def init_with_draft(
             times=times,
             public=public,
             scratch=Path(scratch),
+            mirror=mirror,
             today=utc_now().date(),
             progress=progress,
         )
+        next_steps = _next_steps(shell_path(home), draft)
     made = Home.create(home, draft.text)
     summary = [*(f"  {line}" for line in draft.summary), *(f"Warning: {line}" for line in draft.warnings)]
-    tell("\n".join([f"Drafted {home / POLICY}", *summary]))
+    tell(mirror.as_urls("\n".join([f"Drafted {home / POLICY}", *summary])))
     warn_of_rare_values(made)
-    tell("\n".join(_next_steps(shell_path(home), draft)))
+    tell(mirror.as_urls("\n".join(next_steps)))
 
 
 def warn_of_rare_values(home: Home) -> None:
@@ -52,8 +57,10 @@ def warn_of_rare_values(home: Home) -> None:
         tell(f"A seal loses {RARE_VALUES.format(', '.join(private))}.")
 
 
-def _sources(table: str, paths: Sequence[Path], tables: Collection[str]) -> list[str]:
+def _sources(table: str, found: Sequence[Path | DatabaseTable], tables: Collection[str]) -> list[str]:
     """The arguments that give `ingest` these files. Many go as a pattern, to keep the command short."""
+    if not (paths := [each for each in found if isinstance(each, Path)]):
+        return [shell_word(f"{table}={each}") for each in found]
     if len(paths) > _LISTED_FILES:
         with suppress(ValueError, BadInput):
             folder = os.path.commonpath(paths) or "."
