@@ -8,7 +8,7 @@ from decimal import Context, Decimal
 from policy.calendar import parse_moment
 from policy.document import Node
 from policy.errors import did_you_mean
-from policy.formats import decimal_mark, time_pattern
+from policy.formats import COUNTED_TIMES, decimal_mark, time_pattern
 from policy.model import Column
 from policy.types import BOOLEAN, DATE, DOUBLE, INTEGER, TEXT, TIMESTAMP, SqlType, Value
 
@@ -110,6 +110,7 @@ def _format(node: Node, kind: SqlType) -> str:
             raise node.error(f"{text!r} is not a number format", 'Write "1,234.56" or "1.234,56".')
     elif not kind.is_time:
         raise node.error(f"only numbers and times have a format, and this column is {kind}")
-    elif time_pattern(text) is None:
-        raise node.error(f"{text!r} is not a time format", 'Write it like "%d/%m/%Y" or DD/MM/YYYY.')
+    elif text not in COUNTED_TIMES and time_pattern(text) is None:
+        hint = f'Write it like "%d/%m/%Y" or DD/MM/YYYY, or as one of {", ".join(COUNTED_TIMES)}.'
+        raise node.error(f"{text!r} is not a time format", hint)
     return text

@@ -1,18 +1,24 @@
-"""How one column's cells become values, as steps of SQL.
+"""How a column's cells become values, as SQL.
 
 A cheap step reads the common spelling. Only the cells that it leaves go through the thorough steps, so a
-clean file pays little for all the spellings that it doesn't use.
+clean file pays little for all the spellings that it doesn't use. Columns with the same thorough steps
+share one copy of them, since DuckDB sets aside memory for every part of an expression.
 """
 
+import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 
-from chunks.reading import numbers, times
-from policy.formats import decimal_mark, time_pattern
+from chunks.reading import numbers, times, units
+from policy.formats import decimal_mark
 from policy.model import Column
-from policy.types import BOOLEAN, DOUBLE, TEXT, SqlType
+from policy.types import BOOLEAN, DOUBLE, TEXT, SqlType, quote_name, quote_value
 
 _EDGE = r"[\s\pZ\x{feff}\x{200b}]+"
 _FLAGS = {True: "'true', 't', 'yes', 'y', '1', '1.0'", False: "'false', 'f', 'no', 'n', '0', '0.0'"}
+_NO_ID = r"(?i:null|\(null\)|n/a)|\\N|<NA>|NaN|nan|None|#(N/A|REF!|VALUE!|NAME\?|DIV/0!|NULL!|NUM!)"
+_NO_VALUE = r"(?i:null|\(null\)|#?n/a|n\.?a\.?|[-+]?nan)|\\N|<NA>|NaT|None|--?-?|\x{2013}|\x{2014}"
+_ZERO_DATE = r"0[-/.0]*([ T][0:.]+Z?)?"
 
 
 @dataclass(frozen=True)
@@ -27,14 +33,30 @@ class Field:
     native: SqlType | None = None
     style: str | None = None
     """The decimal mark, or whether the "day" or the "month" comes first, as the column's cells show it."""
+    unit: str = ""
+    """The currency or unit beside its numbers."""
+    null_values: tuple[str, ...] = ()
+    zone: str = "UTC"
+    is_instant: bool = False
+    """Its native times are in UTC, not on local clocks."""
+    is_folded: bool = False
 
     @property
     def format(self) -> str | None:
         return self.declared.format if self.declared else None
 
     @property
+    def is_spelled(self) -> bool:
+        """Whether it holds numbers or times as text."""
+        return (self.kind.is_number or self.kind.is_time) and self.native in (None, TEXT)
+
+    @property
     def needs_style(self) -> bool:
-        return (self.kind.is_number or self.kind.is_time) and self.native in (None, TEXT) and not self.format
+        return self.is_spelled and not self.format
+
+    @property
+    def needs_survey(self) -> bool:
+        return self.needs_style or (self.is_spelled and self.kind.is_number and not self.unit)
 
     @property
     def cell(self) -> str:
@@ -42,22 +64,7 @@ class Field:
 
     @property
     def stored(self) -> str:
-        """Its name while loading. No column of a user starts this way."""
-        return f"_line_value{self.index}"
-
-    def step(self, name: str) -> str:
-        return f"{name}{self.index}"
-
-
-@dataclass(frozen=True)
-class Steps:
-    """The SQL steps that read a cell; each may use earlier ones. A `rest` without a value is a bad cell."""
-
-    quick: str
-    rest: str | None = None
-    parts: str = "NULL"
-    parsed: str = "NULL"
-    value: str = "NULL"
+        return quote_name(self.name)
 
 
 def tidy(cell: str) -> str:
@@ -65,42 +72,37 @@ def tidy(cell: str) -> str:
 
 
 def stands_for_null(field: Field, cell: str) -> str:
-    """SQL that tells whether an unread cell is a marker for NULL, such as NA."""
-    marker = rf"{cell} IN ('NA', 'NULL', 'null', '\N')"
-    if field.kind == DOUBLE:
-        return f"({marker} OR regexp_full_match({cell}, '(?i)[-+]?(nan|inf|infinity)'))"
-    return marker
+    """SQL that tells whether an unread cell is a mark for NULL, such as N/A."""
+    marks = [_NO_ID] * field.is_id + [_NO_VALUE] * (field.kind != TEXT)
+    marks += [_ZERO_DATE] * field.kind.is_time + ["[-+]?(?i:inf|infinity)"] * (field.kind == DOUBLE)
+    return f"regexp_full_match({cell}, {quote_value('|'.join(marks))})"
 
 
-def steps(field: Field) -> Steps:
+def _steps(field: Field) -> tuple[str, list[str]]:
+    """The cheap step, and the thorough ones. Each of those reads `x`, which is first the tidy cell."""
     kind, cell = field.kind, field.cell
-    if kind == TEXT and not field.is_id:
-        return Steps(_text(field))
-    rest = f"CASE WHEN {field.step('quick')} IS NULL THEN {tidy(cell)} END"
-    if field.native == kind != TEXT or (field.native and field.native.is_time and kind.is_time):
-        return _typed(field, rest)
-    left, parts, parsed = field.step("rest"), field.step("parts"), field.step("parsed")
     if kind == TEXT:
-        return _id(field, rest)
+        return _id(field) if field.is_id else (_text(field), [])
+    if field.native == kind or (field.native and field.native.is_time and kind.is_time):
+        return _typed(field)
     if kind == BOOLEAN:
-        return Steps(_flag(cell), rest, value=_flag(left))
+        return _flag(cell), [_flag("x")]
     if kind.is_time:
-        pattern = time_pattern(field.format) if field.format else None
-        moment = times.moment(parts, field.style, iso_only=pattern is not None)
-        if pattern:
-            moment = f"coalesce({times.quick(left, kind, pattern)}, {moment})"
-        value = f"CASE WHEN {times.in_range(parsed)} THEN {parsed}::{kind.sql} END"
-        return Steps(times.quick(cell, kind, pattern), rest, times.split(left), moment, value)
-    mark = decimal_mark(field.format) if field.format else field.style
-    mark = mark if field.native in (None, TEXT) else "."
-    value = numbers.exact(parsed, kind)
+        quick = times.quick(cell, kind, field.format, field.zone)
+        return quick, times.thorough(kind, field.format, field.style, field.zone)
+    mark = (decimal_mark(field.format) if field.format else field.style) if field.is_spelled else "."
+    checks = [f"NOT {_rounded_id(field)}"] if field.is_id else []
     if field.is_id and not field.declared:  # ids are text: 017 is not the 17 of an earlier file
-        value = rf"CASE WHEN regexp_full_match({left}, '-?(0|[1-9]\d*)(\.0+)?') THEN {value} END"
-    if field.is_id:
-        value = f"CASE WHEN NOT {_rounded_id(field)} THEN {value} END"
-    return Steps(
-        numbers.quick(cell, kind, mark), rest, numbers.signed(left), numbers.plain(parts, mark), value
-    )
+        checks.append(r"regexp_full_match(x, '-?(0|[1-9]\d*)(\.0+)?')")
+    unit = field.unit if field.is_spelled else ""
+    return "NULL" if unit and not units.is_currency(unit) else numbers.quick(cell, kind, mark), [
+        *(f"CASE WHEN {check} THEN x END" for check in checks),
+        numbers.in_ascii("x"),
+        *(units.without(unit) if unit else []),
+        numbers.signed("x"),
+        numbers.plain("x", mark),
+        numbers.exact("x", kind),
+    ]
 
 
 def _flag(cell: str) -> str:
@@ -125,60 +127,89 @@ def _text(field: Field) -> str:
     return f"CASE WHEN {_is_tidy(cell)} THEN {cell} ELSE {_normalized(tidy(cell))} END"
 
 
-def _typed(field: Field, rest: str) -> Steps:
+def _typed(field: Field) -> tuple[str, list[str]]:
     cell = f"c{field.index}"
     if field.kind == DOUBLE:
-        return Steps(f"CASE WHEN isfinite({cell}) THEN {cell} END", rest)
+        return f"CASE WHEN isfinite({cell}) THEN {cell} END", ["NULL"]
     if field.kind.is_time:
+        cell = times.on_clocks(cell, field.zone) if field.is_instant else cell
         valid = times.in_range(cell, field.native or field.kind)
-        return Steps(f"CASE WHEN {valid} THEN {cell}::{field.kind.sql} END", rest)
-    return Steps(cell)
+        return f"CASE WHEN {valid} THEN {cell}::{field.kind.sql} END", ["NULL"]
+    return cell, []
 
 
 def _rounded_id(field: Field) -> str:
     """1.23457E+11 is what a spreadsheet leaves of an id. It merges people, and splits them across files."""
     if field.native == DOUBLE:
-        return f"NOT (abs(c{field.index}) < 2 ** 53)"
-    return rf"regexp_full_match({field.step('rest')}, '\d(\.\d+)?[eE]\+\d+')"
+        return "NOT (abs(TRY_CAST(x AS DOUBLE)) < 2 ** 53)"
+    return r"regexp_full_match(x, '\d([.,]\d+)?[eE]\+\d+')"
 
 
-def _id(field: Field, rest: str) -> Steps:
+def _id(field: Field) -> tuple[str, list[str]]:
     """One spelling for each id: a person under two would get twice the bound."""
-    cell = field.cell
-    is_canonical = f"{_is_tidy(cell)} AND NOT contains({cell}, '.') AND NOT contains({cell}, '+')"
-    quick = f"CASE WHEN {is_canonical} THEN {cell} END"
-    value = rf"regexp_replace({_normalized(field.step('rest'))}, '^(-?\d+)\.0+$', '\1')"
-    return Steps(
-        "NULL::VARCHAR" if field.native == DOUBLE else quick,
-        rest,
-        value=f"CASE WHEN NOT {_rounded_id(field)} THEN {value} END",
+    cell, case = field.cell, "lower" if field.is_folded else ""
+    is_canonical = (
+        f"{_is_tidy(cell)} AND NOT contains({cell}, '.') AND NOT contains({cell}, '+') "
+        f"AND NOT {stands_for_null(field, cell)}"
     )
+    value = rf"regexp_replace({_normalized(f'{case}(x)')}, '^(-?\d+)\.0+$', '\1')"
+    return "NULL" if field.native == DOUBLE else f"CASE WHEN {is_canonical} THEN {case}({cell}) END", [
+        f"CASE WHEN NOT {_rounded_id(field)} AND NOT {stands_for_null(field, 'x')} THEN {value} END"
+    ]
 
 
-def select_values(scan_sql: str, fields: list[Field]) -> str:
-    """Yields each `stored`, `_line`, `_line_blank`, and `_line_odd`: per field, a cell left unread."""
-    plans = [(field, steps(field)) for field in fields]
-    checked = [(field, plan) for field, plan in plans if plan.rest]
-    quick_values = ", ".join(f"{plan.quick} AS {field.step('quick')}" for field, plan in plans)
-    sql = f"SELECT *, {quick_values} FROM ({scan_sql})"
-    for step in ("rest", "parts", "parsed", "value") if checked else ():
-        guard = "{1}" if step == "rest" else "CASE WHEN {0} IS NOT NULL THEN {1} END"
-        added = (
-            f"{guard.format(field.step('rest'), getattr(plan, step))} AS {field.step(step)}"
-            for field, plan in checked
-        )
-        sql = f"SELECT *, {', '.join(added)} FROM ({sql})"
-    values, odd = [], []
-    for field, plan in plans:
-        quick, rest, value = (field.step(name) for name in ("quick", "rest", "value"))
-        merged = f"coalesce({quick}, {value}::{field.kind.sql})" if plan.rest else quick
+def _unless_marked(field: Field, value: str, *, is_read: bool) -> str:
+    """NULL for the policy's `null_values`. Once read, numbers and times match in any spelling."""
+    if not field.null_values:
+        return value
+    tests = [f"{_normalized(f'trim({field.cell})')} IN ({', '.join(map(quote_value, field.null_values))})"]
+    if is_read and not field.is_id and (field.kind.is_time or field.kind.is_number):
+        shape, kind = (r"\d{4}-\d\d-\d\d.*", "TIMESTAMP") if field.kind.is_time else (r"-?[\d.]+", "DOUBLE")
+        alike = [mark for mark in field.null_values if re.fullmatch(shape, mark)]
+        tests += [f"{value} = TRY_CAST({quote_value(mark)} AS {kind})" for mark in alike]
+    return f"CASE WHEN {' OR '.join(tests)} THEN NULL ELSE {value} END"
+
+
+def _each(cells: str, steps: Sequence[str]) -> str:
+    for step in steps:
+        cells = f"list_transform({cells}, lambda x: CASE WHEN x IS NOT NULL THEN {step} END)"
+    return cells
+
+
+def select_values(scan_sql: str, fields: Sequence[Field], keep: Sequence[str] = ()) -> str:
+    """Yields `keep`, each `stored`, `_line`, `_line_blank`, and `_line_odd`: each field's unread cell."""
+    quick_values, values, odd = [], [], []
+    groups: dict[tuple[str, ...], tuple[int, list[str]]] = {}
+    for at, field in enumerate(fields):
+        quick, steps = _steps(field)
+        quick_values.append(f"({quick})::{field.kind.sql} AS _line_quick{at}")
+        value, unread = f"_line_quick{at}", "NULL::VARCHAR"
+        if steps:
+            group, cells = groups.setdefault((*steps, f"x::{field.kind.sql}"), (len(groups), []))
+            cells.append(
+                f"CASE WHEN {value} IS NULL THEN {_unless_marked(field, field.cell, is_read=False)} END"
+            )
+            read = f"_line_read{group}[{len(cells)}]"
+            value = f"coalesce({value}, {read})"
+            unread = f"CASE WHEN {read} IS NULL THEN _line_left{group}[{len(cells)}] END"
         zero = " + 0.0::DOUBLE" if field.kind == DOUBLE else ""  # -0.0 + 0.0 is 0.0
-        values.append(f"({merged}{zero})::{field.kind.sql} AS {field.stored}")
-        odd.append(f"CASE WHEN {value} IS NULL THEN {rest} END" if plan.rest else "NULL::VARCHAR")
-    unread = " OR ".join(
-        f"(rest{field.index} IS NOT NULL AND value{field.index} IS NULL)" for field, _ in checked
-    )
-    return (
-        f"SELECT {', '.join(values)}, line AS _line, blank AS _line_blank, "
-        f"CASE WHEN {unread or 'false'} THEN [{', '.join(odd)}] END AS _line_odd FROM ({sql})"
-    )
+        values.append(f"{_unless_marked(field, value + zero, is_read=True)} AS {field.stored}")
+        odd.append(unread)
+    left, reads, any_odd = ["*"], ["*"], ["false"]
+    for plan, (group, cells) in groups.items():
+        listed = ", ".join(cells)
+        left.append(
+            f"CASE WHEN coalesce({listed}) IS NOT NULL THEN {_each(f'[{listed}]', [tidy('x')])} END "
+            f"AS _line_left{group}"
+        )
+        reads.append(
+            f"CASE WHEN _line_left{group} IS NOT NULL THEN {_each(f'_line_left{group}', plan)} END "
+            f"AS _line_read{group}"
+        )
+        any_odd.append(f"list_count(_line_left{group}) > list_count(_line_read{group})")
+    last = ["line AS _line", "blank AS _line_blank"]
+    last.append(f"CASE WHEN {' OR '.join(any_odd)} THEN [{', '.join(odd)}] END AS _line_odd")
+    sql = scan_sql
+    for columns in (["*", *quick_values], left, reads, [*keep, *values, *last]):
+        sql = f"SELECT {', '.join(columns)} FROM ({sql})"
+    return sql

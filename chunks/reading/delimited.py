@@ -6,14 +6,16 @@ from bisect import bisect_left, bisect_right
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from itertools import islice
+from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
 
-from chunks.reading.encoding import BLOCK, Text
 from chunks.reading.header import SAMPLE_ROWS, Header, find_header
 from chunks.reading.limits import MAX_COLUMNS, MAX_ROW, mib
+from chunks.reading.packing import BLOCK
 from chunks.reading.source import Job, OpenFile, Row, Scan, Wanted, read_csv_sql
+from chunks.reading.text import count_lines
 from policy.types import quote_value
 
 _SEPARATORS = (",", "\t", ";", "|", "\x1f", "\x01")
@@ -22,18 +24,18 @@ _ALIGNED = {" ": re.compile(r'"(?:[^"]++|"")*+"(?!\S)|\S+'), "  ": re.compile(r"
 
 
 class DelimitedSource(OpenFile):
-    def __init__(self, job: Job, text: Text) -> None:
+    def __init__(self, job: Job, path: Path) -> None:
         super().__init__(job)
         csv.field_size_limit(max(csv.field_size_limit(), MAX_ROW))
-        self.text = text
+        self.path, self.line_count = path, count_lines(path, job)
         self.sample = self._first_lines()
         self.separator, header = self._dialect()
         self.names = header.accept(job)
         self.header_line = header.line
 
     def _lines(self) -> Iterator[str]:
-        size, done = self.text.path.stat().st_size, 0
-        with open(self.text.path, encoding="utf-8-sig", newline="") as file:
+        size, done = self.path.stat().st_size, 0
+        with open(self.path, encoding="utf-8-sig", newline="") as file:
             while lines := file.readlines(BLOCK):
                 self.job.report("Parsing", done / size)
                 done += BLOCK
@@ -70,21 +72,21 @@ class DelimitedSource(OpenFile):
             return None
         columns = {f"c{index}": "VARCHAR" for index in range(len(self.names))}
         dialect = f"delim={quote_value(self.separator)}, skip={self.header_line}"
-        cells = read_csv_sql(self.text.path, self.job, columns, dialect)
+        cells = read_csv_sql(self.path, self.job, columns, dialect)
         cases = f"WHEN c0 >= '!' THEN false ELSE {_all_blank(list(columns))}"
         if unnamed := list(columns)[self.named_width :]:
             cases = f"WHEN NOT {_all_blank(unnamed)} THEN error('a row is too wide') {cases}"
         return Scan(
             f"SELECT *, NULL::BIGINT AS line, CASE {cases} END AS blank FROM {cells}",
             first_line=self.header_line + 1,
-            lines=self.text.lines - self.header_line,
+            lines=self.line_count - self.header_line,
             row_lines=self._row_lines,
         )
 
     def _row_lines(self) -> NDArray[np.int64]:
         """The lines that are not empty and don't go on with a quoted cell."""
         found, line, quotes = [np.empty(0, np.int64)], self.header_line + 1, 0
-        with open(self.text.path, "rb") as file:
+        with open(self.path, "rb") as file:
             for _ in range(self.header_line):
                 file.readline()
             while block := file.read(BLOCK) + file.readline():
@@ -102,6 +104,10 @@ class DelimitedSource(OpenFile):
 
     def rows(self, wanted: Wanted) -> Iterator[Row]:
         lines = islice(self._lines(), self.header_line - 1, None)
+        if any(
+            text.startswith("```") for text in self.sample[: self.header_line - 1]
+        ):  # copied from Markdown
+            lines = ("" if text.strip() == "```" else text for text in lines)
         if self.separator in _ALIGNED:
             rows = self._aligned(lines)
         else:

@@ -4,14 +4,14 @@ import re
 from decimal import Decimal
 
 from chunks.reading.cells import Field, stands_for_null
-from chunks.reading.source import Faults, Job
+from chunks.reading.source import SHEET, Faults, Job
 from chunks.reading.styles import Survey
 from chunks.store.duck import Connection, one_row
 from chunks.store.report import counted
 from policy.errors import BadInput
 from policy.types import TEXT, Value, quote_value
 
-_TOTAL = r"(?i)(grand |sub)?totals?:?|sum:?|summe:?|gesamt:?|totaal:?"
+_TOTAL = r"(?i)((grand |sub)?totals?|sum|summe|gesamt|totaal|totale|合計|合计):?"
 
 
 def shown(value: object) -> str:
@@ -62,8 +62,8 @@ class Inspector:
         return {self.fields[place - 1]: (count, line, cell) for place, count, line, cell in found}
 
     def ambiguity(self, field: Field, survey: Survey) -> BadInput:
-        example = survey.example or ""
-        _, line, _ = self._find(f"contains({self._odd(field)}, {quote_value(example.lstrip('-'))})")
+        example = survey.example
+        _, line, _ = self._find(f"{self._odd(field)} = {quote_value(example)}")
         if field.kind.is_time:
             mark = "-" if "-" in example[:3] else "/"
             clock = " %H:%M:%S"[: 3 * example.count(":") + 3] if ":" in example else ""
@@ -71,7 +71,7 @@ class Inspector:
             choices = f'"{day}"}} if the day comes first, or format: "{month}" if the month does'
         else:
             choices = '"1,234.56"} for a decimal point, or format: "1.234,56" for a decimal comma'
-        reason = "the column mixes both ways" if survey.is_mixed else "no other cell settles it"
+        reason = "the column mixes both ways" if len(survey.styles) > 1 else "no other cell settles it"
         return self.job.error(
             f"{shown(survey.example)} is ambiguous, and {reason} ({counted(survey.ambiguous, 'such cell')})",
             f"Declare the format in the policy: {field.name}: {{type: {field.kind}, format: {choices}.",
@@ -79,22 +79,63 @@ class Inspector:
             field.name,
         )
 
+    def mixed_currencies(self, field: Field, survey: Survey) -> BadInput:
+        _, line, _ = self._find(self._is_bad(field))
+        return self.job.error(
+            f"the column mixes the currencies {' and '.join(survey.currencies[:5])}",
+            "Convert the amounts to one currency, or export the currency as a column of its own.",
+            line,
+            field.name,
+        )
+
+    def _at_edge(self, end: str) -> str:
+        """The first ("min") or last ("max") row of the file, or of each sheet."""
+        rows = f"FROM {self.table} WHERE NOT _line_blank"
+        return f"_line IN (SELECT {end}(_line) {rows} GROUP BY _line // {SHEET})"
+
+    def _is_total(self) -> str:
+        """The last row, if its first word is Total or the like."""
+        cells = (
+            f.stored if f.kind == TEXT else self._odd(f) for f in sorted(self.fields, key=lambda f: f.index)
+        )
+        return f"{self._at_edge('max')} AND regexp_full_match(coalesce({', '.join(cells)}), '{_TOTAL}')"
+
+    def delete_trimmings(self) -> None:
+        """Leaves out the totals below a table and the units above it. Neither has a person's id."""
+        ids = [field for field in self.fields if field.is_id]
+        if not ids or any(field.native for field in self.fields):
+            return
+        no_id = " AND ".join(f"{field.stored} IS NULL" for field in ids)
+        labelled = " OR ".join(f"regexp_full_match({field.stored}::VARCHAR, '{_TOTAL}')" for field in ids)
+        rows = {
+            "the row of totals": f"(({labelled}) AND {self._at_edge('max')}) "
+            f"OR ({no_id} AND {self._is_total()})"
+        }
+        if self.has_odd:
+            cells = ", ".join(["_line_odd::VARCHAR", *(field.stored for field in self.fields)])
+            rows["the row of units"] = (
+                f"{self._at_edge('min')} AND {no_id} AND _line_odd IS NOT NULL "
+                f"AND NOT regexp_matches(concat_ws('', {cells}), '[0-9]')"
+            )
+        for what, condition in rows.items():
+            for (line,) in self.db.execute(f"SELECT _line FROM {self.table} WHERE {condition}").fetchall():
+                self.db.execute(f"DELETE FROM {self.table} WHERE _line = {line}")
+                self.job.warn(f"left out {what}", line)
+
     def _stray_conditions(self) -> dict[str, str]:
-        """Rows that are no data, though every cell in them can be read."""
-        conditions = {}
+        """Rows that may be no data, though every cell in them can be read."""
         texts = [field for field in self.fields if field.kind == TEXT]
         if any(field.native for field in self.fields) or not texts:
             return {}
+        cells = f"[{', '.join(f'{field.stored}::VARCHAR' for field in self.fields)}]"
+        has_gap = f"list_count({cells}) < {len(self.fields)}"
+        conditions = {"this looks like a row of totals": f"{self._is_total()} AND {has_gap}"}
         if len(texts) == len(self.fields) > 1:
-            conditions["the header appears again"] = " AND ".join(
-                f"lower({field.stored}) = lower({quote_value(field.name)})" for field in texts
+            header = quote_value("|".join(field.name for field in texts))
+            conditions["the header appears again"] = (
+                f"CASE WHEN lower({texts[0].stored}) = lower({quote_value(texts[0].name)}) "
+                f"THEN lower(array_to_string({cells}, '|')) = lower({header}) END"
             )
-        (last,) = one_row(self.db, f"SELECT max(_line) FROM {self.table} WHERE NOT _line_blank")
-        label = f"coalesce({', '.join(field.stored for field in sorted(texts, key=lambda f: f.index))})"
-        has_gap = " OR ".join(f"{field.stored} IS NULL" for field in self.fields)
-        labels = [f"regexp_full_match({field.stored}, '{_TOTAL}')" for field in texts if field.is_id]
-        labels.append(f"regexp_full_match({label}, '{_TOTAL}') AND ({has_gap})")
-        conditions["this looks like a row of totals"] = f"_line = {last or 0} AND ({' OR '.join(labels)})"
         return conditions
 
     def stray_rows(self) -> list[Faults]:
@@ -102,8 +143,10 @@ class Inspector:
         return [Faults(problem, "Remove the row.", line, count) for problem, count, line, _ in found if count]
 
     def delete_bad_rows(self) -> int:
-        conditions = [*map(self._is_bad, self.fields), *self._stray_conditions().values()]
-        sql = f"DELETE FROM {self.table} WHERE {' OR '.join(f'({condition})' for condition in conditions)}"
+        conditions = [*map(self._is_bad, self.bad_cells()), *self._stray_conditions().values()]
+        sql = (
+            f"DELETE FROM {self.table} WHERE false{''.join(f' OR ({condition})' for condition in conditions)}"
+        )
         return int(one_row(self.db, sql)[0])
 
     def warn(self) -> None:
@@ -132,23 +175,29 @@ class Inspector:
 
 
 def _explain(field: Field, cell: str) -> tuple[str, str]:
-    if field.is_id and re.fullmatch(r"[\d.]+([eE]\+\d+|\.0)", cell) and (field.kind == TEXT or "+" in cell):
+    if field.is_id and re.fullmatch(r"[\d.,]+([eE]\+\d+|\.0)", cell) and (field.kind == TEXT or "+" in cell):
         return f"{shown(cell)} is an id that was rounded as a number", "Export the ids again, as text."
     if field.is_id and not field.declared:
         return (
             f"{shown(cell)} is not an id like those of the table's first file, which are {field.kind}",
             f"Spell the ids alike in all files, or declare {field.name} as text.",
         )
-    hint = "Correct the cell, empty it, or declare another type."
-    if field.format:
+    hint = "Correct the cell, list it under the table's `null_values`, or declare another type."
+    if field.format and re.search(r"\d", cell):
         hint = f"The declared format is {field.format!r}."
-    elif field.kind.is_time and re.fullmatch(r"\d{5}(\.\d+)?(e0)?", cell):
-        hint = "It may be a spreadsheet's day number: format the column as dates and export it again."
+    elif field.kind.is_time and re.fullmatch(r"\d{5}([.,]\d+)?(e0)?", cell):
+        hint = "A number is ambiguous as a time. If it is a spreadsheet's day number, declare format: excel."
+    elif field.kind.is_time and re.fullmatch(r"\d{9,16}(\.\d+)?(e0)?", cell):
+        hint = "A number is ambiguous as a time. If it is a Unix time, declare format: epoch, or epoch_ms."
     elif field.kind.is_time:
         hint = 'Correct the cell, or declare the column\'s format, such as format: "%d/%m/%y".'
     elif field.kind.is_exact and re.fullmatch(r"-?[\d.,]+(e0)?", cell):
         hint = (
             "Nothing is rounded: declare a type with enough digits and decimals, such as decimal(18,2), or "
             "the column's format. `hushql policy apply` widens what is stored."
+        )
+    if field.unit and re.search(r"\d", cell):
+        hint = (
+            f"The column's numbers are in {field.unit}, and can't mix with another currency or unit. {hint}"
         )
     return f"{shown(cell.removesuffix('e0'))} is not a valid {field.kind}", hint

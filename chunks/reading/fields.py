@@ -1,13 +1,14 @@
 """Matching a file's header to the table's columns."""
 
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from chunks.reading.cells import Field
 from chunks.reading.limits import MAX_COLUMNS
-from chunks.reading.parquet import nearest_type
-from chunks.reading.source import OpenFile, column_key
+from chunks.reading.source import OpenFile, column_key, loose_key
+from chunks.reading.typed import nearest_type
 from policy.errors import did_you_mean
+from policy.formats import number_unit
 from policy.model import Column
 from policy.tables import RESERVED_PREFIXES
 from policy.types import INTEGER, TEXT, SqlType
@@ -25,6 +26,12 @@ class Expected:
     ignore: Collection[str] = ()
     optional: Collection[str] = ()
     """Known columns that are NULL if the file lacks them."""
+    null_values: Collection[str] = ()
+    zone: str = "UTC"
+    folded: Collection[str] = ()
+    """The id columns whose case doesn't count."""
+    units: Mapping[str, str] = field(default_factory=dict)
+    """The currency or unit that a column had in earlier files."""
 
     @property
     def names(self) -> dict[str, str]:
@@ -34,7 +41,9 @@ class Expected:
         return {column_key(name): name for name in names if column_key(name) not in ignored}
 
 
-def match_fields(source: OpenFile, expected: Expected) -> tuple[list[Field], list[int]]:
+def match_fields(
+    source: OpenFile, expected: Expected, *, public: bool = False
+) -> tuple[list[Field], list[int]]:
     """The fields in the table's order, and the positions of those that are text for want of any type."""
     positions, spellings = _positions(source, expected), expected.names
     if missing := [name for key, name in spellings.items() if key not in positions]:
@@ -48,6 +57,11 @@ def match_fields(source: OpenFile, expected: Expected) -> tuple[list[Field], lis
         source.job.warn(f"lacks {', '.join(absent)}, added to the table later, so its rows have NULL there")
     known = {column_key(name): kind for name, kind in (expected.known or {}).items()}
     keys = list(positions) if expected.known is None else [key for key in known if key in positions]
+    if expected.known is None and not public:
+        rare = source.rare(expected.id_columns) if positions.keys() - spellings.keys() else ()
+        if unasked := [key for key in keys if key not in spellings and source.names[positions[key]] in rare]:
+            warn_of_rare(source, [source.names[positions.pop(key)] for key in unasked])
+            keys = list(positions)
     if extra := [source.names[index] for key, index in positions.items() if key not in keys]:
         source.job.warn(
             f"left out {', '.join(map(repr, extra))}, which the table's first file did not have; "
@@ -60,6 +74,8 @@ def match_fields(source: OpenFile, expected: Expected) -> tuple[list[Field], lis
         )
     declared = {column_key(name): column for name, column in expected.declared.items()}
     ids = {column_key(name) for name in expected.id_columns}
+    folded = {column_key(name) for name in expected.folded}
+    units = {column_key(name): unit for name, unit in expected.units.items()}
     fields, untyped = [], []
     for key in keys:
         index, column = positions[key], declared.get(key)
@@ -69,19 +85,44 @@ def match_fields(source: OpenFile, expected: Expected) -> tuple[list[Field], lis
             kind = TEXT  # as a double or a decimal, 17 would be spelled 17.0
         if kind is None:
             untyped.append(index)
+        declared_unit = (
+            number_unit(column.format) if column and column.format and column.type.is_number else ""
+        )
         fields.append(
-            Field(index, spellings.get(key, source.names[index]), kind or TEXT, column, key in ids, native)
+            Field(
+                index,
+                spellings.get(key, source.names[index]),
+                kind or TEXT,
+                column,
+                key in ids,
+                native,
+                unit=declared_unit or units.get(key, ""),
+                null_values=tuple(expected.null_values),
+                zone=expected.zone,
+                is_instant=index in source.instants,
+                is_folded=key in folded,
+            )
         )
     if not fields:
         raise source.job.error("has no column to read", "Take some out of `ignore`.")
     return fields, untyped
 
 
+def warn_of_rare(source: OpenFile, names: Collection[str]) -> None:
+    source.job.warn(
+        f"left out {', '.join(map(repr, names))}, which few people have: a column would tell of them; "
+        "declare it in the policy to keep it"
+    )
+
+
 def _positions(source: OpenFile, expected: Expected) -> dict[str, int]:
     ignored = {column_key(name) for name in expected.ignore}
+    named = {*expected.names, *ignored, *map(column_key, expected.optional)}
+    unmatched = {loose_key(key): key for key in sorted(named - set(map(column_key, source.names)))}
     positions: dict[str, int] = {}
     for index, name in enumerate(source.names):
         key = column_key(name)
+        key = key if key in named or not key else unmatched.get(loose_key(key), key)
         if not key and index < source.named_width - 1:
             source.job.warn(f"left out column {index + 1}, which has no name")
         if not key or key in ignored:

@@ -6,7 +6,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
 from chunks.reading.limits import MAX_FILE_COLUMNS
-from chunks.reading.source import Job, Row, clean_name, column_key
+from chunks.reading.source import Job, Row, clean_name, loose_key
 
 SAMPLE_ROWS = 200
 _VALUE = re.compile(r"[-+]?\d[\d.,/: -]*")
@@ -42,7 +42,7 @@ def find_header(sample: Sequence[Row], expected: Collection[str]) -> Header | No
     rows = [row for row in cut if _filled(row)]
     if not rows:
         return None
-    matches = [len(set(map(column_key, set(cells))).intersection(expected)) for _, cells in rows]
+    matches = [len(set(map(loose_key, set(cells))).intersection(expected)) for _, cells in rows]
     if best := max(matches):
         at = max((at for at in range(len(rows)) if matches[at] == best), key=lambda at: _filled(rows[at]))
     else:

@@ -1,14 +1,15 @@
 """How large the owner's files may be. docs/owners/limits.md states each figure."""
 
 MAX_LINE = 2**23
-"""Bytes in a line of text, in a row's markup in xlsx, and in a Parquet cell."""
+"""Bytes in a line of text, in an object of a JSON array, and in a Parquet cell."""
 MAX_ROW = 2**21
 """Bytes in the cells that are read of one row, in any format but Parquet."""
 MAX_FILE_COLUMNS = 2**14
 MAX_COLUMNS = 2000
-"""Columns that are read, and different keys in JSON Lines."""
+"""Columns that are read, and different keys in JSON."""
 MAX_DEPTH = 100
 MAX_SHEET_ROWS = 2**20
+MAX_SHEET_CELLS = 2**26
 MAX_FILES = 100_000
 
 ANY_FILE_UNPACKS_TO = 2**28

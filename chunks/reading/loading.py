@@ -36,9 +36,9 @@ def load(db: Connection, into: str, scan: Scan, fields: list[Field], job: Job) -
 def _renumber(db: Connection, into: str, lines: NDArray[np.int64], first_line: int) -> None:
     """Corrects `_line` where empty lines and cells of several lines pushed the later rows down."""
     counted = np.arange(first_line, first_line + len(lines))
-    db.register("_line_moves", pa.table({"counted": counted, "actual": lines}).filter(lines != counted))
+    db.register("_line_moves", pa.table({"_line_old": counted, "_line_new": lines}).filter(lines != counted))
     try:
-        db.execute(f"UPDATE {into} SET _line = actual FROM _line_moves WHERE _line = counted")
+        db.execute(f"UPDATE {into} SET _line = _line_new FROM _line_moves WHERE _line = _line_old")
     finally:
         db.unregister("_line_moves")
 

@@ -6,7 +6,9 @@ AMBIGUOUS = r"[-+]?[1-9]\d{0,2}[.,]\d{3}"
 """12.500 is twelve and a half, or twelve thousand five hundred."""
 
 _SCIENTIFIC = r"[-+]?(\d+\.?\d*|\.\d+)[eE][-+]?\d+"
-_SPACES = "[ '\u2019\u00a0\u202f\u2009]"
+_SPACES = "[ '\u2019]"
+_WIDE = "".join(map(chr, range(0xFF04, 0xFF1A))) + "\u2212\uffe5"
+_NARROW = "".join(map(chr, range(0x24, 0x3A))) + "-\u00a5"
 
 
 def _matches(cell: str, pattern: str) -> str:
@@ -19,9 +21,24 @@ def _spelling(mark: str) -> str:
     return rf"[-+]?(({whole})([{mark}]\d*)?|[{mark}]\d+)([eE][-+]?\d+)?"
 
 
+def in_ascii(cell: str) -> str:
+    """Full-width digits, a typographic minus and every run of spaces become the plain ones."""
+    narrow = f"translate({cell}, {quote_value(_WIDE)}, {quote_value(_NARROW)})"
+    return (
+        f"CASE WHEN strlen({cell}) = length({cell}) AND NOT contains({cell}, '  ') THEN {cell} "
+        rf"ELSE regexp_replace({narrow}, '\pZ+', ' ', 'g') END"
+    )
+
+
 def signed(cell: str) -> str:
-    """A typographic minus, (5) and 5- all become -5."""
-    return rf"regexp_replace(replace({cell}, '{chr(0x2212)}', '-'), '^\((.+)\)$|^(.+)-$', '-\1\2')"
+    """(5) and 5- become -5. But 5,- is five and no cents."""
+    whole = rf"regexp_replace({cell}, '(\d[.,])(--?|\x{{2013}})$', '\100')"
+    return rf"regexp_replace({whole}, '^\((.+)\)$|^(.+)-$|^- (.+)$', '-\1\2\3')"
+
+
+def is_number(cell: str) -> str:
+    """Whether a `signed` cell is a number, with either decimal mark."""
+    return _matches(cell, f"{_spelling('.')}|{_spelling(',')}")
 
 
 def evidence(cell: str) -> tuple[str, str, str]:
@@ -66,7 +83,10 @@ def exact(cell: str, kind: SqlType) -> str:
     if kind.kind == "double":
         return f"CASE WHEN isfinite({double}) THEN {double} END"
     value = f"TRY_CAST({cell} AS {kind.sql})"
-    close = f"abs({value}::DOUBLE - {double}) <= abs({double}) * 1e-15"
+    # Sums and differences of floats leave dust: 1.38778e-16 for 0, or 0.0999999999999943 for 0.1.
+    digits = rf"strlen(regexp_replace({cell}, '^[-+0.]+|\.|0*([eE].*)?$', '', 'g'))"
+    dust = f"CASE WHEN {digits} > 11 OR abs({double}) < 1e-10 THEN 1e-{max(10, kind.scale + 4)} ELSE 0 END"
+    close = f"abs({value}::DOUBLE - {double}) <= greatest(abs({double}) * 1e-15, {dust})"
     # In a large number, a real fraction is as small as a float's error.
     has_more = rf"regexp_matches({cell}, '\.\d{{{kind.scale}}}\d*[1-9]\d*$')"
     return f"CASE WHEN {close} AND NOT (abs({double}) > 1e{12 - kind.scale} AND {has_more}) THEN {value} END"

@@ -8,6 +8,8 @@ from itertools import islice
 from pathlib import Path
 
 from chunks.reading.limits import MAX_FILES
+from chunks.reading.packing import BLOCK, members, on_disk, open_bytes
+from chunks.reading.partitions import partition_values
 from policy.errors import BadInput
 
 _NOT_DATA = (".", "_", "~$")  # hidden files, Spark's _SUCCESS, a spreadsheet's lock file
@@ -15,9 +17,13 @@ _NOTES = ("readme", "license", "thumbs", "desktop")
 
 
 def expand(pattern: str) -> list[Path]:
-    """The files of a path, a glob or a folder, in order. A path that exists is never taken for a glob."""
+    """The files of a path, a glob, a folder or an archive, in order. A path that exists is no glob."""
     name = os.path.expanduser(pattern)
-    matches = [name] if os.path.exists(name) else sorted(glob.glob(name, recursive=True))
+    matches = (
+        [name]
+        if os.path.exists(name) or on_disk(Path(name)).is_file()
+        else sorted(glob.glob(name, recursive=True))
+    )
     found = (file for match in matches for file in _files(Path(match)))
     files = list(islice(found, MAX_FILES + 1))
     if len(files) > MAX_FILES:
@@ -29,33 +35,43 @@ def expand(pattern: str) -> list[Path]:
 
 
 def _files(path: Path) -> Iterator[Path]:
-    if path.is_file():
-        yield path
-        return
-    if not path.is_dir():
+    holder = on_disk(path)
+    if not holder.is_file() and not path.is_dir():
         raise BadInput(f"{path} is not a regular file", "Save it as a file: it is read more than once.")
     try:
-        entries = sorted(path.iterdir())
+        entries = sorted(path.iterdir()) if path.is_dir() else []
+        names = members(holder) if holder.is_file() else []
     except OSError as error:
         raise unreadable(path, error) from None
-    data = [
-        entry
-        for entry in entries
-        if not entry.name.startswith(_NOT_DATA) and entry.suffix != ".md" and entry.stem.lower() not in _NOTES
-    ]
-    for entry in data:
-        yield from _files(entry)
+    if names is None and holder == path:
+        yield path
+    for member in (holder / name for name in names or ()):
+        if member.is_relative_to(path) and all(map(_is_data, member.relative_to(path).parts)):
+            yield member
+    for entry in entries:
+        if _is_data(entry.name):
+            yield from _files(entry)
+
+
+def _is_data(name: str) -> bool:
+    return (
+        not name.startswith(_NOT_DATA) and not name.endswith(".md") and Path(name).stem.lower() not in _NOTES
+    )
 
 
 def digest(path: Path) -> str:
+    """Of the content, which includes what the names of a partitioned file's folders say."""
+    found = hashlib.sha256(repr(values).encode() if (values := partition_values(path)) else b"")
     try:
-        with open(path, "rb") as file:
-            return hashlib.file_digest(file, "sha256").hexdigest()
+        with open_bytes(path) as file:
+            while block := file.read(BLOCK):
+                found.update(block)
     except OSError as error:
         raise unreadable(path, error) from None
+    return found.hexdigest()
 
 
-def unreadable(path: Path, error: OSError) -> BadInput:
+def unreadable(path: object, error: OSError) -> BadInput:
     return BadInput(
         f"{path} can't be read: {error.strerror or error}",
         "Check its path and permissions, and the free space on the disk.",

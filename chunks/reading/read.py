@@ -1,6 +1,5 @@
 """One file into one typed DuckDB table."""
 
-from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -12,11 +11,11 @@ from chunks.reading.faults import Inspector
 from chunks.reading.fields import Expected, match_fields
 from chunks.reading.formats import open_source
 from chunks.reading.loading import Irregular, load
-from chunks.reading.source import OpenFile, Progress, Scan
+from chunks.reading.source import OpenFile, Progress, Rows, Scan
 from chunks.reading.styles import infer_types, survey
 from chunks.store.duck import Connection, one_row
 from chunks.store.report import counted
-from policy.types import SqlType, quote_name
+from policy.types import SqlType
 
 SURVEY_ROWS = 2048
 
@@ -27,11 +26,13 @@ class ReadReport:
     rows: int
     skipped: int
     warnings: list[str]
+    units: dict[str, str]
+    """The currency or unit of each column that has one."""
 
 
 def read_file(
     db: Connection,
-    path: Path,
+    path: Path | Rows,
     into: str,
     expected: Expected,
     *,
@@ -45,18 +46,22 @@ def read_file(
     Only a `public` table's types are inferred from its values. Call this outside a transaction.
     """
     with open_source(db, path, scratch, expected.names, progress) as source:
-        fields, untyped = match_fields(source, expected)
-        source.check_cells([field.index for field in fields])
+        fields, untyped = match_fields(source, expected, public=public)
+        source.check_cells(
+            [field.index for field in fields], [field.index for field in fields if field.is_id]
+        )
         try:
             table = _load(db, into, source, fields, untyped if public else [], skip_bad_rows)
             skipped = _reject_bad_rows(table, source, skip_bad_rows)
             table.warn()
-            rows = _finish(db, into, table.fields)
+            rows = _finish(db, into)
         except BaseException:
             with suppress(duckdb.Error):
                 db.execute(f"DROP TABLE IF EXISTS {into}")
             raise
-    return ReadReport({field.name: field.kind for field in table.fields}, rows, skipped, source.job.warnings)
+    columns = {field.name: field.kind for field in table.fields}
+    units = {field.name: field.unit for field in table.fields if field.unit}
+    return ReadReport(columns, rows, skipped, source.job.warnings, units)
 
 
 def _load(
@@ -85,26 +90,33 @@ def _load_in_style(
     """The first rows suggest each column's style. A later cell that they don't settle, or that contradicts
     them, is left unread, and then the whole column is surveyed."""
 
-    def load_with(styles: Mapping[int, str | None]) -> Inspector:
-        styled = [replace(field, style=styles.get(field.index)) for field in fields]
+    def load_with(styled: list[Field]) -> Inspector:
         load(db, into, scan, styled, source.job)
         return Inspector(db, into, styled, source.job)
 
-    unsettled = [field for field in fields if field.needs_style]
-    early = survey(db, f"{scan.sql} LIMIT {SURVEY_ROWS}", unsettled, source.separator)
-    styles = {field.index: found.style for field, found in zip(unsettled, early, strict=True)}
-    table = load_with(styles)
-    doubtful = [field for field in table.bad_cells() if field.needs_style]
-    revised = dict(styles)
+    styled = {field.index: field for field in fields}
+    unsettled = {field.index: field for field in fields if field.needs_survey}
+    early = survey(db, f"{scan.sql} LIMIT {SURVEY_ROWS}", list(unsettled.values()), source.separator)
+    styled |= {index: found.applied(unsettled[index]) for index, found in zip(unsettled, early, strict=True)}
+    table = load_with(list(styled.values()))
+    doubtful = [field for field in table.bad_cells() if field.is_spelled]
     for field, found in zip(doubtful, survey(db, scan.sql, doubtful, source.separator), strict=True):
         # Skipping the cells of one style would leave the ambiguous ones read in the other.
-        if found.ambiguous and (found.style is None or (found.is_mixed and skipping)):
+        if (
+            field.needs_style
+            and found.ambiguous
+            and (not found.styles or (len(found.styles) > 1 and skipping))
+        ):
             raise table.ambiguity(field, found)
-        revised[field.index] = found.style
-    return table if revised == styles else load_with(revised)
+        if len(found.currencies) > 1 and not field.is_id:
+            raise table.mixed_currencies(field, found)
+        if field.index in unsettled:
+            styled[field.index] = found.applied(unsettled[field.index])
+    return table if list(styled.values()) == table.fields else load_with(list(styled.values()))
 
 
 def _reject_bad_rows(table: Inspector, source: OpenFile, skipping: bool) -> int:
+    table.delete_trimmings()
     found = [source.malformed, *table.stray_rows(), *table.bad_cells().values()]
     faults = sorted((fault for fault in found if fault.count), key=lambda fault: fault.line)
     for fault in faults:
@@ -116,10 +128,7 @@ def _reject_bad_rows(table: Inspector, source: OpenFile, skipping: bool) -> int:
     return source.malformed.count + table.delete_bad_rows() if faults else 0
 
 
-def _finish(db: Connection, into: str, fields: list[Field]) -> int:
+def _finish(db: Connection, into: str) -> int:
     db.execute(f"DELETE FROM {into} WHERE _line_blank")
-    changes = ["DROP _line_blank", "DROP _line_odd"]
-    changes += [f"RENAME {field.stored} TO {quote_name(field.name)}" for field in fields]
-    for change in changes:
-        db.execute(f"ALTER TABLE {into} {change}")
+    db.execute(f"ALTER TABLE {into} DROP _line_blank; ALTER TABLE {into} DROP _line_odd")
     return int(one_row(db, f"SELECT count(*) FROM {into}")[0])

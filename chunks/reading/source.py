@@ -7,11 +7,13 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, S
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
+from typing import Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
 from chunks.reading.limits import ANY_FILE_UNPACKS_TO, MAX_FILE_COLUMNS, MAX_RATIO, MAX_ROW, mib
+from chunks.store.duck import Connection
 from policy.errors import BadInput
 from policy.types import SqlType, quote_value
 
@@ -23,6 +25,27 @@ Row = tuple[int, Sequence[str]]
 
 Wanted = Mapping[int, SqlType | None]
 """The columns to read, by position, with the type that each will have if that is settled."""
+
+
+SHEET = 2**40
+"""What each further sheet of a workbook adds to the numbers of its rows."""
+
+
+class Rows(Protocol):
+    """Typed rows that DuckDB can reach without a file. Messages call them by their `str`."""
+
+    def table(self, db: Connection) -> str:
+        """SQL for a relation that can be read more than once."""
+
+
+def line_name(line: int, word: str = "line") -> str:
+    sheet, row = divmod(line, SHEET)
+    return f"sheet {sheet}, row {row}" if sheet else f"{word} {row}"
+
+
+def loose_key(name: str) -> str:
+    """The same for `Customer Id` and `customer_id`. It counts where no `column_key` matches."""
+    return re.sub(r"[ _-]", "", column_key(name))
 
 
 def column_key(name: str) -> str:
@@ -38,28 +61,30 @@ def clean_name(name: str) -> str:
 class Job:
     """The reading of one file."""
 
-    path: Path
+    name: str
     scratch: Path
     expected: Collection[str] = ()
-    """The `column_key`s that help to find the header."""
+    """The `loose_key`s that help to find the header."""
     progress: Progress | None = None
     warnings: list[str] = field(default_factory=list)
     row_word: str = "line"
+    size: int = 0
+    """Bytes, as the file was given."""
 
     def place(self, line: int | None = None, column: str | None = None) -> str:
-        parts = [str(self.path), line and f"{self.row_word} {line}", column and f"column {column}"]
+        parts = [self.name, line and line_name(line, self.row_word), column and f"column {column}"]
         return ", ".join(part for part in parts if part)
 
     def error(self, problem: str, hint: str, line: int | None = None, column: str | None = None) -> BadInput:
         return BadInput(f"{self.place(line, column)}: {problem}", hint)
 
+    def damaged(self, error: BaseException) -> BadInput:
+        reason = str(error).partition("\n")[0]
+        return self.error(f"can't be read ({reason})", "If it is damaged, export it again.")
+
     def warn(self, problem: str, line: int | None = None, column: str | None = None) -> None:
         if (warning := f"{self.place(line, column)}: {problem}") not in self.warnings:
             self.warnings.append(warning)
-
-    @cached_property
-    def size(self) -> int:
-        return self.path.stat().st_size
 
     def check_unpacked(self, size: int, ratio: int = MAX_RATIO) -> None:
         """Refuses a file that has grown to `size` bytes, if that is out of all proportion."""
@@ -77,7 +102,7 @@ class Job:
 
     def report(self, step: str, share: float) -> None:
         if self.progress:
-            self.progress(f"{step} {self.path.name} {min(max(share, 0.0), 1.0):.0%}")
+            self.progress(f"{step} {Path(self.name).name} {min(max(share, 0.0), 1.0):.0%}")
 
 
 @dataclass
@@ -113,6 +138,8 @@ class OpenFile:
 
     names: list[str]
     native: list[str] | None = None
+    instants: Collection[int] = ()
+    """The native columns whose times are in UTC."""
     separator = ""
 
     def __init__(self, job: Job) -> None:
@@ -128,8 +155,12 @@ class OpenFile:
         """DuckDB reading the file itself. If that fails, the caller goes on to `careful_scan`."""
         return None
 
-    def check_cells(self, wanted: Collection[int]) -> None:
-        """Refuses cells that are too large, in a format where that doesn't show as they are read."""
+    def check_cells(self, wanted: Collection[int], ids: Collection[int]) -> None:
+        """Refuses cells that are too large or unsound, where that doesn't show as they are read."""
+
+    def rare(self, ids: Collection[str]) -> Collection[str]:
+        """The columns that exist only because of a few people, who are told apart by these columns."""
+        return ()
 
     def rows(self, wanted: Wanted) -> Iterator[Row]:
         """The non-blank rows, each as wide as the header. Others are counted in `malformed`."""

@@ -1,14 +1,14 @@
-"""What a column's own cells show: its decimal mark, the order of its dates, and for public data its type."""
+"""What a column's own cells show: its decimal mark and unit, the order of its dates, a public one's type."""
 
-from dataclasses import dataclass
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
 
-from chunks.reading import numbers, times
+from chunks.reading import numbers, times, units
 from chunks.reading.cells import Field, tidy
-from chunks.store.duck import Connection, one_row
+from chunks.store.duck import Connection
 from policy.types import BOOLEAN, DATE, DOUBLE, INTEGER, TEXT, TIMESTAMP, SqlType
 
-_AT_ONCE = 100
-"""Columns in one statement. DuckDB's time to plan it grows with the square of its aggregates."""
 _INFERRED = (
     (INTEGER, r"0|-?[1-9]\d{0,17}"),
     (DOUBLE, r"-?(0|[1-9]\d{0,14})(\.\d+)?([eE][-+]\d\d?)?"),
@@ -18,57 +18,98 @@ _INFERRED = (
 )
 
 
-@dataclass(frozen=True)
+@dataclass
 class Survey:
-    style: str | None
-    is_mixed: bool
-    ambiguous: int
-    example: str | None
+    styles: Counter[str] = field(default_factory=Counter)
+    """The cells that can be read in one style only."""
+    ambiguous: int = 0
+    example: str = ""
     """One of the cells that can be read in two ways."""
+    units: Counter[str] = field(default_factory=Counter)
+    """The numbers by what stands beside them, which may be nothing."""
+
+    @property
+    def style(self) -> str | None:
+        return max(self.styles, key=lambda style: (self.styles[style], style in (".", "day")), default=None)
+
+    @property
+    def currencies(self) -> list[str]:
+        return [unit for unit, _ in self.units.most_common() if units.is_currency(unit)]
+
+    @property
+    def unit(self) -> str:
+        return next(iter(self.currencies), None) or max(
+            sorted(self.units), key=self.units.__getitem__, default=""
+        )
+
+    def applied(self, to: Field) -> Field:
+        return replace(to, style=self.style, unit=to.unit or ("" if to.is_id else self.unit))
 
 
-def survey(db: Connection, cells_sql: str, fields: list[Field], separator: str) -> list[Survey]:
+def _stacked(cells_sql: str, indexes: Sequence[int]) -> str:
+    """The columns as one, of `place`, `x` and `copies`, so that one expression serves them all."""
+    cells = ", ".join(f"CAST(c{index} AS VARCHAR)" for index in indexes)
+    stack = f"SELECT unnest({list(indexes)}) AS place, unnest([{cells}]) AS cell FROM ({cells_sql})"
+    return f"SELECT place, {tidy('cell')} AS x, count(*) AS copies FROM ({stack}) GROUP BY place, cell"
+
+
+def survey(db: Connection, cells_sql: str, fields: Sequence[Field], separator: str) -> list[Survey]:
     """Finds each field's style from its own cells alone: exports are pasted together from many places."""
-    groups = (fields[at : at + _AT_ONCE] for at in range(0, len(fields), _AT_ONCE))
-    return [found for group in groups for found in _survey(db, cells_sql, group, separator)]
+    found: dict[int, Survey] = {}
+    for is_time in (False, True):
+        if its := [each for each in fields if each.kind.is_time == is_time]:
+            # A quoted "1,234", where only whole numbers may be, has thousands.
+            whole = [each.index for each in its if each.kind == INTEGER and separator == ","]
+            found |= _survey(db, _stacked(cells_sql, [each.index for each in its]), is_time, whole)
+    return [found.get(each.index, Survey()) for each in fields]
 
 
-def _survey(db: Connection, cells_sql: str, fields: list[Field], separator: str) -> list[Survey]:
-    tidied, counts = [], []
-    for field in fields:
-        cell, is_time = field.step("c"), field.kind.is_time
-        tidied.append(f"{tidy(cell) if is_time else numbers.signed(tidy(cell))} AS {cell}")
-        first, second, either = times.evidence(cell) if is_time else numbers.evidence(cell)
-        if field.kind == INTEGER and separator == ",":  # a quoted "1,234" where only whole numbers may be
-            first = f"({first}) OR ({either} AND contains({cell}, ','))"
-        counts += [f"count(CASE WHEN {condition} THEN 1 END)" for condition in (first, second, either)]
-        counts.append(f"any_value(CASE WHEN {either} THEN {cell} END)")
-    row = one_row(db, f"SELECT {', '.join(counts)} FROM (SELECT {', '.join(tidied)} FROM ({cells_sql}))")
-    surveys = []
-    for at, field in enumerate(fields):
-        firsts, seconds, ambiguous, example = row[4 * at : 4 * at + 4]
-        styles = ("day", "month") if field.kind.is_time else (".", ",")
-        style = styles[seconds > firsts] if firsts or seconds else None
-        surveys.append(Survey(style, bool(firsts and seconds), ambiguous, example))
-    return surveys
+def numbers_in(cells: str) -> str:
+    """The rows whose `x` is a number, now with its `unit` apart, and with the `cell` as it was."""
+    cells = f"SELECT *, x AS cell FROM ({cells})"
+    for step in (numbers.in_ascii("x"), *units.split()):
+        cells = f"SELECT * REPLACE ({step} AS x) FROM ({cells})"
+    cells = f"SELECT * REPLACE ({numbers.signed('x.number')} AS x), x.unit AS unit FROM ({cells})"
+    # The OFFSET keeps DuckDB from copying all those steps into the filter.
+    return f"FROM ({cells} OFFSET 0) WHERE {numbers.is_number('x')} AND unit IS NOT NULL"
 
 
-def infer_types(db: Connection, cells_sql: str, indexes: list[int]) -> dict[int, SqlType]:
+def _survey(db: Connection, stack: str, is_time: bool, whole: Sequence[int]) -> dict[int, Survey]:
+    if is_time:
+        cells, (first, second, either) = (
+            f"SELECT *, x AS cell, NULL AS unit FROM ({stack})",
+            times.evidence("x"),
+        )
+    else:
+        cells = numbers_in(stack)
+        first, second, either = numbers.evidence("x")
+        first = f"({first}) OR ({either} AND contains(x, ',') AND list_contains({list(whole)}, place))"
+    counts = ", ".join(f"sum(CASE WHEN {test} THEN copies ELSE 0 END)" for test in (first, second, either))
+    rows = db.execute(
+        f"SELECT place, unit, sum(CASE WHEN unit <> '' OR regexp_matches(x, '[1-9]') THEN copies END), "
+        f"min(CASE WHEN {either} THEN cell END), {counts} FROM ({cells}) GROUP BY ALL ORDER BY ALL"
+    ).fetchall()
+    found: dict[int, Survey] = defaultdict(Survey)
+    for place, unit, copies, example, *sure, ambiguous in rows:
+        its = found[place]
+        its.styles += Counter(dict(zip(("day", "month") if is_time else (".", ","), sure, strict=True)))
+        its.ambiguous += ambiguous
+        its.example = its.example or example
+        if unit is not None and copies:
+            its.units[unit] += copies
+    return found
+
+
+def infer_types(db: Connection, cells_sql: str, indexes: Sequence[int]) -> dict[int, SqlType]:
     """Infers types from every row. For public tables only: a private column's type would leak values."""
-    groups = (indexes[at : at + _AT_ONCE] for at in range(0, len(indexes), _AT_ONCE))
-    return {index: kind for group in groups for index, kind in _infer(db, cells_sql, group).items()}
-
-
-def _infer(db: Connection, cells_sql: str, indexes: list[int]) -> dict[int, SqlType]:
-    tidied = ", ".join(f"{tidy(f'c{index}')} AS c{index}" for index in indexes)
+    if not indexes:
+        return {}
     fits = ", ".join(
-        f"bool_and(regexp_full_match(c{index}, '{pattern}') AND "
-        f"(c{index} IS NULL OR TRY_CAST(c{index} AS {kind.sql}) IS NOT NULL))"
-        for index in indexes
+        f"bool_and(regexp_full_match(x, '{pattern}') AND TRY_CAST(x AS {kind.sql}) IS NOT NULL)"
         for kind, pattern in _INFERRED
     )
-    row = one_row(db, f"SELECT {fits} FROM (SELECT {tidied} FROM ({cells_sql}))")
+    rows = db.execute(f"SELECT place, {fits} FROM ({_stacked(cells_sql, indexes)}) WHERE x <> '' GROUP BY 1")
     return {
-        index: next((kind for n, (kind, _) in enumerate(_INFERRED) if row[at * len(_INFERRED) + n]), TEXT)
-        for at, index in enumerate(indexes)
+        place: next((kind for (kind, _), fit in zip(_INFERRED, fitting, strict=True) if fit), TEXT)
+        for place, *fitting in rows.fetchall()
     }

@@ -6,9 +6,15 @@ from collections.abc import Collection
 from pathlib import Path
 
 from chunks.reading import expand
+from chunks.reading.partitions import partition_values
 from policy.errors import BadInput
 
-_ENDINGS = r"(?i)(\.(csv|tsv|tab|psv|txt|dat|tbl|parquet|pq|json|jsonl|ndjson|xlsx|gz))+$"
+_ENDINGS = (
+    r"(?i)(\.(csv|tsv|tab|psv|txt|dat|tbl|parquet|pq|json|jsonl|ndjson|"
+    r"xls[xmb]?|ods|gz|zst|zstd|bz2|xz|zip|snappy))+$"
+)
+_MONTHS = "jan(uary)?|feb(ruary)?|mar(ch)?|apr(il)?|may|june?|july?|aug(ust)?|sep(t|tember)?|oct(ober)?"
+_PERIOD = rf"(?i)(?<![a-z])({_MONTHS}|nov(ember)?|dec(ember)?|q[1-4])(?![a-z])|\d+"
 
 
 def as_name(text: str) -> str:
@@ -23,9 +29,10 @@ def table_name(path: Path) -> str:
 
 def series_name(path: Path) -> str:
     """What sales_2024-01.csv and sales_2024-02.csv have in common; for part-0.parquet, its folder."""
-    words = re.sub(r"\d+", "", re.sub(_ENDINGS, "", path.name)).strip("_-. ")
-    is_part = not words or re.match(r"(?i)(part|data)[-_.]\d", path.name)
-    return as_name(path.resolve().parent.name if is_part else words)
+    words = re.sub(_PERIOD, "", re.sub(_ENDINGS, "", path.name)).strip("_-. ")
+    is_part = not words or re.match(r"(?i)(part|data)[-_.]\d|[0-9a-f]{8}[-_0-9a-f]{8}", path.name)
+    folder = path.resolve().parents[len(partition_values(path))]
+    return table_name(folder) if is_part else as_name(words)
 
 
 def table_of(path: Path, tables: Collection[str]) -> str | None:

@@ -1,12 +1,13 @@
-"""SQL that reads dates and timestamps, into UTC. A time without a zone is UTC already."""
+"""SQL that reads dates and timestamps, as the clocks of the table's zone show them. UTC is the default."""
 
+from policy.formats import COUNTED_TIMES, first_year, time_pattern
 from policy.types import TIMESTAMP, SqlType, quote_value
 
 _CLOCK = (
     r"(?i)^(.+?)(?:(?:T|,? +)(\d{1,2}:\d\d(?::\d\d(?:[.,]\d+)?)?) ?([AP]M)? ?"
-    r"(?:Z|UTC|GMT)? ?(?:([-+])(\d\d?):?([0-5]\d)?|([a-z]+/[a-z_/-]+))?)?$"
+    r"(Z|UTC|GMT)? ?(?:([-+])(\d\d?):?([0-5]\d)?|([a-z]+/[a-z_/-]+))?)?$"
 )
-_PARTS = "['day', 'clock', 'half', 'sign', 'hours', 'minutes', 'zone']"
+_PARTS = "['day', 'clock', 'half', 'utc', 'sign', 'hours', 'minutes', 'zone']"
 _YEAR_LAST = r"^(\d\d?)[-/.] ?(\d\d?)[-/.] ?(\d{4})"
 _NAMED_MONTHS = [f"{order} %Y" for month in ("%b", "%B") for order in (f"{month} %d", f"%d {month}")]
 
@@ -26,15 +27,17 @@ def evidence(cell: str) -> tuple[str, str, str]:
     )
 
 
-def quick(cell: str, kind: SqlType, pattern: str | None) -> str:
-    """The value if it has the declared pattern, or without one the commonest spellings; else NULL."""
-    if pattern:
-        parsed = f"make_timestamp(epoch_us(try_strptime({cell}, {quote_value(pattern)})))"
-        # %Y would take 97 for the year 97.
-        valid = f"year({parsed}) BETWEEN 1000 AND 9999 AND {cell} <> 'epoch'"
-        return f"try(CASE WHEN {valid} THEN {parsed}::{kind.sql} END)"
+def on_clocks(utc: str, zone: str) -> str:
+    return utc if zone == "UTC" else f"try(timezone({quote_value(zone)}, timezone('UTC', {utc})))"
+
+
+def quick(cell: str, kind: SqlType, spelling: str | None, zone: str) -> str:
+    """The value if it has the declared format, or without one the commonest spellings; else NULL."""
+    if spelling:
+        read = _counted if spelling in COUNTED_TIMES else _patterned
+        return f"({read(cell, spelling, zone)})::{kind.sql}"
     # 24:00 is left to the slow path, which checks that the next day is still in range.
-    iso = r"[1-9]\d{3}-\d\d-\d\d[ T]([01]\d|2[0-3]):\d\d:\d\d(\.\d+)?Z?"
+    iso = r"[1-9]\d{3}-\d\d-\d\d[ T]([01]\d|2[0-3]):\d\d:\d\d(\.\d+)?" + ("Z?" if zone == "UTC" else "")
     return (
         f"CASE WHEN strlen({cell}) = 10 AND {cell} >= '1' AND {cell} LIKE '____-__-__' "
         f"THEN TRY_CAST({cell} AS DATE)::{kind.sql} "
@@ -43,29 +46,63 @@ def quick(cell: str, kind: SqlType, pattern: str | None) -> str:
     )
 
 
-def split(cell: str) -> str:
-    return f"regexp_extract({cell}, '{_CLOCK}', {_PARTS})"
+def _patterned(cell: str, spelling: str, zone: str) -> str:
+    pattern = time_pattern(spelling) or ""
+    parsed = f"make_timestamp(epoch_us(try_strptime({cell}, {quote_value(pattern)})))"
+    if (first := first_year(spelling)) and "%y" in pattern:
+        parsed = f"({parsed} + to_years(100 * ceil(({first} - year({parsed})) / 100)::INTEGER))"
+    if "%z" in pattern.lower():
+        parsed = on_clocks(parsed, zone)
+    # %Y would take 97 for the year 97.
+    return f"try(CASE WHEN year({parsed}) BETWEEN 1000 AND 9999 AND {cell} <> 'epoch' THEN {parsed} END)"
 
 
-def moment(parts: str, order: str | None, *, iso_only: bool) -> str:
-    """The timestamp of a `split` cell. `order` is "day" or "month", whichever comes first, if known."""
-    day = f"TRY_CAST({parts}.day AS DATE)"
-    day = rf"CASE WHEN regexp_full_match({parts}.day, '\d{{4}}-\d\d-\d\d') THEN {day} " + (
-        "END" if iso_only else f"ELSE ({_day(f'{parts}.day', order)})::DATE END"
+def _counted(cell: str, spelling: str, zone: str) -> str:
+    number = f"TRY_CAST(replace({cell}, ',', '.') AS DOUBLE)"
+    steps = f"{number} * {COUNTED_TIMES[spelling]}"
+    if (
+        spelling == "excel"
+    ):  # Its days include 29 February 1900, and a float holds its times to the millisecond.
+        start = (
+            f"CASE WHEN {number} >= 61 THEN DATE '1899-12-30' "
+            f"WHEN {number} >= 1 AND {number} < 60 THEN DATE '1899-12-31' END"
+        )
+        moment = f"({start} + to_microseconds(round({steps}, -3)::BIGINT))"
+    else:
+        moment = on_clocks(f"make_timestamp(({steps})::BIGINT)", zone)
+    # 1.70438E+09 is what a spreadsheet leaves of a Unix time.
+    is_number = rf"regexp_full_match({cell}, '-?\d+([.,]\d+)?(e0)?|\d\.\d{{9,}}[eE]\+?\d+')"
+    return f"try(CASE WHEN {is_number} AND {in_range(moment)} THEN {moment} END)"
+
+
+def thorough(kind: SqlType, spelling: str | None, order: str | None, zone: str) -> list[str]:
+    """Steps from a tidy cell `x` to its value. `order` is "day" or "month", whichever comes first, if known.
+
+    A declared format may be that of the day alone, and ISO dates are read under any.
+    """
+    split = f"struct_insert(regexp_extract(x, '{_CLOCK}', {_PARTS}), cell := x)"
+    other = quick("x.day", TIMESTAMP, spelling, zone) if spelling else _day("x.day", order)
+    day = (
+        r"CASE WHEN regexp_full_match(x.day, '\d{4}-\d\d-\d\d') THEN TRY_CAST(x.day AS DATE) "
+        f"ELSE ({other})::DATE END"
     )
-    clock = f"TRY_CAST(replace({parts}.clock, ',', '.') AS TIME)"
-    local = (
-        f"({day} + CASE WHEN {parts}.clock = '' THEN TIME '00:00' WHEN {parts}.half = '' THEN {clock} "
+    clock = "TRY_CAST(replace(x.clock, ',', '.') AS TIME)"
+    written = (
+        f"{day} + CASE WHEN x.clock = '' THEN TIME '00:00' WHEN x.half = '' THEN {clock} "
         f"WHEN hour({clock}) BETWEEN 1 AND 12 THEN {clock} + to_hours("
-        f"12 * ((upper({parts}.half) = 'PM')::INTEGER - (hour({clock}) = 12)::INTEGER)) END)"
+        f"12 * ((upper(x.half) = 'PM')::INTEGER - (hour({clock}) = 12)::INTEGER)) END"
     )
     offset = (
-        f"to_minutes(CASE WHEN {parts}.sign = '' THEN 0 WHEN {parts}.hours::INTEGER <= 14 THEN "
-        f"({parts}.sign || '1')::INTEGER "
-        f"* ({parts}.hours::INTEGER * 60 + ('0' || {parts}.minutes)::INTEGER) END)"
+        "to_minutes(CASE WHEN x.sign = '' THEN 0 WHEN x.hours::INTEGER <= 14 THEN "
+        "(x.sign || '1')::INTEGER * (x.hours::INTEGER * 60 + ('0' || x.minutes)::INTEGER) END)"
     )
-    zoned = f"make_timestamp(epoch_us(TRY_CAST({local}::VARCHAR || ' ' || {parts}.zone AS TIMESTAMPTZ)))"
-    return f"CASE WHEN {parts}.zone = '' THEN {local} - {offset} WHEN {parts}.zone <> '' THEN {zoned} END"
+    zoned = "make_timestamp(epoch_us(TRY_CAST(x.written::VARCHAR || ' ' || x.zone AS TIMESTAMPTZ)))"
+    utc = f"CASE WHEN x.zone = '' THEN x.written - {offset} ELSE {zoned} END"
+    moment = f"CASE WHEN x.utc || x.sign || x.zone = '' THEN x.written ELSE {on_clocks(utc, zone)} END"
+    if spelling:
+        moment = f"coalesce({quick('x.cell', TIMESTAMP, spelling, zone)}, {moment})"
+    value = f"CASE WHEN {in_range('x')} THEN x::{kind.sql} END"
+    return [split, f"struct_insert(x, written := {written})", moment, value]
 
 
 def _day(text: str, order: str | None) -> str:

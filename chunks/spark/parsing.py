@@ -28,12 +28,14 @@ _CELLS = "cells"
 
 
 def find_styles(fields: list[Field], separator: str, batches: Batches) -> Iterator[pa.RecordBatch]:
-    """Works out each field's decimal mark or order of dates from a sample of rows."""
+    """Works out each field's decimal mark and unit, or order of dates from a sample of rows."""
     if rows := list(batches):
         with closing(connect_in_task()) as db:
             db.register(_CELLS, pa.Table.from_batches(rows))
-            styles = [found.style for found in survey(db, f"FROM {_CELLS}", fields, separator)]
-        yield pa.record_batch({"style": pa.array(styles, pa.string())})
+            surveys = survey(db, f"FROM {_CELLS}", fields, separator)
+        styled = [found.applied(field) for field, found in zip(fields, surveys, strict=True)]
+        styles = pa.array([field.style for field in styled], pa.string())
+        yield pa.record_batch({"style": styles, "unit": [field.unit for field in styled]})
 
 
 @dataclass(frozen=True)
@@ -80,7 +82,7 @@ class Parser:
             f"WHEN NOT {stands_for_null(field, f'_line_odd[{place + 1}]')} THEN {place}"
             for place, field in enumerate(self.fields)
         )
-        columns = [f"{field.stored} AS {quote_name(field.name)}" for field in self.fields]
+        columns = [field.stored for field in self.fields]
         columns.append(f"CAST(coalesce(_line, error('unknown file')) AS INTEGER) AS {FILE}")
         unread = f"CASE WHEN _line_blank THEN -1 WHEN _line_odd IS NULL THEN NULL {bad} END"
         columns.append(f"{unread} AS {UNREAD}")

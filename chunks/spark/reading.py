@@ -83,11 +83,12 @@ def cell_checks(fields: Sequence[Field]) -> Iterator[Check]:
 
 
 def match(cells: Cells, first: Found, expected: Expected, warnings: list[str]) -> list[Field]:
-    source = OpenFile(Job(Path(first.name), Path(), warnings=warnings))
+    source = OpenFile(Job(first.name, Path(), warnings=warnings))
     source.names = [clean_name(name) for name in cells.names]
     types = [type for _, type in cells.frame.dtypes]
     if not cells.separator:
         source.native = [_NATIVE.get(type, type.upper()) for type in types]
+        source.instants = [index for index, type in enumerate(types) if type == "timestamp"]
     fields, _ = match_fields(source, expected)
     for field in fields:
         way_out = "List it under `ignore` in the policy."
@@ -110,9 +111,12 @@ def _nearest_types(cells: Cells, fields: Sequence[Field]) -> Frame:
 
 def _with_styles(frame: Frame, fields: list[Field], separator: str) -> list[Field]:
     """The first rows settle each style. A later cell in another style is left unread, and stops the batch."""
-    unsettled = [field for field in fields if field.needs_style]
+    unsettled = [field for field in fields if field.needs_survey]
     if not unsettled:
         return fields
-    found = frame.limit(SURVEY_ROWS).mapInArrow(partial(find_styles, unsettled, separator), "style string")
-    styles = {field.index: row[0] for field, row in zip(unsettled, found.collect(), strict=False)}
-    return [replace(field, style=styles.get(field.index)) for field in fields]
+    find = partial(find_styles, unsettled, separator)
+    found = frame.limit(SURVEY_ROWS).mapInArrow(find, "style string, unit string").collect()
+    styled = {
+        f.index: replace(f, style=row[0], unit=row[1]) for f, row in zip(unsettled, found, strict=False)
+    }
+    return [styled.get(field.index, field) for field in fields]

@@ -1,6 +1,6 @@
 """Writing small files and reading them back as an ingest would."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from pathlib import Path
 
 import duckdb
@@ -30,9 +30,7 @@ class Reader:
             f"budget: {{epsilon: 1}}\ntables: {{t: {{public: true, columns: {{{columns}}}}}}}"
         )
         declared = policy.tables["t"].columns
-        told = {
-            key: options.pop(key) for key in ("known", "id_columns", "required", "ignore") if key in options
-        }
+        told = {each.name: options.pop(each.name) for each in fields(Expected) if each.name in options}
         expected = Expected(declared, **{"id_columns": {"id"} & set(declared)} | told)
         scratch = self.folder / "scratch"
         scratch.mkdir(exist_ok=True)

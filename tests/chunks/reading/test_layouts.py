@@ -1,7 +1,10 @@
 """One table, saved in many ways."""
 
+import bz2
 import gzip
+import lzma
 
+import pyarrow as pa
 import pytest
 
 from chunks.reading import digest, expand, sample_file
@@ -16,6 +19,13 @@ SAME = {
     **{name: CLEAN.encode(name) for name in ("utf-8-sig", "utf-16", "utf-16-be", "utf-32", "cp1252")},
     "utf-16-be-bom": ("\ufeff" + CLEAN).encode("utf-16-be"),
     "gzip": gzip.compress(CLEAN.encode("cp1252")),
+    "zstd": pa.compress(CLEAN.encode(), "zstd", asbytes=True),
+    "bzip2": bz2.compress(CLEAN.encode(), 1),
+    "xz": lzma.compress(CLEAN.encode()),
+    "fenced": f"```csv\n{CLEAN}```\n",
+    "totals": CLEAN + "Total,6,\n",
+    "totals-without-an-id": CLEAN + ",6,Sum:\n",
+    "units-row": CLEAN.replace("007", ",pieces,\n007"),
     "crlf": CLEAN.replace("\n", "\r\n"),
     "cr": CLEAN.replace("\n", "\r"),
     "mixed-line-ends": CLEAN.replace("\n", "\r\n", 2),
@@ -67,15 +77,17 @@ def test_header_is_found_without_a_policy(tmp_path, name):
         ("id,n,\n1,2,\n2,12,5\n3,4,\n", "line 3: the header has 2 columns"),
         ('id,n\n1,2\n"3,4\n5,6\n', "line 3: a quote is not closed"),
         ("id,n\n1,2\n3\0,4\n", "line 3: holds a NUL"),
-        ("id,n\n1,2\n2,3\nTotal,5\n", "line 4: this looks like a row of totals"),
-        ("id,n,note\n1,2,a\n2,3,b\n,5,Total\n", "line 4: this looks like a row of totals"),
-        ("id,n\n,pieces\n1,2\n", "line 2, column n: 'pieces' is not a valid integer"),
-        ("id,n\né,1\n".encode() + "é,2\n".encode("cp1252"), "neither all UTF-8"),
-        (b"id,n\n" + "Привет".encode("cp1251") + b",1\n", "neither all UTF-8"),
+        ("id,n,note\n1,2,a\n,5,b\n2,x,c\n", "line 4, column n: 'x' is not a valid integer"),
+        (
+            "id,n\né,1\n".encode() + b"a,2\n" * 2**18 + b"\xe9,2\n",
+            "line 262147: is not text, or not all in utf-8",
+        ),
         (gzip.compress(CLEAN.encode(), mtime=0)[:-9], "cut short"),
         (b"PAR1\0\0\0\0", "can't be read"),
-        (b"PK\x03\x04\0\0", "not a readable xlsx"),
+        (b"PK\x03\x04\0\0", "can't be read"),
+        (b"\xd0\xcf\x11\xe0\0\0", "not a readable workbook"),
     ],
+    ids=lambda value: str(value)[:30],
 )
 def test_refusals_name_their_cause(reader, content, cause):
     message = reader.refusal(content, COLUMNS)
@@ -85,6 +97,24 @@ def test_refusals_name_their_cause(reader, content, cause):
 
 def test_a_repeated_header_is_no_person(reader):
     assert "line 3: the header appears again" in reader.refusal("id,a\n1,x\nid,a\n2,y\n", "id: text")
+
+
+def test_totals_are_not_taken_on_trust_without_ids(reader):
+    assert "line 3: this looks like a row of totals" in reader.refusal(
+        "a,n,b\nx,1,y\nTotal,1,\n", "n: integer"
+    )
+
+
+def test_names_match_as_words_unless_one_matches_exactly(reader):
+    assert reader.read("Order Id,E-Mail\n1,a\n", "order_id: integer", ignore=["email"]) == [(1,)]
+    assert list(reader.report.columns) == ["order_id"]
+    assert reader.read("order id,order_id\nx,1\n", "order_id: integer") == [("x", 1)]
+
+
+@pytest.mark.parametrize("word", ["Crème", "™", "£5", "Søren", "€"])
+@pytest.mark.parametrize("encoding", ["utf-8", "cp1252"])
+def test_one_word_tells_the_encoding(reader, word, encoding):
+    assert reader.read(f"a,b\n1,{word}\n".encode(encoding)) == [("1", word)]
 
 
 def test_lines_are_those_of_the_file(reader):
@@ -115,7 +145,7 @@ def test_lines_stay_right_when_read_in_parallel(reader):
 def test_skipping_reports_what_it_left_out(reader):
     content = "id,n\na,1\nb,x\nc\nd,4\nTotal,5\n"
     assert reader.read(content, COLUMNS, skip_bad_rows=True) == [("a", 1), ("d", 4)]
-    assert reader.report.skipped == 3
+    assert reader.report.skipped == 2
     assert all(f"line {line}" in reader.warnings for line in (3, 4, 6))
 
 

@@ -95,7 +95,7 @@ def test_a_blank_cell_in_a_sheets_last_column_adds_no_columns(reader, monkeypatc
     [
         ('<row r="2000000000"><c><v>1</v></c></row>', "row 2000000000: is beyond the limit of 1,048,576"),
         ('<row r="2"><c><v>1</v></c></row>', "row 2: is out of order"),
-        (text_row("x" * (MAX_LINE + 2**16)), "over the limit of 8 MiB"),
+        ('<row r="1048576"><c r="XFD1048576"><v>1</v></c></row>', "spans more cells than the limit"),
         (text_row("x" * MAX_ROW), "row 3: the row's cells are over the limit of 2 MiB"),
     ],
     ids=["far", "again", "vast", "long"],

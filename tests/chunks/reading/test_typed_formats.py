@@ -56,7 +56,10 @@ def test_parquet_is_converted_exactly(reader):
 
 def test_json_lines(reader):
     content = '{"a": 12.500, "b": 1.10}\n\n{"A ": null, "b": true, "c": {"x": [1.0, "y"]}}\n'
-    assert reader.read(content, "a: double") == [(12.5, "1.10", None), (None, "true", '{"x":[1.0,"y"]}')]
+    assert reader.read(content, "a: double, c: text") == [
+        (12.5, "1.10", None),
+        (None, "true", '{"x":[1.0,"y"]}'),
+    ]
     assert reader.lines == [1, 3]
     assert reader.read('{"a": 12.125, "b": 1}\n', public=True) == [(12.125, 1)]
 
@@ -86,8 +89,8 @@ def test_xlsx(reader):
     ("change", "cause"),
     [
         (lambda sheet: sheet.merge_cells("B2:B3"), "row 2: cells are merged"),
-        (lambda sheet: sheet.append(["c", "=B2+B3"]), "row 4: a formula has no stored result"),
-        (lambda sheet: sheet.parent.copy_worksheet(sheet), "any of the sheets"),
+        (lambda sheet: sheet.append(["c", "=B2+B3"]), "row 4: the formula in B4 has no stored result"),
+        (lambda sheet: sheet.parent.copy_worksheet(sheet), "repeats the rows of another"),
     ],
 )
 def test_xlsx_cells_that_would_be_lost(reader, change, cause):

@@ -106,7 +106,7 @@ def test_the_printed_commands_work_and_empty_years_stay_out(shop):
         (["2020-01-01 10:00"], "timestamp", ""),
         (["True", "false"], "boolean", ""),
         (["Yes", "No"], "text", ""),
-        ([*map(str, range(30)), "n/a"], "integer", "a few cells"),
+        ([*map(str, range(30)), "unknown"], "integer", "a few cells"),
     ],
 )
 def test_types_hold_for_every_value(cells, kind, doubt):
