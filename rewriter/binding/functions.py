@@ -9,6 +9,7 @@ from sqlglot import exp
 
 from policy.errors import Refused
 from policy.types import DATE, DOUBLE
+from rewriter import bands
 from rewriter.scalars import casts, dates, logic, numbers, text
 from rewriter.scalars.coercion import literal, literal_text
 from rewriter.tree import Call, Expr
@@ -75,6 +76,7 @@ FUNCTIONS: dict[str, Callable[..., Expr]] = {
     "to_date": lambda value, format: dates.to_date(dates.parse_time(value, format)),
     "make_date": dates.make_date,
     "to_timestamp": dates.from_epoch,
+    "band": bands.band,
     "identity": lambda value: value,
     **{name: partial(_interval_end, name) for name in INTERVAL_ENDS},
 }
