@@ -32,6 +32,7 @@ _FREE_TO_CHANGE = (
     "source",
     "missing_unit",
     "unit_case",
+    "null_values",
 )
 """The keys that may change, within the limits below, once a table has data."""
 
@@ -146,7 +147,11 @@ def _stored_rollups(work: Workspace, facts: Facts) -> Iterator[str]:
 
 def _still_reads(name: str, old: Facts, new: Facts) -> bool:
     before, after = shape_of(name, old), shape_of(name, new)
-    retyped = shape_of(name, replace(old, tables={**old.tables, **new.tables}))
+    # Ids that may now be missing are like a wider type: no sealed row lacked one.
+    rules = {key: {"missing_unit": table.missing_unit} for key, table in new.policy.tables.items()}
+    tables = {key: table.model_copy(update=rules.get(key)) for key, table in old.policy.tables.items()}
+    policy = old.policy.model_copy(update={"tables": tables})
+    retyped = shape_of(name, replace(old, policy=policy, tables={**old.tables, **new.tables}))
     return (retyped.table, retyped.layout) == (after.table, after.layout) and carries_over(before, retyped)
 
 
