@@ -3,7 +3,7 @@
 import asyncio
 import json
 from collections.abc import Callable
-from datetime import UTC, date, datetime
+from datetime import date
 from decimal import Decimal
 from typing import Any, TypeVar
 
@@ -66,14 +66,9 @@ def _check_size(size: int) -> None:
         raise TooLarge(f"The request is larger than {MAX_BODY_BYTES // 2**20} MiB.", "Shorten the query.")
 
 
-def _utc_timestamp(text: str) -> datetime:
-    moment = parse_moment(text)
-    return moment.astimezone(UTC).replace(tzinfo=None) if moment.tzinfo else moment
-
-
 _TYPED: dict[str, Callable[[str], object]] = {
     "date": date.fromisoformat,
-    "timestamp": _utc_timestamp,
+    "timestamp": parse_moment,
     "decimal": Decimal,
 }
 

@@ -53,8 +53,8 @@ def _from_text(text: str, type: PgType) -> Any:
         return {pg.NUMERIC: Decimal, pg.FLOAT4: float, pg.FLOAT8: float}.get(type, int)(text)
     if type.category == "D":
         moment = parse_moment(text)
-        if type == pg.TIMESTAMPTZ and moment.tzinfo:
-            moment = moment.astimezone(UTC)
+        if type == pg.TIMESTAMPTZ:  # The planner converts it to the tables' zone.
+            return moment
         # As in Postgres, the types without a zone ignore one.
         return moment.date() if type == pg.DATE else moment.replace(tzinfo=None)
     return text
@@ -84,7 +84,7 @@ def _from_binary(raw: bytes, type: PgType) -> Any:
     if type == pg.DATE:
         return EPOCH.date() + timedelta(days=whole)
     if type.category == "D":
-        return EPOCH + timedelta(microseconds=whole)
+        return (EPOCH + timedelta(microseconds=whole)).replace(tzinfo=UTC if type == pg.TIMESTAMPTZ else None)
     return bool(whole) if type == pg.BOOL else whole
 
 
