@@ -19,13 +19,17 @@ from rewriter.layout import dimension_column, measure_column
 from rewriter.measures import ROWS, Total, describe, statistic_of
 from rewriter.people.joins import SEALING_CAPS, inner_join
 from rewriter.people.tracked import Tracked, track_scan
+from rewriter.per_person import PerPerson, grouping_in, per_person
 from rewriter.plan import Measure
 from rewriter.prune import prune
 from rewriter.spelling import spell
 from rewriter.tree import Agg, Aggregate, Col, Expr, Named, Names, Scan
 
 COUNT = "n"
-_FORM = "Write it as SELECT keys, aggregates FROM tables WHERE ... GROUP BY keys, with inner joins only."
+_FORM = (
+    "Write it as SELECT keys, aggregates FROM tables WHERE ... GROUP BY keys, with inner joins only. "
+    "In place of the tables it may read one such query that is grouped by the person."
+)
 
 
 @dataclass(frozen=True)
@@ -47,6 +51,8 @@ class RollupShape:
     """The totals that each aggregate needs, in the order of the SQL."""
     names: dict[Total, str]
     layout: Layout
+    per_person: Aggregate | None = None
+    """If it totals each person's rows in each chunk first: that aggregate, which `aggregate` reads."""
 
     def same_bins(self, stored: str, total: Total) -> bool:
         kept = next(measure for measure, _ in self.measures if measure.name == stored)
@@ -71,12 +77,24 @@ def shape_of(name: str, facts: Facts) -> RollupShape:
     policy = facts.policy
     aggregate, aggs, declared = _bound(name, facts)
     check_not_per_person(aggregate)
-    block = tree.as_block(aggregate.input)
+    grouped = grouping_in(aggregate)
+    block = tree.as_block((grouped or aggregate).input)
     scans = [leaf for leaf in block.leaves if isinstance(leaf, Scan)]
+    table = finest_table((scan.table for scan in scans), policy)
     notes: list[str] = []
     rows = inner_join(
         [track_scan(scan, policy) for scan in scans], block.conditions, {}, policy, notes, SEALING_CAPS
     )
+    conditions = tree.uncapped(rows.relation).conditions
+    if grouped:
+        if not (within := per_person(aggregate, grouped, table, facts)):
+            raise Refused("Its subquery is not grouped by the person.", _FORM)
+        aggregate, grouped = within.flat, _in_each_chunk(within, rows, table)
+        aggs = [tree.substitute(agg, within.renaming) for agg in aggs]
+        declared = [(tree.substitute(agg, within.renaming), text, most) for agg, text, most in declared]
+        scans = [leaf for leaf in tree.as_block(aggregate.input).leaves if isinstance(leaf, Scan)]
+        conditions += (*within.conditions, within.grain)
+        rows = replace(rows, relation=tree.join(grouped, where=within.conditions))
     aggregate = replace(aggregate, input=rows.relation)
     for _, key in aggregate.keys:
         if tree.free_columns(key) & rows.links.keys():
@@ -102,7 +120,7 @@ def shape_of(name: str, facts: Facts) -> RollupShape:
             measure = replace(measure, scaled_like=COUNT)
         measures.append((measure, value))
 
-    join = Join.of(scans, tree.uncapped(rows.relation).conditions, policy)
+    join = Join.of(scans, conditions, policy)
     renaming = join.renaming(join.equalities)
     keys = [canonical(key, renaming) for _, key in aggregate.keys]
     dimensions = tuple((Col(key.type, dimension_name(place)), key) for place, key in enumerate(keys))
@@ -111,7 +129,7 @@ def shape_of(name: str, facts: Facts) -> RollupShape:
     layout |= {measure.name: measure_column(totals[measure.name], measure) for measure, _ in measures}
     return RollupShape(
         name,
-        finest_table((scan.table for scan in scans), policy),
+        table,
         aggregate,
         rows,
         tuple(measures),
@@ -124,7 +142,19 @@ def shape_of(name: str, facts: Facts) -> RollupShape:
         needed,
         names,
         layout,
+        grouped,
     )
+
+
+def _in_each_chunk(within: PerPerson, rows: Tracked, table: str) -> Aggregate:
+    """Privacy: it is grouped by the person and the chunk, so each of its rows is one subject's alone."""
+    (chunk,) = (scan.chunk for scan in tree.find(Scan, rows.relation) if scan.table == table)
+    ids = (c for c in tree.columns_read(within.renaming.values()) if c in rows.links)
+    own = {c: c for c in (rows.person, chunk, *sorted(ids, key=lambda c: c.id)) if c}
+    keys, totals, time = {**own, **dict(within.keys)}, within.totals, within.time
+    if time and time not in keys:  # Only its chunk is read.
+        totals += ((time, Agg(time.type, "min", (time,))),)
+    return Aggregate(rows.relation, tuple(keys.items()), totals)
 
 
 def dimension_name(place: int) -> str:
@@ -156,7 +186,7 @@ def parse_rollup(name: str, policy: Policy) -> exp.Select:
     query = statement.query
     nested = (
         query.find(exp.Window, exp.CurrentDate, exp.CurrentTimestamp)
-        or len(list(query.find_all(exp.Select))) > 1
+        or len(list(query.find_all(exp.Select))) > 2
     )
     allowed = ("expressions", "from_", "joins", "where", "group")
     extra = any(value and clause not in allowed for clause, value in query.args.items())
@@ -177,7 +207,11 @@ def _bound(name: str, facts: Facts) -> tuple[Aggregate, list[Agg], list[tuple[Ag
         raise Refused("It does not aggregate, or it uses ROLLUP or CUBE.", _FORM)
     aggregate = prune(leaves[0], set(tree.columns_of(leaves[0])))
     assert isinstance(aggregate, Aggregate)
-    sources = tree.as_block(aggregate.input).leaves
+    grouped = grouping_in(aggregate)
+    sources = tree.as_block((grouped or aggregate).input).leaves
+    nested = len(list(query.find_all(exp.Select))) > 1
+    if nested and not (grouped and tree.as_block(aggregate.input).leaves == (grouped,)):
+        raise Refused("It is not a plain GROUP BY query.", _FORM)
     if len({leaf.table for leaf in sources if isinstance(leaf, Scan)}) < len(sources):
         raise Refused("It has an outer join, or joins a table twice.", _FORM)
     by_column = dict(aggregate.aggs)

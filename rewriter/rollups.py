@@ -161,7 +161,7 @@ def _check_lifetime(finest: str, other: str, policy: Policy) -> None:
 def plan_rollup(name: str, facts: Facts) -> RollupPlan:
     with _naming(name):
         shape, noisy, axes = shape_of(name, facts), _noisy_keys(name, facts), _axes(name, facts)
-    subject, _ = subject_of(shape.aggregate, shape.rows, facts)
+    subject, _ = subject_of(shape.per_person or shape.aggregate, shape.rows, facts)
     chunk = next(scan.chunk for scan in shape.join.scans if scan.table == shape.table)
     assert chunk
     dimensions = [
