@@ -26,6 +26,7 @@ from chunks.store.migration import add_layouts, is_whole
 from chunks.store.publications import Publication
 from chunks.store.retention import check_parents_outlast_children
 from chunks.store.traces import newest_trace
+from policy.calendar import wall_time
 from policy.errors import BadInput, Refused
 from policy.load import parse_policy
 from policy.model import Policy
@@ -43,6 +44,11 @@ KEYS = ("person", "sketch", "pick")
 KEY_BYTES = 16
 
 
+def _days(policy: Policy, time: Reading) -> tuple[date, dict[str, date]]:
+    """`Facts.today` and `Facts.current_dates`."""
+    return policy.day_at(time.now), {zone: wall_time(time.latest, zone).date() for zone in policy.zones}
+
+
 def utc_now() -> datetime:
     return datetime.now(UTC)
 
@@ -55,7 +61,7 @@ class Snapshot:
     run_files: Mapping[int, Path]
     model_runs: tuple[ModelRun, ...] = ()
     union_files: Mapping[str, Path] = field(default_factory=dict)
-    days: tuple[date, date] | None = None
+    days: tuple[date, dict[str, date]] | None = None
     """The day on which it was taken, as believed and at the latest."""
     digests: Mapping[str, str] = field(default_factory=dict)
     """What each file must hold to be used."""
@@ -175,7 +181,7 @@ class Home:
         return self.files([name])[0]
 
     def today(self) -> date:
-        return self.time.read().now.date()
+        return self.policy.day_at(self.time.read().now)
 
     def key(self, name: str) -> bytes:
         """One of KEYS, or with `name/purpose` a key that is derived from it."""
@@ -213,7 +219,7 @@ class Home:
             return
         while True:
             snapshot, time = self._snapshot, self.time.read()
-            current = self._catalog.version(), (time.now.date(), time.latest.date())
+            current = snapshot and (self._catalog.version(), _days(snapshot.facts.policy, time))
             if snapshot is None or (snapshot.facts.version, snapshot.days) != current:
                 snapshot = self._snapshot = self._take_snapshot(time)
             with nullcontext() if self.read_only else self._locks.reader(snapshot.facts.version):
@@ -301,18 +307,19 @@ class Home:
             raise Refused("Cannot update HOME or work in it: it is read-only.", "Check its permissions.")
 
     def _take_snapshot(self, time: Reading) -> Snapshot:
-        contents, today = self._catalog.load(), time.now.date()
+        contents = self._catalog.load()
         if self._snapshot and self._snapshot.facts.version != contents.version:
             self.digests.forget("open/")  # See `querying/soundness.py`.
         policy = self._policy_in(contents)
+        today, current_dates = days = _days(policy, time)
         add_layouts(contents, policy, today)  # In case a writer kept `open` from storing them.
         row_files: dict[str, tuple[Path, ...]] = dict.fromkeys(policy.tables, ())
         for name, table in contents.tables.items():
             row_files[name] = tuple(self.path / file for file in table.files)
         run_files = {stored.run.id: self.path / stored.file for stored in contents.runs}
         unions = {rollup: self.path / file for rollup, file in contents.unions.items()}
-        facts = replace(contents.facts(policy, today), current_date=time.latest.date())
-        days = today, time.latest.date()
+        facts = replace(contents.facts(policy, today), current_dates=current_dates)
+        facts = replace(facts, current_date=current_dates[policy.zones[0]])
         return Snapshot(
             facts,
             row_files,
