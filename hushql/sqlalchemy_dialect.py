@@ -32,6 +32,7 @@ _QUERY_OPTIONS = (
     "dialect",
     "weights",
     "gamma",
+    "approximate",
 )
 _TYPES: dict[str, Callable[..., types.TypeEngine[Any]]] = {
     "BOOLEAN": types.BOOLEAN,

@@ -66,6 +66,7 @@ _BODIES = {
     "array_lower": "CASE WHEN len(_a) > 0 THEN 1 END",
     "quote_ident": """CASE WHEN regexp_full_match(_a, '[a-z_][a-z0-9_]*') THEN _a
         ELSE '"' || replace(_a, '"', '""') || '"' END""",
+    "quote_literal": "chr(39) || replace(_a::VARCHAR, chr(39), repeat(chr(39), 2)) || chr(39)",
     "_pg_expandarray": "{'x': CAST(NULL AS BIGINT), 'n': CAST(NULL AS INTEGER)}",
     "format_type": f"""CASE _a::BIGINT {_SPELLINGS} END || CASE WHEN _a = {pg.NUMERIC.oid} AND _b >= 4
         THEN '(' || ((_b - 4) >> 16) || ',' || ((_b - 4) & 65535) || ')' ELSE '' END""",
@@ -86,6 +87,7 @@ ONE_ROW_FUNCTIONS = (
 _OF_THE_SESSION = re.compile(
     r"version|current_(user|role|database|catalog|schemas?|setting)|session_user|set_config|to_reg\w+|pg_\w+"
 )
+_PSEUDO_TYPES = {"-": 0, "record": 2249, "void": 2278, "trigger": 2279, "event_trigger": 3838}
 _MACRO_PREFIX = "hushql_"
 _NAMES = {
     exp.CurrentVersion: "version",
@@ -195,7 +197,8 @@ class Functions:
         self._oids = {
             "regclass": system | viewer.table_oids,
             "regnamespace": NAMESPACES,
-            "regtype": {name: type.oid for type in pg.TYPES.values() for name in (type.spelling, type.name)},
+            "regtype": {name: type.oid for type in pg.TYPES.values() for name in (type.spelling, type.name)}
+            | _PSEUDO_TYPES,
         }
 
     def rewrite(self, node: exp.Expr) -> exp.Expr | None:

@@ -17,7 +17,8 @@ from rewriter.binding.parse import Statement, parse
 
 _SCHEMAS = ("pg_catalog", "information_schema")
 _UNREADABLE = re.compile(
-    r"""('[^']*'|"[^"]*")|\b(?:pg_catalog\.(?=\w+\s*\()|(?<=::)pg_catalog\.)|(?<=regtype)(\[\])""",
+    r"""(?<=::)"pg_catalog"\."(?P<array>_)?(?P<type>\w+)"|(?P<quoted>'[^']*'|"[^"]*")"""
+    r"|\bpg_catalog\.(?=\w+\s*\()|(?<=::)pg_catalog\.|(?<=regtype)(?P<of_types>\[\])",
     re.IGNORECASE,
 )
 
@@ -29,7 +30,13 @@ class Route(Enum):
 
 def parse_for_catalog(sql: str) -> Statement:
     """Without the schema of functions and types, and with `regtype[]` as one word, for sqlglot's sake."""
-    return parse(_UNREADABLE.sub(lambda found: "_array" if found[2] else found[1] or "", sql), "postgres")
+
+    def readable(found: re.Match[str]) -> str:
+        if found["type"]:
+            return found["type"] + "[]" * bool(found["array"])
+        return "_array" if found["of_types"] else found["quoted"] or ""
+
+    return parse(_UNREADABLE.sub(readable, sql), "postgres")
 
 
 @lru_cache(maxsize=256)

@@ -20,7 +20,7 @@ from gateway.doors.postgres.catalog.functions import (
 from gateway.doors.postgres.catalog.relations import RELATIONS
 from gateway.doors.postgres.catalog.routing import named_tables, parse_for_catalog, relation_name
 from gateway.doors.postgres.errors import PgError
-from gateway.doors.postgres.values import OF_DUCKDB, PgType
+from gateway.doors.postgres.values import OF_DUCKDB, TEXT, Field, PgType, encode
 from policy.types import quote_value
 from rewriter.binding.parse import parameter_number, unsupported
 from rewriter.tree import CHARACTERS_PER_NODE, check_size
@@ -38,6 +38,7 @@ def translate(
     _check_shape(query)
     _check_uses(query, params)
     _name_outputs(query)
+    _quote_parameters(query, params, types)
     read = {_point_at_relation(table) for table in named_tables(query)}
     functions = Functions(viewer)
     try:
@@ -88,6 +89,19 @@ def _name_outputs(query: exp.Expr) -> None:
                 alias = exp.Alias(alias=exp.to_identifier(name or "?column?"))
                 item.replace(alias)
                 alias.set("this", item)
+
+
+def _quote_parameters(query: exp.Expr, params: Sequence[Any], types: Sequence[PgType]) -> None:
+    """COPY takes no parameters, so asyncpg has the server spell them. DuckDB would spell some otherwise."""
+    for node in list(query.find_all(exp.Func)):
+        if function_name(node) == "quote_literal":
+            value = next(node.iter_expressions(), node)
+            if isinstance(value, exp.Cast) and value.to.is_type(exp.DType.TEXT):
+                value = value.this
+            if not (number := parameter_number(value.this if isinstance(value, exp.Cast) else value)):
+                continue
+            text = encode(params[number - 1], Field("", types[number - 1]), binary=False)
+            node.replace(_parameter(None if text is None else exp.Literal.string(text.decode()).sql(), TEXT))
 
 
 def _point_at_relation(table: exp.Table) -> str:
