@@ -22,6 +22,7 @@ def shown(value: object) -> str:
 class Inspector:
     def __init__(self, db: Connection, table: str, fields: list[Field], job: Job) -> None:
         self.db, self.table, self.fields, self.job = db, table, fields, job
+        self.places = {field.index: place for place, field in enumerate(fields, 1)}
         self.has_odd = self._find("_line_odd IS NOT NULL")[0] > 0
 
     def _find(self, condition: str, value: str = "NULL") -> tuple[int, int, Value]:
@@ -31,7 +32,7 @@ class Inspector:
         return count, line, first
 
     def _odd(self, field: Field) -> str:
-        return f"_line_odd[{self.fields.index(field) + 1}]"
+        return f"_line_odd[{self.places[field.index]}]"
 
     def _is_bad(self, field: Field) -> str:
         return f"NOT {stands_for_null(field, self._odd(field))}"
@@ -111,10 +112,10 @@ class Inspector:
             "the row of totals": f"(({labelled}) AND {self._at_edge('max')}) "
             f"OR ({no_id} AND {self._is_total()})"
         }
-        if self.has_odd:
+        if self.has_odd and (bad := [self._is_bad(field) for field in self.bad_cells() if not field.is_id]):
             cells = ", ".join(["_line_odd::VARCHAR", *(field.stored for field in self.fields)])
             rows["the row of units"] = (
-                f"{self._at_edge('min')} AND {no_id} AND _line_odd IS NOT NULL "
+                f"{self._at_edge('min')} AND {no_id} AND ({' OR '.join(bad)}) "
                 f"AND NOT regexp_matches(concat_ws('', {cells}), '[0-9]')"
             )
         for what, condition in rows.items():

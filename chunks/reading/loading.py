@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from chunks.reading.cells import Field, select_values
 from chunks.reading.source import Job, Scan
 from chunks.store.duck import Connection, one_row
+from policy.types import quote_value
 
 
 class Irregular(Exception):
@@ -18,7 +19,11 @@ class Irregular(Exception):
 
 
 def load(db: Connection, into: str, scan: Scan, fields: list[Field], job: Job) -> None:
-    with _settings(db, preserve_insertion_order=True), _reporting(db, job):
+    # The search for common subexpressions takes time with the square of the columns.
+    with (
+        _settings(db, preserve_insertion_order=True, disabled_optimizers="common_subexpressions"),
+        _reporting(db, job),
+    ):
         (rows,) = one_row(db, f"CREATE OR REPLACE TABLE {into} AS {select_values(scan.sql, fields)}")
     if scan.first_line is None:
         return
@@ -44,12 +49,13 @@ def _renumber(db: Connection, into: str, lines: NDArray[np.int64], first_line: i
 
 
 @contextmanager
-def _settings(db: Connection, **wanted: bool) -> Iterator[None]:
+def _settings(db: Connection, **wanted: bool | str) -> Iterator[None]:
     with ExitStack() as undo:
         for name, value in wanted.items():
-            if one_row(db, f"SELECT current_setting('{name}')") != (value,):
-                db.execute(f"SET {name} = {value}")
-                undo.callback(db.execute, f"SET {name} = {not value}")
+            (before,) = one_row(db, f"SELECT current_setting('{name}')")
+            if before != value:
+                db.execute(f"SET {name} = {quote_value(value)}")
+                undo.callback(db.execute, f"SET {name} = {quote_value(before)}")
         yield
 
 

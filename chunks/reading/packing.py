@@ -1,6 +1,7 @@
 """Compressed files, and zip archives. A file in an archive has a path such as export.zip/orders.csv."""
 
 import lzma
+import re
 import zipfile
 import zlib
 from collections.abc import Iterator
@@ -41,21 +42,23 @@ def _archive(path: Path) -> Iterator[zipfile.ZipFile]:
         ) from None
 
 
+def _inner_path(name: str) -> str:
+    return "/".join(part for part in re.split(r"[/\\]", name) if part not in ("", ".", ".."))
+
+
 def members(path: Path) -> list[str] | None:
     """The names of the files in an archive; None if it is any other file."""
     if not head(path).startswith(ZIP):
         return None
     with _archive(path) as archive:
         files = [each for each in archive.infolist() if not each.is_dir()]
-    names = sorted(each.filename for each in files)
+    names = sorted(_inner_path(each.filename) for each in files)
     if _WORKBOOK_PARTS.intersection(names):
         return None
     job = Job(str(path), path.parent, size=path.stat().st_size)
     job.check_unpacked(sum(each.file_size for each in files))  # zipfile holds them to these
-    if len(set(names)) < len(names) or any(
-        Path(n).as_posix() != n or n.startswith(("/", "..")) for n in names
-    ):
-        raise job.error("the archive has a file name twice, or one that leads outside it", "Unpack it.")
+    if len(set(names)) < len(names):
+        raise job.error("the archive has two files of one name", "Unpack it.")
     return names
 
 
@@ -65,8 +68,10 @@ def open_bytes(path: Path) -> Iterator[IO[bytes]]:
         with open(path, "rb") as file:
             yield file
     else:
-        with _archive(holder) as archive, archive.open(path.relative_to(holder).as_posix()) as member:
-            yield member
+        with _archive(holder) as archive:
+            names = {_inner_path(name): name for name in archive.namelist()}
+            with archive.open(names[path.relative_to(holder).as_posix()]) as member:
+                yield member
 
 
 def unpacked(path: Path, job: Job) -> Path:

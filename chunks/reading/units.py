@@ -54,7 +54,7 @@ def split() -> list[str]:
     unit = (
         f"CASE WHEN x.after = '' THEN x.before "
         rf"WHEN regexp_full_match(x.after, '((?i:{_CHANGES_VALUE})s?|M|MM)\.?') THEN NULL "
-        f"WHEN x.before = '' OR {_is_code('x.after')} THEN x.after END"
+        f"WHEN x.before IN ('', x.after) OR {_is_code('x.after')} THEN x.after END"
     )
     number = "CASE WHEN trim(x.number) = '-' AND x.before || x.after <> '' THEN '0' ELSE x.number END"
     return [
