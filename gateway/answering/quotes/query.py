@@ -183,7 +183,7 @@ class QueryQuote(Quote):
                     payment.wait.cover(checked_price(list(prices.values()), limits), limits)
                 measured, its_notes = self._run_release(session, release, paid, funds)
                 drawn.append((release, measured))
-                notes += its_notes + showing.add(release, measured)
+                notes += its_notes + (showing.add(release, measured) if measured else [])
             result = finish(session, self.plan)
         mechanism = payment.allocation.mechanism
         for release, measured in drawn:  # Only after the wait, as other requests can see them.
@@ -195,8 +195,8 @@ class QueryQuote(Quote):
 
     def _run_release(
         self, session: QuerySession, release: Release, paid: PreparedRelease, funds: ReleaseFunds
-    ) -> tuple[Measured, list[str]]:
-        """`paid` is `release` as it is drawn, which differs for a top-up."""
+    ) -> tuple[Measured | None, list[str]]:
+        """`paid` is `release` as it is drawn, which differs for a top-up. None says that it is shown."""
         top = self._top_ups.get(release.name) if any(each.settled for each in paid.release.measures) else None
         measured = measure_release(session, paid, funds, top.bounds if top else None)
         measured = top.averaged(measured) if top else measured
