@@ -114,6 +114,7 @@ class Table(Section):
     """None keeps rows forever."""
     columns: Mapping[str, Column] = {}
     ignore: tuple[str, ...] = ()
+    null_values: tuple[str, ...] = ()
     snapshot: bool = False
     """Each batch takes the place of all that the table holds."""
 

@@ -102,6 +102,8 @@ class StoredTable:
     """Parquet files relative to HOME, each with its chunk (None if public)."""
     added: list[str] = field(default_factory=list)
     """The columns that came after its first batch. A file may lack them."""
+    units: dict[str, str] = field(default_factory=dict)
+    """The currency or unit that stood beside a column's numbers."""
 
 
 @dataclass(frozen=True)
