@@ -137,11 +137,11 @@ def _refusal(query: Asked, facts: Facts) -> NotCovered | None:
 
 def _qualified(suggestion: Suggestion, facts: Facts) -> list[Suggestion]:
     """The suggestion once for each of its tables, which then qualifies the columns that several have."""
+    if len(suggestion.tables) == 1:
+        return [suggestion]
     columns = {t: {c.lower() for c in facts.tables[t.strip('"')].columns} for t in suggestion.tables}
 
     def with_table(text: str, preferred: str) -> str:
-        if len(columns) == 1:
-            return text
         try:
             node = sqlglot.parse_one(text, read="duckdb")
         except sqlglot.errors.SqlglotError:

@@ -17,6 +17,7 @@ from rewriter.domains import find_domain
 from rewriter.drafts import Draft
 from rewriter.facts import Facts
 from rewriter.measures import ROWS, Total
+from rewriter.per_person import grouping_in
 from rewriter.plan import (
     CELL,
     KEPT,
@@ -132,7 +133,8 @@ class _Split:
 
 def can_estimate(wanted: Wanted) -> bool:
     aggregate = wanted.draft.aggregate
-    plain = all(isinstance(leaf, tree.Scan) for leaf in tree.uncapped(aggregate.input).leaves)
+    rows = tree.uncapped((grouping_in(aggregate) or aggregate).input)
+    plain = all(isinstance(leaf, tree.Scan) for leaf in rows.leaves)
     adds_up = not any(total.kind == "histogram" or total.flip for total in wanted.totals)
     return plain and adds_up and not (wanted.draft.lookup or tree.find(tree.Subquery, aggregate))
 

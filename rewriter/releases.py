@@ -23,6 +23,7 @@ from rewriter.scalars import logic, numbers
 from rewriter.scalars.coercion import TRUE, literal
 from rewriter.sealed.source import choose_sources, reads_at_rest, runs_read, touches_sealed_time
 from rewriter.sealed.suggestion import NotCovered
+from rewriter.sealed.within_chunks import named_totals
 from rewriter.spelling import spell
 from rewriter.subjects import subject_of
 from rewriter.tree import Agg, Aggregate, Call, Col, Expr, Names, Relation
@@ -172,6 +173,8 @@ class Releases:
 
     def _releases(self, draft: Draft, models: bool = False) -> list[Release]:
         """Its own release, or else the parts of its estimate. What public facts can list needs no rollup."""
+        if touches_sealed_time(draft.aggregate, self.facts):
+            draft = named_totals(draft, self.facts)
         try:
             return [self._release(draft)]
         except NotCovered as refusal:

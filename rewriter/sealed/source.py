@@ -15,6 +15,7 @@ from rewriter.facts import Facts, PublishedRun, Run, SealedBound
 from rewriter.layout import as_planned
 from rewriter.measures import Total
 from rewriter.people.tracked import Tracked
+from rewriter.per_person import is_per_person
 from rewriter.plan import BAND, CHUNK, RUN, WEIGHT, NoisySource, SealedSource, Term, cells_table, size_column
 from rewriter.price import work_of
 from rewriter.render import GUARDED, PRIVATE
@@ -28,6 +29,7 @@ from rewriter.sealed.noisy import cells_per_group, check_sketches, noisy_source
 from rewriter.sealed.periods import CHUNK_COLUMN, number_periods
 from rewriter.sealed.sensitivity import over_one_subject, runs_touching, sealed_measure
 from rewriter.sealed.suggestion import NotCovered, suggest_rollup
+from rewriter.sealed.within_chunks import check_whole, flattened, not_covered, within_chunks
 from rewriter.timeline import is_plain_join, touched_chunks
 from rewriter.tree import Aggregate, Call, Col, Expr, Lit
 from sketches.bitmap import STORED
@@ -52,6 +54,12 @@ def choose_sources(
     erased = [scan.table for scan, chunks in sealed.items() if chunks]
     if not erased:
         return None, None, True
+    if within := within_chunks(aggregate, facts):
+        flat, renamed = flattened(within, totals, facts)
+        try:
+            return choose_sources(flat, rows, renamed, facts, notes, epsilon, published)
+        except NotCovered as refusal:
+            raise not_covered(within, refusal, facts) from None
     tables = [scan.table for scan, _ in touched]
     in_expressions = any(tree.reads_private(expr) for _, expr in aggregate.keys + aggregate.aggs)
     if not is_plain_join(aggregate.input) or in_expressions or len(set(tables)) < len(tables):
@@ -137,8 +145,11 @@ def _covering(
     runs = runs_touching(table, chunks, facts)
     found: list[Candidate] = []
     misses: list[tuple[str, Mismatch]] = []
+    totals_people = is_per_person(aggregate)
     for name in facts.policy.rollups:
         if not any(run.keeps(name) for run in facts.runs if run.table == table):
+            continue
+        if totals_people != bool(shape_of(name, facts).per_person):
             continue
         try:
             matched = match(aggregate, list(totals), shape_of(name, facts), chunks, facts)
@@ -155,6 +166,8 @@ def _covering(
                     5,
                     "Ask only for later time, or have the owner fill that time with `ingest --replace`.",
                 )
+            if totals_people:
+                check_whole(table, own, chunks, facts)
             own = as_planned(own, name, matched.shape.layout)
             _check_layouts(matched, own)
             found.append(_candidate(matched, totals, own, chunks, open_chunks, facts))
