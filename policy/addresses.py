@@ -9,8 +9,7 @@ from policy.errors import BadInput
 DATABASES = {"postgresql": "postgresql", "postgres": "postgresql", "sqlite": "sqlite", "duckdb": "duckdb"}
 STORES = ("s3", "gs", "gcs", "az", "abfs", "abfss")
 _URL = re.compile(r"(?s)([A-Za-z][\w.-]*)(?:\+\w+)?://(.*)")
-# To the last @, so that a password with an unescaped mark is still taken whole.
-_LOGIN = re.compile(r"(?s)([^:/?]*):(.*)@([^@]*)")
+_LOGIN = re.compile(r"(?s)([^:]*):(.*)@([^@]*)")
 _SECRET_OPTION = re.compile(r"(?i)password|secret|_key$")
 
 
@@ -63,8 +62,12 @@ def parse_address(text: str) -> Address | None:
 
 def _without_secrets(place: str, table: str) -> tuple[str, str, tuple[tuple[str, str], ...]]:
     secrets = {}
-    # After a port and a path, an @ belongs to an option.
-    if not re.match(r"[^/@]*:\d+/[^@]*\?\w+=", place) and (login := _LOGIN.fullmatch(place)):
+    if re.search("(?s)[/?].*@", place):  # A guess could take a part of the password for the host.
+        raise BadInput(
+            "The postgresql:// URL has an @ after a / or a ?, so its host is unclear.",
+            "Put the password in PGPASSWORD, or write / as %2F, ? as %3F and @ as %40.",
+        )
+    if login := _LOGIN.fullmatch(place):
         place, secrets["password"] = f"{login[1]}@{login[3]}", unquote(login[2])
     place, _, query = place.partition("?")
     options = []
