@@ -6,6 +6,7 @@ share one copy of them, since DuckDB sets aside memory for every part of an expr
 """
 
 import re
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -124,7 +125,19 @@ def _text(field: Field) -> str:
     cell = field.cell
     if field.native and not (field.declared and field.declared.values):  # Parquet's text is as it was meant
         return f"CASE WHEN {cell} >= '!' OR {cell} = '' OR {tidy(cell)} IS NOT NULL THEN {cell} END"
-    return f"CASE WHEN {_is_tidy(cell)} THEN {cell} ELSE {_normalized(tidy(cell))} END"
+    text = f"CASE WHEN {_is_tidy(cell)} THEN {cell} ELSE {_normalized(tidy(cell))} END"
+    listed = [value for value in (field.declared and field.declared.values) or () if isinstance(value, str)]
+    alike = Counter(map(label_key, listed))
+    if not (sure := [value for value in listed if alike[label_key(value)] == 1]):
+        return text
+    keys, values = (f"[{', '.join(map(quote_value, each))}]" for each in (map(label_key, sure), sure))
+    meant = f"{values}[list_position({keys}, lower(rtrim({numbers.in_ascii(text)}, '.')))]"
+    return f"CASE WHEN {cell} IN ({', '.join(map(quote_value, listed))}) THEN {cell} ELSE coalesce({meant}, {text}) END"
+
+
+def label_key(text: str) -> str:
+    """What a listed value has in common with its slips: another case, a full stop, full-width letters."""
+    return " ".join(text.translate(numbers.NARROW).split()).rstrip(".").lower()
 
 
 def _typed(field: Field) -> tuple[str, list[str]]:

@@ -103,7 +103,7 @@ class DelimitedSource(OpenFile):
         return np.concatenate(found)
 
     def rows(self, wanted: Wanted) -> Iterator[Row]:
-        lines = islice(self._lines(), self.header_line - 1, None)
+        lines: Iterator[str] = islice(self._lines(), self.header_line - 1, None)
         if any(
             text.startswith("```") for text in self.sample[: self.header_line - 1]
         ):  # copied from Markdown

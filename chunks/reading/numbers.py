@@ -7,8 +7,7 @@ AMBIGUOUS = r"[-+]?[1-9]\d{0,2}[.,]\d{3}"
 
 _SCIENTIFIC = r"[-+]?(\d+\.?\d*|\.\d+)[eE][-+]?\d+"
 _SPACES = "[ '\u2019]"
-_WIDE = "".join(map(chr, range(0xFF04, 0xFF1A))) + "\u2212\uffe5"
-_NARROW = "".join(map(chr, range(0x24, 0x3A))) + "-\u00a5"
+NARROW = {0x2212: "-", 0xFFE5: "\u00a5"} | {wide: chr(wide - 0xFEE0) for wide in range(0xFF01, 0xFF5F)}
 
 
 def _matches(cell: str, pattern: str) -> str:
@@ -22,8 +21,8 @@ def _spelling(mark: str) -> str:
 
 
 def in_ascii(cell: str) -> str:
-    """Full-width digits, a typographic minus and every run of spaces become the plain ones."""
-    narrow = f"translate({cell}, {quote_value(_WIDE)}, {quote_value(_NARROW)})"
+    """Full-width characters, a typographic minus and every run of spaces become the plain ones."""
+    narrow = f"translate({cell}, '{''.join(map(chr, NARROW))}', {quote_value(''.join(NARROW.values()))})"
     return (
         f"CASE WHEN strlen({cell}) = length({cell}) AND NOT contains({cell}, '  ') THEN {cell} "
         rf"ELSE regexp_replace({narrow}, '\pZ+', ' ', 'g') END"

@@ -127,3 +127,9 @@ def test_only_instants_move_to_the_zone(reader):
     moment = datetime(2024, 1, 31, 23, 30)
     path = reader.parquet(a=[moment.replace(tzinfo=UTC)], b=[moment])
     assert reader.read(path, "a: date, b: date", zone="Europe/Berlin") == [(date(2024, 2, 1), moment.date())]
+
+
+def test_a_slip_is_read_as_the_listed_value_if_only_one_fits(reader):
+    cells = ("WEB", " web.", "\uff57\uff45\uff42", "Web Shop", "a", "A", "a.")
+    read = values(reader, "{type: text, values: [web, a, A]}", *cells)
+    assert read == ["web", "web", "web", "Web Shop", "a", "A", "a."]
