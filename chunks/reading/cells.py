@@ -132,7 +132,8 @@ def _text(field: Field) -> str:
         return text
     keys, values = (f"[{', '.join(map(quote_value, each))}]" for each in (map(label_key, sure), sure))
     meant = f"{values}[list_position({keys}, lower(rtrim({numbers.in_ascii(text)}, '.')))]"
-    return f"CASE WHEN {cell} IN ({', '.join(map(quote_value, listed))}) THEN {cell} ELSE coalesce({meant}, {text}) END"
+    is_listed = f"{cell} IN ({', '.join(map(quote_value, listed))})"
+    return f"CASE WHEN {is_listed} THEN {cell} ELSE coalesce({meant}, {text}) END"
 
 
 def label_key(text: str) -> str:
