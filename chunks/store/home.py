@@ -319,7 +319,6 @@ class Home:
         run_files = {stored.run.id: self.path / stored.file for stored in contents.runs}
         unions = {rollup: self.path / file for rollup, file in contents.unions.items()}
         facts = replace(contents.facts(policy, today), current_dates=current_dates)
-        facts = replace(facts, current_date=current_dates[policy.zones[0]])
         return Snapshot(
             facts,
             row_files,
