@@ -17,7 +17,7 @@ RESERVED_PREFIXES = ("_person", "_chunk", "_line")
 MAX_CHUNKS = 100_000
 MAX_ANCESTORS = 50
 _PRIVATE_KEYS = ("unit", "missing_unit", "unit_case", "time", "chunks", "keep_rows")
-_KEYS = (*_PRIVATE_KEYS, "public", "source", "snapshot", "columns", "ignore")
+_KEYS = (*_PRIVATE_KEYS, "public", "source", "snapshot", "columns", "ignore", "null_values")
 
 
 def named_entries(node: Node) -> dict[str, Node]:
@@ -189,6 +189,7 @@ class _Draft:
                 "a table with time keeps its history, so it can't be a snapshot",
                 f"Correct a period with `ingest --replace`, or take `time` from {root.name}.",
             )
+        marks = keys["null_values"].items() if "null_values" in keys else []
         return Table(
             public=self.public,
             unit=self.unit,
@@ -197,6 +198,7 @@ class _Draft:
             keep_rows=None if self.public else keep_days,
             columns=self.columns,
             ignore=tuple(self.ignore.values()),
+            null_values=tuple(item.text() for item in marks),
             snapshot=snapshot,
             source=source,
         ).model_copy(update=self._id_rules())

@@ -58,6 +58,11 @@ class Arrival(ABC, Generic[AnInput]):
         self.periods = list(periods.values())
         self.skip_bad_rows, self.left_out = skip or support, {}
         self.spec = work.policy.tables[table]
+        stored = work.contents.tables.get(table)
+        held = stored.units if stored and stored.seen else {}
+        formatted = {name for name, column in self.spec.columns.items() if column.format}
+        self.units = {name: unit for name, unit in held.items() if name not in formatted}
+        """The currency or unit of each column so far. A later file may not bring another."""
         units = [each.unit for each in work.policy.tables.values() if isinstance(each.unit, Reference)]
         self.referenced_keys = sorted({unit.key for unit in units if unit.parent == table})
         self.unit_column = self.spec.unit.via if isinstance(self.spec.unit, Reference) else self.spec.unit
@@ -107,7 +112,20 @@ class Arrival(ABC, Generic[AnInput]):
     def expected(self, known: Mapping[str, SqlType] | None) -> Expected:
         stored, spec = self.work.contents.tables.get(self.table), self.spec
         added = stored.added if stored else ()
-        return Expected(spec.columns, known, self.id_columns, self.required_columns, spec.ignore, added)
+        policy = self.work.policy
+        id_column = policy.id_column(self.table)
+        return Expected(
+            spec.columns,
+            known,
+            self.id_columns,
+            self.required_columns,
+            spec.ignore,
+            added,
+            null_values=spec.null_values,
+            zone=policy.zone_of(self.table),
+            folded=[id_column] if id_column and policy.folds_ids else [],
+            units=self.units,
+        )
 
     def relation(self, purpose: str) -> str:
         return quote_name(f"{purpose}_{'support' if self.support else 'new'}_{self.table}")

@@ -9,11 +9,13 @@ from typing import Any
 from chunks.ingest import removal, repeats, seen
 from chunks.ingest.arrival import Arrival
 from chunks.ingest.erased import leave_out_erased
+from chunks.ingest.finding import to_finished_days
 from chunks.ingest.inputs import Input
 from chunks.ingest.intent import BESIDE_PUBLIC, Intent
 from chunks.ingest.people import style_with
 from chunks.ingest.reader import Reader, open_reader
 from chunks.ingest.row_checks import own_checks
+from chunks.ingest.selection import pick_by_time
 from chunks.ingest.stamping import stamp
 from chunks.reading import Progress
 from chunks.sealing import dependencies
@@ -38,19 +40,29 @@ def ingest(
     skip_bad_rows: bool = False,
     replace: bool = False,
     append: bool = False,
+    picks_from_files: bool = False,
     progress: Progress | None = None,
     engine: Callable[[Home], AbstractContextManager[Reader]] = open_reader,
 ) -> Report:
-    """Take in (table, file or glob or folder) pairs, and seal what is due."""
+    """Take in (table, file or glob or folder or URL) pairs, and seal what is due."""
     patterns = _by_table(home.policy, sources)
     if first and last and first > last:
         raise BadInput(f"--from {first} is after --to {last}.", "Swap them.")
-    with engine(home) as reader:
+    with (
+        engine(home) as reader,
+        reader.finder.mirror.naming_urls(reader.work.report.events, reader.work.report.warnings),
+    ):
         work, batch, replaced = reader.work, [], []
-        intent = Intent(work.policy, tuple(patterns), first, last, replace, append)
+        intent = Intent(work.policy, tuple(patterns), first, last, replace, append, picks_from_files)
+        intent = to_finished_days(work, intent, patterns)
+        first, last = intent.first, intent.last
         work.batch = work.contents.last_batch + 1
         seen.reach(work, patterns, first, last)
-        found = {table: [reader.find(table, each) for each in its] for table, its in patterns.items()}
+        found = {}
+        for table, its in patterns.items():
+            if progress:
+                progress(f"Finding the rows of {table}")
+            found[table] = [reader.find(table, each, intent) for each in its]
         parents = {parent for table in found for parent in work.policy.lineage(table)[1:]}
         sent = {table: seen.without_copies(work, table, chain(*found[table])) for table in found}
         to_replace = [table for table in sent if _replaces(work, intent, table, sent)]
@@ -62,7 +74,8 @@ def ingest(
                 work, table, inputs, first, last, table in parents, replacing=replacing
             )
             if new and intent.is_unsure(table) and not work.policy.tables[table].public:
-                repeats.check_period(work, table, intent.period(table), intent.way_out(table))
+                whole = any(each.holds_other_time for each in new)
+                repeats.check_period(work, table, intent.period(table), intent.way_out(table), whole=whole)
             for periods, is_support in ((support, True), (new, False)):
                 if periods:
                     batch.append(reader.arrival_type(table)(work, table, periods, is_support, skip_bad_rows))
@@ -134,6 +147,7 @@ def _load(
         rows.read(stored.facts.columns if stored else None, progress)
         if not rows.support:
             seen.record(rows)
+        pick_by_time(rows)
         for check in own_checks(rows):
             rows.reject(check)
         leave_out_erased(rows)

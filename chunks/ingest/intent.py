@@ -18,6 +18,8 @@ class Intent:
     last: date | None
     replace: bool
     append: bool
+    picks_from_files: bool = False
+    """Files may hold rows of other periods, as a database does."""
 
     def __post_init__(self) -> None:
         if self.replace and self.append and all(map(self.asks_to_replace, self.tables)):

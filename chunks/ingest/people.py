@@ -3,7 +3,10 @@
 from chunks.store.catalog import IdStyle
 from policy.types import quote_value
 
-ONE_SPELLING = "Write each person's id in one way everywhere; spreadsheets often drop leading zeros."
+ONE_SPELLING = (
+    "Write each person's id in one way everywhere; spreadsheets often drop leading zeros. "
+    "If only the case differs, give the table `unit_case: fold` before its first batch."
+)
 
 
 def person_sql(key: bytes, id_text: str) -> str:

@@ -5,10 +5,11 @@ from contextlib import contextmanager
 from typing import Any
 
 from chunks.ingest.arrival import Arrival, Check
-from chunks.ingest.inputs import Input, LocalFile
+from chunks.ingest.finding import Finder
+from chunks.ingest.inputs import Input
+from chunks.ingest.intent import Intent
 from chunks.ingest.people import ID_LENGTHS, ONE_SPELLING, PLAIN_ID
 from chunks.ingest.staging import Staged
-from chunks.reading import expand
 from chunks.sealing.runs import seal_and_commit
 from chunks.sealing.workspace import Workspace, open_workspace
 from chunks.store.duck import one_row
@@ -18,10 +19,10 @@ from policy.types import quote_name
 
 class Reader:
     def __init__(self, work: Workspace) -> None:
-        self.work = work
+        self.work, self.finder = work, Finder(work)
 
-    def find(self, table: str, pattern: str) -> Sequence[Input]:
-        return [LocalFile(path) for path in expand(pattern)]
+    def find(self, table: str, pattern: str, intent: Intent) -> Sequence[Input]:
+        return self.finder.find(table, pattern, intent)
 
     def arrival_type(self, table: str) -> type[Arrival[Any]]:
         """The class that reads what `find` gives for this table."""

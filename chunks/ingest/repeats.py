@@ -11,8 +11,8 @@ from rewriter.plan import CHUNK, PERSON
 _YEAR = timedelta(days=366)
 
 
-def check_period(work: Workspace, table: str, stated: Period | None, way_out: str) -> None:
-    """For a batch with new files of a private table."""
+def check_period(work: Workspace, table: str, stated: Period | None, way_out: str, *, whole: bool) -> None:
+    """For new inputs of a private table. `whole` ones have all the period's rows, so none may be in."""
     seen = work.contents.tables[table].seen if table in work.contents.tables else []
     if not work.policy.time_of(table):
         if seen:
@@ -20,7 +20,7 @@ def check_period(work: Workspace, table: str, stated: Period | None, way_out: st
             raise _stop(f"{table} has no time, and holds {_named(seen[-1])} already", hint)
     elif stated:
         for file in seen:
-            if _was_stated(work, table, file) and any(map(stated.meets, file.held)):
+            if (whole or _was_stated(work, table, file)) and any(map(stated.meets, file.held)):
                 raise _stop(f"{table} holds {_named(file)} already, for {file.period}", way_out)
 
 

@@ -67,7 +67,7 @@ def parent_checks(rows: Arrival[Any], unit: Reference, is_orphan: str) -> Iterat
     """A row needs a parent, and the parent's chunk must lie in the batch's period."""
     problem = f"without a parent in {unit.references}"
     # The parent may be among the erased rows. Then the child is no bad row, and skipping it would lose it.
-    if not rows.support and (hint := _ask_for_ancestors(rows.work, unit.parent, rows.periods[0])):
+    if not rows.support and (hint := ask_for_ancestors(rows.work, unit.parent, rows.periods[0])):
         yield Check(is_orphan, unit.via, f"{problem}, whose sealed rows are erased", hint, may_skip=False)
     else:
         hint = f"Ingest the missing rows of {unit.parent} with them."
@@ -82,7 +82,7 @@ def parent_checks(rows: Arrival[Any], unit: Reference, is_orphan: str) -> Iterat
         yield Check(f"{of_its_inputs} AND {outside}", unit.via, problem, hint)
 
 
-def _ask_for_ancestors(work: Workspace, parent: str, period: Period | None) -> str | None:
+def ask_for_ancestors(work: Workspace, parent: str, period: Period | None) -> str | None:
     time = work.policy.time_of(parent)
     if period and time:
         last_day = next_chunk(chunk_of(period.last, time.chunk), time.chunk) - timedelta(days=1)

@@ -8,7 +8,7 @@ from typing import Any
 
 from chunks.ingest import removal
 from chunks.ingest.arrival import Arrival
-from chunks.ingest.inputs import Input
+from chunks.ingest.inputs import DatabaseRows, Input
 from chunks.sealing import dependencies
 from chunks.sealing.workspace import Workspace
 from chunks.store import retention
@@ -126,6 +126,10 @@ def new_and_support(
     return dict.fromkeys(new, period), support
 
 
+def _stored_name(source: Input) -> str:
+    return source.name if isinstance(source, DatabaseRows) else Path(source.name).name
+
+
 def _skips_rows(work: Workspace, table: str) -> bool:
     return any(work.policy.tables[each].missing_unit == "skip" for each in work.policy.lineage(table))
 
@@ -137,15 +141,24 @@ def record(rows: Arrival[Any]) -> None:
     stored = work.contents.tables.setdefault(table, StoredTable(first_facts))
     named = dependencies.is_needed(work.policy, table)
     assert work.batch
+    stored.units = rows.units
     stored.seen += [
-        SeenFile(each.digest, Path(each.name).name if named else "", period, work.batch)
-        for each in rows.inputs
+        SeenFile(each.digest, _stored_name(each) if named else "", period, work.batch) for each in rows.inputs
     ]
     chunks = retention.chunks_of(work.policy, table, period)
     stored.facts = replace(stored.facts, covered=stored.facts.covered | chunks)
     work.note_change(table, chunks)
     if not rows.spec.public:
         work.batch_chunks[table] = chunks
+
+
+def note_unfinished(rows: Arrival[Any], digests: Collection[str]) -> None:
+    """These inputs of the batch were taken in part, so a later batch must not know them for ingested."""
+    stored = rows.work.contents.tables[rows.table]
+    stored.seen = [
+        replace(file, digest=f"part of {file.digest}") if file.digest in digests else file
+        for file in stored.seen
+    ]
 
 
 def _skip(work: Workspace, table: str, skipped: Input, reason: str) -> None:

@@ -6,9 +6,10 @@ import pyarrow as pa
 
 from chunks.ingest.arrival import FILE, Arrival, Check, ColumnSql
 from chunks.ingest.erased import erased_ids
-from chunks.ingest.inputs import LocalFile
+from chunks.ingest.inputs import DatabaseRows, Input, LocalFile
 from chunks.ingest.people import person_sql, row_person_sql
 from chunks.reading import Progress, read_file
+from chunks.reading.source import line_name
 from chunks.store.duck import one_row
 from policy.errors import BadInput
 from policy.model import Reference
@@ -18,7 +19,7 @@ from rewriter.plan import CHUNK, PERSON, SUBJECT
 LINE, ROW = "_line", "_line_row"
 
 
-class Staged(Arrival[LocalFile]):
+class Staged(Arrival[LocalFile | DatabaseRows]):
     """The rows are in the table `name`, with `FILE` and `LINE`. Conditions call that table `s`."""
 
     _stamped = ""
@@ -43,6 +44,7 @@ class Staged(Arrival[LocalFile]):
                 progress=progress,
             )
             file.check_unchanged()
+            self.units |= read.units
             known = self.columns = known or read.columns
             for name in known.keys() - read.columns.keys():
                 db.execute(f"ALTER TABLE {into} ADD COLUMN {quote_name(name)} {known[name].sql}")
@@ -63,7 +65,7 @@ class Staged(Arrival[LocalFile]):
         bad = f"FROM {self.name} s WHERE {check.fails}"
         count, first = one_row(self.work.db, f"SELECT count(*), min((s.{FILE}, s.{LINE})) {bad}")
         if count:
-            place = f"{self.inputs[first[0]].name}, line {first[1]}"
+            place = f"{self.inputs[first[0]].name}, {line_name(first[1])}"
             self.stop_or_leave_out(check, count, place, ", the first here" if count > 1 else "")
             if check.leave == "with children":
                 kept = self.left_out.setdefault(check.problem, self.relation(f"left_{len(self.left_out)}"))
@@ -148,7 +150,7 @@ class Staged(Arrival[LocalFile]):
         problem = "with a key that another row has too, of another person or chunk"
         self.reject(Check(f"s.{column} IN (FROM {shared})", key, problem, hint))
 
-    def _check_names(self, file: LocalFile) -> None:
+    def _check_names(self, file: Input) -> None:
         for column in self.columns:
             if column.lower() in (PERSON, CHUNK, SUBJECT, FILE):
                 raise BadInput(

@@ -6,6 +6,7 @@ from typing import Any
 from chunks.ingest.arrival import Arrival
 from chunks.ingest.erased import leave_out_children
 from chunks.ingest.row_checks import padding_checks, parent_checks
+from chunks.ingest.selection import pick_by_parent
 from policy.calendar import TIMELESS
 from policy.errors import Refused
 from policy.model import Reference
@@ -42,6 +43,7 @@ def _through_parent(rows: Arrival[Any], unit: Reference, batch: Sequence[Arrival
             f"{rows.table} takes its people from {unit.parent}, which has not been ingested.",
             f"Add {unit.parent}=FILE to the command.",
         )
+    pick_by_parent(rows, unit)
     # Keys of different types are compared as text: an engine's own cast would merge '01' and 1.
     key = rows.column if rows.columns[unit.via] == parent.facts.columns[unit.key] else rows.id_text
     is_orphan = rows.stamp_from_parent(unit, key)

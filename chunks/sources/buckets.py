@@ -1,10 +1,12 @@
 """Files in an object store. They are read from copies in a scratch folder, like any packed file."""
 
 import glob
+import re
 import secrets
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 from chunks.reading.limits import MAX_FILES
 from chunks.sources.drivers import missing_driver, unreadable
@@ -32,14 +34,10 @@ class Mirror:
         except ImportError:
             raise missing_driver(address, _EXTRAS.get(address.scheme, "azure")) from None
         try:
-            is_glob = glob.has_magic(address.place) and not store.exists(address.place)
-            places = store.glob(str(address)) if is_glob else [address.place]
-            sizes = {
-                key: facts["size"]
-                for place in places
-                for key, facts in store.find(place, detail=True).items()
-                if not key.endswith("/") and facts["type"] == "file"
-            }
+            place = re.sub(r"(?i)(?<=\.zip)/.+", "", address.place)  # A file in an archive comes with it.
+            is_glob = glob.has_magic(place) and not store.exists(place)
+            matches = store.glob(place) if is_glob else [place]
+            sizes = {key: size for match in matches for key, size in _objects(store, match)}
             _check_keys(address, list(sizes))
             for key, size in sizes.items():
                 (root / key).parent.mkdir(parents=True, exist_ok=True)
@@ -69,6 +67,14 @@ class Mirror:
         except HushqlError as error:
             error.message, error.hint = self.as_urls(error.message), self.as_urls(error.hint)
             raise
+
+
+def _objects(store: Any, place: str) -> Iterator[tuple[str, int]]:
+    """Their keys and sizes. One object needs no right to list the bucket."""
+    found = [store.info(place)] if store.isfile(place) else store.find(place, detail=True).values()
+    return (
+        (each["name"], each["size"]) for each in found if each["type"] == "file" and each["name"][-1] != "/"
+    )
 
 
 def _check_keys(address: Address, keys: list[str]) -> None:

@@ -10,8 +10,8 @@ from zoneinfo import ZoneInfo
 
 import pyarrow as pa
 
-from chunks.reading.sample import nearest_type
 from chunks.reading.source import column_key
+from chunks.reading.typed import nearest_type
 from chunks.sources.drivers import INSTANT, MONEY, NUMERIC, Database, file_of, open_database
 from chunks.store.catalog import Period
 from chunks.store.duck import Connection, one_row

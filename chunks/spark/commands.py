@@ -13,6 +13,7 @@ import pyarrow.parquet as pq
 from chunks.ingest import command
 from chunks.ingest.arrival import Arrival
 from chunks.ingest.inputs import Input, LocalFile
+from chunks.ingest.intent import Intent
 from chunks.ingest.people import ID_LENGTHS, ONE_SPELLING, PLAIN_ID
 from chunks.ingest.reader import Reader
 from chunks.sealing.command import seal_in
@@ -26,6 +27,7 @@ from chunks.spark.stamping import SparkArrival
 from chunks.spark.workspace import SparkWorkspace, open_workspace
 from chunks.store.home import Home
 from chunks.store.report import Report, counted
+from policy.addresses import is_database
 from policy.errors import BadInput
 
 
@@ -52,12 +54,17 @@ class _SparkReader(Reader):
 
     work: SparkWorkspace
 
-    def find(self, table: str, pattern: str) -> Sequence[Input]:
+    def find(self, table: str, pattern: str, intent: Intent) -> Sequence[Input]:
         if not self.work.policy.tables[table].public:
+            if is_database(pattern):
+                raise BadInput(
+                    f"On Spark, the private table {table} can't come straight from a database.",
+                    "Leave out --engine spark, or add the table to Spark's catalog and write catalog:NAME.",
+                )
             return sources.find(self.work.engine.spark, pattern)
-        if sources.is_remote(pattern):
+        if sources.is_remote(pattern) and not is_database(pattern):
             return [LocalFile(path) for path in self._copy(pattern)]
-        return super().find(table, pattern)
+        return super().find(table, pattern, intent)
 
     def arrival_type(self, table: str) -> type[Arrival[Any]]:
         return super().arrival_type(table) if self.work.policy.tables[table].public else SparkArrival

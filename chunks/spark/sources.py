@@ -37,6 +37,7 @@ class Found:
     """A URI as Spark spells it, or catalog:NAME."""
     digest: str
     stat: tuple[int, int] = (0, 0)
+    holds_other_time = False
 
     @property
     def name(self) -> str:

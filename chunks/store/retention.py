@@ -129,6 +129,15 @@ def days_of(policy: Policy, table: str, chunk: date) -> Period:
     return Period(chunk, next_chunk(chunk, time.chunk) - timedelta(days=1)) if time else ALWAYS
 
 
+def missing_days(contents: Contents, table: str, period: Period) -> list[Period]:
+    """The parts of the period that no batch of the table covers."""
+    gaps = [period]
+    for file in contents.tables[table].seen if table in contents.tables else ():
+        for held in file.held:
+            gaps = [part for gap in gaps for part in gap.without(held)]
+    return gaps
+
+
 def holdings(policy: Policy, table: str, seen: Iterable[SeenFile]) -> Holdings:
     found: Holdings = defaultdict(set)
     for batch, period in {(file.batch, period) for file in seen for period in file.held}:

@@ -40,7 +40,7 @@ def erase(home: Home, person_id: str) -> Report:
         recovery.put_back(home.path, work.contents, home.digests)
         erase_owed(work)
         said = len(report.events)
-        last_day = _erase_everywhere(work, [mark], as_ingested(person_id))
+        last_day = _erase_everywhere(work, [mark], _as_stored(work, person_id))
         if len(report.events) == said:
             report.warnings.append("No open chunk holds a row with this id, so no row was erased.")
         _report_sealed(work)
@@ -135,8 +135,14 @@ def _commit(work: Workspace, erasures: Collection[Erasure]) -> Report:
     return work.report
 
 
+def _as_stored(work: Workspace, person_id: str) -> str:
+    text = as_ingested(person_id)
+    # The engine's own folding, which differs from Python's in a few letters.
+    return str(one_row(work.db, f"SELECT lower({quote_value(text)})")[0]) if work.policy.folds_ids else text
+
+
 def _mark_of(work: Workspace, person_id: str) -> int:
-    given = f"(SELECT {'lower' * work.policy.folds_ids}({quote_value(as_ingested(person_id))}) AS id)"
+    given = f"(SELECT {quote_value(_as_stored(work, person_id))} AS id)"
     return int(one_row(work.db, f"SELECT {mark_sql(work.home.key('person'))} FROM {given}")[0])
 
 

@@ -1,4 +1,4 @@
-"""The owner's commands over the data: init, ingest, batches, undo, seal, publish, blur, erase and export."""
+"""The owner's commands over the data: from init, ingest and sync to seal, erase and export."""
 
 from collections.abc import Callable
 from datetime import date
@@ -36,6 +36,9 @@ app = typer.Typer()
 DryRun = Annotated[
     bool, typer.Option("--dry-run", help="Show what would be kept and lost, and the error to expect.")
 ]
+SkipBadRows = Annotated[
+    bool, typer.Option("--skip-bad-rows", help="Leave out rows that can't be read, and count them.")
+]
 
 
 @app.command()
@@ -43,11 +46,16 @@ def init(
     home: HomeArgument,
     files: Annotated[
         list[str] | None,
-        typer.Argument(metavar="[FILE...]", help="Files or folders to draft a policy from, or TABLE=FILE."),
+        typer.Argument(
+            metavar="[FILE...]", help="Files, folders or URLs to draft a policy from, or TABLE=FILE."
+        ),
     ] = None,
     unit: Annotated[
         list[str] | None, typer.Option(metavar="COL", help="The column that names the person. May repeat.")
     ] = None,
+    unit_per_row: Annotated[
+        bool, typer.Option("--unit-per-row", help="Each row is a person, as in a survey.")
+    ] = False,
     time: Annotated[
         list[str] | None, typer.Option(metavar="COL", help="The column that dates a row. May repeat.")
     ] = None,
@@ -64,11 +72,15 @@ def init(
     \b
     Examples:
       hushql init shop customers.csv orders.csv --unit customer_id --time ordered_on
+      hushql init shop 'postgresql://host/db#orders' --unit customer_id --time ordered_on
+      hushql init survey answers.csv --unit-per-row
       hushql init shop --policy examples/shop.yaml
     """
-    if any((files, unit, time, public)) if policy else not (files and unit):
+    if unit and unit_per_row:
+        raise BadInput("--unit and --unit-per-row contradict each other.", "Give one of them.")
+    if any((files, unit, unit_per_row, time, public)) if policy else not (files and (unit or unit_per_row)):
         raise BadInput(
-            "Give either --policy FILE, or files to draft from with --unit COL.",
+            "Give either --policy FILE, or files to draft from with --unit COL or --unit-per-row.",
             "`hushql init --help` shows both.",
         )
     if policy is None:
@@ -94,7 +106,9 @@ def ingest(
     sources: Annotated[
         list[str],
         typer.Argument(
-            metavar="[TABLE=]FILE...", help="FILE may be a glob or a folder. Without TABLE, its name tells."
+            metavar="[TABLE=]FILE...",
+            help="FILE may be a glob, a folder, or the URL of a bucket or a database's table. "
+            "Without TABLE, its name tells.",
         ),
     ],
     period: Annotated[
@@ -105,9 +119,7 @@ def ingest(
     ] = None,
     first: Annotated[date | None, date_option("--from", "The first day that the batch covers.")] = None,
     last: Annotated[date | None, date_option("--to", "The last day that the batch covers.")] = None,
-    skip_bad_rows: Annotated[
-        bool, typer.Option("--skip-bad-rows", help="Leave out rows that can't be read, and count them.")
-    ] = False,
+    skip_bad_rows: SkipBadRows = False,
     replace: Annotated[
         bool, typer.Option("--replace", help="Put the batch in place of what its tables hold for its period.")
     ] = False,
@@ -128,9 +140,11 @@ def ingest(
       hushql ingest shop customers=customers.csv orders=orders.csv
       hushql ingest shop 'orders=march/*.parquet' --period 2025-03
       hushql ingest shop orders=march-corrected.csv --period 2025-03 --replace
+      hushql ingest shop 'orders=postgresql://host/db#orders' --period 2025-03
+      hushql ingest shop orders=s3://bucket/orders/2025-03.parquet --period 2025-03
     """
     from chunks.ingest import command as batches
-    from chunks.reading.table_names import match_sources
+    from chunks.ingest.finding import match_arguments
     from chunks.spark import commands as on_spark
 
     if period is not None:
@@ -139,7 +153,7 @@ def ingest(
         first, last = parse_period(period)
     dataset = open_home(home)
     _check_applied(dataset, home)
-    pairs = match_sources(sources, dataset.policy.tables)
+    pairs = match_arguments(sources, dataset.policy.tables)
     with spark_for(dataset, engine, master) as spark, progress_line("Reading") as progress:
         command = partial(
             partial(on_spark.ingest, spark=spark) if spark else batches.ingest,
@@ -153,6 +167,31 @@ def ingest(
         )
         lines = _run_and_publish(dataset, command, dry_run)
     show_report(lines)
+
+
+@app.command()
+def sync(home: HomeArgument, skip_bad_rows: SkipBadRows = False, dry_run: DryRun = False) -> None:
+    """Take each finished period that isn't in yet from the tables' sources, and seal what is due.
+
+    The policy names each table's `source`. Periods that adjoin go in as one batch, whole or not at all.
+    It is safe to run as often as you like, as from cron.
+
+    \b
+    Example:
+      hushql sync shop
+    """
+    from chunks.upkeep.sync import seal_only, steps
+
+    dataset = open_home(home)
+    _check_applied(dataset, home)
+    due = steps(dataset.policy, dataset.contents(), dataset.time.read())
+    for step in due:
+        with progress_line("Reading") as progress:
+            take = partial(step.take, skip_bad_rows=skip_bad_rows, progress=progress)
+            lines = _run_and_publish(dataset, take, dry_run)
+        show_report(lines)
+    if not due:
+        show_report(_run_and_publish(dataset, seal_only, dry_run))
 
 
 @app.command()
