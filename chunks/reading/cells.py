@@ -19,7 +19,7 @@ _EDGE = r"[\s\pZ\x{feff}\x{200b}]+"
 _FLAGS = {True: "'true', 't', 'yes', 'y', '1', '1.0'", False: "'false', 'f', 'no', 'n', '0', '0.0'"}
 _NO_ID = r"(?i:null|\(null\)|n/a)|\\N|<NA>|NaN|nan|None|#(N/A|REF!|VALUE!|NAME\?|DIV/0!|NULL!|NUM!)"
 _NO_VALUE = r"(?i:null|\(null\)|#?n/a|n\.?a\.?|[-+]?nan)|\\N|<NA>|NaT|None|--?-?|\x{2013}|\x{2014}"
-_ZERO_DATE = r"0[-/.0]*([ T][0:.]+Z?)?"
+_ZERO_DATE = r"(0[-/.:0]*|1900-01-00)([ T][0:.+]+Z?)?"
 
 
 @dataclass(frozen=True)

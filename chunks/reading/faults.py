@@ -107,7 +107,10 @@ class Inspector:
         if not ids or any(field.native for field in self.fields):
             return
         no_id = " AND ".join(f"{field.stored} IS NULL" for field in ids)
-        labelled = " OR ".join(f"regexp_full_match({field.stored}::VARCHAR, '{_TOTAL}')" for field in ids)
+        labelled = " OR ".join(
+            f"regexp_full_match(coalesce({field.stored}::VARCHAR, {self._odd(field)}), '{_TOTAL}')"
+            for field in ids
+        )
         rows = {
             "the row of totals": f"(({labelled}) AND {self._at_edge('max')}) "
             f"OR ({no_id} AND {self._is_total()})"

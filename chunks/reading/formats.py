@@ -73,6 +73,9 @@ def _open(db: Connection, given: Path, job: Job) -> OpenFile:
         if start.startswith(magic):
             raise job.error(f"the file is {what}", "Save it as CSV, Parquet, JSON or xlsx.")
     path = as_utf8(path, job)
-    if re.match(rb'(\xef\xbb\xbf)?\s*(\[\s*)?\{\s*["}]', head(path)) or ".jsonl" in given.suffixes:
+    if (
+        re.match(rb'(\xef\xbb\xbf)?\s*((\[\s*)?\{\s*["}]|\[\s*\]\s*$)', head(path))
+        or ".jsonl" in given.suffixes
+    ):
         return JsonSource(job, path)
     return DelimitedSource(job, path)

@@ -56,8 +56,9 @@ class JsonSource(OpenFile):
         self.has_lines = not re.match(rb"(\xef\xbb\xbf)?\s*(\[|\{[ \t]*[\r\n])", head(path))
         if self.has_lines:
             count_lines(path, job)
-        self.wrapper = self._wrapper()
-        job.row_word = "line" if self.has_lines and not self.wrapper else "object"
+        job.row_word = "line" if self.has_lines else "object"
+        if wrapper := self._wrapper():
+            self.wrapper, job.row_word = wrapper, "object"
         uses: dict[str, list[tuple[int, str]]] = defaultdict(list)
         settled: set[str] = set()
         for line, members in self._objects():  # a key may first appear on the last line

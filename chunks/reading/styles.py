@@ -3,9 +3,10 @@
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from itertools import compress
 
 from chunks.reading import numbers, times, units
-from chunks.reading.cells import Field, tidy
+from chunks.reading.cells import Field, stands_for_null, tidy
 from chunks.store.duck import Connection
 from policy.types import BOOLEAN, DATE, DOUBLE, INTEGER, TEXT, TIMESTAMP, SqlType
 
@@ -70,6 +71,8 @@ def numbers_in(cells: str) -> str:
     for step in (numbers.in_ascii("x"), *units.split()):
         cells = f"SELECT * REPLACE ({step} AS x) FROM ({cells})"
     cells = f"SELECT * REPLACE ({numbers.signed('x.number')} AS x), x.unit AS unit FROM ({cells})"
+    is_grouped = rf"list_contains({units.GROUPED_BY_COMMAS}, unit) AND regexp_matches(x, '^[^.]*,\d{{3}}$')"
+    cells = f"SELECT * REPLACE (CASE WHEN {is_grouped} THEN x || '.0' ELSE x END AS x) FROM ({cells})"
     # The OFFSET keeps DuckDB from copying all those steps into the filter.
     return f"FROM ({cells} OFFSET 0) WHERE {numbers.is_number('x')} AND unit IS NOT NULL"
 
@@ -108,8 +111,16 @@ def infer_types(db: Connection, cells_sql: str, indexes: Sequence[int]) -> dict[
         f"bool_and(regexp_full_match(x, '{pattern}') AND TRY_CAST(x AS {kind.sql}) IS NOT NULL)"
         for kind, pattern in _INFERRED
     )
-    rows = db.execute(f"SELECT place, {fits} FROM ({_stacked(cells_sql, indexes)}) WHERE x <> '' GROUP BY 1")
+    cells = f"FROM ({_stacked(cells_sql, indexes)}) WHERE NOT {stands_for_null(Field(0, '', INTEGER), 'x')}"
+    amounts = f"SELECT place, count(*) AS numbers, min(unit) AS unit FROM ({numbers_in(cells)}) GROUP BY 1"
+    rows = db.execute(
+        f"SELECT place, CASE WHEN count(*) = min(numbers) THEN min(unit) END, {fits} "
+        f"FROM ({cells}) LEFT JOIN ({amounts} HAVING count(DISTINCT unit) = 1) USING (place) GROUP BY 1"
+    )
+    kinds = [kind for kind, _ in _INFERRED]
     return {
-        place: next((kind for (kind, _), fit in zip(_INFERRED, fitting, strict=True) if fit), TEXT)
-        for place, *fitting in rows.fetchall()
+        place: DOUBLE
+        if unit == "%" or units.is_currency(unit or "")
+        else next(compress(kinds, fitting), TEXT)
+        for place, unit, *fitting in rows.fetchall()
     }

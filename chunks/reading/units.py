@@ -32,10 +32,13 @@ _WORDS = (
     "원",
 )
 _SAME = {"€": "EUR", "eur": "EUR", "euro": "EUR", "£": "GBP", "us$": "USD", "usd": "USD", "lbs": "lb"}
-_BEFORE = rf"^([-+(]? ?)([A-Z]{{0,3}}\p{{Sc}}|{'|'.join(_CODES)}|(?i:{'|'.join(_WORDS)})\.?) ?"
+_SAME |= {"usd$": "USD", "zł": "PLN", "kč": "CZK", "₹": "INR", "₩": "KRW", "円": "JPY", "원": "KRW"}
+GROUPED_BY_COMMAS = ["$", "USD", "GBP", "¥", "JPY", "CNY", "INR", "KRW"]
+"""Nobody writes these with a comma and three decimals."""
+_BEFORE = rf"^([-+(]? ?)((?:[A-Z]{{1,3}} ?)?\p{{Sc}}|{'|'.join(_CODES)}|(?i:{'|'.join(_WORDS)})\.?) ?"
 _SIGNS = r"A-Za-z$\x{a2}-\x{bb}\x{c0}-\x{1fff}\x{2030}\x{20a0}-\x{214f}\x{3000}-\x{ffef}"
 """Letters and symbols, by range, since \\pL is slow to compile."""
-_AFTER = rf"(\d[.,]?[-)]?|^- ) ?(%|[{_SIGNS}][{_SIGNS}/]*\.?)([-)]?)$"
+_AFTER = rf"(\d[.,]?[-)]?|^- ) ?(%|m[23]|(?:sq\.? |cu\.? |fl\.? )?[{_SIGNS}][{_SIGNS}/]*\.?)([-)]?)$"
 _CHANGES_VALUE = "k|mn|mio|mln|mrd|b|bn|tsd|thousand|million|billion|lakh|crore|cr|dr|e|万|億|亿"
 """These scale a number or give its sign, so they can't be dropped."""
 
@@ -70,7 +73,7 @@ def _is_code(unit: str) -> str:
 
 def _usual(unit: str) -> str:
     """€ is EUR, KG is kg, and days is day."""
-    word = rf"regexp_replace(lower({unit}), '([a-z]{{3}})s$|\.$', '\1')"
+    word = rf"regexp_replace(lower({unit}), '([a-z]{{3}})s$|\.$| ', '\1', 'g')"
     word = f"coalesce(MAP {_SAME}[{word}], {word})"
     return f"CASE WHEN {unit} = '' OR {_is_code(unit)} THEN {unit} ELSE {word} END"
 

@@ -149,7 +149,8 @@ def _text(value: object, target: SqlType | None, digits: int) -> str:
     if isinstance(value, bool):
         return str(value).lower()
     if isinstance(value, int | float):
-        if not abs(value) < 1e15:  # a spreadsheet keeps 15 digits, so this must not pass for an exact id
+        # A spreadsheet keeps 15 digits and a float 16, so what they may have rounded must not pass for an id.
+        if not abs(value) < (2**53 if value % 10 else 1e15):
             return f"{value:.17e}"
         return str(int(value)).zfill(digits) if value == int(value) else number_text(repr(value), target)
     if isinstance(value, datetime) and value.time() == time():

@@ -133,3 +133,13 @@ def test_a_slip_is_read_as_the_listed_value_if_only_one_fits(reader):
     cells = ("WEB", " web.", "\uff57\uff45\uff42", "Web Shop", "a", "A", "a.")
     read = values(reader, "{type: text, values: [web, a, A]}", *cells)
     assert read == ["web", "web", "web", "Web Shop", "a", "A", "a."]
+
+
+def test_a_comma_in_dollars_is_never_a_decimal_mark(reader):
+    assert values(reader, MONEY, "US $1,234", "USD 5") == [1234, 5]
+    assert "ambiguous" in reader.refusal(column("€1,234"), f"v: {MONEY}")
+
+
+def test_a_public_table_needs_no_declarations(reader):
+    content = "price;size;n;seat;land\n$1,234.50;5%;N/A;1A;NA\n-;6%;2;2A;FR\n"
+    assert reader.read(content, public=True) == [(1234.5, 5, None, "1A", "NA"), (None, 6, 2, "2A", "FR")]

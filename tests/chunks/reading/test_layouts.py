@@ -99,6 +99,10 @@ def test_a_repeated_header_is_no_person(reader):
     assert "line 3: the header appears again" in reader.refusal("id,a\n1,x\nid,a\n2,y\n", "id: text")
 
 
+def test_totals_below_ids_that_are_numbers(reader):
+    assert reader.read("n,id\n1,5\n1,Total\n", "id: integer") == [("1", 5)]
+
+
 def test_totals_are_not_taken_on_trust_without_ids(reader):
     assert "line 3: this looks like a row of totals" in reader.refusal(
         "a,n,b\nx,1,y\nTotal,1,\n", "n: integer"
