@@ -72,7 +72,7 @@ def finest_table(tables: Iterable[str], policy: Policy) -> str:
     return max(sorted(table for table in tables if not policy.tables[table].public), key=fineness)
 
 
-@lru_cache(maxsize=256)
+@lru_cache(maxsize=4096)
 def shape_of(name: str, facts: Facts) -> RollupShape:
     policy = facts.policy
     aggregate, aggs, declared = _bound(name, facts)

@@ -89,7 +89,11 @@ def private_dimensions(facts: Facts, table: str | None = None) -> list[str]:
         with suppress(UnknownColumn):  # A file will show it.
             shape = shape_of(name, facts)
             keys = zip(shape.aggregate.keys, _axes(name, facts) or (), strict=False)
-            found += [spell(key) for (_, key), axis in keys if axis.private and table in (None, shape.table)]
+            found += [
+                spell(key)
+                for (_, key), axis in keys
+                if axis.private and not axis.band and table in (None, shape.table)
+            ]
     return list(dict.fromkeys(found))
 
 
