@@ -80,11 +80,12 @@ class Inspector:
             field.name,
         )
 
-    def mixed_currencies(self, field: Field, survey: Survey) -> BadInput:
+    def mixed_currencies(self, field: Field, currencies: list[str]) -> BadInput:
         _, line, _ = self._find(self._is_bad(field))
         return self.job.error(
-            f"the column mixes the currencies {' and '.join(survey.currencies[:5])}",
-            "Convert the amounts to one currency, or export the currency as a column of its own.",
+            f"the column mixes the currencies {' and '.join(currencies[:5])}",
+            "Convert the amounts to one currency, or export the currency as a column of its own. "
+            'If the currency has changed for good, declare the new one, as in format: "1,234.56 EUR".',
             line,
             field.name,
         )

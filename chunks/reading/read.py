@@ -13,6 +13,7 @@ from chunks.reading.formats import open_source
 from chunks.reading.loading import Irregular, load
 from chunks.reading.source import OpenFile, Progress, Rows, Scan
 from chunks.reading.styles import infer_types, survey
+from chunks.reading.units import is_currency, usual
 from chunks.store.duck import Connection, one_row
 from chunks.store.report import counted
 from policy.types import SqlType
@@ -60,7 +61,7 @@ def read_file(
                 db.execute(f"DROP TABLE IF EXISTS {into}")
             raise
     columns = {field.name: field.kind for field in table.fields}
-    units = {field.name: field.unit for field in table.fields if field.unit}
+    units = {field.name: usual(db, field.unit) for field in table.fields if field.unit}
     return ReadReport(columns, rows, skipped, source.job.warnings, units)
 
 
@@ -108,8 +109,9 @@ def _load_in_style(
             and (not found.styles or (len(found.styles) > 1 and skipping))
         ):
             raise table.ambiguity(field, found)
-        if len(found.currencies) > 1 and not field.is_id:
-            raise table.mixed_currencies(field, found)
+        mixed = list(dict.fromkeys([*filter(is_currency, [usual(db, field.unit)]), *found.currencies]))
+        if len(mixed) > 1 and not field.is_id:
+            raise table.mixed_currencies(field, mixed)
         if field.index in unsettled:
             styled[field.index] = found.applied(unsettled[field.index])
     return table if list(styled.values()) == table.fields else load_with(list(styled.values()))

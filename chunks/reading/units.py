@@ -2,6 +2,7 @@
 
 import unicodedata
 
+from chunks.store.duck import Connection, one_row
 from policy.types import quote_value
 
 _ISO_4217 = (
@@ -44,7 +45,11 @@ _CHANGES_VALUE = "k|mn|mio|mln|mrd|b|bn|tsd|thousand|million|billion|lakh|crore|
 
 
 def is_currency(unit: str) -> bool:
-    return unit in _CODES or unit in _WORDS or any(unicodedata.category(sign) == "Sc" for sign in unit)
+    return (
+        unit in _CODES
+        or unit.lower().rstrip(".") in _WORDS
+        or any(unicodedata.category(sign) == "Sc" for sign in unit)
+    )
 
 
 def split() -> list[str]:
@@ -76,6 +81,11 @@ def _usual(unit: str) -> str:
     word = rf"regexp_replace(lower({unit}), '([a-z]{{3}})s$|\.$| ', '\1', 'g')"
     word = f"coalesce(MAP {_SAME}[{word}], {word})"
     return f"CASE WHEN {unit} = '' OR {_is_code(unit)} THEN {unit} ELSE {word} END"
+
+
+def usual(db: Connection, unit: str) -> str:
+    """A declared unit, in the spelling that `split` gives."""
+    return str(one_row(db, f"SELECT {_usual(quote_value(unit))}")[0])
 
 
 def without(unit: str) -> list[str]:

@@ -50,8 +50,8 @@ def test_a_scale_is_no_unit(reader, cell):
 
 
 def test_the_currency_of_earlier_files_or_of_the_format_holds(reader):
-    assert "numbers are in $" in reader.refusal(column("€5"), "v: integer", units={"v": "$"})
-    assert "numbers are in $" in reader.refusal(column("€5"), 'v: {type: integer, format: "$1,234.56"}')
+    assert "currencies $ and EUR" in reader.refusal(column("€5"), "v: integer", units={"v": "$"})
+    assert "currencies $ and EUR" in reader.refusal(column("€5"), 'v: {type: integer, format: "$1,234.56"}')
     assert values(reader, '{type: integer, format: "1.234,56 €"}', "EUR 1.500") == [1500]
     assert values(reader, '{type: integer, format: "1.234,56"}', "EUR 1.500") == [1500]
 
