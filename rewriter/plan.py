@@ -413,6 +413,23 @@ class Meaning:
 
 
 @dataclass(frozen=True)
+class Presence:
+    """The totals follow from the periods in which each person has rows, and are read from sketches."""
+
+    base: "Release"
+    """Counts the people of each period. It is never drawn: it only names their sketches and open rows."""
+    periods: tuple[date, ...]
+    keys_sql: str | None
+    """The groups' keys, in order."""
+    totals: Mapping[str, tuple[Mapping[int, float], ...]]
+    """By measure and group, what a person adds, as a `presence.events.Event`."""
+    counted: tuple[int, ...]
+    """If the events are in terms of counts: the sets of periods that count as one each."""
+    clipped_people: float
+    """How many people may lack some of their periods, as a run of several clipped them."""
+
+
+@dataclass(frozen=True)
 class Release:
     """One noisy table. Without keys it has one row; with keys and no domain, they are selected privately."""
 
@@ -438,6 +455,7 @@ class Release:
     regrouping: Regrouping = Regrouping()
     doubts: tuple[Doubt, ...] = ()
     meaning: Meaning | None = field(default=None, repr=False, compare=False)
+    presence: Presence | None = None
     is_part: bool = False
     """Only an `Estimate` reads it."""
     completes: tuple["Estimate", ...] = ()
