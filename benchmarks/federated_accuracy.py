@@ -1,6 +1,6 @@
 """The validity check's verdicts and the accuracy of federated statistics, against a prototype's figures.
 
-    python benchmarks/federated_accuracy.py
+    python -m benchmarks.federated_accuracy
 
 The accuracy rows add up the devices' blocks directly, without encryption, and then take the real noise and
 the real estimators. Errors are mean absolute errors. Exits with 1 if one is over 1.5 times the prototype's.
@@ -13,15 +13,17 @@ from decimal import Decimal
 
 import numpy as np
 
+from benchmarks.simulated_rounds import opened_totals, with_noise
 from federated import check
 from federated.cheats import CHEATS
 from federated.classifier import Evaluation, evaluate
-from federated.search import frequent_strings, next_stage
-from federated.totals import NoisyCounts, estimates, noisy_share
+from federated.design import sending
+from federated.search import Stage, frequent_strings, next_stage
+from federated.totals import NoisyCounts, estimates
 from gateway.demo.federated import exact_auc, sample
 from hushql.device import field
-from hushql.device.config import BRANCHES, FINAL_SHARE, RoundConfig, Search
-from hushql.device.encoding import digits, spell_string, stray_chance
+from hushql.device.config import STAGE_SHARES, TICKETS, RoundConfig, Search, Statistic, digit_weights
+from hushql.device.encoding import bucket_of, digits, stray_chance
 from hushql.device.sharing import Layout
 from mechanisms.histograms import NoisyHistograms, quantiles_from
 from mechanisms.noise import Laplace, noisy_integers
@@ -46,9 +48,7 @@ def histogram(cells: int, epsilon: float = 1, **more: object) -> RoundConfig:
 
 
 def released(config: RoundConfig, totals: np.ndarray) -> list[NoisyCounts]:
-    totals = totals.astype(np.uint64)
-    opened = field.add(noisy_share(config, totals), noisy_share(config, np.zeros_like(totals)))
-    return estimates(config, field.to_signed(opened))
+    return estimates(config, field.to_signed(with_noise(config, totals)))
 
 
 def error(name: str, errors: list[float], prototype: float) -> Row:
@@ -64,7 +64,9 @@ def verdicts() -> Iterator[Row]:
         theirs = field.random(vectors.size).reshape(vectors.shape)
         ours = field.subtract(vectors, theirs)
         z = field.add(check.sketch(layout, key, ids, ours), check.sketch(layout, key, ids, theirs))
-        passed = check.accepted(check.leader_proof(layout, ours, z), check.partner_proof(layout, theirs, z))
+        passed = check.accepted(
+            check.leader_proof(layout, key, ids, ours, z), check.partner_proof(layout, key, ids, theirs, z)
+        )
         return int(passed.sum()), field.add(field.total(ours[passed]), field.total(theirs[passed]))[layout.x]
 
     cells = dice.integers(40, size=count)
@@ -146,7 +148,7 @@ def numbers() -> Iterator[Row]:
         *({"kind": kind, "levels": 1000, "epsilon": third} for kind in ("sum", "squares")),
     )
     by_digit = [
-        held @ np.array([digits(value**power, config.statistics[power]) for value in range(len(held))])
+        held @ np.array([digits(value**power, digit_weights(1000**power)) for value in range(len(held))])
         for power in (1, 2)
     ]
     draws = [released(config, np.concatenate([[DEVICES], *by_digit])) for _ in range(500)]
@@ -167,32 +169,37 @@ def numbers() -> Iterator[Row]:
     yield error("median", errors, 0.33)
 
 
-def search_once(spelled: list[str], held: np.ndarray) -> dict[str, float]:
-    by_stage = dice.multinomial(held, [(1 - FINAL_SHARE) / 24] * 24 + [FINAL_SHARE])
-    search = Search(id="0" * 32, value=["null"], length=12)
+def search_once(words: list[str], held: np.ndarray) -> dict[str, float]:
+    by_stage = dice.multinomial(held, np.array(STAGE_SHARES) / TICKETS)
+    search, stages = Search(id=dice.bytes(16).hex(), value=["column", "word", "text"], longest=128), []
+    buckets = np.array([bucket_of(search.id, word.encode()) for word in words])
     while True:
-        places, totals = {prefix: n for n, prefix in enumerate(search.prefixes)}, np.zeros(search.cells, int)
-        for word in np.flatnonzero(by_stage[:, search.stage]).tolist():
-            place, devices = places.get(spelled[word][: search.stage]), by_stage[word, search.stage]
-            if search.is_final:
-                totals[-1 if place is None else place] += devices
-            elif place is not None:
-                totals[place * BRANCHES + int(spelled[word][search.stage], 16)] += devices
-        [counts] = released(config_of({"kind": "count", "epsilon": 1}, search=search), totals)
+        rows = None if search.is_final else 1
+        config = config_of(
+            search=search, **sending(Decimal(1), [Statistic(kind="count")], search.cells, rows)
+        )
+        devices = by_stage[:, search.stage]
+        if search.questions:  # All others have nothing to say.
+            devices = devices * np.isin(buckets, [each.bucket for each in search.questions])
+        if search.is_final:  # Only the listed strings are judged.
+            devices = devices * np.isin(words, search.strings)
+        kinds = (([{"word": words[n]}], devices[n]) for n in np.flatnonzero(devices))
+        [counts] = estimates(config, field.to_signed(opened_totals(config, kinds)))
         if search.is_final:
-            strings, found = frequent_strings(search, counts, 1)
+            strings, found = frequent_strings(search, counts)
             return dict(zip(strings, found.value, strict=False))
-        search = next_stage(search, counts, 1)
+        stages.append(Stage.of(search, counts))
+        search = next_stage(stages)
 
 
 def strings() -> Iterator[Row]:
     letters = dice.integers(97, 123, (100_000, 12), dtype=np.uint8)
     words = list(dict.fromkeys(row[: dice.integers(6, 13)].tobytes().decode() for row in letters))
-    spelled, chances = [spell_string(word, 12) for word in words], np.arange(1, len(words) + 1) ** -1.1
+    chances = np.arange(1, len(words) + 1) ** -1.1
     found_of_top, false, errors = [], 0, []
     for _ in range(10):
         held = dice.multinomial(10**6, chances / chances.sum())
-        found = search_once(spelled, held)
+        found = search_once(words, held)
         top = [n for n in np.argsort(-held)[:100] if words[n] in found]
         found_of_top.append(len(top))
         false += len(found.keys() - set(words))

@@ -4,12 +4,23 @@ import math
 from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import date, timedelta
-from decimal import ROUND_FLOOR, Context, Decimal
+from decimal import Decimal
 from typing import Any
 
-from federated.translate import bare, is_whole, literal_form, range_of, to_form
+from federated.tiers import DOWN, in_tiers, share_out
+from federated.translate import bare, in_zone, is_whole, literal_form, range_of, to_form
 from hushql.device import forms
-from hushql.device.config import MAX_ROWS, Key, NoiseMode, Part, Statistic
+from hushql.device.config import (
+    MAX_ROWS,
+    MAX_TOTAL,
+    MOST_TURNS,
+    STAGE_SHARES,
+    TIER_ROWS,
+    Key,
+    NoiseMode,
+    Part,
+    Statistic,
+)
 from hushql.device.forms import Form
 from policy.calendar import chunk_of, next_chunk
 from policy.errors import BadInput, Refused, did_you_mean
@@ -42,11 +53,14 @@ class Wishes:
     epsilon: Decimal | None = None
     min_batch: int = 1000
     max_reports: int = 1_000_000
-    seconds: int = 86_400
+    seconds: int | None = None
+    """Of the round, or of each stage of a search."""
     bins: int = 100
-    length: int = 12
+    length: int = 128
     add: bool = False
     """Go ahead although the chunk has a round of this rollup."""
+    usual_days: int | None = None
+    """Without `seconds`, how long it takes in all. By default a round, or each stage, takes a day."""
 
 
 class Stored(Part):
@@ -68,6 +82,8 @@ class Recipe(Part):
     measures: dict[str, Stored]
     layout: dict[str, StoredColumn] | None = None
     """The rollup's, when the round opened. None in a round that 0.1.0 opened."""
+    rows: int | None = None
+    """The most that a device sends, if the rollup declares it."""
 
 
 @dataclass(frozen=True)
@@ -75,8 +91,8 @@ class Design:
     recipe: Recipe
     fields: dict[str, Any]
     """Of the round's config: all that follows from the SQL and the wishes."""
-    searched: Form | None
-    """The key, if its values are to be discovered."""
+    search: dict[str, Any] | None
+    """Of a search's first stage, if the key's values are to be discovered."""
 
 
 def design_round(wishes: Wishes, facts: Facts) -> Design:
@@ -97,9 +113,15 @@ def design_round(wishes: Wishes, facts: Facts) -> Design:
     day, in_period = _period(wishes.day, shape.table, facts)
     keys = [_key(expr, shape, conditions, facts, exact) for _, expr in shape.aggregate.keys]
 
-    collector = _Collector(shape, conditions, wishes.bins, exact)
+    epsilon, rows = Decimal(0) if exact else wishes.epsilon or policy.seal.epsilon, _rows(shape)
+    tiered = rows is None and wishes.noise != "local"
+    collector = _Collector(shape, conditions, wishes.bins, exact, _LEVEL_BITS)
     measures = collector.measures()
-    searched = None
+    if tiered and any(each.kind == "squares" for each in collector.statistics):
+        bits = ((MAX_TOTAL // TIER_ROWS[-1] // wishes.max_reports).bit_length() - 2) // 2
+        collector = _Collector(shape, conditions, wishes.bins, exact, min(bits, _LEVEL_BITS))
+        measures = collector.measures()
+    search, zone = None, policy.zone_of(shape.table)
     if None in keys:
         expr = shape.aggregate.keys[keys.index(None)][1]
         if len(keys) > 1 or expr.type != TEXT or collector.statistics != [Statistic(kind="count")]:
@@ -108,17 +130,21 @@ def design_round(wishes: Wishes, facts: Facts) -> Design:
                 "Declare the column's `values`, or bin it with FLOOR and declare `min` and `max`. "
                 "To discover frequent strings, group by that text alone, with COUNT(*) alone.",
             )
-        searched, keys = to_form(expr), []
-    epsilon = Decimal(0) if exact else wishes.epsilon or policy.seal.epsilon
-    rows = _rows(shape)
-    if exact and any(rows * wishes.max_reports * each.bound >= 2**62 for each in measures.values()):
+        # More turns mean less chance in who reports when, and more noise. These keep the two about equal.
+        turns = max(1, min(int(epsilon), MOST_TURNS))
+        search = {"value": in_zone(to_form(expr), zone), "longest": wishes.length, "turns": turns}
+        sent = {"format": 2, "statistics": share_out(DOWN.divide(epsilon, turns), collector.statistics)}
+    else:
+        listed = [key for key in keys if key]
+        groups = math.prod(len(key.among) for key in listed) + bool(listed)
+        sent = sending(epsilon, collector.statistics, groups, None if tiered else rows or 1)
+        sent["keys"] = [key.model_dump() for key in listed]
+    most = wishes.max_reports * (TIER_ROWS[-1] if tiered else rows or 1)
+    if exact and any(most * each.bound >= 2**62 for each in measures.values()):
         raise Refused("An exact total could overflow.", "Lower --max-reports, or narrow the columns' ranges.")
     fields = {
         "table": shape.table,
         "where": ["and", *conditions, *in_period],
-        "keys": keys,
-        "statistics": _share_out(epsilon, collector.statistics),
-        "rows": rows,
         "noise": wishes.noise,
         "min_batch": wishes.min_batch,
         "max_reports": wishes.max_reports,
@@ -127,11 +153,23 @@ def design_round(wishes: Wishes, facts: Facts) -> Design:
         name=wishes.rollup,
         rollup=rollup,
         day=day,
-        seconds=wishes.seconds,
+        seconds=wishes.seconds or _usual_seconds(wishes.usual_days, len(STAGE_SHARES) if search else 1),
         measures=measures,
         layout=dict(shape.layout),
+        rows=rows,
     )
-    return Design(recipe, fields, searched)
+    return Design(recipe, in_zone(fields | sent, zone), search)
+
+
+def sending(epsilon: Decimal, statistics: list[Statistic], groups: int, rows: int | None) -> dict[str, Any]:
+    """The fields that say what a device sends: up to so many rows, or else what all its rows add up to."""
+    if rows is None:
+        return in_tiers(epsilon, statistics, groups)
+    return {"statistics": share_out(epsilon, statistics), "rows": rows}
+
+
+def _usual_seconds(days: int | None, stages: int) -> int:
+    return 86_400 * days // stages if days else 86_400
 
 
 def _check_noise(wishes: Wishes, rollup: Rollup) -> None:
@@ -165,21 +203,15 @@ def _period(day: date | None, table: str, facts: Facts) -> tuple[date | None, li
     return first, [["ge", column, literal_form(first, DATE)], ["lt", column, literal_form(end, DATE)]]
 
 
-def _rows(shape: RollupShape) -> int:
+def _rows(shape: RollupShape) -> int | None:
     bounds = {measure.name: measure.bound for measure, _ in shape.measures if measure.bound}
-    rows = bounds.pop(COUNT, 1)
+    rows = bounds.pop(COUNT, 0)
     if bounds or rows % 1 or rows > MAX_ROWS:
         raise Refused(
             f"In a round, `bounds` may hold only COUNT(*): the rows that a device sends, up to {MAX_ROWS}.",
             "A sum is bounded by the `min` and `max` of its columns.",
         )
-    return int(rows)
-
-
-def _share_out(epsilon: Decimal, statistics: list[Statistic]) -> list[dict[str, Any]]:
-    share = Context(prec=6, rounding=ROUND_FLOOR).divide(epsilon, len(statistics))
-    shares = [epsilon - share * (len(statistics) - 1), *[share] * (len(statistics) - 1)]
-    return [each.model_dump() | {"epsilon": part} for each, part in zip(statistics, shares, strict=True)]
+    return int(rows) or None
 
 
 class _DomainNames(tree.Names):
@@ -220,8 +252,9 @@ def _key(expr: Expr, shape: RollupShape, conditions: list[Form], facts: Facts, e
 class _Collector:
     """Finds the statistics behind the measures. Equal ones are sent, and paid for, once."""
 
-    def __init__(self, shape: RollupShape, conditions: list[Form], bins: int, exact: bool) -> None:
+    def __init__(self, shape: RollupShape, conditions: list[Form], bins: int, exact: bool, bits: int) -> None:
         self._shape, self._conditions, self._bins, self._exact = shape, conditions, bins, exact
+        self._bits = bits
         self.statistics: list[Statistic] = []
 
     def measures(self) -> dict[str, Stored]:
@@ -277,7 +310,7 @@ class _Collector:
     def _sum(self, measure: Measure, value: Expr, squared: bool) -> Stored:
         """A value is (v + shift) * 2 ** grid, where v is the whole number that the device sends."""
         low, high = self._range(measure, value)
-        grid = math.frexp(high - low)[1] - _LEVEL_BITS
+        grid = math.frexp(high - low)[1] - self._bits
         grid = max(grid, 0 if is_whole(value) else -200)
         step, form = 2.0**grid, to_form(value)
         shift = math.floor(low / step)

@@ -18,22 +18,23 @@ from chunks.store.clock import TRUST_HINT
 from chunks.store.home import Home
 from chunks.store.locks import flock
 from federated import check, devices, messages, register, reports
-from federated.design import Design, Wishes, design_round
+from federated.design import Design, Wishes, design_round, sending
 from federated.pairing import Pairing, PartnerLine, PartnerRefused, malformed_reply
 from federated.publish import publish
 from federated.register import Register, Round, State
-from federated.search import next_stage
+from federated.schedule import due_round
+from federated.search import Stage, next_stage
 from federated.storage import Database, Folder, RoundClosed, Shares, public_key
 from federated.totals import estimates, noisy_share, released_cells
 from hushql.device import field
-from hushql.device.config import RoundConfig, describe_fault
+from hushql.device.config import STAGE_SHARES, PrefixSearch, RoundConfig, Search, Statistic, describe_fault
 from hushql.device.sharing import Layout
-from policy.errors import BadInput, HushqlError, Refused
+from policy.errors import BadInput, BudgetExhausted, HushqlError, Refused
 
 FOLDER = "federated"
 REGISTER = "leader.sqlite"
 _PAIRING = "partner.json"
-_UNDER_WAY = "settled = 0 AND state IN ('opening', 'open')"
+_UNDER_WAY = "settled = 0 AND state IN ('asking', 'opening', 'open')"
 _COUNTS = ("reports", "accepted", "rejected")
 
 
@@ -81,20 +82,47 @@ class Leader:
         with self._home.reading() as snapshot:
             design = design_round(wishes, snapshot.facts)
         with self._turn():
-            for other in self.register.latest():
-                same = (other.recipe.name, other.recipe.day) == (wishes.rollup, design.recipe.day)
-                if same and other.state != "failed" and not wishes.add:
+            for other in self.register.of_chunk(wishes.rollup, design.recipe.day):
+                if other.state != "failed" and not wishes.add:
                     raise Refused(
                         f"The round {other.series} collects {wishes.rollup} for this chunk already.",
                         "Pass --add if other devices will answer this one: queries add the two up.",
                     )
-            config, check_key = self._config(design, wishes), secrets.token_bytes(check.KEY_BYTES)
-            account.check(config.epsilon)
-            self._partner().tell("open", messages.Open(config=config, check_key=check_key))
-            account.charge(config.epsilon, f"-- round {config.id} of {wishes.rollup}")
-            self._folder.create_shares(Layout(config), reports.TABLES)
+            config, check_key = self._config(design), secrets.token_bytes(check.KEY_BYTES)
+            self._start(config, check_key, wishes.rollup, account)
             self.register.add(config, design.recipe, check_key, "open")
         return self.register.find(config.id)
+
+    def open_due(self, rollup: str, account: Account) -> Round | None:
+        """Opens the round that the schedule calls for, unless its chunk has had one, even a failed one."""
+        wishes = due_round(rollup, self._home.policy, self._home.time.read().now)
+        with self._turn():
+            found = self.register.of_chunk(rollup, wishes.day) if wishes else []
+            if not wishes or any(each.state != "asking" for each in found):
+                return None
+            if not found:
+                with self._home.reading() as snapshot:
+                    design = design_round(wishes, snapshot.facts)
+                config = self._config(design)
+                # Its time starts to run only once it can be paid for and the partner is up.
+                account.check(config.cost)
+                self._partner().tell("hello", messages.Message())
+                # Stored first, so that asking again after a lost reply does not charge the partner again.
+                self.register.add(config, design.recipe, secrets.token_bytes(check.KEY_BYTES), "asking")
+            [current] = self.register.of_chunk(rollup, wishes.day)
+            try:
+                self._start(current.config, current.check_key, rollup, account)
+            except (BudgetExhausted, PartnerRefused):  # The next try is free, and starts afresh.
+                self._database.write("DELETE FROM rounds WHERE id = ?", current.id)
+                raise
+            self.register.update(current.id, state="open")
+        return self.register.find(current.id)
+
+    def _start(self, config: RoundConfig, check_key: bytes, rollup: str, account: Account) -> None:
+        account.check(config.cost)
+        self._partner().tell("open", messages.Open(config=config, check_key=check_key))
+        account.charge(config.cost, f"-- round {config.id} of {rollup}")
+        self._folder.create_shares(Layout(config), reports.TABLES)
 
     def offers(self) -> list[str]:
         """The configs of the rounds that take reports, as JSON."""
@@ -131,9 +159,9 @@ class Leader:
             "rollup": recipe.name,
             "period": recipe.day and recipe.day.isoformat(),
             "state": state,
-            "stage": config.search and f"{config.search.stage + 1} of {2 * config.search.length + 1}",
+            "stage": config.search and f"{config.search.stage + 1} of {_stages(config.search)}",
             "noise": config.noise,
-            "epsilon": float(config.epsilon),
+            "epsilon": float(config.cost),
             **counts,
             "min_batch": config.min_batch,
             "deadline": datetime.fromtimestamp(config.deadline, UTC).isoformat(),
@@ -196,6 +224,13 @@ class Leader:
                 return True
 
     def _step(self, current: Round) -> bool:
+        if isinstance(current.config.search, PrefixSearch) and current.state not in ("done", "failed"):
+            self._end(current, "failed", note="An earlier hushql began this search. Open it again.")
+            return True
+        if current.state == "asking":
+            if is_over := self._now() >= current.config.deadline:
+                self._end(current, "failed", note="The partner did not agree before its deadline.")
+            return is_over
         if current.state == "open" and self._folder.has_shares(current.id):
             return self._collect(current)
         if current.state == "open":
@@ -236,17 +271,25 @@ class Leader:
 
     def _use_totals(self, current: Round) -> None:
         config, recipe = current.config, current.recipe
-        opened = field.to_signed(field.from_bytes(current.opened))
-        if config.search is None or config.search.is_final:
-            publish(self._home, recipe, config, opened)
+        if not isinstance(config.search, Search) or config.search.is_final:
+            publish(self._home, recipe, config, current.totals)
             self.register.update(current.id, state="done", opened=None)
             return
-        search = next_stage(config.search, estimates(config, opened)[0], float(config.epsilon))
+        stages = [
+            Stage.of(search, estimates(each.config, each.totals)[0])
+            for each in self.register.where("series = ?", current.series)
+            if isinstance(search := each.config.search, Search)
+        ]
+        search = next_stage(stages)
         changes = {"id": secrets.token_hex(16), "search": search, "deadline": self._now() + recipe.seconds}
+        if search.is_final:
+            changes |= sending(config.epsilon, [Statistic(kind="count")], search.cells, recipe.rows)
         following = RoundConfig.model_validate(config.model_dump() | changes)
         with self._database.writing():
             self.register.add(following, recipe, secrets.token_bytes(check.KEY_BYTES), "opening")
-            self.register.update(current.id, state="done", opened=None)
+            self.register.update(current.id, state="done")
+            if search.is_final:
+                self.register.forget_totals(current.series)
 
     def _end(self, current: Round, state: State, note: str = "", opened: bytes | None = None) -> None:
         counts = {}
@@ -256,21 +299,24 @@ class Leader:
                 store.write("UPDATE tally SET closed = 1")  # For a server that has the file open.
                 counts = _counts(store)
         self.register.update(current.id, state=state, note=note, opened=opened, check_key=None, **counts)
+        if state == "failed":
+            self.register.forget_totals(current.series)
         self._folder.delete_shares(current.id)
 
-    def _config(self, design: Design, wishes: Wishes) -> RoundConfig:
+    def _config(self, design: Design) -> RoundConfig:
         if (time := self._home.time.record()).doubted:
             raise Refused(f"{time.doubt} So a round can have no sure deadline.", TRUST_HINT)
         round_id = secrets.token_hex(16)
-        search = design.searched and {"id": round_id, "value": design.searched, "length": wishes.length}
+        search = design.search and {"id": round_id, **design.search}
         keys = {"leader_key": public_key(self._key), "partner_key": self._partner().pairing.public_key}
-        own = {"id": round_id, "search": search, "deadline": self._now() + wishes.seconds}
+        own = {"id": round_id, "search": search, "deadline": self._now() + design.recipe.seconds}
         try:
             return RoundConfig.model_validate(design.fields | keys | own)
         except ValidationError as error:
             raise Refused(
-                f"The rollup {wishes.rollup} can't be collected so: {describe_fault(error)}.",
-                "Change the options, or give the rollup fewer groups, rows or measures.",
+                f"The rollup {design.recipe.name} can't be collected so: {describe_fault(error)}.",
+                "Change the options, or give the rollup fewer groups or measures. "
+                "If a device has one row, declare `bounds: {COUNT(*): 1}`, which makes the smallest reports.",
             ) from None
 
     def _partner(self) -> PartnerLine:
@@ -291,6 +337,10 @@ class Leader:
 
     def _now(self) -> int:
         return int(self._home.time.read().now.timestamp())
+
+
+def _stages(search: Search | PrefixSearch) -> int:
+    return len(STAGE_SHARES) if isinstance(search, Search) else 2 * search.length + 1
 
 
 def _counts(store: Shares) -> dict[str, int]:

@@ -71,7 +71,7 @@ class Partner:
         listed = []
         for text, state, accepted in self._register.rows("SELECT config, state, accepted FROM rounds"):
             config = RoundConfig.model_validate_json(text)
-            terms = {"table": config.table, "noise": config.noise, "epsilon": float(config.epsilon)}
+            terms = {"table": config.table, "noise": config.noise, "epsilon": float(config.cost)}
             listed.append({"round": config.id, **terms, "state": state, "accepted": accepted})
         return listed
 
@@ -84,7 +84,7 @@ class Partner:
                 return
             self._approve(config, terms)
             if not self._continues_search(config):
-                terms.charge(config.epsilon, f"round {config.id} on {config.table}")
+                terms.charge(config.cost, f"round {config.id} on {config.table}")
             self._folder.create_shares(Layout(config), [_REPORTS])
             self._register.write(
                 "INSERT INTO rounds VALUES (?, ?, ?, 'open', ?, ?, ?, NULL, NULL)",
@@ -179,14 +179,15 @@ class Partner:
             raise Refused(f"The partner requires a minimum batch of {terms.min_batch}.", "Raise --min-batch.")
 
     def _continues_search(self, config: RoundConfig) -> bool:
-        """Whether this is a later stage of a search. Those are free: each device reports in one stage."""
+        """Whether this is a later stage of a search. The first paid for all of a device's turns."""
         if config.search is None:
             return False
         stages = dict(
             self._register.rows("SELECT stage, config FROM rounds WHERE search = ?", config.search.id)
         )
         first = RoundConfig.model_validate_json(stages[min(stages)]) if stages else config
-        if config.search.stage <= max(stages, default=-1) or first.epsilon != config.epsilon:
+        same = (first.epsilon, first.cost) == (config.epsilon, config.cost)
+        if config.search.stage <= max(stages, default=-1) or not same:
             raise Refused("A search's stages must come in order, once each, and at one epsilon.")
         return bool(stages)
 
@@ -217,5 +218,7 @@ def _answers(layout: Layout, check_key: bytes, fresh: dict[bytes, tuple[bytes, b
     shares = _shares(layout, {report_id: seed for report_id, (seed, _) in fresh.items()})
     own = check.sketch(layout, check_key, list(fresh), shares)
     z = field.add(own, check.stack([sketch for _, sketch in fresh.values()], 3, layout.blocks))
-    answers = np.concatenate((own, check.partner_proof(layout, shares, z)[:, None]), axis=1)
+    answers = np.concatenate(
+        (own, check.partner_proof(layout, check_key, list(fresh), shares, z)[:, None]), axis=1
+    )
     return {report_id: field.to_bytes(answer) for report_id, answer in zip(fresh, answers, strict=True)}

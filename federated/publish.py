@@ -25,14 +25,15 @@ from chunks.store.migration import released_layout
 from chunks.store.noisy_cells import NoisyColumn, describe_cells, noisy_cells
 from federated.design import Recipe, Stored
 from federated.search import frequent_strings
-from federated.totals import NoisyCounts, estimates, split
-from hushql.device.config import RoundConfig
+from federated.totals import NoisyCounts, Tiers, estimates, split, tiers_seen
+from hushql.device.config import RoundConfig, Search
 from hushql.device.forms import Form, evaluate
 from mechanisms.arrays import Ints
+from mechanisms.band_estimates import TAIL
 from mechanisms.keys import WEIGHT_UNIT
 from policy.errors import BadInput, Refused
 from rewriter.facts import FULL_DETAIL, Facts, NoisyMeasure, NoisyRollup, Run, SealedBound
-from rewriter.plan import CHUNK, DETAIL, WEIGHT
+from rewriter.plan import BAND, CHUNK, DETAIL, WEIGHT
 from rewriter.rollup_shape import COUNT, shape_of
 from rewriter.rollups import plan_rollup
 
@@ -54,10 +55,10 @@ def publish(home: Home, recipe: Recipe, config: RoundConfig, opened: Ints) -> No
     dimensions, fill = _dimensions(config), partial(_exact, recipe, config, opened)
     if config.noise != "none":
         parts = estimates(config, opened)
-        if config.search:
-            strings, counts = frequent_strings(config.search, parts[0], float(config.epsilon))
+        if isinstance(config.search, Search):
+            strings, counts = frequent_strings(config.search, parts[0])
             dimensions, parts = [[*strings, None]], [counts]
-        fill = partial(_noisy, recipe, config, parts)
+        fill = partial(_noisy, recipe, config, parts, tiers_seen(config, opened))
     commit_round(home, recipe.name, dimensions, fill, day=recipe.day, tag=config.digest.hex())
 
 
@@ -131,34 +132,46 @@ def _chunk_of(table: str, day: date | None, facts: Facts) -> date:
 
 
 def _exact(recipe: Recipe, config: RoundConfig, opened: Ints, keys: pa.Table) -> Cells:
-    """Queries pay for the noise on these totals. A device added at most `config.rows` rows to them."""
+    """Queries pay for the noise on these totals. A device added at most `config.rows` rows to them.
+
+    Tiers are stored as bands: each counts four times the one below, and a device adds one row's worth in all.
+    """
     parts, totals, bounds = [part.astype(object) for part in split(config, opened)], {}, {}
+    fineness = config.most_rows // config.rows
     for name, stored in recipe.measures.items():
         totals[name] = np.sum([parts[i] * factor for i, factor in stored.terms.items()], axis=0)
         units = stored.bound * config.rows
         bound = math.ldexp(units, stored.grid)
         bound = bound if units < 2**53 else math.nextafter(bound, math.inf)
-        bounds[name] = SealedBound(bound, bound, stored.grid)
-    for name, values in ({WEIGHT: totals[COUNT] * (WEIGHT_UNIT // config.rows)} | totals).items():
-        keys = keys.append_column(name, pa.array(values.tolist(), pa.int64()))
-    return keys, bounds
+        grid = stored.grid - fineness.bit_length() + 1
+        bounds[name] = SealedBound(bound, bound, grid, banded=bool(config.tiered))
+    group, band = np.divmod(np.arange(len(totals[COUNT])), config.tiers)
+    cells = keys.take(group)
+    weight = totals[COUNT] * (WEIGHT_UNIT // config.most_rows)
+    for name, values in ({BAND: band, WEIGHT: weight} | totals).items():
+        cells = cells.append_column(name, pa.array(values.tolist(), pa.int64()))
+    return cells.filter((band == 0) | (weight != 0)), bounds
 
 
-def _noisy(recipe: Recipe, config: RoundConfig, parts: Sequence[NoisyCounts], keys: pa.Table) -> Cells:
+def _noisy(
+    recipe: Recipe, config: RoundConfig, parts: Sequence[NoisyCounts], tiers: Tiers, keys: pa.Table
+) -> Cells:
     """These totals have their noise already, so every analyst can read them free."""
     names, details = tuple(keys.column_names[1:]), [FULL_DETAIL] * len(keys)
     if names:
         details[-1] = _RARE_KEYS if config.search else _UNDECLARED_KEYS
     keys = keys.append_column(DETAIL, pa.array(details, pa.int64()))
-    columns = {name: _column(stored, config, parts) for name, stored in recipe.measures.items()}
+    columns = {name: _column(stored, config, parts, tiers) for name, stored in recipe.measures.items()}
     mechanism = "laplace" if config.noise == "distributed" else "local"
     described = describe_cells(keys, columns, names if config.search else (), mechanism=mechanism)
     return noisy_cells(keys, columns), described
 
 
-def _column(stored: Stored, config: RoundConfig, parts: Sequence[NoisyCounts]) -> NoisyColumn:
+def _column(stored: Stored, config: RoundConfig, parts: Sequence[NoisyCounts], tiers: Tiers) -> NoisyColumn:
     value = np.sum([float(factor) * parts[i].value for i, factor in stored.terms.items()], axis=0)
     variance = np.sum([float(factor) ** 2 * parts[i].variance for i, factor in stored.terms.items()], axis=0)
+    # A row that was not taken in is taken to add about what the others do, and at most twice that.
+    per_row = max(min(2 * float(np.abs(value).sum()) / (tiers.rows or 1), stored.bound), 1) * 2.0**stored.grid
     statistic, edges = config.statistics[next(iter(stored.terms))], []
     if statistic.kind == "histogram":
         edges = (statistic.low + statistic.step * np.arange(statistic.levels + 1.0)).tolist()
@@ -166,7 +179,13 @@ def _column(stored: Stored, config: RoundConfig, parts: Sequence[NoisyCounts]) -
         variance = variance.reshape(-1, statistic.levels).mean(axis=1)
     else:
         value, variance = value * 2.0**stored.grid, variance * 4.0**stored.grid
-    return NoisyColumn(value, NoisyMeasure(float(variance.mean()), edges=tuple(edges)), variance)
+    described = NoisyMeasure(
+        float(variance.mean()),
+        bound=per_row if config.tiered else 0,
+        clipped_people=tiers.unseen / TAIL,
+        edges=tuple(edges),
+    )
+    return NoisyColumn(value, described, variance)
 
 
 def _dimensions(config: RoundConfig) -> list[list[object]]:

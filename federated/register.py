@@ -1,17 +1,21 @@
 """The leader's durable list of rounds. A search has a round for each stage, which share one `series`."""
 
 from dataclasses import dataclass
+from datetime import date
 from functools import lru_cache
 from typing import Any, Literal
 
 from federated.design import Recipe
 from federated.storage import Database
+from hushql.device import field
 from hushql.device.config import RoundConfig
 from hushql.device.sharing import Layout
+from mechanisms.arrays import Ints
 from policy.errors import BadInput
 
-State = Literal["opening", "open", "released", "done", "failed"]
-"""opening: the partner has yet to agree. released: the totals are stored, but not yet the chunk."""
+State = Literal["asking", "opening", "open", "released", "done", "failed"]
+"""asking and opening: the partner has yet to agree, to a scheduled round or to a search's later stage.
+released: the totals are stored, but not yet the chunk."""
 
 TABLES = (
     """CREATE TABLE rounds (id TEXT PRIMARY KEY, series TEXT NOT NULL, state TEXT NOT NULL,
@@ -52,6 +56,11 @@ class Round:
         return self.layout.config
 
     @property
+    def totals(self) -> Ints:
+        """A search keeps those of each stage until its last one opens."""
+        return field.to_signed(field.from_bytes(self.opened))
+
+    @property
     def recipe(self) -> Recipe:
         return Recipe.model_validate_json(self.recipe_text)
 
@@ -67,6 +76,12 @@ class Register:
     def latest(self) -> list[Round]:
         """Each round, and of each search its latest stage."""
         return self.where("rowid IN (SELECT max(rowid) FROM rounds GROUP BY series)")
+
+    def of_chunk(self, rollup: str, day: date | None) -> list[Round]:
+        """Of a search, only its latest stage."""
+        same = "json_extract(recipe, '$.name') = ? AND json_extract(recipe, '$.day') IS ?"
+        latest = f"rowid IN (SELECT max(rowid) FROM rounds WHERE {same} GROUP BY series)"
+        return self.where(latest, rollup, day and day.isoformat())
 
     def find(self, name: str) -> Round:
         """The round whose id starts with `name`, or the latest round of the rollup of that name."""
@@ -86,6 +101,9 @@ class Register:
             "INSERT INTO rounds (id, series, state, config, recipe, check_key) VALUES (?, ?, ?, ?, ?, ?)",
             *(config.id, series, state, config.text, recipe.model_dump_json(), check_key),
         )
+
+    def forget_totals(self, series: str) -> None:
+        self.database.rows("UPDATE rounds SET opened = NULL WHERE series = ?", series)
 
     def update(self, round_id: str, **columns: Any) -> None:
         assignments = ", ".join(f"{name} = ?" for name in columns)

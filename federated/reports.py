@@ -5,6 +5,7 @@ a share), unsettled (it has a proof, and its share is in the total), settled (th
 The partner repeats its answers, so after a crash of either side the same steps simply run again.
 """
 
+import itertools
 from collections.abc import Sequence
 
 import numpy as np
@@ -88,14 +89,12 @@ def check_batch(layout: Layout, store: Shares, check_key: bytes, partner: Partne
 
     answered = np.array([bool(answer) for answer in answers])
     theirs = check.stack([answer for answer in answers if answer], 4, layout.blocks)
-    proofs = check.leader_proof(layout, shares[answered], field.add(sketch[answered], theirs[:, :3]))
+    answered_ids = list(itertools.compress(ids, answers))
+    z = field.add(sketch[answered], theirs[:, :3])
+    proofs = check.leader_proof(layout, check_key, answered_ids, shares[answered], z)
     passed = answered.copy()
     passed[answered] = check.accepted(proofs, theirs[:, 3])
-    to_settle = zip(
-        (i for i, answer in zip(ids, answers, strict=True) if answer),
-        map(field.to_bytes, proofs),
-        strict=True,
-    )
+    to_settle = zip(answered_ids, map(field.to_bytes, proofs), strict=True)
     with store.writing() as db:
         store.count_in(layout, shares, passed)
         db.executemany("UPDATE reports SET accepted = ? WHERE id = ?", zip(passed.tolist(), ids, strict=True))

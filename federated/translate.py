@@ -4,6 +4,7 @@ import math
 import operator
 import re
 from datetime import date
+from typing import Any
 
 from hushql.device import forms
 from hushql.device.forms import Form
@@ -62,6 +63,16 @@ def to_form(expr: Expr) -> Form:
         f"A device cannot compute {spell(expr)}.",
         "Have the device's app compute it as a column. docs/owners/federated.md lists what devices evaluate.",
     )
+
+
+def in_zone(part: Any, zone: str) -> Any:
+    """Any part of a config, with its columns of times read as the clocks of the zone show them."""
+    if isinstance(part, dict):
+        return {name: in_zone(each, zone) for name, each in part.items()}
+    if not isinstance(part, list | tuple) or zone == "UTC":
+        return part
+    is_time = len(part) == 3 and part[0] == "column" and part[2] in forms.TIMES
+    return [*part, zone] if is_time else [in_zone(each, zone) for each in part]
 
 
 def _places(rounding: Call) -> int:

@@ -16,6 +16,7 @@ from gateway.cli.options import (
     print_listing,
 )
 from gateway.text.tables import record_grid
+from policy.calendar import Grain
 from policy.errors import BadInput
 
 app = command_group(
@@ -30,6 +31,9 @@ PartnerHome = Annotated[Path, typer.Argument(metavar="HOME", help="The partner's
 def serve(
     home: PartnerHome,
     epsilon: Annotated[Decimal, epsilon_option("--epsilon", "What all rounds together may spend.")],
+    renew: Annotated[
+        Grain | None, typer.Option(help="Allow --epsilon anew in each such period, in UTC.")
+    ] = None,
     host: Annotated[
         str, typer.Option("--host", metavar="HOST", help="The address to listen on.")
     ] = "127.0.0.1",
@@ -50,13 +54,13 @@ def serve(
 
     \b
     Example:
-      hushql partner serve partner --epsilon 10 --port 8001
+      hushql partner serve partner --epsilon 10 --renew month --port 8001
     """
     from gateway.doors.rounds.partner_service import serve_partner
 
     serve_partner(
-        home, host, port, epsilon=epsilon, min_batch=min_batch, allow_exact=allow_exact, tls_cert=tls_cert,
-        tls_key=tls_key, behind_proxy=behind_proxy,
+        home, host, port, epsilon=epsilon, renew=renew, min_batch=min_batch, allow_exact=allow_exact,
+        tls_cert=tls_cert, tls_key=tls_key, behind_proxy=behind_proxy,
     )  # fmt: skip
 
 

@@ -23,6 +23,7 @@ from gateway.cli.options import (
 )
 from gateway.text.tables import record_grid, show, tell
 from policy.errors import BadInput, Refused
+from policy.rounds import DURATION_HINT, seconds_in
 
 if TYPE_CHECKING:
     from federated.leader import Leader
@@ -38,7 +39,6 @@ RoundArgument = Annotated[
 
 Noise = Literal["distributed", "local", "none"]
 
-_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86_400}
 _LISTED = (
     "round",
     "rollup",
@@ -106,8 +106,9 @@ def open_round(
     ] = "1d",
     bins: Annotated[int, typer.Option(metavar="N", min=1, help="Of the histogram behind a quantile.")] = 100,
     length: Annotated[
-        int, typer.Option(metavar="N", min=1, max=64, help="The bytes kept of a frequent string.")
-    ] = 12,
+        int,
+        typer.Option(metavar="N", min=1, max=255, help="The longest frequent string to look for, in bytes."),
+    ] = 128,
     add: Annotated[
         bool, typer.Option("--add", help="Add to a chunk that has a round of this rollup.")
     ] = False,
@@ -124,9 +125,8 @@ def open_round(
     from federated.leader import Leader
     from gateway.doors.rounds.accounts import RoundAccount
 
-    if not (lasting := re.fullmatch(r"([1-9][0-9]{0,4})([smhd])", duration)):
-        raise BadInput(f"{duration!r} is not a duration.", "Write it like 90s, 30m, 12h or 7d.")
-    seconds = int(lasting[1]) * _SECONDS[lasting[2]]
+    if not (seconds := seconds_in(duration)):
+        raise BadInput(f"{duration!r} is not a duration.", DURATION_HINT)
     wishes = Wishes(rollup, period, noise, epsilon, min_batch, max_reports, seconds, bins, length, add)
     with open_dataset(home) as dataset, Leader(dataset.home) as leader:
         status = leader.status(leader.open_round(wishes, RoundAccount(dataset.ledger, "the dataset's")))

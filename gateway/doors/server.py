@@ -51,7 +51,7 @@ def serve(
     with (
         Dataset.open(Path(home_path), keep_hot=True, spark=spark) as dataset,
         listen(host, port) as listener,
-        leading(dataset.home, create_app(dataset, stopping)) as app,
+        leading(dataset, create_app(dataset, stopping)) as app,
     ):
         limits = dataset.home.policy.limits
         grace = math.ceil(longest_request(limits))

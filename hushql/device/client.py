@@ -2,16 +2,18 @@
 
 import math
 import os
+import secrets
 import time
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, replace
+from datetime import UTC, date, datetime, timedelta
 from decimal import Decimal, InvalidOperation
 from typing import Literal, Self
 
 from pydantic import ValidationError
 
-from hushql.device.config import RoundConfig, describe_fault
-from hushql.device.encoding import Blocks, as_blocks, pick_stage, sampled
+from hushql.device.config import TICKETS, PrefixSearch, RoundConfig, Search, describe_fault
+from hushql.device.encoding import Blocks, Tally
 from hushql.device.forms import Row
 from hushql.device.link import ROUNDS, Link
 from hushql.device.sharing import Layout
@@ -21,6 +23,16 @@ from hushql.errors import InterfaceError, OperationalError, Refused
 _READING_SHARE = 0.8
 """Of `pad_seconds`. The rest absorbs the step that was under way at the deadline."""
 _CUT_SHORT = "Time ran out before all rows were read. Raise pad_seconds, or pass fewer rows."
+
+Period = Literal["day", "week", "month", "quarter", "year"]
+_PERIOD_STARTS: dict[Period | None, Callable[[date], date]] = {
+    None: lambda _: date.min,
+    "day": lambda day: day,
+    "week": lambda day: day - timedelta(days=day.weekday()),
+    "month": lambda day: day.replace(day=1),
+    "quarter": lambda day: date(day.year, day.month - (day.month - 1) % 3, 1),
+    "year": lambda day: date(day.year, 1, 1),
+}
 
 
 @dataclass(frozen=True)
@@ -38,6 +50,7 @@ class Device:
     - `partner_key`: the partner's public key, learned from the partner and not from the leader
     - `state`: a file that remembers what was spent
     - `epsilon`: the most that all rounds together may cost this device
+    - `renew`: give it that much in each calendar period, in UTC. Nothing that a server sends can change this
     - `tables`: the columns that rounds may read, by table
     - `min_batch`: decline rounds that would be opened with fewer reports
     - `allow_exact`: also answer rounds without noise, whose exact totals the leader learns
@@ -53,6 +66,7 @@ class Device:
         state: str | os.PathLike[str],
         epsilon: float | Decimal,
         tables: Mapping[str, Collection[str]],
+        renew: Period | None = None,
         min_batch: int = 1,
         allow_exact: bool = False,
         pad_seconds: float = 1,
@@ -66,11 +80,17 @@ class Device:
             )
         if not 0 <= pad_seconds <= 3600:
             raise InterfaceError(f"pad_seconds must be from 0 to 3600, not {pad_seconds!r}.")
-        self._limit, self._pad_seconds = _as_limit(epsilon), pad_seconds
+        if renew not in list(_PERIOD_STARTS):
+            raise InterfaceError(f"renew must be day, week, month, quarter or year, not {renew!r}.")
+        self._limit, self._pad_seconds, self._period_start = (
+            _as_limit(epsilon),
+            pad_seconds,
+            _PERIOD_STARTS[renew],
+        )
         self._tables = {table.lower(): {name.lower() for name in names} for table, names in tables.items()}
         self._min_batch, self._allow_exact = min_batch, allow_exact
         self._link = Link(url, token, retries=retries, ca_file=ca_file)
-        self._state = State(state)
+        self._state = State(state, _today())
 
     def close(self) -> None:
         self._link.close()
@@ -84,8 +104,9 @@ class Device:
 
     @property
     def spent(self) -> Decimal:
+        """With `renew`, in the present period."""
         with self._state.transaction():
-            return self._state.spent()
+            return self._state.spent(self._period_start(_today()))
 
     def contribute(self, rows: Mapping[str, Iterable[Row]]) -> list[Outcome]:
         """Answer every open round that this device accepts. A table that is left out has no rows.
@@ -115,6 +136,8 @@ class Device:
         offered = self._tables.get(config.table.lower())
         if offered is None or not config.columns <= offered:
             return "It reads a table or a column that this device does not offer."
+        if isinstance(config.search, PrefixSearch):
+            return "It is a search of an earlier version."
         if config.noise == "none" and not self._allow_exact:
             return "It has no noise."
         if config.min_batch < self._min_batch:
@@ -141,22 +164,28 @@ class Device:
         return outcome
 
     def _prepare(self, config: RoundConfig, rows: list[Row]) -> tuple[Entry, str] | Outcome:
-        search = config.search
-        entry_id = search.id if search else config.id
-        entry = self._state.get(entry_id) or Entry(entry_id, stage=pick_stage(search) if search else 0)
-        if entry.digest is not None:
+        search, today = config.search, _today()
+        entry_id = f"{search.id}/{search.stage}" if search else config.id
+        if entry := self._state.get(entry_id):
             return entry, ""
-        if search and entry.stage != search.stage:
-            self._state.put(entry)
-            return Outcome(config.id, "waiting", f"This device reports in stage {entry.stage}.")
-        if config.epsilon > (left := self._limit - self._state.spent()) and config.epsilon:
+        if isinstance(search, Search):
+            drawn = self._state.get(f"{search.id}/") or Entry(
+                f"{search.id}/", ticket=secrets.randbelow(TICKETS)
+            )
+            self._state.put(drawn)
+            if not search.calls(drawn.ticket):
+                return Outcome(config.id, "waiting", "This device reports in another stage.")
+        left = self._limit - self._state.spent(self._period_start(today))
+        if config.epsilon > left and config.epsilon:
             return Outcome(config.id, "declined", f"It costs epsilon {config.epsilon}, and {left} is left.")
         layout, (blocks, remark) = Layout(config), self._read(config, rows)
         try:
             report = layout.seal(layout.vector(blocks))
         except ValueError:
             return Outcome(config.id, "declined", "The leader's key is not valid.")
-        entry = replace(entry, epsilon=str(config.epsilon), digest=config.digest, report=report)
+        entry = Entry(
+            entry_id, str(config.epsilon), digest=config.digest, report=report, day=today.isoformat()
+        )
         self._state.put(entry)
         return entry, remark
 
@@ -164,17 +193,19 @@ class Device:
         """The leader writes the expressions and sees when the report comes, so it could make them slow for
         just the rows that it looks for. Hence reading stops at a deadline, and then the device waits.
         """
-        # Worked out now, or else only a device with a matching row would take the time for them.
-        _ = config.group_numbers, [key.places for key in config.keys]
-        start, sample, remark = time.monotonic(), [], ""
+        tally, remark = Tally(config), ""
+        start = time.monotonic()
         try:
-            for row in sampled(config, rows, start + (self._pad_seconds * _READING_SHARE or math.inf)):
-                sample.append(row)
+            tally.read(rows, start + (self._pad_seconds * _READING_SHARE or math.inf))
         except TimeoutError:
             remark = _CUT_SHORT
-        blocks = as_blocks(config, sample)
+        blocks = tally.blocks()
         time.sleep(max(0, start + self._pad_seconds - time.monotonic()))
         return blocks, remark
+
+
+def _today() -> date:
+    return datetime.now(UTC).date()
 
 
 def _as_limit(epsilon: float | Decimal) -> Decimal:

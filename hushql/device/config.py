@@ -8,11 +8,20 @@ import hashlib
 import itertools
 import json
 import math
+from collections.abc import Iterator
 from decimal import Decimal
 from functools import cached_property
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, NamedTuple, Self
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
+from pydantic import (
+    BaseModel,
+    ConfigDict,
+    Field,
+    SerializerFunctionWrapHandler,
+    ValidationError,
+    model_serializer,
+    model_validator,
+)
 
 from hushql.device import forms
 from hushql.device.forms import Form
@@ -21,19 +30,43 @@ MAX_REPORT_BYTES = 2**20
 MAX_ROWS = 100
 MAX_TOTAL = 2**59
 MAX_NOISE_SCALE = 2**52
-BRANCHES = 16
-"""A discovery stage learns the next four bits of a string."""
-FINAL_SHARE = 0.28
-"""The share of devices that keep their report for a search's last stage."""
+TIER_ROWS = (1, 4, 16, 64, 256, 1024, 4096)
+"""A device is in the first tier that holds its matching rows, and scales its totals down by that many."""
+STAGE_SHARES = (32, 28, 69, 69, 69, 69, 64)
+"""Of 400 tickets, those for each stage of a search: buckets, lengths, four of spelling, and counts."""
+TICKETS = sum(STAGE_SHARES)
+MOST_TURNS = TICKETS // max(STAGE_SHARES)
+BUCKETS = 2**14
+WHOLE_ANSWER = 2**16
+"""What a device adds to all its questions of one stage together."""
 
 NoiseMode = Literal["distributed", "local", "none"]
 Id = Annotated[str, Field(pattern="^[0-9a-f]{32}$")]
 PublicKey = Annotated[str, Field(pattern="^[0-9a-f]{64}$")]
-Prefix = Annotated[str, Field(pattern="^[0-9a-f]{0,128}$")]
+Bucket = Annotated[int, Field(ge=0, lt=BUCKETS)]
+Byte = Annotated[int, Field(ge=0, le=255)]
 
 
 class Part(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+
+    @model_serializer(mode="wrap")
+    def _without_later_fields(self, dump: SerializerFunctionWrapHandler) -> Any:
+        """A config of format 1 keeps its text, and so its hash."""
+        return {k: v for k, v in dump(self).items() if v is not None or k not in ("tiered", "picks")}
+
+
+class Block(NamedTuple):
+    cells: int
+    weight: int
+    start: int | None
+    """The first of the statistic's cells that it adds to. None for slack, which is never released."""
+
+
+def digit_weights(most: int) -> tuple[int, ...]:
+    """The weights of a number's binary digits. They add up to `most`, so no pattern of digits exceeds it."""
+    lower = [1 << place for place in range(most.bit_length() - 1)]
+    return (*lower, most - sum(lower))
 
 
 class Key(Part):
@@ -59,58 +92,103 @@ class Statistic(Part):
     - histogram: `levels` bins for each group, each `step` wide, from `low`; the end bins take what is outside
     - sum: of v = (value - low) / step, rounded and kept from 0 to `levels`
     - squares: the sum of v ** 2
+    - tier: a cell for each tier, which counts its devices
     """
 
-    kind: Literal["count", "histogram", "sum", "squares"]
+    kind: Literal["count", "histogram", "sum", "squares", "tier"]
     value: Form = forms.TRUE
     epsilon: Annotated[Decimal, Field(ge=0, le=10**9, max_digits=24)] = Decimal(0)
     low: float = 0.0
     step: Annotated[float, Field(gt=0)] = 1.0
     levels: Annotated[int, Field(ge=1, le=2**29)] = 1
+    picks: Annotated[int, Field(ge=1, le=MAX_ROWS)] | None = None
+    """In a tiered round: so many picked rows stand for all. Without it, a device sends its exact totals."""
 
     @property
     def most(self) -> int:
         """What one row can add."""
         return {"sum": self.levels, "squares": self.levels**2}.get(self.kind, 1)
 
-    @property
-    def weights(self) -> tuple[int, ...]:
-        """The weights of its binary digits. They add up to `most`, so no pattern of digits exceeds it."""
-        lower = [1 << place for place in range(self.most.bit_length() - 1)]
-        return (*lower, self.most - sum(lower))
+
+class Questions(Part):
+    """What a stage asks of the strings in one bucket that have one length. A length of 0 stands for any."""
+
+    bucket: Bucket
+    length: Byte
+    places: Annotated[tuple[Byte, ...], Field(min_length=1)]
+    """Place 0 holds the length, and place n the nth byte."""
 
 
 class Search(Part):
-    """One stage of a search for frequent strings. Each device reports in a single stage of it."""
+    """One stage of a search for frequent strings. A device reports in `turns` of the stages."""
 
     id: Id
     value: Form
-    length: Annotated[int, Field(ge=1, le=64)]
-    """Strings are cut to so many bytes."""
-    stage: Annotated[int, Field(ge=0)] = 0
-    prefixes: tuple[Prefix, ...] = ("",)
-    """Those that survived so far, in hexadecimal: `stage` digits each."""
+    longest: Annotated[int, Field(ge=1, le=255)]
+    """In bytes. A longer string is never found."""
+    turns: Annotated[int, Field(ge=1, le=MOST_TURNS)] = 1
+    stage: Annotated[int, Field(ge=0, lt=len(STAGE_SHARES))] = 0
+    questions: tuple[Questions, ...] = ()
+    modulus: Annotated[int, Field(ge=2, le=256)] = 256
+    """An answer is a byte's remainder by this."""
+    strings: tuple[str, ...] = ()
+    """Those that the last stage counts."""
 
     @property
     def is_final(self) -> bool:
-        return self.stage == 2 * self.length
+        return self.stage == len(STAGE_SHARES) - 1
+
+    @property
+    def share(self) -> float:
+        """Of all devices, those that report in this stage."""
+        return self.turns * STAGE_SHARES[self.stage] / TICKETS
 
     @property
     def cells(self) -> int:
         """The last stage has one more, for all other strings."""
-        return len(self.prefixes) + 1 if self.is_final else len(self.prefixes) * BRANCHES
+        if self.stage == 0 or self.is_final:
+            return len(self.strings) + 1 if self.is_final else BUCKETS
+        return self.modulus * sum(len(each.places) for each in self.questions)
+
+    @cached_property
+    def places(self) -> dict[str | tuple[int, int], int]:
+        """The place of each string, and of each bucket and length among the questions."""
+        listed: list[str | tuple[int, int]] = [*self.strings, *((q.bucket, q.length) for q in self.questions)]
+        return {each: place for place, each in enumerate(listed)}
+
+    def calls(self, ticket: int) -> bool:
+        """Whether the holder of this ticket reports now. No ticket is called in more than `turns` stages."""
+        start = sum(STAGE_SHARES[: self.stage])
+        spaced = ((ticket + turn * TICKETS // self.turns) % TICKETS for turn in range(self.turns))
+        return any(0 <= each - start < STAGE_SHARES[self.stage] for each in spaced)
+
+
+class PrefixSearch(Part):
+    """A stage of the search of format 1. Registers still list these, and nobody runs one."""
+
+    id: Id
+    value: Form
+    length: int
+    stage: int
+    prefixes: tuple[str, ...]
+
+    @property
+    def cells(self) -> int:
+        return len(self.prefixes) + 1 if self.stage == 2 * self.length else 16 * len(self.prefixes)
 
 
 class RoundConfig(Part):
-    format: Literal[1] = 1
+    format: Literal[1, 2] = 1
     id: Id
     table: Annotated[str, Field(max_length=200)]
     where: Form = forms.TRUE
     keys: tuple[Key, ...] = ()
     statistics: Annotated[tuple[Statistic, ...], Field(min_length=1, max_length=64)]
     rows: Annotated[int, Field(ge=1, le=MAX_ROWS)] = 1
-    """A device with more rows than this sends a random sample of them."""
-    search: Search | None = None
+    """Without tiers, a device with more rows than this sends a random sample of them."""
+    tiered: Literal[True] | None = None
+    """Cells are kept apart by tier, so that devices with few rows don't get the noise of those with many."""
+    search: Search | PrefixSearch | None = None
     noise: NoiseMode = "distributed"
     min_batch: Annotated[int, Field(ge=1)] = 1000
     max_reports: Annotated[int, Field(ge=1, le=10**9)] = 1_000_000
@@ -129,17 +207,19 @@ class RoundConfig(Part):
         if self.leader_key == self.partner_key:
             raise ValueError("the two aggregators have one key")
         kinds = [statistic.kind for statistic in self.statistics]
-        if self.noise == "local" and (kinds not in (["count"], ["histogram"]) or self.rows > 1):
+        if self.noise == "local" and (kinds not in (["count"], ["histogram"]) or self.most_rows > 1):
             raise ValueError("local noise serves a single count or histogram, of one row from each device")
-        if search := self.search:
-            if self.keys or kinds != ["count"] or self.rows > 1 or self.noise != "distributed":
-                raise ValueError("a search counts one row from each device, with distributed noise")
-            if (
-                search.stage > 2 * search.length
-                or not search.cells
-                or {*map(len, search.prefixes)} - {search.stage}
-            ):
-                raise ValueError("a search's prefixes do not fit its stage")
+        has_tiers = "tier" in kinds or any(statistic.picks for statistic in self.statistics)
+        if self.rows > 1 if self.tiered else has_tiers:
+            raise ValueError("`tier` and `picks` need a tiered round, and `rows` one without tiers")
+        if self.search and (self.keys or kinds[0] != "count" or self.noise != "distributed"):
+            raise ValueError("a search is a count without keys, with distributed noise")
+        if isinstance(search := self.search, Search):
+            asks = 0 < search.stage < len(STAGE_SHARES) - 1
+            if asks != bool(search.questions) or (search.strings and not search.is_final):
+                raise ValueError("a search's questions and strings do not fit its stage")
+            if not search.is_final and (len(kinds) > 1 or self.most_rows > 1):
+                raise ValueError("before its last stage, a search reads one row of each device")
         for statistic in self.statistics:
             if (statistic.epsilon == 0) != (self.noise == "none"):
                 raise ValueError("each statistic needs an epsilon above 0, unless the round has no noise")
@@ -147,14 +227,18 @@ class RoundConfig(Part):
                 raise ValueError("a total could overflow with so many reports")
             if statistic.epsilon and self.sensitivity(statistic) >= MAX_NOISE_SCALE * statistic.epsilon / 2:
                 raise ValueError("epsilon is too small for the range of a sum")
-        size = sum(self.rows * len(each.weights) * (16 * self.cells(each) + 40) for each in self.statistics)
-        if size > MAX_REPORT_BYTES:
-            raise ValueError(f"a report would take {size:,} bytes, and the limit is {MAX_REPORT_BYTES:,}")
+        blocks = (block for statistic in self.statistics for block in self.blocks(statistic))
+        if any(size > MAX_REPORT_BYTES for size in itertools.accumulate(16 * b.cells + 40 for b in blocks)):
+            raise ValueError(f"a report would take more than the limit of {MAX_REPORT_BYTES:,} bytes")
         return self
 
     @property
     def _forms(self) -> list[Form]:
-        parts: list[Key | Statistic | Search] = [*self.keys, *self.statistics, *filter(None, [self.search])]
+        parts: list[Key | Statistic | Search | PrefixSearch] = [
+            *self.keys,
+            *self.statistics,
+            *filter(None, [self.search]),
+        ]
         return [self.where, *(part.value for part in parts)]
 
     @property
@@ -166,20 +250,58 @@ class RoundConfig(Part):
         return sum((statistic.epsilon for statistic in self.statistics), Decimal(0))
 
     @property
+    def cost(self) -> Decimal:
+        """The most that the round costs a device, or all stages of its search together."""
+        return self.epsilon * (self.search.turns if isinstance(self.search, Search) else 1)
+
+    @property
+    def most_rows(self) -> int:
+        return TIER_ROWS[-1] if self.tiered else self.rows
+
+    @property
+    def tiers(self) -> int:
+        return len(TIER_ROWS) if self.tiered else 1
+
+    @property
+    def questions(self) -> tuple[Questions, ...]:
+        return self.search.questions if isinstance(self.search, Search) else ()
+
+    @property
     def groups(self) -> int:
         if self.search:
             return self.search.cells
         return math.prod(len(key.among) for key in self.keys) + bool(self.keys)
 
     def cells(self, statistic: Statistic) -> int:
-        """Under local noise nobody may abstain, so a last cell stands for having nothing to report."""
-        return self.groups * (statistic.levels if statistic.kind == "histogram" else 1) + (
-            self.noise == "local"
-        )
+        """By group, bin and tier. Under local noise nobody may abstain, so a last cell stands for that."""
+        if statistic.kind == "tier":
+            return self.tiers
+        bins = statistic.levels if statistic.kind == "histogram" else 1
+        return self.groups * bins * self.tiers + (self.noise == "local")
+
+    def picks(self, statistic: Statistic) -> int | None:
+        """How many rows a device sends of the statistic one by one. None if it sends totals."""
+        return 1 if statistic.kind == "tier" else statistic.picks if self.tiered else self.rows
 
     def sensitivity(self, statistic: Statistic) -> int:
         """The most that a valid report adds to the statistic's cells together."""
-        return self.rows * statistic.most
+        return WHOLE_ANSWER if self.questions else (self.picks(statistic) or TIER_ROWS[-1]) * statistic.most
+
+    def blocks(self, statistic: Statistic) -> Iterator[Block]:
+        """Picked rows can't pass the sensitivity. Other blocks could, so slack fills them up to just that."""
+        weights = digit_weights(self.sensitivity(statistic))
+        if isinstance(search := self.search, Search) and search.questions:
+            asked = (WHOLE_ANSWER // len(each.places) for each in search.questions for _ in each.places)
+            yield from (Block(search.modulus, weight, n * search.modulus) for n, weight in enumerate(asked))
+        elif picks := self.picks(statistic):
+            yield from (
+                Block(self.cells(statistic), each, 0) for each in digit_weights(statistic.most) * picks
+            )
+            return
+        else:
+            for start in range(0, self.cells(statistic), self.tiers):
+                yield from (Block(self.tiers, weight, start) for weight in weights)
+        yield from (Block(1, weight, None) for weight in weights)
 
     @cached_property
     def group_numbers(self) -> dict[tuple[Any, ...], int]:

@@ -1,96 +1,153 @@
 """From a device's rows to its blocks. A block is given as the cell that holds its 1, or None if it has none.
 
-The blocks come statistic by statistic, then row by row, then digit by digit, and their number depends on the
-config alone.
+The blocks come in the order of `RoundConfig.blocks`, and their number depends on the config alone.
+
+Privacy: a device in the tier of r rows has at most r, and each counts for 1/r of the sensitivity. So whatever
+its rows are, it adds no more than that to all cells of all tiers together.
 """
 
+import hashlib
 import math
 import secrets
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
 from fractions import Fraction
 from functools import partial
 from typing import Any
 
-from hushql.device.config import BRANCHES, FINAL_SHARE, RoundConfig, Search, Statistic
+from hushql.device.config import (
+    BUCKETS,
+    TIER_ROWS,
+    WHOLE_ANSWER,
+    RoundConfig,
+    Search,
+    Statistic,
+    digit_weights,
+)
 from hushql.device.forms import Form, Row, evaluate
 
 Blocks = list[int | None]
-
-_random = secrets.SystemRandom()
+Entry = tuple[int, int] | None
+"""What one row adds to a statistic: a cell, apart from its tier, and an amount."""
 
 
 def encode(config: RoundConfig, rows: Iterable[Row]) -> Blocks:
-    return as_blocks(config, list(sampled(config, list(rows))))
+    tally = Tally(config)
+    tally.read(list(rows))
+    return tally.blocks()
 
 
-def sampled(config: RoundConfig, rows: Sequence[Row], deadline: float = math.inf) -> Iterator[list[Blocks]]:
-    """Up to `config.rows` of the matching rows, picked at random, each as its blocks for every statistic."""
-    left, wanted = list(rows), config.rows
-    while left and wanted:
-        place = secrets.randbelow(len(left))
-        left[place], left[-1] = left[-1], left[place]
-        row = {name.lower(): value for name, value in left.pop().items()}
-        value_of = partial(evaluate, row=row, deadline=deadline)
-        if value_of(config.where) is True:
-            group = _group(config, value_of)
-            yield [_blocks(each, group, value_of(each.value)) for each in config.statistics]
-            wanted -= 1
+class Tally:
+    """A device's matching rows. All work that grows with them is in `read`, which has a deadline."""
+
+    def __init__(self, config: RoundConfig) -> None:
+        self._config, self._search = config, config.search if isinstance(config.search, Search) else None
+        self._rows: list[list[Entry]] = []
+        self._totals = [Counter[int]() for _ in config.statistics]
+        self._spelled = b""
+        # Worked out now, or else only a device with a matching row would take the time for them.
+        _ = config.group_numbers, [key.places for key in config.keys], self._search and self._search.places
+
+    def read(self, rows: Sequence[Row], deadline: float = math.inf) -> None:
+        """Takes matching rows in random order, up to the limit. Raises TimeoutError at the deadline."""
+        config, left = self._config, list(rows)
+        while left and len(self._rows) < config.most_rows:
+            place = secrets.randbelow(len(left))
+            left[place], left[-1] = left[-1], left[place]
+            row = {name.lower(): value for name, value in left.pop().items()}
+            value_of = partial(evaluate, row=row, deadline=deadline)
+            if value_of(config.where) is True:
+                group = self._group(value_of)
+                entries = [_entry(each, group, value_of(each.value)) for each in config.statistics]
+                self._rows.append(entries)
+                for totals, entry in zip(self._totals, entries, strict=True):
+                    if entry:
+                        totals[entry[0]] += entry[1]
+
+    def blocks(self) -> Blocks:
+        config = self._config
+        if self._search and self._search.questions:
+            return self._answers(self._search)
+        blocks = [block for place in range(len(config.statistics)) for block in self._blocks_of(place)]
+        if config.noise == "local":
+            cells = config.cells(config.statistics[0])
+            return [randomise(cells - 1 if blocks[0] is None else blocks[0], cells, float(config.epsilon))]
+        return blocks
+
+    def _group(self, value_of: Callable[[Form], Any]) -> int | None:
+        config, search = self._config, self._search
+        if search is None:
+            places = tuple(key.place(value_of(key.value)) for key in config.keys)
+            return config.group_numbers.get(places, config.groups - 1)
+        text = value_of(search.value)
+        if search.is_final:
+            return search.places.get(text, len(search.strings))
+        if not isinstance(text, str) or len(data := text.encode(errors="replace")) > search.longest:
+            return None
+        bucket, self._spelled = bucket_of(search.id, data), bytes([len(data)]) + data
+        if search.stage == 0:
+            return bucket
+        return search.places.get((bucket, len(data)), search.places.get((bucket, 0)))
+
+    def _blocks_of(self, place: int) -> Blocks:
+        config, statistic, count = self._config, self._config.statistics[place], len(self._rows)
+        tier = sum(count > rows for rows in TIER_ROWS) if config.tiered else 0
+        if statistic.kind == "tier":
+            return [tier if count else None]
+        if picks := config.picks(statistic):
+            # Evenly spaced among the tier's places, from a random start: every row has the same chance.
+            room = TIER_ROWS[tier] if config.tiered else picks
+            start = secrets.randbelow(room)
+            chosen = ((start + pick * room) // picks for pick in range(picks))
+            entries = ((self._rows[row][place] if row < count else None) or (0, 0) for row in chosen)
+            weights = digit_weights(statistic.most)
+            return [
+                b for cell, amount in entries for b in _spell(amount, weights, cell * config.tiers + tier)
+            ]
+        most, scale = config.sensitivity(statistic), TIER_ROWS[-1] // TIER_ROWS[tier]
+        amounts = [
+            self._totals[place][cell] * scale for cell in range(config.cells(statistic) // config.tiers)
+        ]
+        weights = digit_weights(most)
+        blocks = [block for amount in amounts for block in _spell(amount, weights, tier)]
+        return blocks + _spell(most - sum(amounts), weights, 0)
+
+    def _answers(self, search: Search) -> Blocks:
+        blocks: Blocks = []
+        slack = WHOLE_ANSWER
+        for number, asked in enumerate(search.questions):
+            spelled = self._spelled if self._totals[0][number] else b""
+            answers = [spelled[n] % search.modulus if n < len(spelled) else None for n in asked.places]
+            slack -= WHOLE_ANSWER // len(answers) * (len(answers) - answers.count(None))
+            blocks += answers
+        return blocks + _spell(slack, digit_weights(WHOLE_ANSWER), 0)
 
 
-def as_blocks(config: RoundConfig, sample: list[list[Blocks]]) -> Blocks:
-    empty = [_blocks(each, None, None) for each in config.statistics]
-    rows = sample + [empty] * (config.rows - len(sample))
-    blocks = [block for place in range(len(empty)) for row in rows for block in row[place]]
-    if config.noise == "local":
-        cells = config.cells(config.statistics[0])
-        return [randomise(cells - 1 if blocks[0] is None else blocks[0], cells, float(config.epsilon))]
-    return blocks
-
-
-def _group(config: RoundConfig, value_of: Callable[[Form], Any]) -> int | None:
-    if config.search:
-        return _search_cell(config.search, value_of(config.search.value))
-    places = tuple(key.place(value_of(key.value)) for key in config.keys)
-    return config.group_numbers.get(places, config.groups - 1)
-
-
-def _blocks(statistic: Statistic, group: int | None, value: Any) -> Blocks:
+def _entry(statistic: Statistic, group: int | None, value: Any) -> Entry:
     is_number = isinstance(value, int | float | Fraction)
     if group is None or value is None or not (is_number or statistic.kind == "count"):
-        return [None] * len(statistic.weights)
-    if statistic.kind == "count":
-        return [group]
+        return None
+    if statistic.kind in ("count", "tier"):
+        return group, 1
     steps = (Fraction(value) - Fraction(statistic.low)) / Fraction(statistic.step)
     if statistic.kind == "histogram":
-        return [group * statistic.levels + max(0, min(math.floor(steps), statistic.levels - 1))]
+        return group * statistic.levels + max(0, min(math.floor(steps), statistic.levels - 1)), 1
     level = max(0, min(round(steps), statistic.levels))
-    return [
-        group if digit else None for digit in digits(level ** (1 + (statistic.kind == "squares")), statistic)
-    ]
+    return group, level * level if statistic.kind == "squares" else level
 
 
-def digits(number: int, statistic: Statistic) -> list[bool]:
-    *lower, top = statistic.weights
+def digits(number: int, weights: Sequence[int]) -> list[bool]:
+    *lower, top = weights
     has_top = number > sum(lower)
     return [*(bool((number - top * has_top) & weight) for weight in lower), has_top]
 
 
-def spell_string(text: str, length: int) -> str:
-    """UTF-8 in hexadecimal, cut between characters to `length` bytes, and padded with zeros."""
-    cut = text.encode(errors="replace")[:length].decode(errors="ignore")
-    return cut.encode().ljust(length, b"\0").hex()
+def _spell(number: int, weights: Sequence[int], cell: int) -> Blocks:
+    return [cell if digit else None for digit in digits(number, weights)]
 
 
-def _search_cell(search: Search, value: object) -> int | None:
-    spelled = spell_string(value, search.length) if isinstance(value, str) else None
-    if spelled is None or (prefix := spelled[: search.stage]) not in search.prefixes:
-        return len(search.prefixes) if search.is_final else None
-    place = search.prefixes.index(prefix)
-    return place if search.is_final else place * BRANCHES + int(spelled[search.stage], BRANCHES)
-
-
-def pick_stage(search: Search) -> int:
-    return 2 * search.length if _random.random() < FINAL_SHARE else secrets.randbelow(2 * search.length)
+def bucket_of(search_id: str, data: bytes) -> int:
+    return int.from_bytes(hashlib.sha256(search_id.encode() + data).digest()[:2], "little") % BUCKETS
 
 
 def stray_chance(cells: int, epsilon: float) -> float:

@@ -1,8 +1,9 @@
 """The small expression language of a round's config, and its evaluation on one row.
 
 A form is a JSON list: ["column", name, kind], ["literal", kind, text], ["null"], or an operator followed by
-forms. It has no loops, calls or patterns to compile, and it is limited in size. No value makes it raise:
-were a device to fail on some value, its silence would tell the leader about that value.
+forms. A column of times may name a zone last. A form has no loops, calls or patterns to compile, and it is
+limited in size. No value makes it raise: were a device to fail on some value, its silence would tell the
+leader about that value.
 """
 
 import math
@@ -12,6 +13,7 @@ from collections.abc import Callable, Iterator, Mapping
 from datetime import UTC, date, datetime
 from fractions import Fraction
 from typing import Any
+from zoneinfo import ZoneInfo
 
 Form = list[Any]
 Row = Mapping[str, object]
@@ -22,6 +24,7 @@ _MAX_TEXT = 4096
 _MAX_BITS = 512
 _MAX_NUMBER_TEXT = 60
 _SPACES = " \xa0\u1680\u202f\u205f\u3000" + "".join(map(chr, range(0x2000, 0x200B)))
+TIMES = ("date", "timestamp")
 TRUE: Form = ["literal", "boolean", "true"]
 
 
@@ -33,16 +36,18 @@ def _exact(value: Any) -> Fraction:
     return Fraction(text)
 
 
-def _time(value: Any) -> datetime:
+def _time(value: Any, zone: str = "") -> datetime:
     moment = datetime.fromisoformat(value.isoformat() if isinstance(value, date) else value)
-    return moment.astimezone(UTC).replace(tzinfo=None) if moment.tzinfo else moment
+    return (
+        moment.astimezone(ZoneInfo(zone) if zone else UTC).replace(tzinfo=None) if moment.tzinfo else moment
+    )
 
 
-def _day(value: Any) -> datetime:
-    return _time(value).replace(hour=0, minute=0, second=0, microsecond=0)
+def _day(value: Any, zone: str = "") -> datetime:
+    return _time(value, zone).replace(hour=0, minute=0, second=0, microsecond=0)
 
 
-KINDS: dict[str, Callable[[Any], Any]] = {
+KINDS: dict[str, Callable[..., Any]] = {
     "boolean": lambda value: {"true": True, "1": True, "false": False, "0": False}[str(value).lower()],
     "integer": _exact,
     "decimal": _exact,
@@ -156,7 +161,7 @@ def evaluate(form: Form, row: Row, deadline: float = math.inf) -> Any:
             return None
         if op in ("column", "literal"):
             kind, raw = (args[1], row.get(args[0])) if op == "column" else args
-            result = None if raw is None else KINDS[kind](raw)
+            result = None if raw is None else KINDS[kind](raw, *args[2:])
         else:
             values = [evaluate(arg, row, deadline) for arg in args]
             result = (
@@ -177,6 +182,11 @@ def nodes(form: Any, depth: int = 0) -> Iterator[Form]:
         raise ValueError("an expression is malformed or too deep")
     yield form
     op, *args = form
+    if op == "column" and len(args) == 3 and args[1] in TIMES:
+        try:
+            ZoneInfo(args.pop())
+        except (LookupError, OSError, TypeError, ValueError):
+            raise ValueError("a time zone is unknown") from None
     if op in ("column", "literal"):
         if (
             len(args) != 2

@@ -15,7 +15,7 @@ from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey, X
 from hushql.device import field
 from hushql.device.config import RoundConfig
 from hushql.device.encoding import Blocks
-from hushql.device.field import PRIME, Elements
+from hushql.device.field import Elements
 
 ID_BYTES = 16
 SEED_BYTES = 32
@@ -32,7 +32,8 @@ class Layout:
 
     def __init__(self, config: RoundConfig) -> None:
         self.config = config
-        sizes = [config.cells(each) for each in config.statistics for _ in each.weights * config.rows]
+        by_statistic = [list(config.blocks(each)) for each in config.statistics]
+        sizes = [block.cells for blocks in by_statistic for block in blocks]
         self.sizes = np.array(sizes, dtype=np.intp)
         self.blocks, self.cells = len(sizes), sum(sizes)
         self.length = 2 * self.cells + _MASKS * self.blocks
@@ -44,22 +45,37 @@ class Layout:
         self.y = self.x + np.repeat(self.sizes, self.sizes)
         self.masks = self._offsets + 2 * self.sizes + np.arange(_MASKS)[:, None]
         """Rows for a, b, c, A and B."""
+        weights = field.from_signed(block.weight for blocks in by_statistic for block in blocks)
+        self.weights = np.repeat(weights, self.sizes)
+        """Of each cell."""
+        self.limits: list[tuple[slice, int]] = []
+        """For each statistic with slack: its cells, and what they must add up to once they are weighted."""
+        start = 0
+        for statistic, blocks in zip(config.statistics, by_statistic, strict=True):
+            own = slice(start, start := start + sum(block.cells for block in blocks))
+            if blocks[-1].start is None:
+                self.limits.append((own, config.sensitivity(statistic)))
 
-    def vector(self, blocks: Blocks) -> Elements:
+    def vector(self, blocks: Blocks, masks: Elements | None = None) -> Elements:
+        """`masks` has k, a, b and c for each block. Only test vectors give them."""
+        k, a, b, c = (field.random(4 * self.blocks) if masks is None else masks).reshape(-1, 4).T
+        cells = np.array([-1 if cell is None else cell for cell in blocks], dtype=np.intp)
+        places, ones = self._offsets + np.maximum(cells, 0), (cells >= 0).astype(np.uint64)
         vector = np.zeros(self.length, dtype=np.uint64)
-        secrets = field.random(4 * self.blocks).reshape(-1, 4).tolist()
-        for cell, start, size, (k, a, b, c) in zip(blocks, self._offsets, self.sizes, secrets, strict=True):
-            if cell is not None:
-                vector[start + cell], vector[start + size + cell] = 1, k
-            masks = (a, b, c, (k - 2 * a) % PRIME, (a * a + b - a * k + c) % PRIME)
-            vector[start + 2 * size : start + 2 * size + _MASKS] = masks
+        vector[places], vector[places + self.sizes] = ones, ones * k
+        k_less_a = field.subtract(k, a)
+        last = field.subtract(field.add(b, c), field.multiply(a, k_less_a))
+        vector[self.masks] = a, b, c, field.subtract(k_less_a, a), last
         return vector
+
+    def leader_share(self, vector: Elements, report_id: bytes, seed: bytes) -> Elements:
+        theirs = field.expand(b"share", [seed + self.config.digest + report_id], self.length)[0]
+        return field.subtract(vector, theirs)
 
     def seal(self, vector: Elements) -> bytes:
         """What a device uploads: a fresh id, the leader's ciphertext, and the partner's."""
         report_id, seed = os.urandom(ID_BYTES), os.urandom(SEED_BYTES)
-        context = self.config.digest + report_id
-        share = field.subtract(vector, field.expand(b"share", [seed + context], self.length)[0])
+        context, share = self.config.digest + report_id, self.leader_share(vector, report_id, seed)
         return (
             report_id
             + encrypt(field.to_bytes(share), self.config.leader_key, b"L", context)

@@ -5,28 +5,31 @@ import sqlite3
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from datetime import date
 from decimal import Decimal
 
 from hushql.errors import InterfaceError
 
-FORMAT = 1
+FORMAT = 2
 
 
 @dataclass(frozen=True)
 class Entry:
-    """One for each round, or for all stages of a search."""
+    """One for each report, and one for the ticket of each search."""
 
     id: str
     epsilon: str = "0"
-    stage: int = 0
+    ticket: int = 0
     digest: bytes | None = None
-    """Of the config that was answered. None while a search's stage is awaited."""
+    """Of the config that was answered."""
     report: bytes | None = None
     """Encrypted, and kept only until it is acknowledged."""
+    day: str = ""
+    """When the epsilon was spent."""
 
 
 class State:
-    def __init__(self, path: str | os.PathLike[str]) -> None:
+    def __init__(self, path: str | os.PathLike[str], today: date) -> None:
         self._path = path
         with self._errors():
             if not os.path.exists(path):
@@ -39,6 +42,9 @@ class State:
                 self._db.execute(
                     "CREATE TABLE rounds (id TEXT PRIMARY KEY, epsilon TEXT, stage, digest, report)"
                 )
+            if found in (0, 1):  # What format 1 has spent has no date, so it counts for the present period.
+                self._db.execute("ALTER TABLE rounds RENAME stage TO ticket")
+                self._db.execute(f"ALTER TABLE rounds ADD day TEXT NOT NULL DEFAULT '{today}'")
                 self._db.execute(f"PRAGMA user_version = {FORMAT}")
             elif found != FORMAT:
                 raise InterfaceError(f"{path} has format {found}, not {FORMAT}.", "Upgrade hushql.")
@@ -53,17 +59,19 @@ class State:
             self._db.execute("BEGIN IMMEDIATE")
             yield
 
-    def spent(self) -> Decimal:
-        return sum(
-            (Decimal(epsilon) for (epsilon,) in self._db.execute("SELECT epsilon FROM rounds")), Decimal(0)
-        )
+    def spent(self, since: date) -> Decimal:
+        """Later days count too, so a clock that is set back renews nothing."""
+        found = self._db.execute("SELECT epsilon FROM rounds WHERE day >= ?", (since.isoformat(),))
+        return sum((Decimal(epsilon) for (epsilon,) in found), Decimal(0))
 
     def get(self, entry_id: str) -> Entry | None:
         row = self._db.execute("SELECT * FROM rounds WHERE id = ?", (entry_id,)).fetchone()
         return Entry(*row) if row else None
 
     def put(self, entry: Entry) -> None:
-        self._db.execute("INSERT OR REPLACE INTO rounds VALUES (?, ?, ?, ?, ?)", tuple(vars(entry).values()))
+        self._db.execute(
+            "INSERT OR REPLACE INTO rounds VALUES (?, ?, ?, ?, ?, ?)", tuple(vars(entry).values())
+        )
 
     @contextmanager
     def _errors(self) -> Iterator[None]:

@@ -95,20 +95,6 @@ def test_local_noise_is_undone_on_average(both):
     assert 60 < high - low < 130 and abs(count - 600) < 130
 
 
-def test_a_search_finds_frequent_strings_and_pays_once(both):
-    devices = [[{"day": JANUARY, "word": word}] for word in ["é"] * 7 + ["abc"] * 14 + [None] * 7]
-    current = both.open("words", day=JANUARY, epsilon=EXACT, length=2)
-    for _ in range(5):
-        current = both.leader.register.find("words")
-        both.report(current, devices)
-        both.leader.close_round(current.id)
-    assert both.status(current)["state"] == "done"
-    assert both.partner_charges == [EXACT] and both.data.spent()["epsilon"] == EXACT
-    # Every device stood in for the 28% that report in the last stage.
-    assert both.data.rows("SELECT word, COUNT(*) FROM usage GROUP BY 1 ORDER BY 2") == [["é", 25], ["ab", 50]]
-    assert both.data.rows("SELECT COUNT(*) FROM usage") == [[100]]
-
-
 def designed(sql, **wishes):
     policy = parse_policy(f"{POLICY}  tried:\n    noise: seal\n    sql: >\n      {sql}\n")
     return design_round(
@@ -167,7 +153,7 @@ def test_equal_statistics_are_paid_for_once():
     fields = designed(
         "SELECT COUNT(*), AVG(minutes), STDDEV(minutes) FROM usage WHERE minutes IS NOT NULL"
     ).fields
-    assert sorted(each["kind"] for each in fields["statistics"]) == ["count", "squares", "sum"]
+    assert sorted(each["kind"] for each in fields["statistics"]) == ["count", "squares", "sum", "tier"]
     assert sum(each["epsilon"] for each in fields["statistics"]) == 1
 
 

@@ -11,7 +11,7 @@ from federated.pairing import Pairing, PartnerLine, PartnerRefused
 from federated.partner import Partner, Terms
 from gateway.doors.rounds.accounts import RoundAccount
 from gateway.doors.rounds.partner_service import PartnerDoor
-from hushql.device.config import RoundConfig
+from hushql.device.config import TICKETS, RoundConfig
 from hushql.device.encoding import encode
 from policy.errors import Refused, Unavailable
 from tests.support.datasets import SampleDataset, make_dataset
@@ -109,6 +109,15 @@ class Aggregators:
         current = self.open(rollup, **wishes)
         self.report(current, devices)
         self.leader.close_round(current.id)
+        return self.status(current)
+
+    def search(self, rollup, devices, **wishes):
+        """Plays every stage. The devices' tickets are spread evenly."""
+        current = self.open(rollup, **wishes)
+        while (current := self.leader.register.find(current.series)).state == "open":
+            calls = current.config.search.calls
+            self.report(current, [rows for n, rows in enumerate(devices) if calls(n * 37 % TICKETS)])
+            self.leader.close_round(current.id)
         return self.status(current)
 
     def status(self, current):

@@ -32,5 +32,5 @@ class RoundAccount:
             left = self.ledger.budget(None)["remaining"]["epsilon"]
             raise BudgetExhausted(
                 f"The round costs epsilon {epsilon}, and {self.whose} budget has {left.normalize():f} left.",
-                "Lower --epsilon.",
+                "Lower its epsilon, or wait until the budget renews, if its holder lets it.",
             ) from None

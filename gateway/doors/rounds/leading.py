@@ -4,7 +4,7 @@
     POST /federated/v1/rounds/ID/reports    one report
     POST /federated/v1/rounds/ID/relayed    many, each after its device's token
 
-Until the owner has paired or enrolled a device, nothing of this is loaded.
+Until the owner has paired, enrolled a device or scheduled a round, nothing of this is loaded.
 """
 
 import asyncio
@@ -18,9 +18,10 @@ from typing import TYPE_CHECKING
 from starlette.responses import Response
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from chunks.store.home import Home
+from gateway.dataset import Dataset
 from gateway.doors.background import repeating
 from gateway.doors.http.replies import failure_reply, json_reply, log, log_unexpected
+from gateway.doors.rounds.accounts import RoundAccount
 from gateway.doors.rounds.wire import NoSuchRoute, bearer, read_body
 from policy.errors import HushqlError, Refused, Unauthorized, Unavailable
 
@@ -39,17 +40,18 @@ Outcomes = list[HushqlError | None]
 
 
 @contextmanager
-def leading(home: Home, app: ASGIApp) -> Iterator[ASGIApp]:
+def leading(dataset: Dataset, app: ASGIApp) -> Iterator[ASGIApp]:
     """Yields `app` with the devices' routes in front of it."""
     with ExitStack() as resources:
-        door = DeviceDoor(home, app, resources)
+        door = DeviceDoor(dataset, app, resources)
         with repeating(door.move_rounds_on, "rounds"):
             yield door
 
 
 class DeviceDoor:
-    def __init__(self, home: Home, app: ASGIApp, resources: ExitStack) -> None:
-        self._home, self._app, self._resources = home, app, resources
+    def __init__(self, dataset: Dataset, app: ASGIApp, resources: ExitStack) -> None:
+        self._home, self._app, self._resources = dataset.home, app, resources
+        self._account = RoundAccount(dataset.ledger, "the dataset's")
         self._loaded: Leader | None = None
         self._loading = threading.Lock()
         self._waiting: dict[str, list[tuple[list[Upload], asyncio.Future[Outcomes]]]] = defaultdict(list)
@@ -67,15 +69,21 @@ class DeviceDoor:
         await reply(scope, receive, send)
 
     def move_rounds_on(self) -> float:
-        """One step of each round. Returns how long to wait."""
+        """Opens what the schedules call for, and takes one step of each round. Returns how long to wait."""
         busy = False
         with self._logging("rounds"):
             if leader := self._leader():
-                for round_id in leader.unsettled():
-                    if self._failures.get(round_id, (0, ""))[0] <= time.monotonic():
-                        with self._logging(round_id):
-                            busy |= leader.step(round_id)
+                for rollup in filter(self._may_try, self._home.policy.rounds):
+                    with self._logging(rollup):
+                        if opened := leader.open_due(rollup, self._account):
+                            log.info("Opened the round of %s for %s.", rollup, opened.recipe.day)
+                for round_id in filter(self._may_try, leader.unsettled()):
+                    with self._logging(round_id):
+                        busy |= leader.step(round_id)
         return 0 if busy else _IDLE_SECONDS
+
+    def _may_try(self, what: str) -> bool:
+        return self._failures.get(what, (0, ""))[0] <= time.monotonic()
 
     @contextmanager
     def _logging(self, what: str) -> Iterator[None]:
@@ -94,7 +102,9 @@ class DeviceDoor:
 
     def _leader(self) -> "Leader | None":
         with self._loading:
-            if self._loaded is None and (self._home.path / "federated").exists():
+            if self._loaded is None and (
+                self._home.policy.rounds or (self._home.path / "federated").exists()
+            ):
                 from federated.leader import Leader
 
                 self._loaded = self._resources.enter_context(Leader(self._home))

@@ -24,6 +24,7 @@ from gateway.doors.rounds.wire import NoSuchRoute, bearer, read_body
 from gateway.ledger import Ledger
 from gateway.text.tables import tell
 from hushql.device.config import describe_fault
+from policy.calendar import Grain
 from policy.errors import BadInput, Refused, Unauthorized
 from policy.model import Budget
 
@@ -76,6 +77,7 @@ def serve_partner(
     port: int,
     *,
     epsilon: Decimal,
+    renew: Grain | None,
     min_batch: int,
     allow_exact: bool,
     tls_cert: Path | None,
@@ -84,11 +86,12 @@ def serve_partner(
 ) -> None:
     """Makes HOME on the first start. Serves until SIGTERM or SIGINT."""
     require_tls(host, tls_cert, behind_proxy)
+    account = f"ledger-{renew}.sqlite" if renew else "ledger.sqlite"  # A ledger adds up by one rule for good.
     with (
         listen(host, port) as listener,
         closing(Partner(home)) as partner,
         flock(home / "shares", fcntl.LOCK_EX | fcntl.LOCK_NB) as alone,
-        Ledger(home / "ledger.sqlite", Budget(epsilon=epsilon)) as ledger,
+        Ledger(home / account, Budget(epsilon=epsilon, renew=renew)) as ledger,
     ):
         if not alone:  # Two of them could each draw a round's noise.
             raise BadInput(f"A partner is already serving {home}.", "Stop it first.")

@@ -12,8 +12,8 @@ from pydantic import ValidationError
 from scipy import stats
 
 from hushql.device import field
-from hushql.device.config import RoundConfig, Statistic
-from hushql.device.encoding import digits, encode, randomise, spell_string
+from hushql.device.config import RoundConfig, digit_weights
+from hushql.device.encoding import digits, encode, randomise
 from hushql.device.forms import LENIENT, STRICT, evaluate
 from hushql.device.sharing import Layout
 from tests.support.rounds import config_of
@@ -38,9 +38,9 @@ def test_the_xof_has_its_known_values():
 
 @pytest.mark.parametrize("most", [1, 2, 3, 7, 8, 600])
 def test_digits_spell_every_number_and_none_above_the_bound(most):
-    statistic = Statistic(kind="sum", levels=most)
-    assert sum(statistic.weights) == most
-    assert [np.dot(digits(n, statistic), statistic.weights) for n in range(most + 1)] == list(range(most + 1))
+    weights = digit_weights(most)
+    assert sum(weights) == most
+    assert [np.dot(digits(n, weights), weights) for n in range(most + 1)] == list(range(most + 1))
 
 
 def test_a_report_has_one_size_whatever_the_rows():
@@ -69,7 +69,10 @@ def test_no_value_makes_a_form_fail():
         {"statistics": [{"kind": "squares", "levels": 2**20, "epsilon": 1}]},
         {"statistics": [{"kind": "sum", "levels": 9, "epsilon": 1}], "noise": "local"},
         {"partner_key": "1" * 64},
-        {"format": 2},
+        {"format": 3},
+        {"tiered": True, "rows": 2},
+        {"statistics": [{"kind": "tier", "epsilon": 1}]},
+        {"where": ["column", "x", "timestamp", "Mars/Olympus"]},
     ],
 )
 def test_a_bad_config_is_refused(fields):
@@ -91,10 +94,6 @@ def test_randomised_response_has_its_stated_chances():
     for epsilon, fits in ((1.0, True), (0.75, False), (1.25, False)):
         weights = np.array([1, math.exp(epsilon), 1, 1])
         assert (stats.chisquare(counts, 20_000 * weights / weights.sum()).pvalue > 1e-7) == fits
-
-
-def test_strings_are_cut_between_characters():
-    assert bytes.fromhex(spell_string("aéé", 4)) == "aé".encode() + b"\0"
 
 
 def test_the_client_loads_nothing_of_the_server():

@@ -92,20 +92,17 @@ def test_a_device_declines_what_its_terms_rule_out(fleet, tmp_path):
 
 
 def test_a_device_pays_for_one_stage_of_a_search(fleet, tmp_path):
-    assert (
-        owner(fleet, "open", "words", "--period", "2024-01-01", "--length", 1, "--min-batch", 1).status == 0
-    )
-    seen, rows = [], {"usage": [{"day": "2024-01-02", "word": "a"}]}
+    assert owner(fleet, "open", "words", "--period", "2024-01-01", "--min-batch", 1).status == 0
+    offer, seen = fleet.leader.register.find("words").config.model_dump(mode="json"), []
     with device(fleet, tmp_path / "state", tables={"usage": ["day", "word"]}) as one:
-        while (current := fleet.leader.register.find("words")).state == "open":
-            seen += statuses(one, rows)
-            send_all(
-                fleet.leader_service.port,
-                [request(current.id, t, report_of(current, rows["usage"])) for t in fleet.enrol(40)],
-                4,
-            )
-            fleet.leader.close_round(current.id)
-        assert len(seen) == 3 and seen.count("sent") == 1 and one.spent == 1
+        one._link.upload = lambda *_: {}
+        for stage in [*range(7), *range(7)]:
+            questions = [{"bucket": 1, "length": 0, "places": [0]}] * (0 < stage < 6)
+            staged = offer | {"search": offer["search"] | {"stage": stage, "questions": questions}}
+            one._link.get = lambda _, staged=staged: {"rounds": [staged]}
+            seen += statuses(one, {})
+        assert sorted(seen) == ["done", "sent", *["waiting"] * 12] and one.spent == 1
+    assert owner(fleet, "cancel", "words").status == 0
 
 
 def test_strangers_are_turned_away(fleet, monkeypatch):

@@ -1,0 +1,103 @@
+"""Rounds that recur, and the budgets that renew for them."""
+
+from datetime import UTC, date, datetime, timedelta
+from decimal import Decimal
+
+import pytest
+
+from gateway.doors.rounds.accounts import RoundAccount
+from hushql.device import Device, client
+from hushql.errors import InterfaceError
+from policy.errors import BadInput, BudgetExhausted, Unavailable
+from tests.support.datasets import make_dataset
+from tests.support.rounds import aggregators, config_of
+
+POLICY = """
+budget: {epsilon: 2000000, renew: month}
+tables:
+  usage: {unit: device, time: {column: day, chunk: week, from: 2024-01-01}}
+rollups:
+  rows: {noise: seal, sql: SELECT COUNT(*) FROM usage}
+rounds:
+  rows: {every: week, epsilon: 1000000, min_batch: 2}
+"""
+WEEKLY = "SELECT date_trunc('week', day), COUNT(*) FROM usage WHERE day < '2024-02-05' GROUP BY 1 ORDER BY 1"
+
+
+def go_to(both, day):
+    """Does what a server would on that day."""
+    both.data.home.clock = lambda: datetime(day.year, day.month, day.day, tzinfo=UTC)
+    both.data.home.time.trust()
+    for round_id in both.leader.unsettled():
+        both.leader.finish(round_id)
+    return both.leader.open_due("rows", RoundAccount(both.data.ledger, "the dataset's"))
+
+
+def test_each_week_gets_one_round_as_far_as_the_budget_goes(tmp_path):
+    with aggregators(tmp_path, POLICY) as both:
+        assert go_to(both, date(2024, 1, 7)) is None
+        first = go_to(both, date(2024, 1, 8))
+        both.report(first, [[{"day": "2024-01-07"}, {"day": "2024-01-08"}]] * 3)
+        assert go_to(both, date(2024, 1, 9)) is None
+        assert go_to(both, date(2024, 1, 15)).recipe.day == date(2024, 1, 8)  # Nobody answers this one.
+        with pytest.raises(BudgetExhausted):
+            go_to(both, date(2024, 1, 22))
+        late = go_to(both, date(2024, 2, 1))
+        both.report(late, [[{"day": "2024-01-23"}] * 2] * 4)
+        go_to(both, date(2024, 2, 8))
+        listed = [(str(each.recipe.day), each.state) for each in both.leader.register.latest()]
+        assert listed == [
+            ("2024-01-01", "done"),
+            ("2024-01-08", "failed"),
+            ("2024-01-22", "done"),
+            ("2024-01-29", "open"),
+        ]
+        answer = both.data.ask(WEEKLY)
+        assert [count for _, count in answer["rows"] if count] == [3, 8] and len(both.partner_charges) == 4
+        assert any("2024-01-08" in note for note in answer["notes"])
+
+
+def test_a_lost_reply_to_a_scheduled_opening_costs_nothing_more(tmp_path):
+    with aggregators(tmp_path, POLICY) as both:
+        both.line.lose_reply_to = "open"
+        with pytest.raises(Unavailable):
+            go_to(both, date(2024, 1, 8))
+        assert both.leader.offers() == [] and go_to(both, date(2024, 1, 9)).state == "open"
+        assert both.partner_charges == [both.data.spent()["epsilon"]] == [10**6]
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "cause"),
+    [
+        ("every: week", "every: month", "fills one chunk"),
+        ("noise: seal", "noise: rest", "needs `noise: seal`"),
+        ("min_batch: 2", "duration: soon", "not a duration"),
+        ("  rows: {every", "  rose: {every", "no rollup rose"),
+    ],
+)
+def test_a_schedule_that_could_not_run_is_refused(tmp_path, old, new, cause):
+    with pytest.raises(BadInput, match=cause):
+        make_dataset(tmp_path, POLICY.replace(old, new))
+
+
+@pytest.mark.parametrize(
+    ("renew", "sent"), [(None, 5), ("year", 5), ("quarter", 20), ("month", 52), ("week", 52)]
+)
+def test_a_device_renews_its_budget_only_as_its_app_says(tmp_path, monkeypatch, renew, sent):
+    terms = {"partner_key": "2" * 64, "epsilon": 5, "tables": {"t": ["x"]}, "pad_seconds": 0}
+
+    def answer(device, day):
+        monkeypatch.setattr(client, "_today", lambda: day)
+        device._link.get = lambda _: {
+            "rounds": [config_of(id=f"{day.toordinal():032}").model_dump(mode="json")]
+        }
+        return device.contribute({})[0].status
+
+    with Device("http://127.0.0.1", "t", state=tmp_path / "state", renew=renew, **terms) as device:
+        device._link.upload = lambda *_: {}
+        assert [answer(device, date(2024, 1, 1) + timedelta(weeks=n)) for n in range(52)].count(
+            "sent"
+        ) == sent
+        assert answer(device, date(2024, 1, 2)) == "declined" and device.spent == Decimal(sent)
+    with pytest.raises(InterfaceError, match="renew"):
+        Device("http://127.0.0.1", "t", state=tmp_path / "state", renew="weekly", **terms)
