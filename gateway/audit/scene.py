@@ -49,6 +49,8 @@ class Scene:
     bounds: Mapping[str, float] = field(default_factory=dict)
     """Without these a seal chooses its own, and its cost joins the claim."""
     model: Json | None = None
+    more_rollups: Sequence[str] = ()
+    """With the same bounds."""
     chunk: str = "month"
     last_day: date = date(2020, 1, 31)
     hide_empty: bool = False
@@ -114,7 +116,8 @@ class Scene:
             # All but a noisy rollup keep a count, whose bound would otherwise be chosen, at a cost.
             bounds = {"COUNT(*)": 1, **self.bounds} if self.bounds and store != "noisy" else dict(self.bounds)
             rollup = {"sql": self.rollup, "bounds": bounds} | ({} if self.sketches else {"sketches": False})
-            policy["rollups"] = {"kept": rollup | noise}
+            more = {f"kept{n}": rollup | noise | {"sql": sql} for n, sql in enumerate(self.more_rollups)}
+            policy["rollups"] = {"kept": rollup | noise, **more}
         if self.model:
             policy["models"] = {"learned": self.model | noise}
         if self.population:

@@ -2,6 +2,7 @@
 
 from gateway.audit.attacks import (
     clock,
+    estimates,
     home,
     keys,
     models,
@@ -16,6 +17,7 @@ from gateway.audit.lab import Attack
 
 ATTACKS: tuple[Attack, ...] = (
     *totals.ATTACKS,
+    *estimates.ATTACKS,
     *reuse.ATTACKS,
     *keys.ATTACKS,
     *signals.ATTACKS,
