@@ -98,9 +98,11 @@ def advise(queries: Iterable[Asked], facts: Facts, count_values: CountValues, mo
 
     _merge(advice.rollups, cells, most_cells)
     advice.cells = {rollup: cells(rollup) for rollup in advice.rollups}
-    sealed = _sealed_with(list(advice.rollups), bare)
-    for query in {query for served in advice.rollups.values() for query in served}:
-        if not is_answerable(query, sealed):
+    own: dict[Asked, tuple[Suggestion, ...]] = {}
+    for rollup, served in advice.rollups.items():
+        own |= {query: (*own.get(query, ()), rollup) for query in served}
+    for query, rollups in own.items():
+        if not is_answerable(query, _sealed_with(rollups, bare)):
             advice.unanswerable[query] = "The merged rollups do not cover it. Ask about it alone."
     return advice
 

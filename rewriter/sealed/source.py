@@ -19,7 +19,7 @@ from rewriter.per_person import is_per_person
 from rewriter.plan import BAND, CHUNK, RUN, WEIGHT, NoisySource, SealedSource, Term, cells_table, size_column
 from rewriter.price import work_of
 from rewriter.render import GUARDED, PRIVATE
-from rewriter.rollup_shape import finest_table, shape_of
+from rewriter.rollup_shape import RollupShape, finest_table, shape_of
 from rewriter.scalars import logic
 from rewriter.scalars.coercion import TRUE
 from rewriter.sealed.at_rest import rest_source
@@ -30,9 +30,11 @@ from rewriter.sealed.periods import CHUNK_COLUMN, number_periods
 from rewriter.sealed.sensitivity import over_one_subject, runs_touching, sealed_measure
 from rewriter.sealed.suggestion import NotCovered, suggest_rollup
 from rewriter.sealed.within_chunks import check_whole, flattened, not_covered, within_chunks
-from rewriter.timeline import is_plain_join, touched_chunks
+from rewriter.timeline import is_plain_join, time_origin, touched_chunks
 from rewriter.tree import Aggregate, Call, Col, Expr, Lit
 from sketches.bitmap import STORED
+
+_NEAR_ROLLUPS = 8
 
 
 def choose_sources(
@@ -146,11 +148,11 @@ def _covering(
     found: list[Candidate] = []
     misses: list[tuple[str, Mismatch]] = []
     totals_people = is_per_person(aggregate)
-    for name in facts.policy.rollups:
-        if not any(run.keeps(name) for run in facts.runs if run.table == table):
-            continue
-        if totals_people != bool(shape_of(name, facts).per_person):
-            continue
+    kept = {name for run in facts.runs if run.table == table for name in (*run.bounds, *run.noisy)}
+    shapes = (shape_of(name, facts) for name in facts.policy.rollups if name in kept)
+    for name in _worth_trying(
+        aggregate, [each for each in shapes if totals_people == bool(each.per_person)], facts
+    ):
         try:
             matched = match(aggregate, list(totals), shape_of(name, facts), chunks, facts)
             # A federated round holds one rollup. It is no gap in another that has a run for its chunk.
@@ -176,6 +178,26 @@ def _covering(
     if not found:
         raise _not_covered(aggregate, table, misses, facts)
     return found
+
+
+def _worth_trying(aggregate: Aggregate, shapes: list[RollupShape], facts: Facts) -> list[str]:
+    """Those that read every column which the query groups or filters by, and a few near ones."""
+    used = (*(key for _, key in aggregate.keys), *tree.uncapped(aggregate.input).conditions)
+    needed = {column.origin for column in tree.columns_read(used) if column.origin}
+
+    def lacking(shape: RollupShape) -> int:
+        read = {
+            each.origin for each in tree.find(Col, *shape.conditions, *(key for _, key in shape.dimensions))
+        }
+        read |= {
+            time_origin(shape.table, facts),
+            *(origin for pair in shape.join.equalities for origin in pair),
+        }
+        return sum(not facts.policy.tables[table].public for table, _ in needed - read)
+
+    lacks = {shape.name: lacking(shape) for shape in shapes}
+    near = sorted(lacks, key=lacks.__getitem__)[:_NEAR_ROLLUPS]
+    return [name for name, count in lacks.items() if not count or name in near]
 
 
 def _check_layouts(matched: Match, runs: list[Run]) -> None:
