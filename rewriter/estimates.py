@@ -179,7 +179,8 @@ def modelled(
     split = _Split(wanted, _reads_a_dimension(wanted.draft, facts), names)
     split.totals = {ROWS: "rows"} | split.totals
     columns = list(dict.fromkeys(filter(None, map(split.column_of, split.variables))))
-    if not 2 <= len(columns) <= MOST_COLUMNS:
+    public = any(not scan.person for scan in tree.find(tree.Scan, wanted.draft.aggregate))
+    if public or not 2 <= len(columns) <= MOST_COLUMNS:
         return None
 
     def attempt(name: str, kept: Collection[Col], totals: Sequence[Total]) -> list[Release] | None:

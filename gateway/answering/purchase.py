@@ -59,11 +59,14 @@ class Account:
                 f"{lower} max_cost.",
             )
 
-    def avoids(self, gaussian: Cost, laplace: Cost) -> bool:
-        """Whether `auto` should pass Gaussian noise over. It needs a delta, and ends zCDP's plain sums."""
-        if self.shortfall(gaussian):
-            return True
-        return self.ledger.leaves_far_less(self.caller, gaussian, laplace) and not self.shortfall(laplace)
+    def avoids(self, picked: Cost, other: Cost) -> bool:
+        """Whether `auto` should take the other noise, although it is less accurate.
+
+        Gaussian noise needs a delta and ends zCDP's plain sums, and after that Laplace noise costs far more.
+        """
+        if self.shortfall(picked):
+            return not self.shortfall(other) or picked.delta > other.delta
+        return self.ledger.leaves_far_less(self.caller, picked, other) and not self.shortfall(other)
 
     def bill(self, cost: Cost) -> Json:
         remaining = self.ledger.budget(self.caller)["remaining"]

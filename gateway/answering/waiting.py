@@ -50,7 +50,7 @@ class Wait:
     def cover(self, added: Added, limits: Limits) -> None:
         """Raises the price. Released values may do so too, since the delay is drawn after the work."""
         added, longest = Added(*map(max, self.added, added)), limits.seconds / _PART_OF_THE_LIMIT
-        if (mean := replace(self.delay, added=added).mean) > longest:
+        if added.price and (mean := replace(self.delay, added=added).mean) > longest:
             enough = (each for each in _EPSILONS if Delay(added, float(each * self.share)).mean <= longest)
             needed = next(enough, None)
             more = f"Ask with an epsilon of {needed:f} or more, or simplify" if needed else "Simplify"

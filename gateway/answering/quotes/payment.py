@@ -59,11 +59,10 @@ class Pricing:
             return replace(rest, cost=rest.cost + wait.cost)
 
         allocation = using(mechanism)
-        picked_gaussian = (mechanism, allocation.mechanism) == ("auto", "gaussian")
-        if picked_gaussian and replace(self.account, max_cost=None).avoids(
-            allocation.cost, using("laplace").cost
-        ):
-            allocation = using("laplace")  # It needs no delta of its own.
+        account = replace(self.account, max_cost=None)
+        if mechanism == "auto" and self.delta and shared:
+            other = using("laplace" if allocation.mechanism == "gaussian" else "gaussian")
+            allocation = other if account.avoids(allocation.cost, other.cost) else allocation
         check_sketches(prepared, allocation)
         return Payment(prepared, wait, allocation)
 

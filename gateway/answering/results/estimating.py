@@ -80,7 +80,9 @@ def estimated(
         t.evidence[len(each.keys) :] for each in own if each.keys.num_columns for t in each.totals.values()
     )
     cut = np.bincount(group_of := rows[next(iter(estimate.parts))].to_numpy())[group_of] > 1
-    shows = ((np.abs(m.total.value) > _SHOWS * m.total.noise)[m.group[cut]] for [m, *_] in margins.values())
+    shows = (
+        (np.abs(m.total.value) > 0.5 + _SHOWS * m.total.noise)[m.group[cut]] for [m, *_] in margins.values()
+    )
     measured = Measured(
         keys,
         groups,
