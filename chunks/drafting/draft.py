@@ -5,12 +5,13 @@ from dataclasses import dataclass
 from datetime import date
 from pathlib import Path
 
-from chunks.drafting.columns import Profile, profile_column
+from chunks.drafting.columns import Profile, profile_columns
+from chunks.drafting.outlook import outlook
 from chunks.drafting.rollups import draft_rollups, sql_name
 from chunks.drafting.tables import EACH_ROW, Export, find_exports, link, load
-from chunks.drafting.text import is_kept, policy_text
+from chunks.drafting.text import policy_text
 from chunks.reading import Progress
-from chunks.reading.table_names import table_name
+from chunks.reading.table_names import table_of
 from chunks.sources.buckets import Mirror
 from chunks.sources.databases import DatabaseTable
 from chunks.store.duck import BATCH_MEMORY, Connection, connect, one_row
@@ -63,19 +64,11 @@ def draft_policy(
             if export.time == export.unit:
                 raise BadInput("--unit and --time name the same column.", "--time names a column of dates.")
             warnings += _count_people(db, export, list(private.values()))
-            profiles[export.name] = []
-            for place, name in enumerate(export.header):
-                if progress:
-                    progress(f"Looking at the columns of {export.name} {place / len(export.header):.0%}")
-                profiles[export.name].append(profile_column(db, export, name))
-        rollups = {name: draft_rollups(db, export, private, profiles) for name, export in private.items()}
+            profiles[export.name] = profile_columns(db, export, today, progress)
+    rollups = {name: draft_rollups(export, private, profiles) for name, export in private.items()}
     summary = []
     for name, columns in profiles.items():
-        summary.append(f"{name}: {counted(len(rollups[name]), 'rollup')}")
-        if lost := [
-            column.name for column in columns if column.left_out or not is_kept(column, rollups[name])
-        ]:
-            summary[-1] += f"; nothing is kept of {', '.join(lost)}"
+        summary += outlook(private[name], columns, rollups[name])
         warnings += [f"{name}.{column.name} {column.doubt}." for column in columns if column.doubt]
     warnings += [
         f"{export.name} is left out, as none of its columns leads to a person. "
@@ -96,7 +89,7 @@ def draft_policy(
 def _mark_public(exports: Sequence[Export], names: Sequence[str]) -> None:
     by_name = {export.name: export for export in exports}
     for name in names:
-        if (export := by_name.get(table_name(Path(name)))) is None:
+        if (export := by_name.get(table_of(Path(name), by_name) or "")) is None:
             raise BadInput(f"--public {name} names none of the files.", did_you_mean(name, by_name))
         export.public = True
 
@@ -136,7 +129,7 @@ def _count_people(db: Connection, export: Export, private: Sequence[Export]) -> 
 
 
 def _first_query(export: Export, columns: Sequence[Profile]) -> str:
-    keys = [sql_name(c.name) for c in columns if c.is_dimension and 2 <= c.distinct <= 5]
+    keys = [sql_name(c.name) for c in columns if c.grouping == "values" and 2 <= c.values <= 5]
     if export.time:
         keys = [f"EXTRACT(year FROM {sql_name(export.time)}) AS year"]
     if not keys:

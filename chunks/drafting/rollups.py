@@ -1,48 +1,60 @@
-"""Chooses rollups: few and wide, since one with k dimensions answers every breakdown by any of them."""
+"""Chooses a table's rollups: every column by itself with its sums, and small ones for all pairs.
 
+All of them share the noise at rest, so the number of people sets how many measures and pairs there are.
+"""
+
+import itertools
 import math
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
 
 import duckdb
 
-from chunks.drafting.columns import PEOPLE_PER_CELL, Profile
-from chunks.drafting.tables import EACH_ROW, Export
-from chunks.store.duck import Connection, one_row
+from chunks.drafting.columns import Profile
+from chunks.drafting.tables import EACH_ROW, Export, stepped
 from policy.model import Reference
-from policy.types import quote_name
+from policy.types import INTEGER, TIMESTAMP, quote_name
 
-_MOST_CELLS, _MOST_DIMENSIONS = 2000, 4
-_MOST_ROLLUPS, _MOST_JOINED = 40, 4
-_STORED_CELLS = 700
-"""Of several dimensions in one chunk. Each is stored with noise, and a dimension adds NULL and a pool."""
-_ROWS_FOR_MOST_ROLLUPS = 2_000_000
-"""Each rollup is a pass over the rows, so larger tables get fewer, down to what one-way breakdowns need."""
-_PEOPLE_PER_BOUND = 250
-"""With fewer for each bound that a seal of epsilon 1 must choose, the bounds clip too much."""
-_PEOPLE_PER_KEY, _FEW_VALUES = 60, 12
-"""A seal of epsilon 1 keeps values with about that many people, times the root of the number of columns."""
-_FEWEST_BOUNDS, _MOST_BOUNDS = 4, 40
+_PEOPLE_PER_CELL = 20
+"""With fewer on average, a pair of dimensions would give little but noise."""
+_PEOPLE_PER_SUM, _PEOPLE_PER_PAIRED_SUM, _PEOPLE_PER_MEDIAN = 700, 4000, 2000
+_PEOPLE_PER_ROLLUP, _FEWEST_ROLLUPS, _MOST_ROLLUPS = 100, 6, 80
+_MOST_SUMS, _MOST_MEDIANS, _MOST_PER_PERSON = 12, 3, 2
+_STORED_CELLS, _STORED_BY_TIME = 260, 130
+"""Of one rollup in one chunk. Each is stored with noise, and a dimension adds NULL and a pool."""
+_ROWS_FOR_MOST_ROLLUPS = 600_000
+"""Each rollup is a pass over the rows, so larger tables get fewer for their pairs."""
+_MOST_DIMENSIONS, _PAIRED_VALUES = 4, 60
+_BANDS, _FILLED_BANDS = 26, 10
+"""About how many bands a seal stores beside another dimension, and how many of those have people."""
 
 
 @dataclass(frozen=True)
 class Dimension:
     sql: str
-    column: str
+    label: str
     values: int
+    stored: int
+    is_banded: bool = False
 
 
 @dataclass(frozen=True)
 class DraftRollup:
-    dimensions: tuple[str, ...]
+    name: str
+    """What follows the table's name in its own."""
+    dimensions: tuple[Dimension, ...]
     measures: tuple[str, ...]
     source: str
+    lender: int | None = 0
+    """The place of the rollup whose bounds it takes."""
 
     @property
     def clauses(self) -> list[str]:
-        keys = [f"SELECT {', '.join(self.dimensions)},"] if self.dimensions else ["SELECT"]
+        keys = (
+            [f"SELECT {', '.join(each.sql for each in self.dimensions)},"] if self.dimensions else ["SELECT"]
+        )
         measures = [", ".join(self.measures[at : at + 4]) + "," for at in range(0, len(self.measures), 4)]
         group = " GROUP BY ALL" if self.dimensions else ""
         return [*keys, *measures[:-1], measures[-1][:-1], f"FROM {self.source}{group}"]
@@ -62,109 +74,205 @@ def sql_name(name: str) -> str:
     return name if plain else quote_name(name)
 
 
-def dimensions_of(export: Export, columns: Sequence[Profile], prefix: str = "") -> list[Dimension]:
+def dimensions_of(columns: Sequence[Profile], prefix: str = "") -> list[Dimension]:
     found = []
-    for column in columns:
-        sql = prefix + sql_name(column.name)
-        if column.is_dimension:
-            found.append(Dimension(sql, column.name, column.distinct))
-        elif column.type.is_time and column.name != export.time and column.low:
-            years = column.high.year - column.low.year + 1
-            found.append(Dimension(f"EXTRACT(year FROM {sql})", column.name, min(years, column.distinct)))
+    for column in (each for each in columns if each.grouping):
+        name, values = prefix + sql_name(column.name), max(column.values, 1)
+        if column.grouping == "values":
+            values = values if column.shared > 0.9 else max(values, _PAIRED_VALUES + 1)
+            found.append(Dimension(name, column.name, values, values + 2))
+        elif column.grouping == "decades":
+            found.append(Dimension(f"{name} // 10 * 10", column.name, _FILLED_BANDS, _FILLED_BANDS + 2))
+        else:
+            sql = f"BAND({name}, 'year')" if column.grouping == "births" else f"BAND({name})"
+            found.append(Dimension(sql, column.name, _FILLED_BANDS, _BANDS, is_banded=True))
     return found
 
 
-def measures_of(export: Export, columns: Sequence[Profile], tables: int, prefix: str = "") -> list[str]:
-    """The most useful measures, as many as the people support: each takes some of the seal's epsilon."""
-    amounts = [column for column in columns if column.is_amount]
-    wanted = ["COUNT(*)"]
-    if isinstance(export.unit, str) and export.unit != EACH_ROW:
-        wanted.append(f"COUNT(DISTINCT {prefix}{sql_name(export.unit)})")
-    wanted += [f"SUM({prefix}{sql_name(c.name)})" for c in sorted(amounts, key=lambda c: c.is_code)]
-    room = min(max(export.people // (_PEOPLE_PER_BOUND * tables), _FEWEST_BOUNDS), _MOST_BOUNDS)
-    medians = [f"MEDIAN({prefix}{sql_name(c.name)})" for c in amounts if not c.is_dimension]
-    return (wanted + medians)[:room]
+@dataclass(frozen=True)
+class _Room:
+    """How many of each thing a table's people can bear."""
+
+    sums: int
+    paired_sums: int
+    medians: int
+    bands: int
+    pairs: int
+    joins: int
+    values: int
+    """Of a pair of dimensions together."""
+    cells: int
+
+    @classmethod
+    def of(cls, export: Export, months: int) -> "_Room":
+        size, rows = export.size, stepped(export.rows)
+        in_a_chunk = min(size, rows // months)
+        passes = min(_MOST_ROLLUPS, _MOST_ROLLUPS * _ROWS_FOR_MOST_ROLLUPS // rows)
+        return cls(
+            sums=min(max(size // _PEOPLE_PER_SUM, 3), _MOST_SUMS),
+            paired_sums=min(in_a_chunk // _PEOPLE_PER_PAIRED_SUM, 2),
+            medians=min(max(size // _PEOPLE_PER_MEDIAN, 1), _MOST_MEDIANS),
+            bands=max(size // _PEOPLE_PER_CELL, 8),
+            pairs=max(min(in_a_chunk // _PEOPLE_PER_ROLLUP, passes), _FEWEST_ROLLUPS),
+            joins=max(min(size // _PEOPLE_PER_ROLLUP, passes), _FEWEST_ROLLUPS) // 2,
+            values=size // _PEOPLE_PER_CELL,
+            cells=_STORED_BY_TIME if export.time or months > 1 else _STORED_CELLS,
+        )
 
 
 def draft_rollups(
-    db: Connection, export: Export, exports: Mapping[str, Export], profiles: Mapping[str, Sequence[Profile]]
+    export: Export, exports: Mapping[str, Export], profiles: Mapping[str, Sequence[Profile]]
 ) -> list[DraftRollup]:
-    """The table's rollups. The first spreads people over the most cells, so its bounds suit the others."""
-    columns = profiles[export.name]
-    measures = tuple(measures_of(export, columns, len(exports)))
-    most_cells = min(max(export.people // (PEOPLE_PER_CELL * _chunks(export, columns)), 4), _MOST_CELLS)
-    most = max(1, min(_MOST_ROLLUPS, _MOST_ROLLUPS * _ROWS_FOR_MOST_ROLLUPS // max(export.rows, 1)))
-    dimensions = dimensions_of(export, columns)
-    # A seal pools most values of a thin dimension, so pairing it with others would only add noise.
-    thin = [
-        each for each in dimensions if export.people < each.values * _PEOPLE_PER_KEY * len(dimensions) ** 0.5
-    ]
-    thin = [each for each in thin if each.values > _FEW_VALUES]
-    paired = [each for each in dimensions if each not in thin]
-    blocks = (cover(paired, most_cells, most) if paired or not thin else []) + [[each] for each in thin]
-    if len(blocks) > 1:
-        blocks.sort(key=lambda block: -_spread(db, export, block))
+    columns, room = profiles[export.name], _Room.of(export, _months(export, exports, profiles))
+    amounts, rollups = _by_worth(columns), _of_one_table(export, columns, room)
+    if _people(export) and not export.has_a_row_each:
+        rollups += _per_person(export, [each for each in amounts if each.grouping == "bands"])
     table = sql_name(export.name)
-    rollups, with_medians = list[DraftRollup](), set[Dimension]()
-    for block in blocks:
-        # A median's bins take much noise and room, so it is kept by each dimension only once.
-        own = measures if not rollups or not with_medians >= set(block) else _without_medians(measures)
-        with_medians |= set(block)
-        rollups.append(DraftRollup(tuple(each.sql for each in block), own, table))
+    sums = (f"SUM({table}.{sql_name(each.name)})" for each in amounts[:2])
+    measures = ("COUNT(*)", *_people(export, f"{table}."), *sums)
     for other, condition in _partners(export, exports):
-        theirs = dimensions_of(other, profiles[other.name], f"{sql_name(other.name)}.")
-        qualified = tuple(measures_of(export, columns, len(exports), f"{table}."))
-        source = f"{table} JOIN {sql_name(other.name)} ON {condition}"
-        for block in cover(theirs, most_cells, 0)[:_MOST_JOINED] if theirs else ():
-            rollups.append(DraftRollup(tuple(each.sql for each in block), qualified, source))
+        describing = [each for each in profiles[other.name] if each.grouping != "bands"]
+        theirs = dimensions_of(describing, f"{sql_name(other.name)}.")
+        source, first = f"{table} JOIN {sql_name(other.name)} ON {condition}", len(rollups)
+        blocks = _in_twos([each for each in theirs if each.values <= _PAIRED_VALUES])
+        for block in itertools.islice(blocks, room.joins):
+            lender = first if _people(export) and len(rollups) > first else 0
+            rollups.append(DraftRollup(_by(block), tuple(block), measures, source, lender))
     return rollups
 
 
-def _without_medians(measures: Sequence[str]) -> tuple[str, ...]:
-    return tuple(each for each in measures if not each.startswith("MEDIAN("))
+def _of_one_table(export: Export, columns: Sequence[Profile], room: _Room) -> list[DraftRollup]:
+    amounts, people, rollups = _by_worth(columns), _people(export), list[DraftRollup]()
+    sums = {each.name: f"SUM({sql_name(each.name)})" for each in amounts}
+    leading = [*sums.values()][: room.sums]
+    paired = leading[: room.paired_sums]
+    medians = [f"MEDIAN({sql_name(c.name)})" for c in amounts if c.grouping == "bands"][: room.medians]
+
+    def add(name: str, block: Sequence[Dimension], *measures: str) -> None:
+        """The first that counts people by a dimension lends to the others that do."""
+        counting = (n for n, each in enumerate(rollups) if each.dimensions and {*people} & {*each.measures})
+        lender = next(counting, 0) if {*people} & {*measures} and block else 0
+        unique, table = tuple(dict.fromkeys(("COUNT(*)", *measures))), sql_name(export.name)
+        rollups.append(DraftRollup(name, tuple(block), unique, table, lender if rollups else None))
+
+    dimensions = dimensions_of(columns)
+    plain = [each for each in dimensions if not each.is_banded]
+    banded = sorted((d for d in dimensions if d.is_banded), key=lambda d: _place(d, amounts))[: room.bands]
+    # Where amounts cancel, a person's total over all rows would be too low a bound for the others.
+    cancelling = {each.name for each in amounts if (each.low or 0) < -abs(each.high or 0) / 2}
+    if signed := [each for each in banded if each.label in cancelling][:1]:
+        add(_by(signed), signed, *sums.values(), *medians)
+    add("totals", [], *people, *sums.values(), *medians)
+    for block in _in_twos(plain):
+        small = all(each.values <= _PAIRED_VALUES for each in block)
+        add(_by(block), block, *people, *([*leading, *medians] if small else leading[:1]))
+    cheap_people = people * export.has_a_row_each
+    for each in (each for each in banded if each not in signed):
+        own = [sums[each.label]] if each.label in sums else []
+        add(_by([each]), [each], *cheap_people, *own, *(paired or leading[:1]))
+    for block in _calendar(export, columns):
+        add(_by(block), block, *people * (len(block) == 1), *leading[:3])
+    pairable = [each for each in (*plain, *banded, *_weekday(export)) if 1 < each.values <= _PAIRED_VALUES]
+    blocks = cover(pairable, room.values, room.cells, [each.dimensions for each in rollups])
+    for block in itertools.islice(blocks, room.pairs):
+        add("pairs", block, *cheap_people, *paired)
+    return rollups
 
 
-def cover(dimensions: Sequence[Dimension], most_cells: int, most_blocks: int) -> list[list[Dimension]]:
-    """Blocks that hold every dimension, and then, up to `most_blocks`, every pair that fits `most_cells`."""
-    unplaced = set(dimensions)
-    unpaired = {a: {b for b in dimensions if b is not a and _fits([a, b], most_cells)} for a in dimensions}
-    blocks: list[list[Dimension]] = []
-    while unplaced or (any(unpaired.values()) and len(blocks) < most_blocks):
-        first = max(dimensions, key=lambda d: (d in unplaced, len(unpaired[d]), -d.values))
-        block = [first]
-        while len(block) < _MOST_DIMENSIONS:
-            gains = {
-                each: (each in unplaced, sum(other in unpaired[each] for other in block))
-                for each in dimensions
-                if each not in block and _fits([*block, each], most_cells)
-            }
-            best = max(gains, key=lambda each: (gains[each], -each.values), default=None)
-            if best is None or not any(gains[best]):
-                break
-            block.append(best)
-        unplaced -= set(block)
-        for each in block:
-            unpaired[each] -= set(block)
-        blocks.append([each for each in dimensions if each in block])
-    return blocks or [[]]
+def _by(block: Sequence[Dimension]) -> str:
+    return "by " + " ".join(each.label for each in block)
 
 
-def _fits(block: Sequence[Dimension], most_cells: int) -> bool:
-    stored = math.prod(each.values + 2 for each in block)
-    return math.prod(each.values for each in block) <= most_cells and (
-        len(block) < 3 or stored <= _STORED_CELLS
+def _people(export: Export, prefix: str = "") -> list[str]:
+    """The count of its people, if it has a column for them."""
+    named = isinstance(export.unit, str) and export.unit != EACH_ROW
+    return [f"COUNT(DISTINCT {prefix}{sql_name(str(export.unit))})"] * named
+
+
+def _months(export: Export, exports: Mapping[str, Export], profiles: Mapping[str, Sequence[Profile]]) -> int:
+    """How many hold its rows, as a power of four. Each of them multiplies the cells."""
+    if isinstance(export.unit, Reference):
+        return _months(exports[export.unit.parent], exports, profiles)
+    spans = (each.high - each.low for each in profiles[export.name] if each.name == export.time and each.low)
+    return next((int(4 ** round(math.log(span.days / 31 + 0.5, 4))) or 1 for span in spans), 1)
+
+
+def _by_worth(columns: Sequence[Profile]) -> list[Profile]:
+    """The amounts: those that are mostly 0 come late, and flags last."""
+    amounts = (each for each in columns if each.is_summed)
+    return sorted(
+        amounts, key=lambda c: (c.high == 1, c.filled < 0.07, c.type == INTEGER, c.grouping != "bands")
     )
 
 
-def _chunks(export: Export, columns: Sequence[Profile]) -> int:
-    """About how many months hold rows, up to a year's: people spread over those too."""
-    time = next((column for column in columns if column.name == export.time and column.low), None)
-    return min(12, (time.high - time.low).days // 30 + 1) if time else 1
+def _place(dimension: Dimension, amounts: Sequence[Profile]) -> int:
+    """Dates come after the first amounts."""
+    return next((place for place, each in enumerate(amounts) if each.name == dimension.label), 2)
 
 
-def _spread(db: Connection, export: Export, block: Sequence[Dimension]) -> int:
-    names = ", ".join(quote_name(name) for name in (str(export.id_column), *(d.column for d in block)))
-    return int(one_row(db, f"SELECT count(DISTINCT hash({names})) FROM {export.relation}")[0])
+def _in_twos(dimensions: Sequence[Dimension]) -> Iterator[list[Dimension]]:
+    """Each dimension once. Those of few values share a rollup, whose totals by each are stored too."""
+    few = [each for each in dimensions if each.values <= 6 and not each.is_banded]
+    yield from (few[at : at + 2] for at in range(0, len(few), 2))
+    yield from ([each] for each in dimensions if each not in few)
+
+
+def _weekday(export: Export) -> list[Dimension]:
+    return [Dimension(f"DAYOFWEEK({sql_name(export.time)})", "weekday", 7, 7)] if export.time else []
+
+
+def _calendar(export: Export, columns: Sequence[Profile]) -> Iterator[list[Dimension]]:
+    for column in (each for each in columns if each.name == export.time):
+        time, has_hours = sql_name(column.name), column.type == TIMESTAMP
+        yield [Dimension(f"CAST({time} AS DATE)" if has_hours else time, "day", 31, 31)]
+        if has_hours:
+            yield [*_weekday(export), Dimension(f"HOUR({time})", "hour", 24, 25)]
+
+
+def _per_person(export: Export, amounts: Sequence[Profile]) -> list[DraftRollup]:
+    """People by how many rows they have in a chunk, and by how much of each main amount."""
+    unit, table, found = sql_name(str(export.unit)), sql_name(export.name), []
+    wanted = [("rows", "COUNT(*)"), *((each.name, f"SUM({sql_name(each.name)})") for each in amounts)]
+    for label, total in wanted[: 1 + min(export.size // _PEOPLE_PER_MEDIAN, _MOST_PER_PERSON)]:
+        source = f"(SELECT {unit}, {total} AS each_total FROM {table} GROUP BY {unit})"
+        band = Dimension("BAND(each_total)", f"{label} a person", _FILLED_BANDS, _BANDS, is_banded=True)
+        found.append(
+            DraftRollup(f"people by {label}", (band,), ("COUNT(*)", "SUM(each_total)"), source, None)
+        )
+    return found
+
+
+def cover(
+    dimensions: Sequence[Dimension], most_values: int, most_cells: int, have: Sequence[Sequence[Dimension]]
+) -> Iterator[list[Dimension]]:
+    """Blocks for each pair of up to `most_values` values that no block has yet. Pairs of bands come last."""
+    done = {frozenset(pair) for block in have for pair in itertools.combinations(block, 2)}
+
+    def is_wanted(a: Dimension, b: Dimension) -> bool:
+        return a is not b and a.values * b.values <= most_values and frozenset((a, b)) not in done
+
+    plain = [each for each in dimensions if not each.is_banded]
+    banded = [each for each in dimensions if each.is_banded]
+    pairs = (
+        itertools.combinations(plain, 2),
+        itertools.product(banded, plain),
+        itertools.combinations(banded, 2),
+    )
+    for pair in itertools.chain(*pairs):
+        block = list(pair) if is_wanted(*pair) else []
+        while 0 < len(block) < _MOST_DIMENSIONS:
+            room = most_cells // math.prod(each.stored for each in block)
+            gains = {
+                d: sum(is_wanted(d, own) for own in block)
+                for d in plain
+                if d.stored <= room and d not in block
+            }
+            if not any(gains.values()):
+                break
+            block.append(max(gains, key=gains.__getitem__))
+        if block:
+            done |= set(map(frozenset, itertools.combinations(block, 2)))
+            yield block
 
 
 def _partners(export: Export, exports: Mapping[str, Export]) -> list[tuple[Export, str]]:
@@ -179,6 +287,10 @@ def _partners(export: Export, exports: Mapping[str, Export]) -> list[tuple[Expor
     return [
         (other, equal(str(export.unit), other, other.unit))
         for other in exports.values()
-        if export.time and isinstance(other.unit, str) and not other.time and other.rows == other.people
-        if other.unit != EACH_ROW
+        if other.has_a_row_each
+        and not other.time
+        and other is not export
+        and EACH_ROW not in (export.unit, other.unit)
+        # Without time, a join is sealed with the table whose name comes first.
+        if export.time or (export.name < other.name and not export.has_a_row_each)
     ]

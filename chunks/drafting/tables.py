@@ -1,12 +1,14 @@
 """The files as tables in DuckDB, and how each of them reaches a person."""
 
+import math
+import re
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from chunks.drafting.identifiers import is_key_name, words_of
 from chunks.reading import Expected, Progress, expand, read_file, sample_file
-from chunks.reading.source import clean_name, column_key
+from chunks.reading.source import clean_name, column_key, loose_key
 from chunks.reading.table_names import as_name, series_name, split_source, table_name
 from chunks.sources.buckets import Mirror
 from chunks.sources.databases import DatabaseTable
@@ -16,6 +18,7 @@ from policy.model import Reference
 from policy.types import SqlType, quote_name
 
 _MATCHED_SHARE = 0.95
+_PERIOD = r"(19|20)\d\d|_(\d\d|q[1-4]|(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*)$"
 EACH_ROW = "_line_row"
 """The `unit` of a table whose rows are people. `load` adds this column."""
 
@@ -29,6 +32,7 @@ class Export:
     header: list[str]
     native: dict[str, SqlType]
     """The types that the files declare."""
+    separator: str = ";"
     public: bool = False
     unit: str | Reference | None = None
     time: str | None = None
@@ -45,10 +49,23 @@ class Export:
     def id_column(self) -> str | None:
         return self.unit.via if isinstance(self.unit, Reference) else self.unit
 
+    @property
+    def size(self) -> int:
+        return stepped(self.people)
+
+    @property
+    def has_a_row_each(self) -> bool:
+        return isinstance(self.unit, str) and self.rows <= 1.01 * self.people + 1
+
     def column(self, wanted: Sequence[str]) -> str | None:
         """The first of these names that it has, in its own spelling."""
-        spelled = {column_key(name): name for name in self.header}
-        return next((spelled[column_key(name)] for name in wanted if column_key(name) in spelled), None)
+        alike = ((key, name) for key in (column_key, loose_key) for name in wanted)
+        return next((own for key, name in alike for own in self.header if key(own) == key(name)), None)
+
+
+def stepped(count: int) -> int:
+    """The nearest power of two, with steps that no round number is near. One row seldom changes it."""
+    return int(2 ** math.floor(math.log2(count) + 0.37))
 
 
 def find_exports(
@@ -68,8 +85,8 @@ def find_exports(
         for path in expand(mirror.copy(address) if address else pattern):
             sample = sample_file(path, scratch=scratch, rows=1, expected=expected)
             key = (table, None if table else (series_name(path), frozenset(map(column_key, sample.names))))
-            name = as_name(table) if table else table_name(path)
-            export = series.setdefault(key, Export(name, [], sample.names, sample.types))
+            name = as_name(table) if table else _lasting_name(path)
+            export = series.setdefault(key, Export(name, [], sample.names, sample.types, sample.separator))
             if (key, path) not in seen:
                 seen.add((key, path))
                 export.paths.append(path)
@@ -79,6 +96,11 @@ def find_exports(
     for export in series.values():
         export.name = unused_name(export.name, taken)
     return list(series.values())
+
+
+def _lasting_name(path: Path) -> str:
+    """Without the period, so that next month's file finds its table."""
+    return series_name(path) if re.search(_PERIOD, table_name(path)) else table_name(path)
 
 
 def unused_name(name: str, taken: set[str]) -> str:

@@ -6,8 +6,9 @@ from collections.abc import Mapping, Sequence
 from datetime import date
 
 from chunks.drafting.columns import Profile
-from chunks.drafting.rollups import DraftRollup, sql_name
+from chunks.drafting.rollups import DraftRollup
 from chunks.drafting.tables import EACH_ROW, Export, unused_name
+from chunks.reading.table_names import as_name
 from chunks.sources.databases import DatabaseTable
 from policy.model import Reference
 
@@ -23,7 +24,8 @@ _HEAD = """\
 #     region: {type: text, values: [north, south]}
 
 # With `share`, what one analyst paid for is free for the others, who can then tell what was asked.
-budget: {epsilon: 100, delta: 1.0e-4, share: true}  # what all queries together may spend
+# The budget is for all queries together: ten at epsilon 1, or some sixty with Gaussian noise.
+budget: {epsilon: 10, delta: 1.0e-5, accounting: zcdp, share: true}
 query: {epsilon: 1, delta: 1.0e-6, max_epsilon: 10}  # what one query spends
 seal: {epsilon: 1}  # the most that a seal spends on bounds and keys, and a fifth of what all may
 
@@ -31,7 +33,8 @@ tables:"""
 
 _ROLLUPS = """
 # All that is kept of sealed rows. A rollup answers totals, averages and breakdowns by any of its
-# dimensions and by the chunk's time. `hushql advise HOME QUERIES.sql` writes rollups for your queries.
+# dimensions and by the chunk's time. BAND keeps a number or a date in bands with round edges, which each
+# seal chooses privately. `hushql advise HOME QUERIES.sql` writes rollups for your queries.
 # Each is stored with light noise, and with `sketches: false` nothing ties a person to a dimension.
 rollups:"""
 
@@ -59,7 +62,7 @@ def policy_text(
             keys = ", ".join(["public: true", *_source(export)])
             lines.append(_comment(f"  {scalar(export.name)}: {{{keys}}}", "analysts see every row"))
         elif export.unit:
-            lines += _table(export, profiles[export.name], rollups[export.name], today)
+            lines += _table(export, profiles[export.name], today)
         else:
             lines.append(
                 f"  # {export.name}: {{public: true}}  # left out: none of its columns names a person"
@@ -67,26 +70,16 @@ def policy_text(
     lines.append(_ROLLUPS)
     taken: set[str] = set()
     for table, its_rollups in rollups.items():
-        names = [unused_name(f"{table}_{number + 1}", taken) for number in range(len(its_rollups))]
-        # Where amounts cancel, a person's total depends on the dimensions, so bounds can't be shared.
-        signed = any(column.is_amount and column.low < -abs(column.high) / 2 for column in profiles[table])
+        names = [unused_name(as_name(f"{table} {each.name}"), taken) for each in its_rollups]
         for name, rollup in zip(names, its_rollups, strict=True):
             lines += [f"  {name}:", "    sql: >", *(f"      {clause}" for clause in rollup.clauses)]
             lines.append("    sketches: false")
-            if name != names[0] and not signed:
-                lines.append(f"    bounds_from: {names[0]}")
+            if rollup.lender is not None:
+                lines.append(f"    bounds_from: {names[rollup.lender]}")
     return "\n".join(lines) + "\n"
 
 
-def is_kept(column: Profile, rollups: Sequence[DraftRollup]) -> bool:
-    """Whether it is a dimension or a measure. Dates always are one."""
-    summed = f"SUM({sql_name(column.name)})" in rollups[0].measures
-    return summed or column.is_dimension or not column.is_amount
-
-
-def _table(
-    export: Export, columns: Sequence[Profile], rollups: Sequence[DraftRollup], today: date
-) -> list[str]:
+def _table(export: Export, columns: Sequence[Profile], today: date) -> list[str]:
     lines = [f"  {scalar(export.name)}:"]
     if isinstance(export.unit, Reference):
         unit = f"{{via: {scalar(export.unit.via)}, references: {scalar(export.unit.references)}}}"
@@ -101,16 +94,20 @@ def _table(
             lines += _time(column, today)
     longer = "90d or forever" if export.time else "forever"
     lines += [_comment("    keep_rows: 0d", f"rows are never stored; {longer} keeps them for any SQL")]
-    if export.unit in export.header and not export.time and export.rows == export.people:
+    if export.unit in export.header and not export.time and export.has_a_row_each:
         lines.append(
             _comment("    snapshot: true", "each batch replaces the last; remove it if files add people")
+        )
+    if marks := sorted({mark for column in columns if not column.left_out for mark in column.null_values}):
+        lines.append(
+            _comment(f"    null_values: {json.dumps(marks)}", "words that stand for a missing value")
         )
     lines.append("    columns:")
     for column in columns:
         if not column.left_out:
-            unused = "" if is_kept(column, rollups) else "IN NO ROLLUP: too few people for more measures"
-            entry = f"      {scalar(column.name)}: {column.type}"
-            lines.append(_comment(entry, column.doubt, unused, column.seen))
+            declared = f"{{type: {column.type}, format: {json.dumps(column.format)}}}"
+            entry = f"      {scalar(column.name)}: {declared if column.format else column.type}"
+            lines.append(_comment(entry, column.doubt, column.seen))
     if left_out := [column for column in columns if column.left_out]:
         lines.append(_comment("    ignore:", "never read"))
         lines += [_comment(f"      - {scalar(column.name)}", column.left_out) for column in left_out]
@@ -124,14 +121,13 @@ def _source(export: Export) -> list[str]:
 
 def _time(column: Profile, today: date) -> list[str]:
     """The `time` section. Its range is fixed, since the data's own first and last day are somebody's."""
-    early = column.low is not None and column.low.year < 1970
     late = column.high is not None and column.high.toordinal() > today.toordinal()
     return [
         "    time:",
         f"      column: {scalar(column.name)}",
         _comment("      chunk: month", "the finest time that is kept; fixed after the first ingest"),
-        _comment(f"      from: {1900 if early else 1970}-01-01", "narrow it to a day that is no secret"),
+        _comment("      from: 1900-01-01", "narrow it to a day that is no secret"),
         *(["      to: 2099-12-31"] if late else []),
         _comment("      # zone: Europe/Berlin", "whose midnight ends a day; UTC unless you say so now"),
-        _comment("      hide_empty: true", "answers leave out times with few or no people"),
+        _comment("      hide_empty: true", "answers show only the time that batches cover"),
     ]

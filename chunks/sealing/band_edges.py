@@ -52,6 +52,8 @@ def _numbers(ranges: Collection[float], alone: bool, whole: bool) -> set[float]:
         for power in powers:
             steps = (_HALVES if alone else _WHOLE) if power in full else _ROUND if power > powers[0] else (1,)
             edges |= {float(f"{sign * step}e{power}") for step in (*steps, 10)}
+    if whole and alone and 10 in ranges:  # Ages, months and hours are cut anywhere.
+        edges |= set(map(float, range(1, 100)))
     points = edges if alone else {0.0}
     if whole:
         return {

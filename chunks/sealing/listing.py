@@ -9,6 +9,7 @@ from collections.abc import Hashable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from datetime import date
+from fractions import Fraction
 from functools import partial
 from typing import TypedDict
 
@@ -62,6 +63,13 @@ class Listing:
         self._selections, self._histograms = (
             list(dict.fromkeys(self._choice(*each) for each in wanted)) for wanted in (keys, binned)
         )
+        self._weights: dict[Hashable, Fraction] = {}
+        for plan in sorted(plans, key=lambda plan: len(plan.dimensions)):
+            for axis in (axis for axis in plan.axes or () if axis.private):
+                alone = shares.LONE_KEYS if len(plan.dimensions) == 1 else shares.PAIRED_KEYS
+                self._weights[self._choice(plan, axis.private[0])] = (
+                    shares.BAND_RANGES if axis.band else alone
+                )
         self.claim = shares.claim_for_grids(bounds, len(self._histograms), len(self._selections))
         self._selected: dict[Hashable, Selected] = {}
         self._edges: dict[Hashable, KnownBins | None] = {}
@@ -70,7 +78,8 @@ class Listing:
         """The private columns of which no value is listed, for want of epsilon."""
 
     def fund(self, allowance: Allowance) -> None:
-        edges, keys = shares.for_grids(allowance, self.claim, len(self._histograms), len(self._selections))
+        weights = [self._weights.get(each, shares.PAIRED_KEYS) for each in self._selections]
+        edges, keys = shares.for_grids(allowance, self.claim, len(self._histograms), weights)
         self._for_edges = dict(zip(self._histograms, edges, strict=True))
         self._for_keys = dict(zip(self._selections, keys, strict=False))
 

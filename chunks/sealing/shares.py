@@ -27,6 +27,8 @@ NOISY_BOUND = Fraction(1, 5)
 """Of a noisy measure's epsilon: its bound."""
 EDGES = Fraction(1, 4)
 """Of what a noisy histogram has after its bound: the edges of its bins, unless they are listed."""
+LONE_KEYS, PAIRED_KEYS, BAND_RANGES = Fraction(4), Fraction(1), Fraction(1, 2)
+"""Among Gaussian selections. A dimension that is never beside another is taken to have many small values."""
 _LEAST_FLIP_EPSILON = Fraction(1, 2)
 """With no more than this for each bit, even two or three sketches unite to little more than noise."""
 _QUERY_VARIANCE, _LEAST_FOR_CELLS, _ROUNDS = 4, 0.1, 100
@@ -99,19 +101,20 @@ def claim_for_grids(bounds: int, edges: int, selections: int) -> Claim:
 
 
 def for_grids(
-    allowance: Allowance, claim: Claim, edges: int, selections: int
+    allowance: Allowance, claim: Claim, edges: int, selections: Sequence[Fraction]
 ) -> tuple[list[Allowance], list[tuple[Allowance, Allowance | None]]]:
     """An allowance for each histogram's edges, and for each selection's noise and Gaussian threshold.
 
-    There is none for selections without epsilon or delta.
+    `selections` has their weights. There is none for them without epsilon or delta.
     """
     for_edges = [allowance.part(Fraction(1, claim.weight)) for _ in range(edges)]
     if not (allowance.epsilon and allowance.delta):
         return for_edges, []
-    if selections <= _MOST_SELECTIONS_BY_LAPLACE:
-        return for_edges, [(each, None) for each in allowance.split([1] * selections)]
-    thresholds = allowance.take(0, allowance.delta / 2).split([1] * selections)
-    return for_edges, list(zip(allowance.as_gaussian().split([1] * selections), thresholds, strict=True))
+    equal = [1] * len(selections)
+    if len(selections) <= _MOST_SELECTIONS_BY_LAPLACE:
+        return for_edges, [(each, None) for each in allowance.split(equal)]
+    thresholds = allowance.take(0, allowance.delta / 2).split(equal)
+    return for_edges, list(zip(allowance.as_gaussian().split(selections), thresholds, strict=True))
 
 
 def rest_weight(measure: Measure) -> Fraction:

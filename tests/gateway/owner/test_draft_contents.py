@@ -1,0 +1,96 @@
+"""What a draft keeps, and that one row can't tip it."""
+
+import itertools
+import random
+import re
+from datetime import date, timedelta
+
+import pandas as pd
+import pytest
+import yaml
+
+from chunks.drafting import draft_policy
+from chunks.drafting.rollups import Dimension, cover
+
+TODAY = date(2025, 1, 1)
+CODES = [f"{letter}{n}" for letter in "AJK" for n in range(10, 400)]
+
+
+def stays(people=1000):
+    rng = random.Random(3)
+    return pd.DataFrame(
+        {
+            "patient": n // 2,
+            "admitted": date(2023, 1, 1) + timedelta(rng.randrange(31)),
+            "birth_date": date(1930, 1, 1) + timedelta(rng.randrange(25_000)),
+            "sex_cd": rng.choice([1, 2]),
+            "ward": rng.choice("abc"),
+            "days": rng.randrange(30),
+            "amount": rng.randrange(5, 90),
+            "reimb_ip": rng.choice([0, 0, 0, rng.randrange(9000)]),
+            "attending_npi": 6_476_809_087 + rng.randrange(40),
+            "diagnosis_1": CODES[min(int(rng.paretovariate(0.5)), 1100)],
+            "diagnosis_2": rng.choice(CODES),
+        }
+        for n in range(2 * people)
+    ).astype(str)
+
+
+def drafted(folder, rows, name="stays_2023_01.csv"):
+    rows.to_csv(folder / name, index=False)
+    times = ["admitted"] * ("admitted" in rows)
+    return draft_policy([str(folder / name)], units=["patient"], times=times, scratch=folder, today=TODAY)
+
+
+@pytest.fixture(scope="module")
+def draft(tmp_path_factory):
+    return drafted(tmp_path_factory.mktemp("stays"), stays())
+
+
+def test_it_keeps_what_matters_and_no_physician(draft):
+    policy = yaml.safe_load(draft.text)
+    table, rollups = policy["tables"]["stays"], " ".join(each["sql"] for each in policy["rollups"].values())
+    assert table["ignore"] == ["attending_npi", "diagnosis_2"]
+    types = [table["columns"][name] for name in ("sex_cd", "days", "amount", "reimb_ip")]
+    assert types == ["text", "integer", "double", "double"]
+    wanted = ["SUM(amount)", "SUM(reimb_ip)", "SUM(days)", "BAND(amount)", "BAND(birth_date, 'year')"]
+    assert [each for each in (*wanted, "diagnosis_1", "SELECT admitted,") if each not in rollups] == []
+    assert "SUM(sex_cd)" not in rollups
+    assert policy["budget"]["epsilon"] <= 10 and policy["budget"]["accounting"] == "zcdp"
+
+
+def test_it_says_what_will_survive(draft):
+    kept, lost = re.split("Won't survive", " ".join(draft.summary))
+    assert all(word in kept for word in ("Will survive", "amount", "cohorts", "weekday", "--approximate"))
+    assert "attending_npi" in lost and "total over several months" in lost
+
+
+@pytest.mark.parametrize(
+    "odd",
+    [
+        {"amount": "10.50", "days": "2.5", "admitted": "1950-06-01"},
+        {"admitted": "2031-01-01", "ward": "z", "sex_cd": "U", "reimb_ip": "-9999999", "patient": "3"},
+    ],
+)
+def test_one_row_changes_nothing_that_analysts_see(tmp_path, draft, odd):
+    rows = stays()
+    rows = pd.concat([rows, rows.tail(1).assign(**{"patient": "new", **odd})])
+    assert yaml.safe_load(drafted(tmp_path, rows).text) == yaml.safe_load(draft.text)
+
+
+def test_what_it_writes_grows_with_the_columns_and_no_faster(tmp_path):
+    def size(columns):
+        rng = random.Random(1)
+        cells = {f"c{n}": [rng.randrange(3 if n % 2 else 500) for _ in range(300)] for n in range(columns)}
+        return len(drafted(tmp_path, pd.DataFrame({"patient": range(300), **cells}), "wide.csv").text)
+
+    assert size(60) < 3 * size(20)
+
+
+def test_blocks_cover_every_pair_that_has_enough_people():
+    few = [Dimension(str(n), str(n), 2 + n % 3, 4 + n % 3) for n in range(12)]
+    few.append(Dimension("BAND(x)", "x", 10, 26, is_banded=True))
+    wide = Dimension("w", "w", 60, 62)
+    blocks = list(cover([*few, wide], 100, 260, []))
+    assert len(blocks) < 45 and not any(wide in each for each in blocks)
+    assert all(any(a in each and b in each for each in blocks) for a, b in itertools.combinations(few, 2))
