@@ -9,12 +9,14 @@ share. Integer sums don't depend on the order of the rows. Only the upper triang
 import math
 from collections.abc import Sequence
 from fractions import Fraction
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from hushql.models.encoding import Floats, Ints
 from hushql.models.format import Design
-from learning.targets import TARGET_BOUND, bounded, target_has_range
+from learning.targets import bounded, target_bounds, target_has_range
 from mechanisms.arrays import BigInts
 from mechanisms.bands import Parts
 from mechanisms.bounded import Bounded
@@ -29,14 +31,36 @@ _ROWS_AT_ONCE = 2**12
 
 
 def empty_gram(design: Design) -> BigInts:
-    size = len(design.terms) + design.outputs
+    size = len(bounds_of(design))
     return np.zeros(size * (size + 1) // 2, dtype=object)
+
+
+def square(triangle: NDArray[Any]) -> NDArray[Any]:
+    """The symmetric matrix with this upper triangle."""
+    size = math.isqrt(2 * len(triangle))
+    matrix, upper = np.zeros((size, size), triangle.dtype), np.triu_indices(size)
+    matrix[upper] = matrix.T[upper] = triangle
+    return matrix
+
+
+def triangle_of(matrix: NDArray[Any]) -> NDArray[Any]:
+    return np.asarray(matrix[np.triu_indices(len(matrix))])
+
+
+def padded(design: Design, triangle: NDArray[Any]) -> NDArray[Any]:
+    """With zeros in the last columns, if it lacks those."""
+    held = square(triangle)
+    whole = np.zeros((len(bounds_of(design)),) * 2, triangle.dtype)
+    whole[: len(held), : len(held)] = held
+    return triangle_of(whole)
 
 
 def bounded_gram(design: Design, x: Floats, y: Floats, weights: Ints) -> BigInts:
     """The upper triangle of the weighted sum of z zᵀ, in UNITs. No weight is above ROW_WEIGHT."""
-    target = bounded(design, y) if target_has_range(design) else np.zeros_like(y)
-    bounds = _bounds(design)
+    target = (
+        bounded(design, y) if target_has_range(design) else np.zeros((len(y), len(target_bounds(design))))
+    )
+    bounds = bounds_of(design)
     z = np.rint(np.clip(np.column_stack([x, target]), -bounds, bounds) * _STEPS).astype(np.int64)
     total, upper = empty_gram(design), np.triu_indices(z.shape[1])
     for start in range(0, len(z), _ROWS_AT_ONCE):
@@ -45,17 +69,21 @@ def bounded_gram(design: Design, x: Floats, y: Floats, weights: Ints) -> BigInts
     return total
 
 
-def _bounds(design: Design) -> Floats:
+def bounds_of(design: Design) -> Floats:
     """A number without a range has the bound 0: nothing of it is kept, and private fits refuse it."""
     features = [each for each in design.features for _ in each.terms]
     bounds = [0.5 if each.kind != "number" else float(each.range is not None) for each in features]
-    return np.array([1.0, *bounds, *[TARGET_BOUND] * design.outputs])
+    return np.array([1.0, *bounds, *target_bounds(design)])
 
 
 def sensitivity(design: Design, norm: Norm) -> Fraction:
     """The most that one row of full weight moves the upper triangle, rounded up."""
-    bounds = _bounds(design)
-    entries = np.outer(bounds, bounds)[np.triu_indices(len(bounds))]  # multiples of 1/4, so sums are exact
+    bounds = bounds_of(design)
+    return length(triangle_of(np.outer(bounds, bounds)), norm)
+
+
+def length(entries: Floats, norm: Norm) -> Fraction:
+    """The norm of bounds that are multiples of 1/4, whose sums are exact. It is rounded up."""
     if norm == 1:
         return Fraction(float(entries.sum()))
     return Fraction(math.nextafter(math.sqrt((entries**2).sum()), math.inf))

@@ -33,7 +33,9 @@ def fit_exact(
     if method == "vote":
         voters = [each.classifier.tolist() for each in summaries if each.classifier is not None]
         return ModelFile(name=name, method=method, design=design, weights=voters)
-    grams = [summary.gram[np.ix_(places, places)] for summary in summaries]
+    grams = [
+        summary.gram[np.ix_(*[places[: len(chosen.terms) + design.outputs]] * 2)] for summary in summaries
+    ]
     total, covariance, idle = np.sum(grams, axis=0), None, []
     if by_curvature:
         weights, covariance = _pooled(design, summaries, POOLED_RIDGE if ridge is None else ridge)

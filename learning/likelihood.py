@@ -119,11 +119,16 @@ def _classes(design: Design, x: Floats, y: Floats, predictors: Floats) -> tuple[
 
 
 def _amounts(design: Design, x: Floats, y: Floats, predictors: Floats) -> tuple[float, Floats, Floats, float]:
+    if design.family == "gaussian":
+        squares = float(((y - predictors) ** 2).sum())
+        return -squares / 2, y - predictors, x.T @ x, squares
+    if design.offset:
+        y, predictors = y[:, :1], predictors + y[:, 1:]
     if np.abs(predictors).max() > _LARGEST_LOG:  # no step may land here
         return -np.inf, np.zeros_like(y), np.zeros((x.shape[1], x.shape[1])), 0.0
     mean = np.exp(predictors)
     if design.family == "poisson":
-        squares = ((y - mean) ** 2 / mean).sum()
-        return float((y * predictors - mean).sum()), y - mean, (x * mean).T @ x, float(squares)
+        squares = float(((y - mean) ** 2 / mean).sum())
+        return float((y * predictors - mean).sum()), y - mean, (x * mean).T @ x, squares
     ratio = y / mean
     return float(-(ratio + predictors).sum()), ratio - 1, (x * ratio).T @ x, float(((ratio - 1) ** 2).sum())

@@ -32,16 +32,17 @@ class Summary:
 def summarise(design: Design, batches: Batches, earlier: Curvature | None) -> Summary:
     """`earlier` is the curvature to renew, or None for an independent anchor."""
     width = len(design.terms)
-    gram = np.zeros((width + design.outputs,) * 2)
+    gram, offset = np.zeros((width + design.outputs,) * 2), 0.0
     for x, y in batches():
         z = np.column_stack([x, linked(design, y)])
         gram += z.T @ z
+        offset += y[:, design.outputs :].sum()
     if design.family == "gaussian" or not gram[0, 0]:
         return Summary(gram)
     classifier = own_classifier(design, batches) if design.classes else None
     start = np.zeros(design.outputs * width)
     if design.has_log_link:
-        start[0] = gram[0, width] / gram[0, 0]
+        start[0] = (gram[0, width] - offset) / gram[0, 0]
     prior = Curvature.ridge(design, POOLED_RIDGE)
     _, curvature = maximise(design, batches, prior + earlier if earlier else prior, start)
     return Summary(gram, classifier, curvature)

@@ -9,7 +9,7 @@ from policy.tables import named_entries
 
 _LARGEST_CAP = 10**6
 _CAPS = ("rows_per_person", "chunks_per_person")
-_KEYS = ("table", "family", "target", "features", "where", "noise", "floor", "anchor", *_CAPS)
+_KEYS = ("table", "family", "target", "features", "offset", "where", "noise", "floor", "anchor", *_CAPS)
 _LARGEST = 1e30
 
 
@@ -34,6 +34,12 @@ def _model(node: Node, private_tables: Collection[str]) -> Model:
     ):
         if key in keys:
             fields[key] = keys[key].choice(choices)
+    if "offset" in keys:
+        fields["offset"] = offset = _variable(keys["offset"])
+        if fields.get("family") != "poisson":
+            raise keys["offset"].error("only a `poisson` model has one", "Else work it into the target.")
+        if offset.values or offset.fill is not None:
+            raise keys["offset"].error("has no `values` or `fill`", "Rows without one are left out.")
     if "where" in keys:
         fields["where"] = keys["where"].name()
     if "floor" in keys:

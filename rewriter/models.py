@@ -4,7 +4,7 @@ import hashlib
 import math
 from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from decimal import Decimal
 from functools import lru_cache
 
@@ -55,7 +55,15 @@ class ModelPlan:
     def learns_from(self) -> str:
         """The SQL condition on a row."""
         design = self.design
-        return f"{design.target.sql} IS NOT NULL" + (f" AND {design.where.sql} = 1" if design.where else "")
+        needed = [design.target.sql, *(each.known_sql for each in design.features if each.levels)]
+        tests = [f"{sql} IS NOT NULL" for sql in needed + ([design.offset.sql] if design.offset else [])]
+        return " AND ".join(tests + ([f"{design.where.sql} = 1"] if design.where else []))
+
+    def undeclared_in(self, feature: Variable) -> "ModelPlan":
+        """A plan of the rows that `learns_from` leaves out for this category's value."""
+        test = f"{feature.known_sql} IS NULL" + (f" AND {w.sql} = 1" if (w := self.design.where) else "")
+        flag = Variable.model_construct(name="", kind="flag", sql=f"CAST({test} AS DOUBLE)", columns=())
+        return replace(self, design=self.design.model_copy(update={"features": (flag,), "where": flag}))
 
     @property
     def slice_sql(self) -> str:
@@ -98,7 +106,10 @@ def plan_model(name: str, facts: Facts) -> ModelPlan:
     slices = policy.tables[policy.lineage(spec.table)[-1]].chunks
     # Where only a person's one chunk is protected, removing it must not change their weight in the others.
     cap = spec.chunks_per_person if policy.protect == "person" else None
-    encoding = [(each.kind, each.min, each.max, each.levels) for each in (*design.features, design.target)]
+    encoding: list[object] = [
+        (each.kind, each.min, each.max, each.levels) for each in (*design.features, design.target)
+    ]
+    encoding += [("offset", each.min, each.max, ()) for each in [design.offset] if each]
     described = repr((spec.model_dump_json(exclude_defaults=True), encoding, cap, policy.protect))
     return ModelPlan(name, spec, design, slices, cap, hashlib.sha256(described.encode()).hexdigest()[:16])
 
@@ -124,13 +135,16 @@ def _design(spec: declared.Model, facts: Facts) -> Design:
     value = _bind(spec.target.sql, scope)
     target = _target(spec, value, policy)
     where = _flag(spec.where, logic.as_condition(_bind(spec.where, scope)), policy) if spec.where else None
+    offset = _offset(spec.offset, _bind(spec.offset.sql, scope), policy) if spec.offset else None
     width, outputs = 1 + sum(len(each.terms) for each in features), len(target.levels) or 1
     if max(width, outputs) > MAX_WIDTH or width * outputs > MAX_WEIGHTS:
         raise Refused(
             f"It has {width} terms and {width * outputs} weights; the most is {MAX_WIDTH} and {MAX_WEIGHTS}.",
             "Use fewer features, levels or classes.",
         )
-    read = {column for each in (*features, target, where or target) for column in each.columns}
+    read = {
+        column for each in (*features, target, where or target, offset or target) for column in each.columns
+    }
     formats = {name: column.format for name, column in policy.tables[spec.table].columns.items()}
     design = Design(
         family=spec.family,
@@ -138,6 +152,7 @@ def _design(spec: declared.Model, facts: Facts) -> Design:
         features=features,
         target=target,
         where=where,
+        offset=offset,
         floor=spec.floor or max(target.min or 0, 0) or _floor(spec, value, facts),
     )
     if design.has_log_link and target.max is not None and target.max <= design.floor * (1 + 1e-9):
@@ -215,7 +230,17 @@ def _category(name: str, value: Expr, levels: list[Value], policy: declared.Poli
     if len(levels) < 2:
         raise Refused(f"{name} has only one declared value.", "List its other values, or leave it out.")
     shown = [level if type(level) in (int, float) else str(level) for level in levels]
-    return _variable(name, logic.position_among(value, levels), policy, kind="category", levels=shown)
+    present = None if isinstance(value, Col) else _flag(name, logic.negate(logic.is_null(value)), policy).sql
+    code = logic.position_among(value, levels)
+    return _variable(name, code, policy, kind="category", levels=shown, present=present)
+
+
+def _offset(spec: declared.Variable, value: Expr, policy: declared.Policy) -> Variable:
+    """Only its `max` matters to private fits. That of `ln(x)` follows from x's."""
+    if spec.max is None and isinstance(value, Call) and value.op == "ln":
+        most = _range(value.args[0], policy)[1]
+        spec = spec.model_copy(update={"max": math.log(most) if most and most > 0 else None})
+    return _number(spec, value, policy)
 
 
 def _number(spec: declared.Variable, value: Expr, policy: declared.Policy) -> Variable:

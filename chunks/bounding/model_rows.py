@@ -50,7 +50,7 @@ class ChunkRows:
     slice: int
     count: int
     filled: int
-    """How many of them had a NULL feature, or an undeclared level."""
+    """How many of them had a NULL feature."""
     read: Callable[[], Iterator[tuple[Floats, Floats, Ints, Ints]]]
     """Starts a pass over the features, the targets, and the rows' weights and subjects."""
 
@@ -72,15 +72,16 @@ class ChunkRows:
 
 
 def coded_rows_sql(plan: ModelPlan, source: str, *, numbered: bool = True) -> str:
-    """The rows to learn from, with `weight` and a code for each feature and the target, numbered by `n`.
+    """The rows to learn from, with `weight` and a code for each predictor and the target, numbered by `n`.
 
     A weight is rounded down, so a person's add up to at most `rows_per_person` whole rows in a chunk, and to
     `weight_cap` times that in all of `source`. It depends on that person's rows alone. Unless
     `numbered`, the rows have no `n`.
     """
     design, rows = plan.design, plan.spec.rows_per_person
-    codes = ", ".join(f"{each.sql} AS v{n}" for n, each in enumerate((*design.features, design.target)))
-    names = ", ".join(f"v{n}" for n in range(len(design.features) + 1))
+    variables = (*design.predictors, design.target)
+    codes = ", ".join(f"{each.sql} AS v{n}" for n, each in enumerate(variables))
+    names = ", ".join(f"v{n}" for n in range(len(variables)))
     weight = f"({ROW_WEIGHT * rows} // greatest(count(*) OVER (PARTITION BY person, chunk), {rows}))"
     if cap := plan.weight_cap:
         weight += f" * {cap} // greatest(count(DISTINCT chunk) OVER (PARTITION BY person), {cap})"

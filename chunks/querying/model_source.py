@@ -62,6 +62,12 @@ class Selection:
         """Of the noise that seals put in each entry of the summed matrix."""
         return sum(len(chunks) * (run.noise_std or run.rest_std or 0) ** 2 for run, chunks in self.runs)
 
+    @property
+    def without_amounts(self) -> frozenset[date]:
+        """The chunks of which an earlier hushql kept only the logarithms of a log link's target."""
+        old = (chunks for run, chunks in self.runs if self.plan.design.has_log_link and not run.has_amounts)
+        return frozenset().union(*old)
+
     def price(self, person_rows: int, votes: int = 0) -> float:
         """The most seconds that a person, perhaps alone in chunks, adds to a fit or to so many votes."""
         design = self.plan.design
@@ -200,13 +206,15 @@ def _guarded(plan: ModelPlan) -> ModelPlan:
     """A feature, target or filter that raises gives NULL."""
 
     def tried(variable: Variable) -> Variable:
-        return variable.model_copy(update={"sql": f"TRY({variable.sql})"})
+        present = variable.present and f"TRY({variable.present})"
+        return variable.model_copy(update={"sql": f"TRY({variable.sql})", "present": present})
 
     design = plan.design
     guarded = {
         "features": tuple(map(tried, design.features)),
         "target": tried(design.target),
         "where": design.where and tried(design.where),
+        "offset": design.offset and tried(design.offset),
     }
     return replace(plan, design=design.model_copy(update=guarded))
 

@@ -16,7 +16,7 @@ from chunks.store.catalog import ModelRun
 from chunks.store.model_format import StoredChunk, read_chunks
 from hushql.models.encoding import Floats
 from hushql.models.format import Design
-from learning.bounded_gram import UNIT, empty_gram
+from learning.bounded_gram import UNIT, empty_gram, square
 from learning.exposure import fewest_people, levels
 from learning.likelihood import Curvature
 from learning.summaries import Summary
@@ -58,9 +58,8 @@ def blur_model_run(work: Workspace, run: ModelRun) -> Kept | None:
 
 def _people(plan: ModelPlan, triangle: BigInts) -> Floats:
     """A bounded matrix in which a person weighs at most 1, so that it tells the fewest there are."""
-    people = np.zeros((len(plan.design.terms) + plan.design.outputs,) * 2)
-    people[np.triu_indices(len(people))] = triangle * UNIT / plan.spec.rows_per_person
-    return people + np.triu(people, 1).T
+    size = len(plan.design.terms) + plan.design.outputs
+    return np.asarray(square(triangle * UNIT / plan.spec.rows_per_person)[:size, :size], dtype=np.float64)
 
 
 def _merging(work: Workspace, plan: ModelPlan, people: Floats) -> Floats:

@@ -62,9 +62,9 @@ class ModelKeeper:
 
     def keep(self, rows: RowEngine, allowance: Allowance) -> Kept:
         work, plan = self._work, self._plan
-        run = ModelRun(
-            plan.name, plan.fingerprint, self._chunks, "", incomplete=self._chunks & self._missed()
-        )
+        missed, amounts = self._chunks & self._missed(), plan.design.has_log_link
+        run = ModelRun(plan.name, plan.fingerprint, self._chunks, "", incomplete=missed, has_amounts=amounts)
+        self._warn_of_undeclared_levels(rows)
         grams = dict.fromkeys(sorted(self._chunks), empty_gram(plan.design))
         if plan.spec.noise != "seal":
             return keep_at_rest(work, plan, run, list(self._summaries(rows, grams)), grams)
@@ -73,6 +73,15 @@ class ModelKeeper:
                 grams[part.chunk] = grams[part.chunk] + part.bounded_gram()
         stored, noise_std = self._noisy(grams, allowance)
         return _written(work, replace(run, noise_std=noise_std), stored)
+
+    def _warn_of_undeclared_levels(self, rows: RowEngine) -> None:
+        for feature in (each for each in self._plan.design.features if each.levels):
+            with rows.model_chunks(self._plan.undeclared_in(feature), self._source) as found:
+                if count := sum(part.count for part in found):
+                    self._work.report.warnings.append(
+                        f"model {self._plan.name} leaves out {counted(count, 'row')} whose {feature.name} is "
+                        "not among its `values`. Add the level, and later seals will learn from it."
+                    )
 
     def _missed(self) -> set[date]:
         """The sealed chunks that hold an earlier batch which this model lacks."""
@@ -179,7 +188,7 @@ def _reported(work: Workspace, plan: ModelPlan, chunks: Iterable[ModelChunk]) ->
         yield rows
     kept = "noisy Gram matrices" if plan.spec.noise == "seal" else "summaries"
     line = f"Model {plan.name}: kept {kept} of {counted(sum(sizes), 'row')} in {counted(len(sizes), 'chunk')}"
-    gaps = f"; {filled:,} had a NULL or an undeclared level filled in" if filled else ""
+    gaps = f"; {filled:,} had a NULL filled in" if filled else ""
     work.report.events.append(f"{line}{gaps}.")
     if lacking := lacking_range(plan.design):
         work.report.warnings.append(

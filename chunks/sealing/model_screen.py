@@ -61,7 +61,7 @@ def _joint(plans: Sequence[ModelPlan]) -> ModelPlan:
             logarithm = f"ln(greatest({clamped}, {max(design.floor, target.min or 0)!r}))"
             target = target.model_copy(update={"sql": logarithm, "min": None, "max": None})
         features[Variable.model_construct(name="", kind="flag", sql=_where(used, "1"), columns=())] = None
-        for each in (*design.features, target):
+        for each in (*design.predictors, target):
             change: dict[str, object] = {"sql": _where(used, each.sql)}
             if each.kind != "number":  # Skipped rows must not count toward the first level.
                 levels = tuple(range(len(each.terms) + 2))
@@ -69,11 +69,18 @@ def _joint(plans: Sequence[ModelPlan]) -> ModelPlan:
                     "sql": _where(used, f"coalesce({each.sql}, 0) + 1"),
                     "kind": "category",
                     "levels": levels,
+                    "present": "0",
                 }
             features[each.model_copy(update=change)] = None
     anyone = _where(" OR ".join(f"({plan.learns_from})" for plan in plans), "1")
     target = Variable.model_construct(name="", kind="number", sql=anyone, columns=())
-    changes = {"family": "gaussian", "features": tuple(features), "target": target, "where": None}
+    changes = {
+        "family": "gaussian",
+        "features": tuple(features),
+        "target": target,
+        "where": None,
+        "offset": None,
+    }
     return replace(plans[0], design=plans[0].design.model_copy(update=changes))
 
 

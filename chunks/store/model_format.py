@@ -13,12 +13,14 @@ from chunks.store.duck import SEALED, Connection, reading_sealed, writing_sealed
 from chunks.store.report import describe_chunks
 from hushql.models.encoding import Floats
 from hushql.models.format import Design
+from learning.bounded_gram import padded
 from learning.likelihood import Curvature
 from learning.summaries import Summary
 from mechanisms.arrays import BigInts
 
-FORMAT_VERSION = 2
-"""Version 1 lacks `pooled` and `lacks_rows`, and its bounded matrices have no noise."""
+FORMAT_VERSION = 3
+"""Before version 3, a log link's matrices lack the column of amounts. Version 1 also lacks `pooled` and
+`lacks_rows`, and its bounded matrices have no noise."""
 _FLOATS = ("gram", "classifier", "information", "pull", "noisy_gram")
 _PLACES = pa.list_(pa.struct({"chunk": pa.date32(), "slice": pa.int32()}))
 
@@ -116,8 +118,8 @@ def _from_row(design: Design, row: dict[str, Any]) -> StoredChunk:
         row["slice"],
         summary,
         None if pooled else classifier,
-        np.array(row["bounded_gram"], dtype=object) if row["bounded_gram"] else None,
-        np.array(row["noisy_gram"]) if row["noisy_gram"] else None,
+        padded(design, np.array(row["bounded_gram"], dtype=object)) if row["bounded_gram"] else None,
+        padded(design, np.array(row["noisy_gram"])) if row["noisy_gram"] else None,
         pooled,
         bool(row.get("lacks_rows")),
     )

@@ -10,6 +10,8 @@ Ints = NDArray[np.int64]
 
 LARGEST = 1e30
 """Stands in for a missing end of a range, so that sums of squares stay finite."""
+LARGEST_OFFSET = 50.0
+LARGEST_LOG = 200.0
 
 
 def encode(design: Design, codes: Floats) -> Floats:
@@ -30,6 +32,10 @@ def _encode(feature: Variable, codes: Floats) -> Floats:
     if feature.range is None:
         return values
     return np.asarray(np.clip((values - low) / (high - low) * 2 - 1, -1, 1))
+
+
+def offsets(offset: Variable, codes: Floats) -> Floats:
+    return np.asarray(np.clip(np.clip(codes, offset.min, offset.max), -LARGEST_OFFSET, LARGEST_OFFSET))
 
 
 def unit_change(design: Design) -> Floats:

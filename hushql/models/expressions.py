@@ -16,9 +16,11 @@ from typing import Any
 import duckdb
 import numpy as np
 import pyarrow as pa
+from numpy.typing import NDArray
 
 from hushql.models.encoding import Floats
-from hushql.models.format import Design, Input, ModelError, Variable
+from hushql.models.format import Design, Input, ModelError, Variable, quoted
+from hushql.models.strangers import Strangers
 
 _NODES = {
     "BETWEEN",
@@ -63,7 +65,8 @@ def _connect() -> duckdb.DuckDBPyConnection:
 
 
 def check_expressions(design: Design) -> None:
-    _check(tuple((each.name, each.sql) for each in (*design.features, *design.labels)))
+    variables = (*design.predictors, *design.labels)
+    _check(tuple((each.name, sql) for each in variables for sql in (each.sql, each.present) if sql))
 
 
 @lru_cache(maxsize=64)  # Opening a database takes longer than the rest of planning a model.
@@ -134,10 +137,34 @@ def _is_constant(node: dict[str, Any]) -> bool:
 
 def codes_of(design: Design, variables: tuple[Variable, ...], rows: Any) -> Floats:
     """A column per variable, with NaN for NULL. The design must have passed `check_expressions`."""
+    table = _as_table(rows, list(design.inputs_of(variables)))
+    return _evaluated(design, variables, [each.sql for each in variables], table)
+
+
+def predictor_codes(design: Design, rows: Any) -> tuple[Floats, NDArray[np.bool_], Strangers]:
+    """The predictors' codes, which of the rows can be predicted, and what stops the others."""
+    variables = design.predictors
+    names = list(design.inputs_of(variables))
+    table, strangers = _as_table(rows, names), Strangers()
+    codes = _evaluated(design, variables, [v.known_sql if v.levels else v.sql for v in variables], table)
+    usable = np.ones(len(codes), dtype=bool)
+    for variable, code in zip(variables, codes.T, strict=True):
+        if (variable.levels or variable is design.offset) and (stopped := ~np.isfinite(code)).any():
+            usable &= ~stopped
+            read = table.select([names.index(name) for name in variable.columns]).filter(stopped)
+            values = zip(*(column.to_pylist() for column in read.columns), strict=True)
+            strangers.add(variable, (", ".join(map(_shown, each)) for each in values))
+    return codes, usable, strangers
+
+
+def _shown(value: object) -> str:
+    return "NULL" if value is None else repr(str(value)[:40])
+
+
+def _evaluated(design: Design, variables: tuple[Variable, ...], sqls: list[str], table: pa.Table) -> Floats:
     inputs = design.inputs_of(variables)
-    table = _as_table(rows, list(inputs))
     typed = ", ".join(_typed(place, *item, table) for place, item in enumerate(inputs.items()))
-    outputs = ", ".join(f"CAST(({variable.sql}) AS DOUBLE)" for variable in variables)
+    outputs = ", ".join(f"CAST(({sql}) AS DOUBLE)" for sql in sqls)
     with closing(_connect()) as db:
         db.register("given", table)
         try:
@@ -165,8 +192,7 @@ def _typed(place: int, name: str, column: Input, table: pa.Table) -> str:
         value = f"CASE WHEN isfinite({value}) THEN {value} END"
         if column.type == "VARCHAR":  # pandas holds whole numbers with gaps as floats
             value = f"regexp_replace(CAST({value} AS VARCHAR), '[.]0$', '')"
-    quoted = name.replace('"', '""')
-    return f'CAST({value} AS {column.type}) AS "{quoted}"'
+    return f"CAST({value} AS {column.type}) AS {quoted(name)}"
 
 
 def _as_table(rows: Any, names: Sequence[str]) -> pa.Table:

@@ -7,7 +7,8 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_valida
 
 from hushql.errors import InterfaceError
 
-VERSION = 1
+VERSION = 2
+"""Version 1 has no offset, no interval and no empty term."""
 MAX_WIDTH = 200
 """The most columns that a model's features may encode to, with the intercept."""
 
@@ -46,6 +47,10 @@ class Variable(_Part):
     max: Number | None = None
     fill: Number = 0
     levels: tuple[str | int | float, ...] = ()
+    present: Sql | None = None
+    """For a category that is an expression: 1 where that is not NULL. Otherwise its columns tell."""
+    unseen: tuple[int, ...] | None = None
+    """The places of the levels that an exact fit had no row of."""
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
@@ -64,6 +69,19 @@ class Variable(_Part):
         """The names of the columns that it encodes to."""
         return [f"{self.name} = {level}" for level in self.levels[1:]] or [self.name]
 
+    @property
+    def known_sql(self) -> str:
+        """A category's code, with the first level for NULL, and NULL for a value that has no term."""
+        blank = " OR ".join(f"{quoted(name)} IS NULL" for name in self.columns) or "FALSE"
+        blank = f"({self.present}) = 0" if self.present else blank
+        code = f"coalesce({self.sql}, CASE WHEN {blank} THEN 0 END)"
+        unseen = ", ".join(map(str, self.unseen or ()))
+        return f"CASE WHEN {code} NOT IN ({unseen}) THEN {code} END" if unseen else code
+
+
+def quoted(name: str) -> str:
+    return '"' + name.replace('"', '""') + '"'
+
 
 class Design(_Part):
     """How raw rows become numbers. It is declared, and never derived from private rows."""
@@ -73,6 +91,8 @@ class Design(_Part):
     features: tuple[Variable, ...] = Field(min_length=1)
     target: Variable
     where: Variable | None = None
+    offset: Variable | None = None
+    """A number that is added to the linear predictor: the logarithm of a row's exposure."""
     floor: Number = Field(default=0.01, gt=0)
     """What a smaller target counts as under a log link."""
 
@@ -83,10 +103,17 @@ class Design(_Part):
             raise ValueError(f"the target of a {self.family} model must be a {kind}")
         if len(self.terms) > MAX_WIDTH or self.outputs > MAX_WIDTH:
             raise ValueError(f"a model has at most {MAX_WIDTH} terms or classes")
-        for variable in (*self.features, *self.labels):
+        if self.offset and (self.family != "poisson" or self.offset.kind != "number"):
+            raise ValueError("an offset is a number, in a poisson model")
+        for variable in (*self.predictors, *self.labels):
             if not set(variable.columns) <= self.inputs.keys():
                 raise ValueError("a variable reads a column that `inputs` lacks")
         return self
+
+    @property
+    def predictors(self) -> tuple[Variable, ...]:
+        """What a prediction reads."""
+        return (*self.features, self.offset) if self.offset else self.features
 
     @property
     def labels(self) -> tuple[Variable, ...]:
@@ -120,8 +147,12 @@ class Coefficient(_Part):
 
     term: str
     outcome: str | int | float | None = None
-    estimate: float = Field(allow_inf_nan=False)
+    estimate: float | None = Field(default=None, allow_inf_nan=False)
+    """None where no row tells it."""
     std_error: float | None = Field(default=None, allow_inf_nan=False)
+    low: float | None = Field(default=None, allow_inf_nan=False)
+    high: float | None = Field(default=None, allow_inf_nan=False)
+    """A private fit's 95% interval."""
 
 
 class ModelFile(_Part):
@@ -133,6 +164,8 @@ class ModelFile(_Part):
     """How it was released. None for an exact model, which is as sensitive as the rows."""
     coefficients: tuple[Coefficient, ...] = ()
     """For people to read. Predictions use `weights`."""
+    notes: tuple[str, ...] = ()
+    """What is amiss with an exact fit."""
     clip: tuple[Number, Number] | None = None
     """The range of the linear predictor."""
     mean_factor: Number = 1
@@ -160,7 +193,7 @@ def parse_model(document: object, source: str) -> ModelFile:
         raise ModelError(f"{source} is not JSON, or is cut short.", hint) from None
     if not isinstance(fields, dict) or fields.get("format") != "hushql-model":
         raise ModelError(f"{source} is not a hushql model.", hint)
-    if fields.get("version") != VERSION:
+    if fields.get("version") not in (1, VERSION):
         raise ModelError(f"{source} is in a format that this hushql can't read.", "Upgrade hushql.")
     try:
         return ModelFile.model_validate(fields)

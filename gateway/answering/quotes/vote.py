@@ -14,7 +14,7 @@ from gateway.answering.quotes.model_errors import shared_errors
 from gateway.answering.quotes.model_request import VoteRequest
 from gateway.answering.waiting import MODEL_PATIENCE, plan_wait, waiting
 from hushql.models.encoding import count_votes, encode
-from hushql.models.expressions import codes_of
+from hushql.models.expressions import predictor_codes
 from learning.exposure import fewest_people
 from mechanisms import measurements
 from mechanisms.allowance import Allowance
@@ -44,7 +44,9 @@ class VoteQuote(Quote):
         self._chosen = chosen = select_chunks(plan, context.snapshot, request.first, request.last)
         chosen.require_exact("a vote")
         with shared_errors():
-            self._x = encode(design, codes_of(design, design.features, request.rows))
+            codes, _, strangers = predictor_codes(design, request.rows)
+            strangers.stop()
+        self._x = encode(design, codes)
         price = Added(chosen.price(limits.person_rows, rows))
         self._wait = plan_wait(price, self._epsilon, limits, MODEL_PATIENCE)
         self._reach = reach = chosen.most_chunks(weighted=False)
