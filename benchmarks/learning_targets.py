@@ -23,12 +23,15 @@ from hushql.models.model import Model
 from learning import bounded_gram
 from learning.evaluation import evaluate
 from learning.exact import fit_exact
+from learning.gram_release import SHARES, GramNoise, GramRelease
 from learning.likelihood import Curvature, maximise
 from learning.private import fit_private
 from learning.summaries import Summary, summarise
 from learning.targets import observed
+from mechanisms.allowance import Allowance
 from mechanisms.cost import rho_for
-from mechanisms.noise import Gaussian, Laplace, noisy_sums
+from mechanisms.measurements import add_noise
+from mechanisms.noise import Gaussian, Laplace
 from mechanisms.votes import noisy_vote
 
 SPLITS, DELTA, EPSILONS = 20, 1e-6, (0.5, 1, 4)
@@ -102,13 +105,22 @@ def private(design: Design, chunks: Chunks, draws: int) -> Iterator[tuple[str, M
     total = sum(
         bounded_gram.bounded_gram(design, x, y, np.full(len(x), bounded_gram.ROW_WEIGHT)) for x, y in chunks
     )
+    release = GramRelease(design)
     for epsilon in EPSILONS:
-        for noise in (Gaussian(rho_for(epsilon, DELTA)), Laplace(epsilon)):
-            moved = bounded_gram.sensitivity(design, noise.norm)
+        for kind, budget in ((Gaussian, rho_for(epsilon, DELTA)), (Laplace, epsilon)):
+            parts = release.parts(total, 1, kind.norm)
+            noises = [kind(budget * float(share)) for share in SHARES]
+            stds = [noise.std(part.sensitivity) for (part, _), noise in zip(parts, noises, strict=True)]
             for _ in range(draws):
-                gram = noisy_sums([(total, bounded_gram.UNIT)], moved, noise, len(total))
-                label = f"{type(noise).__name__}, epsilon {epsilon:g}"
-                yield label, fit_private("m", design, gram, noise.std(moved), {})
+                allowance = (
+                    Allowance(epsilon, DELTA).as_gaussian() if kind is Gaussian else Allowance(epsilon)
+                )
+                paid = zip(parts, allowance.split(SHARES), strict=True)
+                gram = release.triangle(*(add_noise(part, own, count) for (part, count), own in paid))
+                yield (
+                    f"{kind.__name__}, epsilon {epsilon:g}",
+                    fit_private("m", release, gram, GramNoise(0, *stds), {}),
+                )
 
 
 def one_split(data: Data, split: int, draws: int) -> Iterator[tuple[object, dict[str, float]]]:

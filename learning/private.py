@@ -127,10 +127,11 @@ def _fit(
     fitted = exposure * _means(design, x, weights.reshape(len(mean), -1))
     sampling = information if design.classes else _scatter(design, x, fitted, targets[0])
     inverse = solve(information + light, np.eye(len(light)))
-    noise = ridges.noise(1.5 * ridges.spread) + (blur * float(mean[0] / exposure.mean())) ** 2 * bool(
+    noise = ridges.noise(ridges.steepest) + (blur * float(mean[0] / exposure.mean())) ** 2 * bool(
         design.offset
     )
-    slopes = np.diag(np.arange(len(light)) % width > 0) * ridges.widest**2
+    ranges = [0, *(1 if each.kind == "number" else 0.5 for each in design.features for _ in each.terms)]
+    slopes = np.diag(np.tile(ranges, len(mean)) * ridges.widest) ** 2
     held = light + np.kron(np.eye(len(mean)), ridges.unmeasured)
     errors = sampling / moments.rows + noise * np.eye(len(light)) + held @ slopes @ held
     centred = np.kron(np.eye(len(mean)) - (len(mean) > 1) / len(mean), np.eye(width)) @ inverse
@@ -172,7 +173,8 @@ class _Ridges:
         likely = _SPREADS[misfit <= misfit.min() + 1]
         self.spread = float(max(_SPREADS[misfit.argmin()], likely.max() / 4))
         linear = response == 1
-        self.widest = max(2 * float(_SPREADS[misfit <= misfit.min() + _Z**2].max()), _STEEP[linear])
+        self.steepest = float(_SPREADS[misfit <= misfit.min() + _Z**2].max())
+        self.widest = max(3 * self.steepest, _STEEP[linear])
         self._shrinkage = 0 if linear else _LEAST_SHRINKAGE
         self.unmeasured = self._matrix(self._pulls * (values < 2.5 * moments.least))
         """The information in directions where the features may not vary at all."""

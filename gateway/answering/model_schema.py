@@ -20,6 +20,8 @@ def describe_models(facts: Facts) -> list[dict[str, Any]]:
         entry |= {"target": model.target.label, "features": [each.label for each in model.features]}
         with suppress(BadInput):  # a column that only the first file will bring
             design = plan_model(name, facts).design
-            entry["inputs"] = {c: each.model_dump() for c, each in design.inputs_of(design.features).items()}
+            entry["inputs"] = {
+                c: each.model_dump() for c, each in design.inputs_of(design.predictors).items()
+            }
         described.append(entry)
     return described

@@ -1,7 +1,8 @@
-"""`hushql model`: fit, predict, vote, evaluate and curve."""
+"""`hushql model`: fit, predict, sql, vote, evaluate and curve."""
 
 import os
 import re
+import sys
 from datetime import date
 from decimal import Decimal
 from pathlib import Path
@@ -51,6 +52,9 @@ Epsilon = Annotated[
     Decimal | None, epsilon_option("--epsilon", "What it spends in all. Default: the policy's.")
 ]
 DryRun = Annotated[bool, typer.Option("--dry-run", help="Show the cost, for free.")]
+Mean = Annotated[
+    bool, typer.Option("--mean", help="For an exact fit on logarithms: means, not typical values.")
+]
 Fresh = Annotated[bool, typer.Option("--fresh", help="Buy new noise even if an answer is stored.")]
 
 
@@ -115,12 +119,8 @@ def fit(
         print_notes(chosen.notes)
         how = method or "pooled"
         model = Model(fit_exact(plan.name, plan.design, summaries, how, features=feature, ridge=ridge))
-        rows, fitted = (
-            sum(summary.rows for summary in summaries),
-            {each.term for each in model.file.coefficients},
-        )
-        if fitted and (idle := [term for term in model.design.terms if term not in fitted]):
-            print_notes([f"No row tells these from the first level, so they count as it: {', '.join(idle)}."])
+        rows = sum(summary.rows for summary in summaries)
+        print_notes(model.file.notes)
         _save(model, out)
         tell(
             f"Rows: {rows:,.0f}. Chunks: {len(summaries):,}. This model has no noise: guard it like the rows."
@@ -155,13 +155,15 @@ def _slices(text: str | None) -> range | None:
 def _save(model: "Model", out: Path | None) -> None:
     assert out
     model.save(out)
-    if rows := [each.model_dump(exclude_none=True) for each in model.file.coefficients]:
-        cells = [
-            [f"{cell:.6g}" if isinstance(cell, float) else str(cell) for cell in row.values()] for row in rows
-        ]
-        numeric = [n for n, key in enumerate(rows[0]) if key not in ("term", "outcome")]
-        show(grid(list(rows[0]), cells, right=numeric))
+    if rows := [each.model_dump() for each in model.file.coefficients]:
+        keys = [key for key in rows[0] if any(row[key] is not None for row in rows)]
+        cells = [[_spelled(row[key]) for key in keys] for row in rows]
+        show(grid(keys, cells, right=[n for n, key in enumerate(keys) if key not in ("term", "outcome")]))
     tell(f"Wrote {out}.")
+
+
+def _spelled(cell: object) -> str:
+    return f"{cell:.6g}" if isinstance(cell, float) else "" if cell is None else str(cell)
 
 
 def _print_bill(reply: Json) -> None:
@@ -177,34 +179,50 @@ def _print_bill(reply: Json) -> None:
 def predict(
     model_file: ModelFile,
     data_file: DataFile,
-    mean: Annotated[
-        bool, typer.Option("--mean", help="For a fit on logarithms: means, not typical values.")
-    ] = False,
+    mean: Mean = False,
+    ids: Annotated[
+        list[str] | None, typer.Option("--id", metavar="COL", help="Print this column first; repeat it.")
+    ] = None,
+    threshold: Annotated[
+        float | None, typer.Option(metavar="P", help="Predict 1 from this probability on. Default: 0.5.")
+    ] = None,
 ) -> None:
     """Predict each row of a file, with no server and at no cost.
 
     Prints CSV in the file's order. A classifier adds `probability`: that of 1 for a binomial model,
-    else that of the predicted class. For a vote it is the share of the votes.
+    else that of the predicted class. For a vote it is the share of the votes. A row with a level that
+    the model has no term for gets no prediction.
 
     \b
     Example:
-      hushql model predict private.json customers.csv
+      hushql model predict private.json customers.csv --id customerID --threshold 0.1
     """
-    from gateway.owner.model_files import read_rows
+    from gateway.owner.model_predictions import predictions
+    from hushql.models.strangers import Strangers
 
-    model = load_model(model_file)
-    design = model.design
-    header = [["prediction", "probability"] if design.classes else ["prediction"]]
-    for rows in read_rows(data_file, design.inputs_of(design.features)):
-        if design.classes:
-            chances = model.predict_proba(rows)
-            shown = chances[:, 1] if design.family == "binomial" else chances.max(axis=1)
-            columns = [[design.classes[n] for n in chances.argmax(axis=1)], shown.tolist()]
-        else:
-            columns = [model.predict(rows, mean=mean).tolist()]
-        print_csv([*header, *zip(*columns, strict=True)])
-        header = []
-    print_csv(header)
+    strangers = Strangers()
+    for rows in predictions(load_model(model_file), data_file, ids or [], mean, threshold, strangers):
+        print_csv(rows)
+    print_notes([f"{strangers} Those rows have no prediction."] if strangers else [])
+
+
+@app.command()
+def sql(
+    model_file: ModelFile,
+    mean: Mean = False,
+    outcome: Annotated[
+        str | None, typer.Option("--class", metavar="NAME", help="The probability of this multinomial class.")
+    ] = None,
+) -> None:
+    """Print a DuckDB expression that scores a row as `predict` does.
+
+    For a binomial model it is the probability of 1, and otherwise the prediction.
+
+    \b
+    Example:
+      hushql model sql private.json > score.sql
+    """
+    sys.stdout.write(load_model(model_file).sql(mean=mean, outcome=outcome) + "\n")
 
 
 @app.command()
@@ -265,10 +283,12 @@ def evaluate(model_file: ModelFile, data_file: DataFile, output: ListingOption =
       hushql model evaluate private.json held-out.csv --format json
     """
     from gateway.owner.model_files import labelled_codes
+    from hushql.models.strangers import Strangers
     from learning import evaluation
 
-    model = load_model(model_file)
-    codes, targets = labelled_codes(data_file, model.design)
+    model, strangers = load_model(model_file), Strangers()
+    codes, targets = labelled_codes(data_file, model.design, strangers)
+    print_notes([f"{strangers} Those rows are left out."] if strangers else [])
     figures = evaluation.evaluate(model.design, model.scores(codes), targets)
     cells = [f"{len(targets):,}", *(f"{value:.4g}" for value in figures.values())]
     table = grid(["rows", *figures], [cells], right=range(len(cells)))

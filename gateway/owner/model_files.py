@@ -13,8 +13,9 @@ from chunks.reading import Expected, read_file
 from chunks.store.duck import connect
 from gateway.answering.quotes.model_errors import shared_errors
 from hushql.models.encoding import Floats
-from hushql.models.expressions import codes_of
+from hushql.models.expressions import codes_of, predictor_codes
 from hushql.models.format import Design, Input
+from hushql.models.strangers import Strangers
 from policy import types
 from policy.errors import BadInput
 from policy.formats import decimal_mark
@@ -49,19 +50,25 @@ def _column(name: str, column: Input) -> Column:
     return Column(type=kind, format=column.format)
 
 
-def labelled_codes(path: Path, design: Design) -> tuple[Floats, Floats]:
-    """The features' and the target's codes, for the rows that the model would have learned from."""
-    variables, count, kept = design.features + design.labels, len(design.features), []
-    for rows in read_rows(path, design.inputs_of(variables)):
+def labelled_codes(path: Path, design: Design, strangers: Strangers | None = None) -> tuple[Floats, Floats]:
+    """The predictors' and the target's codes, for the rows that the model would have learned from.
+
+    `strangers` is told of the values for which labelled rows were left out.
+    """
+    kept = []
+    for rows in read_rows(path, design.inputs_of(design.predictors + design.labels)):
         with shared_errors():
-            codes = codes_of(design, variables, rows)
-        known = (
-            np.isin(codes[:, count], range(len(design.classes)))
-            if design.classes
-            else np.isfinite(codes[:, count])
-        )
-        kept.append(codes[known & (codes[:, -1] == 1 if design.where else True)])
+            labels = codes_of(design, design.labels, rows)
+            target = labels[:, 0]
+            known = np.isin(target, range(len(design.classes))) if design.classes else np.isfinite(target)
+            known &= labels[:, -1] == 1 if design.where else True
+            codes, usable, found = predictor_codes(design, rows.filter(pa.array(known)))
+        if strangers is not None:
+            strangers.update(found)
+        kept.append(np.column_stack([codes, target[known]])[usable])
     if not sum(map(len, kept)):
-        raise BadInput(f"{path} has no row with a value for {design.target.name}.", "Use a labelled file.")
+        raise BadInput(
+            f"{path} has no row to score with a value for {design.target.name}.", "Use a labelled file."
+        )
     codes = np.concatenate(kept)
-    return codes[:, :count], codes[:, count]
+    return codes[:, :-1], codes[:, -1]

@@ -213,7 +213,7 @@ def quantiles_unclipped():
 
 
 def model_without_noise():
-    return patch("learning.bounded_gram.sensitivity", lambda design, norm: 0)
+    return patch("learning.bounded_gram.length", lambda bounds, norm: 0)
 
 
 def no_noise_at_rest():
