@@ -1,4 +1,4 @@
-"""What the rows of an exact fit leave open: levels without a row, and slopes that have no finite best value."""
+"""What the rows of an exact fit leave open: levels without a row, and slopes without a finite best value."""
 
 from collections.abc import Iterator, Sequence
 

@@ -1,15 +1,19 @@
 """Readies an aggregate for opt-in weights, by adding a hidden last key: the row's cell of the features.
 
 Clipping and sealed sensitivities then work as for any finer grouping. Where the query's one value takes just
-two numbers, the key tells those apart too, so that a single count gives both sides of a rate.
+two numbers, the key tells those apart too, so that a single count gives both sides of a rate. Where the
+query reads the time of several fits, each has cells of its own, one fit after another.
 """
 
 import math
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from datetime import date, timedelta
 from functools import reduce
+from itertools import pairwise
 
+from policy.calendar import next_chunk
 from policy.errors import HushqlError, Refused
 from policy.model import Policy, Variable
 from policy.types import BOOLEAN, INTEGER, quote_name
@@ -26,10 +30,23 @@ from rewriter.scalars import casts, logic, numbers
 from rewriter.scalars.coercion import TRUE, literal, unguarded
 from rewriter.sealed.suggestion import NotCovered
 from rewriter.spelling import spell
+from rewriter.timeline import touched_chunks
 from rewriter.tree import Agg, Aggregate, Call, Col, Expr, Lit, Names, Relation, Scan, is_function_of
+
+STAMPS_APART = "|"
 
 Sources = tuple[SealedSource | None, NoisySource | None, bool]
 Choose = Callable[[Aggregate, dict[Total, str], list[str]], Sources]
+
+
+@dataclass(frozen=True)
+class FitSpan:
+    """One fit of the weights. It covers every chunk that holds one of its days."""
+
+    stamp: str
+    largest: float
+    first: date = date.min
+    last: date = date.max
 
 
 @dataclass(frozen=True)
@@ -40,9 +57,8 @@ class Weighting:
     table: str
     features: tuple[Variable, ...]
     levels: tuple[tuple[str, ...], ...]
-    stamp: str = ""
-    """Identifies one fit of the weights. Empty in the query that counts people to make a fit."""
-    largest: float = 1
+    fits: tuple[FitSpan, ...] = ()
+    """The newest first. There is none in the query that counts people to make one."""
 
 
 @dataclass(frozen=True)
@@ -65,13 +81,25 @@ def weigh(
     aggs = [agg for _, agg in aggregate.aggs]
     for agg in aggs:
         can_be_weighted = type(agg) is Agg and agg.func in ("count", "sum", "avg") and not agg.distinct
-        if weighting.stamp and not can_be_weighted:
+        if weighting.fits and not can_be_weighted:
             raise Refused(
                 f"{spell(agg)} can't be weighted: only COUNT, SUM and AVG can, without DISTINCT.",
                 "Ask for it without weights, or count the rows in ranges of the value.",
             )
-    aggregate, features = _with_features(aggregate, weighting, facts, names)
+    by_chunk = _fits_by_chunk(aggregate, weighting, facts)
+    fits = list(dict.fromkeys(by_chunk.values())) or list(weighting.fits[:1])
+    clock = facts.policy.tables[weighting.table].time
+    read = (*weighting.features, *([Variable(sql=clock.column)] if clock and len(fits) > 1 else ()))
+    aggregate, features = _with_features(aggregate, replace(weighting, features=read), facts, names)
+    time = features.pop() if len(fits) > 1 else None
     cell = _cell(weighting, list(map(logic.position_among, features, weighting.levels)))
+    if time:
+        size = math.prod(map(len, weighting.levels))
+        starts = [(chunk, literal(fits.index(fit) * size)) for chunk, fit in by_chunk.items()]
+        earlier = [
+            (logic.less(time, literal(end)), own) for (_, own), (end, new) in pairwise(starts) if new != own
+        ]
+        cell = casts.cast(numbers.add(cell, logic.case(earlier, starts[-1][1])), INTEGER)
     cells_sql, by_cell, whole_cells = _cells_by_group(aggregate, features, weighting, names)
 
     def planned(key: Expr, totals: dict[Total, str], sides: tuple[float, float] | None) -> Weighed:
@@ -79,8 +107,8 @@ def weigh(
         sources = choose(finer, totals, said)
         notes.extend(said)
         reweighted = Reweighted(
-            weighting.stamp,
-            weighting.largest,
+            STAMPS_APART.join(fit.stamp for fit in fits),
+            max((fit.largest for fit in fits), default=1),
             3 if sides else 1,
             tuple(_statistic(agg, rows, list(totals), sides, whole_cells, facts.policy) for agg in aggs),
             cells_sql,
@@ -108,6 +136,28 @@ def weigh(
             message = f"{error.message} The weights {weighting.name} need it to keep: {listed}."
             raise NotCovered(message, error.hint, error.suggestion) from None
         raise
+
+
+def _fits_by_chunk(aggregate: Aggregate, weighting: Weighting, facts: Facts) -> dict[date, FitSpan]:
+    """For each chunk that the aggregate can read, in order. That follows from its filters and the batches."""
+    table, clock = weighting.table, facts.policy.tables[weighting.table].time
+    if not (clock and weighting.fits and table in facts.tables):
+        return {}
+    touched = (chunks for scan, chunks in touched_chunks(aggregate.input, facts) if scan.table == table)
+    found = {}
+    for chunk in (needed := sorted(frozenset().union(*touched) & facts.tables[table].covered)):
+        end = next_chunk(chunk, clock.chunk)
+        if own := [fit for fit in weighting.fits if fit.first < end and chunk <= fit.last]:
+            found[chunk] = own[0]
+    if lacking := [chunk for chunk in needed if chunk not in found]:
+        more = f", and {len(lacking) - 1} more up to that of {lacking[-1]}" if len(lacking) > 1 else ""
+        last = next_chunk(lacking[0], clock.chunk) - timedelta(days=1)
+        raise Refused(
+            f"No fit of the weights {weighting.name} covers the {clock.chunk} of {lacking[0]}{more}.",
+            f"Leave that time out with a filter on {clock.column}. The owner can run: "
+            f"hushql weights fit HOME {weighting.name} --from {lacking[0]} --to {last}",
+        )
+    return found
 
 
 def _with_features(

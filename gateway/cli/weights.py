@@ -17,6 +17,7 @@ from gateway.cli.options import (
     open_dataset,
 )
 from gateway.doors.terminal.answers import print_json
+from gateway.text.periods import parse_period
 from gateway.text.tables import grid, show, tell, visible
 from policy.errors import BadInput
 
@@ -26,10 +27,17 @@ app = command_group(
     "hushql weights fit survey everyone --epsilon 1",
 )
 
-Name = Annotated[str, typer.Argument(metavar="NAME", help="One of the policy's `weights`.")]
+Name = Annotated[
+    str,
+    typer.Argument(metavar="NAME", help="One of the policy's `weights`. A report takes NAME@VERSION too."),
+]
 Epsilon = Annotated[Decimal | None, epsilon_option("--epsilon", "What the counts cost. Default: a query's.")]
 First = Annotated[date | None, date_option("--from", "The first day to count.")]
 Last = Annotated[date | None, date_option("--to", "The last day to count.")]
+Period = Annotated[
+    str | None,
+    typer.Option("--period", metavar="PERIOD", help="For --from and --to: 2024-07, 2024-Q3 or 2024."),
+]
 _CELLS_LISTED = 10
 
 
@@ -38,25 +46,38 @@ def fit(
     home: HomeArgument,
     name: Name,
     epsilon: Epsilon = None,
+    period: Period = None,
     first: First = None,
     last: Last = None,
     output: ListingOption = Listing.table,
 ) -> None:
     """Fit a new version of the weights.
 
-    The noisy counts of those who opted in are charged like a query. Queries take the latest version,
-    or an earlier one as NAME@VERSION.
+    The noisy counts of those who opted in are charged like a query. A fit weights only the time that it
+    counted. If the population has periods, each that lacks a fit gets one, and they share the epsilon.
 
     \b
-    Example:
+    Examples:
       hushql weights fit telco everyone --epsilon 1
+      hushql weights fit telco everyone --period 2024-07
     """
     from gateway.answering.weights.report import report_of
-    from gateway.owner.weights import Counting, fit_weights
+    from gateway.owner.weights import Counting, fit_periods
 
     with open_dataset(home) as dataset:
-        fitted = fit_weights(dataset, name, Counting(epsilon, first, last))
-    _print(report_of(fitted, None), output)
+        fits = fit_periods(dataset, name, Counting(epsilon, *_days(period, first, last)))
+    *earlier, latest = (report_of(each, None) for each in fits)
+    if output is Listing.json:
+        print_json(latest | {"earlier": earlier})
+        return
+    for each in (*earlier, latest):
+        _print(each, output)
+
+
+def _days(period: str | None, first: date | None, last: date | None) -> tuple[date | None, date | None]:
+    if period and (first or last):
+        raise BadInput("--period takes the place of --from and --to.", "Keep one or the other.")
+    return parse_period(period) if period else (first, last)
 
 
 @app.command()
@@ -66,6 +87,7 @@ def report(
     plot: Annotated[Path | None, typer.Option(metavar="FILE", help="Draw balance and overlap.")] = None,
     drift: Annotated[bool, typer.Option("--drift", help="Pay for new counts, and test the weights.")] = False,
     epsilon: Epsilon = None,
+    period: Period = None,
     first: First = None,
     last: Last = None,
     output: ListingOption = Listing.table,
@@ -83,12 +105,12 @@ def report(
     from gateway.answering.weights.store import load_drift, load_fit
     from gateway.owner.weights import Counting, check_drift
 
-    if not drift and (epsilon or first or last):
-        raise BadInput("--epsilon, --from and --to are for new counts.", "Add --drift, or leave them out.")
+    if not drift and (epsilon or period or first or last):
+        raise BadInput("--epsilon and the dates are for new counts.", "Add --drift, or leave them out.")
     with open_dataset(home) as dataset:
         fitted = load_fit(dataset.home, dataset.home.policy, name)
         if drift:
-            check_drift(dataset, fitted, Counting(epsilon, first, last))
+            check_drift(dataset, fitted, Counting(epsilon, *_days(period, first, last)))
         found = report_of(fitted, load_drift(dataset.home, fitted))
     _print(found, output)
     if plot:

@@ -4,16 +4,18 @@ Privacy argument: the counts are an ordinary release over public cells, and noth
 """
 
 import itertools
+from collections.abc import Collection
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from datetime import date, timedelta
-from decimal import Decimal
+from decimal import ROUND_DOWN, Context, Decimal
 
 import numpy as np
 import pyarrow as pa
 
 from chunks.querying.at_rest import RestRollupSource
 from chunks.querying.soundness import verify
+from chunks.store.catalog import Period
 from chunks.store.home import Snapshot
 from gateway.answering.preparation import PreparedRelease
 from gateway.answering.purchase import Account
@@ -24,12 +26,20 @@ from gateway.answering.sources.exact import ExactSource
 from gateway.answering.sources.noisy.cells import NoisyRollupSource
 from gateway.answering.sources.run import listed_source, total_of
 from gateway.answering.sources.weighted_totals import with_population_cell
-from gateway.answering.weights.population import Levels, describe_cell, grid_of, read_population
-from gateway.answering.weights.store import Census, Fit, declared_name, save_drift, save_fit
+from gateway.answering.weights.population import Levels, describe_cell, grid_of, read_periods, read_population
+from gateway.answering.weights.store import (
+    Census,
+    Fit,
+    declared_name,
+    fits_up_to,
+    load_fit,
+    save_drift,
+    save_fit,
+)
 from gateway.dataset import Dataset
-from learning.propensity import NoFit, fit_propensity
-from policy.calendar import chunk_of
-from policy.errors import BadInput, Refused
+from learning.propensity import NoFit, Population, fit_propensity
+from policy.calendar import chunk_of, next_chunk
+from policy.errors import BadInput, HushqlError, Refused
 from policy.model import Reference, Weights
 from policy.types import quote_name
 from rewriter.facts import Facts
@@ -51,17 +61,61 @@ class Counting:
     last: date | None = None
 
 
+@dataclass(frozen=True)
+class _Planned:
+    """A count of those who opted in, with all that is public about it."""
+
+    counting: Counting
+    levels: Levels
+    population: Population
+    release: Release
+    rows: str
+    may_repeat: bool
+
+
 def fit_weights(dataset: Dataset, written: str, counting: Counting) -> Fit:
+    """The last of `fit_periods`."""
+    return fit_periods(dataset, written, counting)[-1]
+
+
+def fit_periods(dataset: Dataset, written: str, counting: Counting) -> list[Fit]:
+    """A fit for each period of the population in this time, or just one. They share the epsilon equally."""
     with dataset.home.reading() as snapshot:
-        name = declared_name(snapshot.facts.policy, written)
-        weights = snapshot.facts.policy.weights[name]
-        levels, census = _take_census(dataset, snapshot, name, weights, counting)
+        policy = snapshot.facts.policy
+        name = declared_name(policy, written)
+        weights, fitted = policy.weights[name], list[Period]()
+        with suppress(Refused):
+            fitted = [
+                fit.census.period for fit in fits_up_to(dataset.home, load_fit(dataset.home, policy, name))
+            ]
+        planned = _plan(dataset, snapshot, name, weights, counting, fitted)
+        counted, failure = [], None
+        for each in planned:
+            try:
+                counted.append(
+                    (each.levels, _take_census(dataset, snapshot, name, weights, each, checked=True))
+                )
+            except HushqlError as error:  # What is paid for by now must still be kept.
+                failure = error
+                break
+    fits = []
+    for levels, census in counted:
+        try:
+            fits.append(_fit(dataset, name, weights, levels, census))
+        except Refused as error:
+            failure = error
+    if failure:
+        raise failure
+    return fits
+
+
+def _fit(dataset: Dataset, name: str, weights: Weights, levels: Levels, census: Census) -> Fit:
     counts, variance = np.array(census.counts), np.array(census.variance)
     try:
         model = fit_propensity(grid_of(weights, levels), census.population, counts, variance, weights.cap)
     except NoFit as reason:
         raise Refused(
-            f"The weights {name} can't be fitted: {reason}.",
+            f"The weights {name} can't be fitted{_during(census.first, census.last)}: {reason}.",
             "Check that the population takes in those who opted in, over the same period. Else use fewer "
             f"features, coarser levels or more epsilon. {_SPENT}",
         ) from None
@@ -83,53 +137,136 @@ def check_drift(dataset: Dataset, fit: Fit, counting: Counting) -> None:
     with dataset.home.reading() as snapshot:
         population = snapshot.facts.policy.weights[fit.name].population
         weights = fit.declared.model_copy(update={"population": population})
-        _, census = _take_census(dataset, snapshot, fit.name, weights, counting, fit.levels)
+        planned = _plan(dataset, snapshot, fit.name, weights, counting, None)[-1]
+        if planned.levels != fit.levels:
+            raise Refused(
+                f"The population of {fit.name} has other levels than at the fit.", "Fit the weights again."
+            )
+        census = _take_census(dataset, snapshot, fit.name, weights, planned, checked=False)
     save_drift(dataset.home, fit, census)
 
 
-def _take_census(
+def _during(first: date | None, last: date | None) -> str:
+    return f" for {first} to {last}" if first and last else ""
+
+
+def _plan(
     dataset: Dataset,
     snapshot: Snapshot,
     name: str,
     weights: Weights,
     counting: Counting,
-    fitted: Levels | None = None,
-) -> tuple[Levels, Census]:
-    facts = snapshot.facts
-    tables = [name for name in facts.policy.tables if name in (weights.table, weights.population)]
+    fitted: list[Period] | None,
+) -> list[_Planned]:
+    """Makes every free refusal. `fitted` is the time that has fits, or None for a check of drift."""
+    facts, table = snapshot.facts, weights.table
+    tables = [name for name in facts.policy.tables if name in (table, weights.population)]
     verify(dataset.home, snapshot, tables, ["keys/pick", "keys/sketch"])
-    with dataset.engine.session(snapshot, snapshot.facts.policy.limits.seconds) as session:
-        levels, population = read_population(session, facts, weights)
-    if fitted not in (None, levels):
-        raise Refused(f"The population of {name} has other levels than at the fit.", "Fit the weights again.")
-    rows = f"FROM {quote_name(weights.table)}{_period(weights.table, facts, counting)}"
-    release, may_repeat = _plan_count(
-        rows, Weighting(name, weights.table, weights.features, levels), facts, counting
+    chunks, planned = _chunks(table, facts, counting), []
+    with dataset.engine.session(snapshot, facts.policy.limits.seconds) as session:
+        listed = read_periods(session, facts, weights)
+        periods = _periods_to_fit(weights, listed, chunks, counting, fitted) if listed else []
+        populations = [read_population(session, facts, weights, listed[each]) for each in periods]
+        populations = populations or [read_population(session, facts, weights)]
+    whole, _ = QueryRequest(sql="weights", epsilon=counting.epsilon).privacy_limits(facts.policy.query)
+    epsilon = Context(prec=9, rounding=ROUND_DOWN).divide(whole, len(periods)) if len(periods) > 1 else whole
+    for place, (levels, population) in enumerate(populations):
+        own = Counting(epsilon, periods[place].first, periods[place].last) if periods else counting
+        rows = f"FROM {quote_name(table)}{_period(table, facts, own)}"
+        release, may_repeat = _plan_count(rows, Weighting(name, table, weights.features, levels), facts, own)
+        if held := _chunks(table, facts, own):  # A fit covers no time that has yet to come.
+            own = Counting(epsilon, own.first or held[0].first, min(own.last or date.max, held[-1].last))
+            span = Period(held[0].first, held[-1].last)
+            by_period = not periods and sum(each.within(span) for each in fitted or ()) > 1
+            if len(held) > 1 and (may_repeat or by_period):
+                cause = "it has fits for several periods" if by_period else "its people can't be counted once"
+                raise Refused(
+                    f"One population can't stand for {table} from {span}, as {cause} in that time.",
+                    "Fit one period at a time with --period, or give the population a column `period`."
+                    + " A rollup with COUNT(DISTINCT person) counts people once." * (not by_period),
+                )
+        planned.append(_Planned(own, levels, population, release, rows, may_repeat))
+    return planned
+
+
+def _chunks(table: str, facts: Facts, counting: Counting) -> list[Period]:
+    """Those of the time to count that a batch covers. None for a table without a time of its own."""
+    first, last, clock = counting.first, counting.last, facts.policy.tables[table].time
+    if not (table in facts.tables and facts.tables[table].covered):
+        raise Refused(f"Nothing has been ingested into {table} yet.", "Ingest it, or run its round, first.")
+    if clock is None:
+        if first or last:
+            raise BadInput(f"{table} has no time column of its own.", "Leave out --from and --to.")
+        return []
+    if first and last and first > last:
+        raise BadInput("--from is later than --to.", "Swap them.")
+    covered = sorted(facts.tables[table].covered)
+    chunks = (Period(each, next_chunk(each, clock.chunk) - timedelta(days=1)) for each in covered)
+    if held := list(filter(Period(first or date.min, last or date.max).meets, chunks)):
+        return held
+    raise Refused(f"No batch of {table} has been ingested in this time.", "Choose time that a batch covers.")
+
+
+def _periods_to_fit(
+    weights: Weights,
+    listed: Collection[Period],
+    chunks: list[Period],
+    counting: Counting,
+    fitted: list[Period] | None,
+) -> list[Period]:
+    """Those in the time that was asked for. If none was, those that lack a fit, or for drift the last."""
+    asked = counting.first or counting.last
+    lacking = [chunk for chunk in chunks if not any(map(chunk.meets, listed))]
+    if lacking and (asked or len(lacking) == len(chunks)):
+        raise Refused(
+            f"The population {weights.population} has no period that holds {lacking[0]}.",
+            f"Add its rows: hushql ingest HOME {weights.population}=FILE",
+        )
+    periods = [period for period in listed if any(map(period.meets, chunks))]
+    if fitted is None:
+        return periods[-1:]
+    new = [chunk for chunk in chunks if asked or not any(map(chunk.meets, fitted))]
+    if periods := [period for period in periods if any(map(period.meets, new))]:
+        return periods
+    more = f" It has none for {lacking[0]}." if lacking else ""
+    raise Refused(
+        f"Every period of {weights.population} that has data is fitted.{more}",
+        "Ingest the next period and its population, or fit one again with --period.",
     )
-    sql = f"-- weights {name}\nSELECT COUNT(*) {rows} GROUP BY " + ", ".join(f.sql for f in weights.features)
+
+
+def _take_census(
+    dataset: Dataset, snapshot: Snapshot, name: str, weights: Weights, planned: _Planned, *, checked: bool
+) -> Census:
+    """Pays for the counts. If they are `checked`, they must agree with the population."""
+    counting, levels, population, release = (
+        planned.counting,
+        planned.levels,
+        planned.population,
+        planned.release,
+    )
+    features = ", ".join(feature.sql for feature in weights.features)
+    sql = f"-- weights {name}\nSELECT COUNT(*) {planned.rows} GROUP BY {features}"
     cells = list(itertools.product(*levels))
     total, epsilon = _count(dataset, snapshot, release, len(cells), sql, counting.epsilon)
 
     counts, variance = total.value, (total.noise / _DEVIATIONS) ** 2
-    if (
-        stands_out(counts, variance, np.ones(1))[-1]
-        and counts[-1] > _MOST_OUTSIDE * counts.sum()
-        and not fitted
-    ):
+    if stands_out(counts, variance, np.ones(1))[-1] and counts[-1] > _MOST_OUTSIDE * counts.sum() and checked:
         raise Refused(
             f"About {counts[-1]:,.0f} people in {weights.table} are in no cell of {weights.population}.",
             f"Add the missing cells, or map NULL and rare values to a level with an expression. {_SPENT}",
         )
     counts, variance = counts[:-1], variance[:-1]
-    if population.cells is not None and not fitted:
+    if population.cells is not None and checked:
         excess = counts - population.cells
         for cell in np.flatnonzero((excess > 0.5) & stands_out(excess, variance, np.ones(1))):
             raise Refused(
                 f"About {counts[cell]:,.0f} people opted in where {describe_cell(weights, cells[cell])}, but "
-                f"{weights.population} has only {population.cells[cell]:,.0f} there.",
+                f"{weights.population} has only {population.cells[cell]:,.0f} there"
+                f"{_during(counting.first, counting.last)}.",
                 f"Both must count people, over the same period: see --from and --to. {_SPENT}",
             )
-    return levels, Census(
+    return Census(
         taken=dataset.home.time.read().now,
         first=counting.first,
         last=counting.last,
@@ -138,20 +275,14 @@ def _take_census(
         people=None if population.cells is None else population.cells.tolist(),
         counts=counts.tolist(),
         variance=variance.tolist(),
-        may_repeat=may_repeat,
+        may_repeat=planned.may_repeat,
     )
 
 
 def _period(table: str, facts: Facts, counting: Counting) -> str:
     first, last, clock = counting.first, counting.last, facts.policy.tables[table].time
-    if not (table in facts.tables and facts.tables[table].covered):
-        raise Refused(f"Nothing has been ingested into {table} yet.", "Ingest it, or run its round, first.")
-    if not (first or last):
+    if not (clock and (first or last)):
         return ""
-    if clock is None:
-        raise BadInput(f"{table} has no time column of its own.", "Leave out --from and --to.")
-    if first and last and first > last:
-        raise BadInput("--from is later than --to.", "Swap them.")
     tests = [f">= DATE '{first}'"] if first else []
     tests += [f"< DATE '{last + timedelta(days=1)}'"] if last and last < date.max else []
     return " WHERE " + (" AND ".join(f"{quote_name(clock.column)} {test}" for test in tests) or "TRUE")

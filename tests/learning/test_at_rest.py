@@ -168,7 +168,7 @@ def test_least_squares_does_without_a_level_that_was_left_out(tmp_path, rare, id
     x = np.column_stack([np.ones(len(rows)), np.delete(plain_features(rows), column, axis=1)])
     best, (squares,), *_ = np.linalg.lstsq(x, [row["spend"] for row in rows])
     errors = np.sqrt(np.diag(np.linalg.inv(x.T @ x)) * squares / (len(x) - len(best)))
-    found = model.file.coefficients
+    found = [each for each in model.file.coefficients if each.estimate is not None]
     assert not any(idle in each.term for each in found) and abs(model.coef_[column]) < 1e-9
     np.testing.assert_allclose([(each.estimate, each.std_error) for each in found], np.c_[best, errors])
 

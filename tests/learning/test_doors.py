@@ -97,7 +97,7 @@ def test_rows_come_in_many_shapes(document):
     wanted = model.predict_proba(ROWS[:20])
     for rows in (frame, frame.astype(str), frame.to_dict("list"), frame[model.feature_names_in_].to_numpy()):
         np.testing.assert_array_equal(model.predict_proba(rows), wanted)
-    gaps = model.predict_proba([{"age": None, "plan": "unheard of", "city": None}])
+    gaps = model.predict_proba([{"age": None, "plan": None, "city": None}])
     np.testing.assert_array_equal(gaps, model.predict_proba([{"age": 54, "plan": "basic", "city": "Bergen"}]))
     for rows in (frame.drop(columns="age"), [[1, 2]], 7, [ROWS[0] | {"age": "old"}]):
         with pytest.raises(client.Error):
@@ -143,7 +143,7 @@ def test_a_file_may_hold_only_plain_expressions(document, sql):
 
 
 def test_damaged_files_are_refused(data, document, tmp_path):
-    changes = [{"version": 2}, {"weights": [[[1]]]}, {"weights": [[[float("nan")] * 5]]}, {"design": 3}]
+    changes = [{"version": 3}, {"weights": [[[1]]]}, {"weights": [[[float("nan")] * 5]]}, {"design": 3}]
     for text in ["", "[" * 100_000, json.dumps(document)[:-9], *(json.dumps(document | c) for c in changes)]:
         (tmp_path / "m.json").write_text(text)
         result = hushql("model", "predict", tmp_path / "m.json", data.file)

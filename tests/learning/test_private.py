@@ -13,7 +13,8 @@ from gateway.answering.quotes import fit as fitting
 from gateway.answering.quotes.model_request import VoteRequest
 from hushql.models.format import Design, Variable
 from hushql.models.model import Model
-from learning.bounded_gram import UNIT, sensitivity
+from learning.bounded_gram import UNIT, sensitivity, square
+from learning.gram_release import GramRelease
 from mechanisms import measurements
 from mechanisms.votes import noisy_vote
 from policy.errors import BadInput, BudgetExhausted, Refused
@@ -66,6 +67,11 @@ def test_one_person_moves_no_matrix_beyond_the_bound(tmp_path, monkeypatch, keep
             l1, l2 = (reach * sensitivity(chosen.plan.design, norm) for norm in (1, 2))
             assert 0.999 * l1 < sum(abs(moved)) <= l1  # the bound is met, so it is not loose either
             assert sum(moved**2) <= l2**2
+            for norm in (1, 2):
+                for part, _ in GramRelease(chosen.plan.design).parts(moved / UNIT, reach, norm):
+                    ((amounts, unit),) = part._exact
+                    size = sum(abs(amounts * unit) ** norm)
+                    assert 0.99 * part.sensitivity**norm < size <= part.sensitivity**norm
             private = Model.from_json(fit(with_them, name, epsilon=1)["model"])
             method = "average" if name == "spend" else "pooled"
             for model in [private, exact(with_them, name, method)] if keep == "forever" else [private]:
@@ -103,15 +109,20 @@ def test_the_sensitivity_does_not_depend_on_where_a_range_lies(ends):
 
 @pytest.mark.parametrize("mechanism", ["laplace", "gaussian"])
 def test_the_released_matrix_has_the_stated_noise(sealed, monkeypatch, mechanism):
-    chosen, gram, *_ = before_noise(sealed, "tier")
+    _, gram, *_ = before_noise(sealed, "tier")
     released, solve = [], fitting.fit_private
     monkeypatch.setattr(fitting, "fit_private", lambda *given: released.append(given[2]) or solve(*given))
     replies = [fit(sealed, "tier", epsilon=1, mechanism=mechanism, fresh=True) for _ in range(30)]
-    design = chosen.plan.design
-    laplace = math.sqrt(2) * sensitivity(design, 1) / 0.9  # The delay has a tenth of epsilon.
-    std = laplace if mechanism == "laplace" else 5.0 * sensitivity(design, 2)
-    assert replies[0]["model"]["privacy"]["noise_std"] == pytest.approx(std, rel=0.01)
-    assert 0.8 < np.std(np.array(released) - (gram * UNIT).astype(float)) / std < 1.22
+    # A row is 1, a number, and three flags of 1/2. The delay has a tenth of epsilon.
+    row, products = np.array([1, 1, 0.5, 0.5, 0.5]), np.array([1, 0.5, 0.5, 0.5, 0.25, 0.25])
+    if mechanism == "laplace":
+        stds = math.sqrt(2) / 0.9 * np.array([4 * row.sum() / 0.7, products.sum() / 0.3])
+    else:
+        stds = 5.0 * np.sqrt([16 * row @ row / 0.7, products @ products / 0.3])
+    assert replies[0]["model"]["privacy"]["noise_std"] == pytest.approx(stds[0] / math.sqrt(2), rel=0.01)
+    noise = np.array([square(each - (gram * UNIT).astype(float)) for each in released])
+    sides, between = noise[:, 5:, :5] + 2 * noise[:, :1, :5], noise[:, [1, 1, 1, 1, 2, 3], [1, 2, 3, 4, 4, 4]]
+    assert 0.72 < sides.std() / stds[0] < 1.32 and 0.6 < between.std() / stds[1] < 1.55
 
 
 def test_without_noise_private_models_match_the_rows(sealed):
@@ -120,7 +131,7 @@ def test_without_noise_private_models_match_the_rows(sealed):
 
     np.testing.assert_allclose(private("spend").coef_, exact(sealed, "spend").coef_, rtol=0.02)
     assert abs(private("lost").predict_proba(ROWS) - exact(sealed, "lost").predict_proba(ROWS)).mean() < 0.03
-    assert np.mean(private("tier").predict(ROWS) == exact(sealed, "tier", "regression").predict(ROWS)) > 0.98
+    assert np.mean(private("tier").predict(ROWS) == exact(sealed, "tier").predict(ROWS)) > 0.98
     total = sum(row["amount"] for row in ROWS)
     assert private("amount").predict(ROWS, mean=True).sum() == pytest.approx(total, rel=0.04)
 

@@ -18,8 +18,10 @@ from tests.support.releases import funds_for
 
 WEIGHTS = np.array([1.0625, 40, 7.5])
 MODEL = Propensity(1 / WEIGHTS, WEIGHTS, np.zeros((3, 1)), {"raking": np.array([90, 2, 7.5])})
-BY_CHANNEL = Weighting("w", "orders", (Variable(sql="channel"),), (("phone", "shop", "web"),), "w@1", 40)
-BY_SEX = Weighting("w", "people", (Variable(sql="sex"),), (("F", "M", "X"),), "w@1", 40)
+BY_CHANNEL = Weighting(
+    "w", "orders", (Variable(sql="channel"),), (("phone", "shop", "web"),), (FitSpan("w@1", 40),)
+)
+BY_SEX = Weighting("w", "people", (Variable(sql="sex"),), (("F", "M", "X"),), (FitSpan("w@1", 40),))
 CASES = [
     (BY_CHANNEL, "SELECT COUNT(*), SUM(amount), AVG(qty) FROM orders"),
     (BY_CHANNEL, "SELECT DATE_TRUNC('month', day), COUNT(*), SUM(amount) FROM orders GROUP BY 1"),

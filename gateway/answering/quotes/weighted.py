@@ -6,7 +6,6 @@ An answer is stored with its released tables, so another gamma or a later drift 
 import base64
 from typing import Any
 
-import numpy as np
 import pyarrow as pa
 
 from chunks.querying.engine import QuerySession
@@ -19,12 +18,14 @@ from gateway.answering.results.finish import Interval, Result, finish
 from gateway.answering.shares import ReleaseFunds
 from gateway.answering.sources.run import run_release
 from gateway.answering.sources.weighted import run_weighted, under_hidden_bias
+from gateway.answering.weights.periods import Stacked, weighting_of
 from gateway.answering.weights.report import warnings_about
-from gateway.answering.weights.store import load_drift, load_fit, versions
+from gateway.answering.weights.store import Fit, fits_up_to, load_drift, load_fit, versions
 from mechanisms.allowance import Allowance
 from policy.errors import Refused
 from policy.model import Policy
 from rewriter.plan import UNBOUNDED, Release, rest_table
+from rewriter.weighting import STAMPS_APART
 
 _KEPT = "released"
 _ROWS_TOLD = 12
@@ -35,10 +36,11 @@ class WeightedQuote(QueryQuote):
         assert request.weights
         policy = context.snapshot.facts.policy
         self._fit = load_fit(context.home, policy, request.weights)
-        self._warnings = warnings_about(self._fit, load_drift(context.home, self._fit))
+        fits = fits_up_to(context.home, self._fit)
+        self._by_stamp, self._weighting = {fit.span.stamp: fit for fit in fits}, weighting_of(fits)
         self._gamma = request.gamma or policy.weights[self._fit.name].gamma
         self._tables: dict[str, str] = {}
-        super().__init__(context, request, self._fit.weighting)
+        super().__init__(context, request, self._weighting)
         if self.plan.model:
             raise Refused("A model's coefficients can't be weighted.", "Ask for them without weights.")
         if self.plan.releases and request.mechanism == "gaussian":
@@ -72,8 +74,8 @@ class WeightedQuote(QueryQuote):
     ) -> tuple[None, list[str]]:
         name = release.name
         if release.weighted:
-            counts = np.array(self._fit.census.counts)
-            table, notes = run_weighted(session, paid, funds, self._fit.model, counts)
+            fits = Stacked(self._fits_of(release), self._weighting.levels)
+            table, notes = run_weighted(session, paid, funds, fits)
             session.add_table(name, table)
         else:  # It lists keys, and has no number to weight.
             notes = run_release(session, paid, funds)
@@ -84,16 +86,37 @@ class WeightedQuote(QueryQuote):
             self._tables[each] = base64.b64encode(sink.getvalue()).decode()
         return None, notes
 
+    def _fits_of(self, release: Release) -> list[Fit]:
+        stamps = release.weighted.fit.split(STAMPS_APART) if release.weighted else []
+        return [self._by_stamp[stamp] for stamp in stamps]
+
     def _named(self, body: Json) -> Json:
-        """Adds to a reply which fit weighted it, and that fit's warnings."""
-        fit = self._fit
+        """Adds to a reply which fits weighted it, and their warnings."""
+        used = {fit.version: fit for release in self.plan.releases for fit in self._fits_of(release)}
+        used = dict(sorted(used.items())) or {self._fit.version: self._fit}
+        fit, warnings = used[max(used)], dict[str, list[str]]()
+        for each in used.values():
+            drift = load_drift(self._context.home, each)
+            for warning in warnings_about(
+                each, drift if drift and drift.period.meets(each.census.period) else None
+            ):
+                warnings.setdefault(warning, []).append(str(each.census.first or "the start"))
+        said = [
+            f"{text} (Fits from {', '.join(days)}.)" if len(used) > 1 else text
+            for text, days in warnings.items()
+        ]
+        named = (
+            f"version {fit.version}"
+            if len(used) == 1
+            else f"versions {', '.join(map(str, used))}, each in its own time"
+        )
         told = (
-            f"Weighted to the population {fit.declared.population} by {fit.name}, version {fit.version}. "
+            f"Weighted to the population {fit.declared.population} by {fit.name}, {named}. "
             "Intervals cover sampling, noise and the fit, and assume that only its features tie opting in "
             "to the answer."
         )
         described = {"name": fit.name, "version": fit.version, "gamma": self._gamma, "ranges": []}
-        return body | {"notes": [told, *self._warnings, *body["notes"]], "weights": described}
+        return body | {"notes": [told, *said, *body["notes"]], "weights": described}
 
     def _widened(self, tables: dict[str, str]) -> Result:
         """Finishes the query again from its stored tables, with each interval widened for hidden bias."""

@@ -18,6 +18,7 @@ from gateway.answering.shares import ReleaseFunds, selects_keys
 from gateway.answering.sources.exact import chosen_keys
 from gateway.answering.sources.run import domain_of, listed_source, pools
 from gateway.answering.sources.weighted_totals import WeightedMeasure, WeightedTotals
+from gateway.answering.weights.periods import Stacked
 from learning.propensity import Propensity
 from learning.weighted import Noisy, Quantity, hidden_mean, hidden_total, weighted_mean, weighted_total
 from policy.types import DOUBLE
@@ -43,10 +44,10 @@ class _Drawn:
 
 
 def run_weighted(
-    session: QuerySession, prepared: PreparedRelease, funds: ReleaseFunds, model: Propensity, counts: Floats
+    session: QuerySession, prepared: PreparedRelease, funds: ReleaseFunds, fits: Stacked
 ) -> tuple[pa.Table, list[str]]:
-    """Draws a weighted release, and returns its table and notes. `counts` are the fit's noisy opt-ins."""
-    release, weighted = prepared.release, prepared.release.weighted
+    """Draws a weighted release, and returns its table and notes."""
+    release, weighted, model = prepared.release, prepared.release.weighted, fits.model
     assert weighted
     keys = _keys(session, prepared, funds)
     listed = keys.num_rows if release.keys else 1
@@ -56,12 +57,11 @@ def run_weighted(
         publish_rest(session, release, {})
         return empty_release(release), []
     source = WeightedTotals(session, prepared, keys, groups, model)
-    opted = np.maximum(counts, 0)
-    mean_weight = float(opted @ model.weights / opted.sum())
+    mean_weight = fits.mean_weight
     measures = [
         source.draw(measure, funds.measures.get(measure.name), mean_weight) for measure in release.measures
     ]
-    fit_variance = _fit_variances(session, weighted, keys, groups, model, counts)
+    fit_variance = _fit_variances(session, weighted, keys, groups, fits)
     drawn = _arranged(measures, weighted.sides, groups, model, fit_variance)
 
     evidence = evidence_of(drawn.totals.value, drawn.totals.variance, np.ones(1)).max(axis=0)
@@ -125,17 +125,16 @@ def _fit_variances(
     weighted: Reweighted,
     keys: pa.Table,
     groups: int,
-    model: Propensity,
-    counts: Floats,
+    fits: Stacked,
 ) -> Floats:
     selected = session.public_rows(weighted.cells_sql, _MOST_ROWS)
     cells = selected["cell"].to_numpy()
-    variances = np.full(groups, model.fit_variance(counts, np.sort(cells)))
+    variances = np.full(groups, fits.fit_variance(cells))
     if weighted.by_cell and len(keys):
         deciding = keys.select(weighted.by_cell)
         _, (of_group, of_cell) = find_keys([deciding, selected.drop_columns("cell").cast(deciding.schema)])
         alike, which = np.unique(of_group, return_inverse=True)
-        each = [model.fit_variance(counts, np.sort(cells[of_cell == number])) for number in alike]
+        each = [fits.fit_variance(cells[of_cell == number]) for number in alike]
         variances[: len(keys)] = np.array(each)[which]
     return variances
 

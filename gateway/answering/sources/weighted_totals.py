@@ -93,6 +93,14 @@ def weight_sets(model: Propensity) -> list[Floats]:
     return [model.weights, model.variance_weights, *(each - model.weights for each in model.checks.values())]
 
 
+def _share_in_a_group(release: Release) -> float:
+    """Of a person's reach, where time keeps sealed groups apart. It only narrows sampling intervals."""
+    if not release.sealed or release.rows_sql is not None:
+        return 1
+    measures = release.sealed.measures.values()
+    return max(float(each.periods.l2 / each.bound) ** 2 if each.periods else 1 for each in measures)
+
+
 class WeightedTotals:
     """Gathers and noises totals by group and cell. It reads private data: make one after the charge."""
 
@@ -155,7 +163,8 @@ class WeightedTotals:
             lost[:-1] += (
                 abs(outside) * mean_weight
             )  # The pool is among those rows, and may belong to any group.
-        return WeightedMeasure(drawn, lost, float(totals.sensitivity), exact.too_few(bound))
+        reach = float(totals.sensitivity) * _share_in_a_group(self._prepared.release)
+        return WeightedMeasure(drawn, lost, reach, exact.too_few(bound))
 
     def _read(self, measure: Measure, cells: NoisyRollupSource, placing: Placing) -> WeightedMeasure:
         """Weights the cells of a noisy rollup. They have their noise already, so it is free."""

@@ -12,7 +12,7 @@ from typing import Literal, TypeVar, cast
 import numpy as np
 from pydantic import BaseModel, ValidationError
 
-from chunks.store.catalog import Contents
+from chunks.store.catalog import ALWAYS, Contents, Period
 from chunks.store.durable import write_file
 from chunks.store.home import Home
 from gateway.answering.weights.population import Levels, grid_of
@@ -20,7 +20,7 @@ from learning.propensity import Population, Propensity
 from learning.weight_health import Health, health_of
 from policy.errors import Refused, did_you_mean
 from policy.model import Policy, Weights
-from rewriter.weighting import Weighting
+from rewriter.weighting import FitSpan, Weighting
 
 Stored = TypeVar("Stored", bound=BaseModel)
 
@@ -39,6 +39,10 @@ class Census(BaseModel, frozen=True):
     variance: list[float]
     may_repeat: bool
     """A person may have been counted more than once."""
+
+    @property
+    def period(self) -> Period:
+        return Period(self.first or date.min, self.last or date.max)
 
     @property
     def population(self) -> Population:
@@ -64,10 +68,15 @@ class Fit(BaseModel, frozen=True):
         return Propensity(np.array(self.chance), np.array(self.weights), np.array(self.wobble), checks)
 
     @property
+    def span(self) -> FitSpan:
+        census, stamp = self.census, f"{self.name}@{self.version} {self.census.taken.isoformat()}"
+        return FitSpan(stamp, max(self.weights), census.period.first, census.period.last)
+
+    @property
     def weighting(self) -> Weighting:
-        stamp = f"{self.name}@{self.version} {self.census.taken.isoformat()}"
-        table, features = self.declared.table, self.declared.features
-        return Weighting(self.name, table, features, self.levels, stamp, max(self.weights))
+        """As if it covered all time."""
+        always = FitSpan(self.span.stamp, self.span.largest)
+        return Weighting(self.name, self.declared.table, self.declared.features, self.levels, (always,))
 
     def health(self, census: Census | None = None) -> Health:
         census = census or self.census
@@ -102,6 +111,20 @@ def load_fit(home: Home, policy: Policy, wanted: str) -> Fit:
     if not pinned and fit.declared.model_copy(update={"gamma": now.gamma}) != now:
         raise Refused(f"The policy has changed the weights {name} since their last fit.", refit)
     return fit
+
+
+def fits_up_to(home: Home, latest: Fit) -> list[Fit]:
+    """It, and the earlier fits of the same declaration that cover other time. The newest comes first."""
+    fits, left = [latest], ALWAYS.without(latest.census.period)
+    for version in reversed([each for each in versions(home, latest.name) if each < latest.version]):
+        if not left:
+            break
+        fit = _read(Fit, home.file(f"{_folder(latest.name)}/{version}.json"))
+        alike = fit.declared.model_copy(update={"gamma": latest.declared.gamma}) == latest.declared
+        if alike and any(map(fit.census.period.meets, left)):
+            fits.append(fit)
+            left = [part for each in left for part in each.without(fit.census.period)]
+    return fits
 
 
 def load_drift(home: Home, fit: Fit) -> Census | None:
@@ -148,6 +171,6 @@ def _read(kind: type[Stored], path: Path) -> Stored:
         ) from None
 
 
-@lru_cache(maxsize=16)
+@lru_cache(maxsize=512)
 def _parsed(kind: type[BaseModel], path: Path, _changed: int) -> BaseModel:
     return kind.model_validate_json(path.read_bytes())
