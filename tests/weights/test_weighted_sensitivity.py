@@ -12,7 +12,7 @@ from mechanisms import measurements
 from mechanisms.noise import noisy_sums
 from policy.model import Variable
 from rewriter.planner import plan_query
-from rewriter.weighting import Weighting
+from rewriter.weighting import FitSpan, Weighting
 from tests.support.neighbours import OPEN_BOUND
 from tests.support.releases import funds_for
 
