@@ -26,7 +26,7 @@ from federated import check
 from federated.design import Wishes
 from federated.register import Round
 from federated.storage import public_key
-from gateway.demo.federated import POLICY, SCORES
+from gateway.demo.federated import BINS, POLICY, SCORES
 from gateway.demo.fleet import Fleet, request, running_fleet, send_all
 from gateway.doors.terminal.embedded import Embedded
 from hushql.device import field
@@ -125,7 +125,7 @@ def kills(fleet: Fleet, folder: Path, count: int, times: int) -> bool:
     for _ in range(2):
         under_fire(close, 0.05)
     close()
-    rows = Embedded(fleet.dataset).query(SCORES.query_sql())["rows"]
+    rows = [row for row in Embedded(fleet.dataset).query(SCORES.query_sql(BINS))["rows"] if row[1] >= 0]
     exact = sorted(row[2] for row in rows) == sorted(np.bincount(np.arange(count) % 40).tolist())
     counted = sum(row[2] for row in rows)
     left, runs = list(folder.glob("**/shares/*")), len(fleet.dataset.home.contents().runs)

@@ -6,7 +6,8 @@ from chunks.sealing.workspace import open_workspace
 from chunks.store.catalog import Change
 from chunks.store.durable import write_file
 from chunks.store.home import POLICY, Home, check_policy
-from chunks.upkeep.new_columns import change_columns
+from chunks.upkeep.new_columns import change_columns, with_new_columns
+from chunks.upkeep.new_levels import add_levels
 from chunks.upkeep.policy_checks import check_change
 from chunks.upkeep.policy_effects import changed_tables, describe_change
 from policy.errors import BadInput
@@ -31,7 +32,9 @@ def apply_policy(
     with open_workspace(home) as work:
         check_change(work, new, spent=has_spent(work.policy))
         effects = describe_change(work.policy, new, work.contents, work.today)
+        before, after = work.contents.facts(work.policy, work.today), with_new_columns(work, new)
         effects += change_columns(work, new)
+        effects += add_levels(work, before, after, dry_run=dry_run)
         if dry_run:
             return effects
         copy = work.scratch / POLICY

@@ -10,6 +10,7 @@ from chunks.store import retention
 from chunks.store.cell_format import read_cells
 from chunks.store.duck import one_row
 from chunks.upkeep.new_columns import carries_over, column_faults, with_new_columns
+from chunks.upkeep.new_levels import only_gains_levels, without_levels
 from policy.calendar import next_chunk
 from policy.errors import BadInput, Refused
 from policy.model import Policy, Reference
@@ -157,17 +158,23 @@ def _still_reads(name: str, old: Facts, new: Facts) -> bool:
 
 def _stored_models(work: Workspace, facts: Facts) -> Iterator[str]:
     old, new = work.policy.models, facts.policy.models
-    for name, fingerprint in sorted({(run.model, run.fingerprint) for run in work.contents.model_runs}):
-        if new.get(name) != old[name]:
+    before = work.contents.facts(work.policy, work.today)
+    for name in sorted({run.model for run in work.contents.model_runs}):
+        if name not in new or without_levels(new[name]) != without_levels(old[name]):
             yield f"The model {name} has sealed chunks, so it is fixed. Add one under a new name."
-        elif plan_model(name, facts).fingerprint != fingerprint:
-            yield f"The model {name} has sealed chunks, so the `values`, `min` and `max` it uses are fixed."
-        elif _divisions(name, facts) != _divisions(name, work.contents.facts(work.policy, work.today)):
+        elif not only_gains_levels(plan_model(name, before), plan_model(name, facts)):
+            yield (
+                f"The model {name} has sealed chunks, so the `values`, `min` and `max` it uses are fixed. "
+                "A feature may gain levels, after its first."
+            )
+        elif _divisions(name, facts) != _divisions(name, before):
             yield f"The model {name} has sealed chunks, and its `//` would no longer round."
 
 
-def _divisions(model: str, facts: Facts) -> int:
-    return plan_model(model, facts).design.model_dump_json().count(" // ")
+def _divisions(model: str, facts: Facts) -> list[float]:
+    """A category repeats its expression for each level."""
+    design = plan_model(model, facts).design
+    return [each.sql.count(" // ") / (len(each.levels) or 1) for each in (*design.predictors, *design.labels)]
 
 
 def _future_seals(work: Workspace, facts: Facts) -> Iterator[str]:

@@ -1,8 +1,9 @@
-"""`hushql model`: fit, predict, sql, vote, evaluate and curve."""
+"""`hushql model`: fit, predict, sql, vote, evaluate, curve, register and watch."""
 
 import os
 import re
 import sys
+from dataclasses import asdict
 from datetime import date
 from decimal import Decimal
 from pathlib import Path
@@ -326,3 +327,90 @@ def curve(
     if plot:
         plot_curve(plot, f"{plan.name}, {method}", metric, errors)
     print_csv([("chunks", metric), *errors.items()])
+
+
+@app.command()
+def register(
+    home: HomeArgument,
+    model_file: ModelFile,
+    name: Annotated[
+        str | None, typer.Option("--name", metavar="NAME", help="Default: the model's own.")
+    ] = None,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Check it, and change nothing.")] = False,
+) -> None:
+    """Have each later seal keep a private model's scores, for `model watch`.
+
+    It adds the rollup watch_NAME to the policy.
+
+    \b
+    Example:
+      hushql model register telco private.json --name churn_2025
+    """
+    from chunks.upkeep.policy_change import apply_policy, has_unapplied_edits
+    from gateway.doors.classifiers.registering import PREFIX, rollup_of, with_rollup
+
+    dataset, model = open_home(home), load_model(model_file).file
+    policy, name = dataset.policy, name or model.name
+    if not (declared := policy.models.get(model.name)):
+        raise Refused(f"{home} has no model {model.name[:80]!r}.", "Register a model that was fitted there.")
+    if not policy.tables[declared.table].time:
+        raise Refused(f"{declared.table} has no time column to watch by.", "Use `hushql evaluate` on it.")
+    if not re.fullmatch(r"[A-Za-z0-9_]{1,50}", name):
+        raise BadInput(f"{name[:80]!r} is not a name.", "Use up to 50 letters, digits and underscores.")
+    if (PREFIX + name).lower() in map(str.lower, policy.rollups):
+        raise Refused(f"A model is registered as {name} already.", "Give this one another --name.")
+    if has_unapplied_edits(dataset):
+        raise Refused("The policy has edits that are not applied.", "Run `hushql policy apply` first.")
+    text = with_rollup(dataset.contents().policy_text, PREFIX + name, rollup_of(model, declared.table))
+    apply_policy(dataset, text, dry_run=dry_run)
+    done = "This can be registered. Nothing changed." if dry_run else f"Registered as {name}."
+    tell(f"{done} From the next seal of {declared.table} on: hushql model watch {home} {name}")
+
+
+@app.command()
+def watch(
+    target: TargetArgument,
+    name: Annotated[str, typer.Argument(metavar="NAME", help="As it was registered.")],
+    epsilon: Annotated[
+        Decimal | None, epsilon_option("--epsilon", "For each chunk not yet paid for. Default: the policy's.")
+    ] = None,
+    first: First = None,
+    last: Last = None,
+    plot: Annotated[Path | None, typer.Option(metavar="FILE", help="Draw it too: PNG, SVG or PDF.")] = None,
+    dry_run: DryRun = False,
+    output: ListingOption = Listing.table,
+    allow_http: AllowHttpOption = False,
+) -> None:
+    """A registered model's AUC, calibration and drift in each chunk, also once the rows are gone.
+
+    Each chunk costs one query, once.
+
+    \b
+    Example:
+      hushql model watch telco churn_2025 --plot watch.png
+    """
+    from gateway.doors.classifiers import watching
+    from gateway.doors.classifiers.asking import bill_of
+    from gateway.doors.classifiers.display import describe_watched, watch_plotter
+
+    draw = watch_plotter(plot) if plot else None
+    with open_target(target, allow_http=allow_http) as source:
+        registered, rollup = watching.registered_in(source.schema(), name)
+        queries = {
+            day: registered.query_sql(sql) for day, sql in watching.periods_of(rollup, first, last).items()
+        }
+        # Any chunk that can't be answered is refused before the others are paid for.
+        answers = {day: source.query(sql, epsilon=epsilon, dry_run=True) for day, sql in queries.items()}
+        if dry_run:
+            tell(f"Dry run. It would cost at most {spend(bill_of([*answers.values()])['cost'])}.")
+            return
+        answers = {day: source.query(sql, epsilon=epsilon) for day, sql in queries.items()}
+    found, bill = watching.watch(registered.steps, answers), bill_of([*answers.values()])
+    notes = list(dict.fromkeys(note for each in answers.values() for note in each["notes"]))
+    periods = [asdict(each) | {"period": each.period.isoformat()} for each in found]
+    print_listing(output, {"periods": periods, **bill, "notes": notes}, describe_watched(found))
+    if output is not Listing.json:
+        print_notes(notes)
+        tell(f"Cost: {spend(bill['cost'])}. Remaining: {spend(bill['remaining'])}.")
+    if draw:
+        draw(found)

@@ -12,7 +12,7 @@ import numpy as np
 from federated.cheats import CHEATS
 from federated.design import Wishes
 from gateway.demo.fleet import Fleet, request, running_fleet, send_all
-from gateway.doors.classifiers.histogram import Scores, evaluate_answer
+from gateway.doors.classifiers.histogram import Bins, Scores
 from gateway.doors.terminal.embedded import Embedded
 from gateway.text.tables import tell
 from hushql.device import Device
@@ -22,6 +22,7 @@ from mechanisms.arrays import Bools, Floats
 from policy.errors import BadInput
 
 SCORES = Scores("predictions")
+BINS = Bins.equal(SCORES.score, 20)
 POLICY = f"""\
 dataset: fleet
 budget: {{epsilon: 10, delta: 1.0e-5}}
@@ -36,7 +37,7 @@ rollups:
   quality:
     noise: seal
     sql: >
-      {SCORES.rollup_sql()}
+      {SCORES.rollup_sql(BINS)}
 """
 
 _FULL_CLIENTS = 20
@@ -62,12 +63,12 @@ def run_demo(devices: int, keep: Path | None) -> dict[str, Any]:
         tell("Starting the leader and the partner...")
         fleet = stack.enter_context(running_fleet(folder, POLICY, "--epsilon", 10, "--min-batch", min_batch))
         opened = fleet.open_round(Wishes("quality", min_batch=min_batch))
-        tell(f"{devices:,} devices are reporting: {SCORES.rollup_sql()}")
+        tell(f"{devices:,} devices are reporting: {SCORES.rollup_sql(BINS)}")
         rows = [{"score": s, "label": y} for s, y in zip(scores.tolist(), labels.tolist(), strict=True)]
         _report(fleet, rows, cheats, dropped, Path(stack.enter_context(tempfile.TemporaryDirectory())))
         fleet.leader.close_round(opened.id)
         status = fleet.leader.status(fleet.leader.register.find(opened.id))
-        found = evaluate_answer(SCORES, Embedded(fleet.dataset).query(SCORES.query_sql()))
+        found = SCORES.evaluation(BINS, Embedded(fleet.dataset).query(SCORES.query_sql(BINS)))
     return {
         "devices": devices,
         "dropped": dropped,

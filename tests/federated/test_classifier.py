@@ -1,6 +1,7 @@
 from decimal import Decimal
 
 import numpy as np
+import pyarrow as pa
 import pytest
 from sklearn import metrics
 
@@ -51,7 +52,14 @@ def test_what_is_lost_in_the_noise_is_null():
 @pytest.mark.parametrize("sealed", [False, True])
 def test_a_table_on_the_server_is_evaluated_with_one_query(tmp_path, sealed):
     policy = "tables:\n  t:\n    unit: id\n    columns: {id: integer, p: double, y: integer}\n"
-    options = ["t", "--score", "p", "--label", "y", *["--edges", "0.25,0.5,0.75"] * sealed]
+    options = [
+        "t",
+        "--score",
+        "p",
+        "--label",
+        "y",
+        *(["--edges", "0.25,0.5,0.75"] if sealed else ["--bins", 20]),
+    ]
     rollup = hushql("evaluate", "unused", *options, "--rollup").out
     policy += f"rollups:\n  quality:\n    sql: >\n      {rollup}" if sealed else "    keep_rows: forever\n"
     rows = [{"id": n, "p": p, "y": int(y)} for n, (p, y) in enumerate(zip(SCORES, LABELS, strict=True))]
@@ -73,3 +81,56 @@ def test_a_round_is_evaluated_for_nothing(tmp_path):
     binned = np.minimum(np.floor(np.array(scores) * 20), 19)
     assert found["auc"]["value"] == pytest.approx(metrics.roc_auc_score(labels, binned))
     assert found["cost"]["epsilon"] == 0
+
+
+def scored(folder, scores, labels, rollup=None):
+    policy = "tables:\n  t:\n    unit: id\n    columns: {id: integer, score: double, label: boolean}\n"
+    policy += f"rollups:\n  quality:\n    sql: >\n      {rollup}" if rollup else "    keep_rows: forever\n"
+    return make_dataset(
+        folder, policy, t=pa.table({"id": range(len(scores)), "score": scores, "label": labels})
+    )
+
+
+DICE = np.random.default_rng(3)
+LOGITS = DICE.normal(-4.5, 1.5, 4000)
+RARE = DICE.logistic(size=4000) + LOGITS > 0
+
+
+@pytest.mark.parametrize("scores", [LOGITS, 1 / (1 + np.exp(-LOGITS)), 650 + LOGITS, 0.5 + LOGITS / 1e4])
+def test_bins_follow_the_scores(tmp_path, scores):
+    with scored(tmp_path, scores, RARE) as data:
+        found = hushql("evaluate", data.path, "t", "--epsilon", 1000, "--format", "json").json
+        assert found["cost"]["epsilon"] == data.spent()["epsilon"] == 1000
+    assert found["auc"]["value"] == pytest.approx(metrics.roc_auc_score(RARE, scores), abs=0.004)
+    assert found["positives"] + found["negatives"] == pytest.approx(4000, abs=1)
+
+
+FIRST_ROLLUP = (
+    "SELECT CAST(label AS BOOLEAN), LEAST(FLOOR(score * 20), 19), COUNT(*) FROM t "
+    "WHERE score IS NOT NULL AND label IS NOT NULL GROUP BY 1, 2"
+)
+
+
+def test_the_printed_rollup_ranks_small_scores(tmp_path):
+    scores = 1 / (1 + np.exp(-LOGITS))
+    with scored(tmp_path, scores, RARE, hushql("evaluate", "unused", "t", "--rollup").out) as data:
+        found = hushql("evaluate", data.path, "t", "--format", "json").json
+    assert found["auc"]["value"] == pytest.approx(metrics.roc_auc_score(RARE, scores), abs=0.01)
+
+
+@pytest.mark.parametrize("kept", ["rows", "by odds", "first"])
+def test_bins_from_0_to_1_refuse_other_scores(tmp_path, kept):
+    rollups = {
+        "rows": None,
+        "by odds": hushql("evaluate", "unused", "t", "--rollup").out,
+        "first": FIRST_ROLLUP,
+    }
+    with scored(tmp_path, LOGITS[:500], RARE[:500], rollups[kept]) as data:
+        result = hushql("evaluate", data.path, "t", *["--bins", 20] * (kept == "rows"))
+    assert result.status == 2 and "values of score lie outside 0 to 1" in result.err
+
+
+def test_a_score_on_an_edge_starts_its_bin(tmp_path):
+    with scored(tmp_path, [0.28, 0.29] * 100, [False, True] * 100) as data:
+        found = hushql("evaluate", data.path, "t", "--bins", 100, "--format", "json").json
+    assert [round(each["examples"]) for each in found["calibration"][27:31]] == [0, 100, 100, 0]

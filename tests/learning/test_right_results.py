@@ -127,7 +127,7 @@ def test_an_unknown_level_is_named_and_never_predicted(data, tmp_path):
 def test_an_undeclared_level_is_not_learned_as_the_first(tmp_path):
     rows = pd.concat([FRAME[:300], FRAME[300:400].assign(plan="gold", calls=9)])
     with make_dataset(tmp_path, POLICY.partition("  claims: {table")[0]) as data:
-        assert "leaves out 100 rows whose plan" in data.ingest(t=pa.Table.from_pandas(rows)).warnings[0]
+        assert "leaves out 100 rows whose plan" in str(data.ingest(t=pa.Table.from_pandas(rows)).warnings)
         assert private(data, "calls").predict(EACH_PLAN)[0] == pytest.approx(0.2, abs=0.05)
 
 

@@ -1,6 +1,8 @@
 """On neighbouring datasets, no weighted draw moves by more than the sensitivity that its noise assumes."""
 
+from dataclasses import replace
 from datetime import date
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -17,12 +19,13 @@ from tests.support.neighbours import OPEN_BOUND
 from tests.support.releases import funds_for
 
 WEIGHTS = np.array([1.0625, 40, 7.5])
-MODEL = Propensity(1 / WEIGHTS, WEIGHTS, np.zeros((3, 1)), {"raking": np.array([90, 2, 7.5])})
 BY_CHANNEL = Weighting(
     "w", "orders", (Variable(sql="channel"),), (("phone", "shop", "web"),), (FitSpan("w@1", 40),)
 )
 BY_SEX = Weighting("w", "people", (Variable(sql="sex"),), (("F", "M", "X"),), (FitSpan("w@1", 40),))
+BY_PERIOD = replace(BY_CHANNEL, fits=(FitSpan("w@2", 40, date(2023, 4, 1)), *BY_CHANNEL.fits))
 CASES = [
+    (BY_PERIOD, "SELECT COUNT(*), SUM(amount) FROM orders"),
     (BY_CHANNEL, "SELECT COUNT(*), SUM(amount), AVG(qty) FROM orders"),
     (BY_CHANNEL, "SELECT DATE_TRUNC('month', day), COUNT(*), SUM(amount) FROM orders GROUP BY 1"),
     (BY_CHANNEL, "SELECT channel, AVG(CASE WHEN qty >= 3 THEN 1 ELSE 0 END) FROM orders GROUP BY 1"),
@@ -51,7 +54,14 @@ def draws_of(data, weighting, sql, monkeypatch):
         plan = plan_query(sql, (), snapshot.facts, weighting=weighting)
         [prepared] = data.preparations.of(plan, snapshot, 60)
         [budget] = funds_for(plan.releases, 1)
-        run_weighted(session, prepared, budget, MODEL, np.ones(3))
+        count = len(weighting.fits)
+        model = Propensity(
+            *(np.resize(each, 3 * count) for each in (1 / WEIGHTS, WEIGHTS)),
+            np.zeros((0, 0)),
+            {"raking": np.resize([90, 2, 7.5], 3 * count)},
+        )
+        fits = SimpleNamespace(model=model, mean_weight=9, fit_variance=lambda _: 0)
+        run_weighted(session, prepared, budget, fits)
     return seen
 
 

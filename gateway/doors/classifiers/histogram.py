@@ -1,8 +1,9 @@
 """The query behind an evaluation, and its answer as counts with variances."""
 
 import itertools
+import math
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -10,77 +11,124 @@ import numpy as np
 from federated.classifier import Evaluation, Z, evaluate
 from federated.totals import NoisyCounts
 from mechanisms.arrays import Floats
-from policy.errors import BadInput
+from policy.errors import BadInput, Refused
 from rewriter.spelling import spell_name
 
 MOST_BINS = 1000
 _UNKNOWN = 1e30
+_OUTSIDE = -1
+
+
+@dataclass(frozen=True)
+class Bins:
+    """Bins of a score, numbered from 0. Some also have the number -1, for scores outside [0, 1]."""
+
+    sql: str
+    edges: tuple[float, ...]
+    checks_range: bool = False
+
+    @classmethod
+    def equal(cls, score: str, count: int) -> "Bins":
+        # The nudge keeps a score such as 0.29, whose product rounds down, in the bin that starts there.
+        inside = f"LEAST(FLOOR({score} * {count} + 1e-9), {count - 1})"
+        return cls(
+            f"CASE WHEN {score} < 0 OR {score} > 1 THEN {_OUTSIDE} ELSE {inside} END", _equal(count), True
+        )
+
+    @classmethod
+    def as_first_stored(cls, score: str, count: int) -> "Bins":
+        """The equal bins of rollups that earlier versions printed."""
+        return cls(f"GREATEST(LEAST(FLOOR({score} * {count}), {count - 1}), {_OUTSIDE})", _equal(count), True)
+
+    @classmethod
+    def by_odds(cls, score: str) -> "Bins":
+        """For a rollup of scores whose spread is not known yet. They are as fine near 0 and 1 as between."""
+        inner = tuple(float(f"{1 / (1 + math.exp(-n / 2)):.4g}") for n in range(-13, 14))
+        bins = cls.between(score, inner)
+        outside = f"CASE WHEN {score} < 0 OR {score} > 1 THEN {_OUTSIDE}"
+        return replace(bins, sql=outside + bins.sql.removeprefix("CASE"), checks_range=True)
+
+    @classmethod
+    def between(cls, score: str, inner: tuple[float, ...]) -> "Bins":
+        """The first and the last bin take every score beyond the edges."""
+        if len(inner) >= MOST_BINS:
+            raise BadInput(f"There can be 1 to {MOST_BINS} bins.")
+        if not all(low < high for low, high in itertools.pairwise((-_UNKNOWN, *inner, _UNKNOWN))):
+            raise BadInput("The edges must rise, and be finite.", "For example: 0.1,0.5,0.9")
+        branches = " ".join(f"WHEN {score} < {edge!r} THEN {n}" for n, edge in enumerate(inner))
+        step = (inner[-1] - inner[0]) / len(inner) or 1
+        low, high = 0 if inner[0] > 0 else inner[0] - step, 1 if inner[-1] < 1 else inner[-1] + step
+        return cls(f"CASE {branches} ELSE {len(inner)} END", (low, *inner, high))
+
+    @property
+    def numbers(self) -> range:
+        return range(_OUTSIDE if self.checks_range else 0, len(self.edges) - 1)
+
+
+def _equal(count: int) -> tuple[float, ...]:
+    if not 1 <= count <= MOST_BINS:
+        raise BadInput(f"There can be 1 to {MOST_BINS} bins.")
+    return tuple(n / count for n in range(count + 1))
 
 
 @dataclass(frozen=True)
 class Scores:
-    """Where a table holds a score from 0 to 1 and a label, and how to bin the score."""
+    """Where a table holds a score and a label."""
 
     table: str
-    score: str = "score"
+    column: str = "score"
     label: str = "label"
-    bins: int = 20
-    inner_edges: tuple[float, ...] = ()
-    """In place of `bins` of equal width."""
-
-    def __post_init__(self) -> None:
-        if not 1 <= self.bins <= MOST_BINS or len(self.inner_edges) >= MOST_BINS:
-            raise BadInput(f"There can be 1 to {MOST_BINS} bins.")
-        if not all(low < high for low, high in itertools.pairwise(self.edges)):
-            raise BadInput(
-                "The edges must rise, and lie strictly between 0 and 1.", "For example: 0.1,0.5,0.9"
-            )
+    where: str | None = None
 
     @property
-    def edges(self) -> Floats:
-        if self.inner_edges:
-            return np.array([0, *self.inner_edges, 1.0])
-        return np.arange(self.bins + 1) / self.bins
+    def score(self) -> str:
+        return spell_name(self.column)
 
-    def rollup_sql(self) -> str:
+    def rollup_sql(self, bins: Bins) -> str:
         """The rollup that a round or a seal must keep."""
-        return f"SELECT {self._keys}, COUNT(*) FROM {self._rows} GROUP BY 1, 2"
+        return f"SELECT {self._keys(bins)}, COUNT(*) FROM {self._rows} GROUP BY 1, 2"
 
-    def query_sql(self, where: str | None = None) -> str:
+    def query_sql(self, bins: Bins) -> str:
         """Counts examples by label and bin. Listed bins are public keys; a sum of ones is not cut at 0."""
-        bins = ", ".join(map(str, range(len(self.edges) - 1)))
-        more = f" AND ({where}\n)" if where else ""
+        more = f" AND ({self.where}\n)" if self.where else ""
         return (
-            f"SELECT {self._keys}, SUM(CAST(1 AS DOUBLE)) AS examples FROM {self._rows} "
-            f"AND {self._bin} IN ({bins}){more} GROUP BY 1, 2"
+            f"SELECT {self._keys(bins)}, SUM(CAST(1 AS DOUBLE)) AS examples FROM {self._rows} "
+            f"AND {bins.sql} IN ({', '.join(map(str, bins.numbers))}){more} GROUP BY 1, 2"
         )
 
-    @property
-    def _bin(self) -> str:
-        score = spell_name(self.score)
-        if not self.inner_edges:
-            return f"LEAST(FLOOR({score} * {self.bins}), {self.bins - 1})"
-        branches = " ".join(f"WHEN {score} < {edge!r} THEN {n}" for n, edge in enumerate(self.inner_edges))
-        return f"CASE {branches} ELSE {len(self.inner_edges)} END"
+    def evaluation(self, bins: Bins, answer: Mapping[str, Any]) -> Evaluation:
+        value, variance = counts_of(answer, bins.numbers)
+        if bins.checks_range:
+            if value[:, 0].sum() > max(6 * math.sqrt(variance[:, 0].sum()), 0.5):
+                raise Refused(
+                    f"About {value[:, 0].sum():,.0f} values of {self.column} lie outside 0 to 1, "
+                    "where these bins can't rank them.",
+                    "On open rows, leave out --bins. Else keep probabilities, or give --edges that suit it.",
+                )
+            value, variance = value[:, 1:], variance[:, 1:]
+        return evaluation_of(value, variance, np.array(bins.edges))
 
-    @property
-    def _keys(self) -> str:
-        return f"CAST({spell_name(self.label)} AS BOOLEAN) AS positive, {self._bin} AS bin"
+    def _keys(self, bins: Bins) -> str:
+        return f"CAST({spell_name(self.label)} AS BOOLEAN) AS positive, {bins.sql} AS bin"
 
     @property
     def _rows(self) -> str:
-        score, label = spell_name(self.score), spell_name(self.label)
-        return f"{spell_name(self.table)} WHERE {score} IS NOT NULL AND {label} IS NOT NULL"
+        label = spell_name(self.label)
+        return f"{spell_name(self.table)} WHERE {self.score} IS NOT NULL AND {label} IS NOT NULL"
 
 
-def evaluate_answer(scores: Scores, answer: Mapping[str, Any]) -> Evaluation:
-    """Evaluates from the query's answer. An interval's wider side stands for noise and clipping both."""
-    value, variance = np.zeros((2, 2, len(scores.edges) - 1))
-    for (positive, place, examples), intervals in zip(answer["rows"], answer["intervals"], strict=True):
-        if positive is None or place is None:
+def counts_of(answer: Mapping[str, Any], numbers: range) -> tuple[Floats, Floats]:
+    """Counts and variances, by label and bin. An interval's wider side stands for noise and clipping both."""
+    value, variance = np.zeros((2, 2, len(numbers)))
+    for (positive, number, examples), intervals in zip(answer["rows"], answer["intervals"], strict=True):
+        if positive is None or number is None:
             continue
-        examples = examples or 0.0
+        examples, place = examples or 0.0, (int(positive), numbers.index(int(number)))
         ends = intervals[2] or (examples, examples)
         width = max(_UNKNOWN if end is None else abs(end - examples) for end in ends)
-        value[int(positive), int(place)], variance[int(positive), int(place)] = examples, (width / Z) ** 2
-    return evaluate(NoisyCounts(value[1], variance[1]), NoisyCounts(value[0], variance[0]), scores.edges)
+        value[place], variance[place] = examples, (width / Z) ** 2
+    return value, variance
+
+
+def evaluation_of(value: Floats, variance: Floats, edges: Floats) -> Evaluation:
+    return evaluate(NoisyCounts(value[1], variance[1]), NoisyCounts(value[0], variance[0]), edges)
