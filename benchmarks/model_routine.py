@@ -95,7 +95,8 @@ def judge_evaluate(folder: Path, frames: list[pd.DataFrame]) -> None:
     pd.DataFrame({"id": test.id, "score": scores, "label": test.left_us}).to_csv(
         folder / "s.csv", index=False
     )
-    policy = "budget: {epsilon: 100000, delta: 0.1}\ntables: {s: {unit: id, keep_rows: forever}}"
+    policy = "budget: {epsilon: 100000, delta: 0.1}\ntables: {s: {unit: id, keep_rows: forever, columns: "
+    policy += "{score: double, label: boolean}}}"
     auc = roc_auc_score(test.left_us, scores)
     for epsilon in (1, 5):
         found = []

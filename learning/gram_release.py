@@ -26,7 +26,7 @@ from mechanisms.bands import Parts
 from mechanisms.bounded import Bounded
 from mechanisms.noise import Norm
 
-SHARES = (Fraction(7, 10), Fraction(3, 10))
+SHARES = (Fraction(4, 5), Fraction(1, 5))
 """Of the budget: the sides, and the products."""
 
 

@@ -20,6 +20,8 @@ from learning.targets import linked_range, most_amount, most_exposure
 _Z = 1.96
 _SPREADS = np.geomspace(1e-6, 1e3, 181)
 """The candidates for the standard deviation of the slopes, on encoded features."""
+_RIDGE = 3.0
+"""In units of the scores' noise over the slopes' spread."""
 _STEEP = (3.0, 0.3)
 """The intervals allow for slopes of this size whatever was seen: under a link, and without one."""
 _LEAST_RIDGE, _LEAST_SHRINKAGE = 0.1, 0.002
@@ -116,7 +118,7 @@ def _fit(
     residual = (x[:, 1:] - moments.mean[: width - 1]).T @ (y - exposure * _means(design, x, start)) / len(x)
     ridges = _Ridges(moments, width - 1, response, dispersion, blur, residual)
 
-    ridge, light = (np.kron(np.eye(len(mean)), ridges.ridge(each)) for each in (ridges.spread, ridges.widest))
+    ridge, light = (np.kron(np.eye(len(mean)), each) for each in (ridges.for_estimates, ridges.for_intervals))
     prior = Curvature(ridge * len(x), ridge @ start.ravel() * len(x))
     observed = np.hstack([y, np.log(exposure)]) if design.offset else y
     canonical = design.model_copy(update={"family": "poisson"}) if design.has_log_link else design
@@ -168,7 +170,7 @@ class _Ridges:
         variances = np.array(
             [each**2 * self._pulls**2 + self._per_row * self._pulls + self.noise(each) for each in _SPREADS]
         )
-        squares = ((self._vectors.T @ scores) ** 2).mean(axis=1)
+        self._squares = squares = ((self._vectors.T @ scores) ** 2).mean(axis=1)
         misfit = (np.log(variances) + squares / variances).sum(axis=1) * max(scores.shape[1] - 1, 1)
         likely = _SPREADS[misfit <= misfit.min() + 1]
         self.spread = float(max(_SPREADS[misfit.argmin()], likely.max() / 4))
@@ -183,13 +185,25 @@ class _Ridges:
         """The variance in each score. Noise in the features' covariances adds more with steeper slopes."""
         return self._blur**2 + self._tangle * spread**2
 
-    def ridge(self, spread: float) -> Floats:
-        """The penalty that gives the least expected error. It spares the intercept."""
-        own = self.noise(self.spread) / spread**2 / self._pulls
-        own += _LEAST_RIDGE * self._per_row + self._shrinkage * self._pulls
-        return self._matrix(own)
+    @property
+    def for_estimates(self) -> Floats:
+        """A plain ridge, which ranks rows best, eased so that their predictions keep the right spread."""
+        pulls, noise = self._pulls, self.noise(self.spread)
+        best = noise / self.spread**2 / pulls  # It gives the least error if the slopes do scatter so.
+        plain = pulls + np.minimum(_RIDGE * self._blur / self.spread, _RIDGE**2 * best)
+        signal = pulls * (self._squares + noise) / plain
+        easing = max(float((signal / (pulls + best)).sum() / (signal / plain).sum()), 1)
+        return self._penalty(np.maximum(plain / easing - pulls, 0))
+
+    @property
+    def for_intervals(self) -> Floats:
+        return self._penalty(self.noise(self.spread) / self.widest**2 / self._pulls)
+
+    def _penalty(self, values: Floats) -> Floats:
+        return self._matrix(values + _LEAST_RIDGE * self._per_row + self._shrinkage * self._pulls)
 
     def _matrix(self, values: Floats) -> Floats:
+        """With these eigenvalues. It all but spares the intercept."""
         matrix = np.zeros((len(values) + 1,) * 2)
         matrix[0, 0], matrix[1:, 1:] = 1e-9 * values.min(), self._vectors * values @ self._vectors.T
         return matrix

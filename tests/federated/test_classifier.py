@@ -1,5 +1,6 @@
 from decimal import Decimal
 
+import duckdb
 import numpy as np
 import pyarrow as pa
 import pytest
@@ -8,6 +9,7 @@ from sklearn import metrics
 from federated.classifier import evaluate
 from federated.totals import NoisyCounts
 from gateway.demo.federated import POLICY, exact_auc, sample
+from gateway.doors.classifiers.histogram import Bins
 from tests.support.cli import hushql
 from tests.support.datasets import make_dataset
 from tests.support.rounds import aggregators
@@ -134,3 +136,10 @@ def test_a_score_on_an_edge_starts_its_bin(tmp_path):
     with scored(tmp_path, [0.28, 0.29] * 100, [False, True] * 100) as data:
         found = hushql("evaluate", data.path, "t", "--bins", 100, "--format", "json").json
     assert [round(each["examples"]) for each in found["calibration"][27:31]] == [0, 100, 100, 0]
+
+
+def test_the_first_look_has_the_edges_that_it_states():
+    bins = Bins.of_any_size("s")
+    middles = np.convolve(bins.edges, [0.5, 0.5], "valid").tolist()
+    found = duckdb.execute(f"SELECT {bins.sql} FROM unnest(?) t(s)", [middles]).fetchall()
+    assert [number for (number,) in found] == list(bins.numbers)

@@ -116,9 +116,9 @@ def test_the_released_matrix_has_the_stated_noise(sealed, monkeypatch, mechanism
     # A row is 1, a number, and three flags of 1/2. The delay has a tenth of epsilon.
     row, products = np.array([1, 1, 0.5, 0.5, 0.5]), np.array([1, 0.5, 0.5, 0.5, 0.25, 0.25])
     if mechanism == "laplace":
-        stds = math.sqrt(2) / 0.9 * np.array([4 * row.sum() / 0.7, products.sum() / 0.3])
+        stds = math.sqrt(2) / 0.9 * np.array([4 * row.sum() / 0.8, products.sum() / 0.2])
     else:
-        stds = 5.0 * np.sqrt([16 * row @ row / 0.7, products @ products / 0.3])
+        stds = 5.0 * np.sqrt([16 * row @ row / 0.8, products @ products / 0.2])
     assert replies[0]["model"]["privacy"]["noise_std"] == pytest.approx(stds[0] / math.sqrt(2), rel=0.01)
     noise = np.array([square(each - (gram * UNIT).astype(float)) for each in released])
     sides, between = noise[:, 5:, :5] + 2 * noise[:, :1, :5], noise[:, [1, 1, 1, 1, 2, 3], [1, 2, 3, 4, 4, 4]]

@@ -3,7 +3,6 @@
 Privacy: it only sends queries, each of which is charged. Later bins follow from earlier noisy answers.
 """
 
-import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from decimal import Decimal
@@ -23,13 +22,6 @@ _LOOK, _MOST_LOOKS = Decimal("0.15"), 3
 """The share of epsilon for each look at how the scores are spread."""
 _CROWDED = 0.4
 """A bin with this share of the rows is looked into again."""
-_POWERS = [2 ** (n / 2) for n in range(-6, 41)]
-_ANY_SCORE = (
-    *(-each for each in reversed(_POWERS)),
-    0.0,
-    *(1 / (1 + math.exp(-n / 2)) for n in range(-24, 25)),
-    *(each for each in _POWERS if each > 1),
-)
 
 
 @dataclass
@@ -55,7 +47,7 @@ class Asker:
     def by_quantiles(self) -> Evaluation:
         """Or, where the rows are gone, with the bins that a rollup may have kept."""
         score = self.scores.score
-        grid = Bins.between(score, _rounded(np.array(_ANY_SCORE)))
+        grid = Bins.of_any_size(score)
         try:
             planned = self.query(self.scores.query_sql(grid), epsilon=self.epsilon, dry_run=True)
         except (Refused, hushql.Refused):
@@ -73,7 +65,7 @@ class Asker:
             edges = np.array(grid.edges)
             if rows.max() < _CROWDED * rows.sum():
                 break
-            grid = Bins.between(score, _rounded(_quantiles(edges, rows, np.arange(65) / 64)))
+            grid = Bins.between(score, _rounded(_quantiles(edges, rows, np.arange(33) / 32)))
         later_noise = noise * float(look / left) if look and left else noise
         shares = _shares(*np.maximum(value.sum(axis=1), 0), later_noise)
         bins = Bins.between(score, _rounded(_quantiles(edges, rows, shares)))

@@ -26,6 +26,8 @@ class Bins:
     sql: str
     edges: tuple[float, ...]
     checks_range: bool = False
+    lists_itself: bool = False
+    """Its SQL is a CASE of literals, which are public keys as they stand."""
 
     @classmethod
     def equal(cls, score: str, count: int) -> "Bins":
@@ -49,6 +51,23 @@ class Bins:
         return replace(bins, sql=outside + bins.sql.removeprefix("CASE"), checks_range=True)
 
     @classmethod
+    def of_any_size(cls, score: str) -> "Bins":
+        """For a first look: by log-odds from 0 to 1, and elsewhere by powers of the root of 2."""
+        powers = [2 ** (n / 2) for n in range(-6, 42)]
+        chances = [1 / (1 + math.exp(-n / 2)) for n in range(-23, 24)]
+        edges = (*(-each for each in reversed(powers)), 0.0, *chances, *powers[6:])
+
+        def steps(logarithm: str, low: int, high: int) -> str:
+            return f"LEAST(GREATEST(FLOOR(2 * {logarithm}), {low}), {high})"
+
+        sql = (
+            f"CASE WHEN {score} < 0 THEN 40 - {steps(f'log2(-{score})', -7, 40)} "
+            f"WHEN {score} < 1 THEN 72 + {steps(f'ln(GREATEST({score}, 1e-9) / (1 - {score}))', -24, 23)} "
+            f"ELSE 96 + {steps(f'log2({score})', 0, 40)} END"
+        )
+        return cls(sql, edges)
+
+    @classmethod
     def between(cls, score: str, inner: tuple[float, ...]) -> "Bins":
         """The first and the last bin take every score beyond the edges."""
         if len(inner) >= MOST_BINS:
@@ -58,7 +77,7 @@ class Bins:
         branches = " ".join(f"WHEN {score} < {edge!r} THEN {n}" for n, edge in enumerate(inner))
         step = (inner[-1] - inner[0]) / len(inner) or 1
         low, high = 0 if inner[0] > 0 else inner[0] - step, 1 if inner[-1] < 1 else inner[-1] + step
-        return cls(f"CASE {branches} ELSE {len(inner)} END", (low, *inner, high))
+        return cls(f"CASE {branches} ELSE {len(inner)} END", (low, *inner, high), lists_itself=True)
 
     @property
     def numbers(self) -> range:
@@ -91,10 +110,10 @@ class Scores:
     def query_sql(self, bins: Bins) -> str:
         """Counts examples by label and bin. Listed bins are public keys; a sum of ones is not cut at 0."""
         more = f" AND ({self.where}\n)" if self.where else ""
-        return (
-            f"SELECT {self._keys(bins)}, SUM(CAST(1 AS DOUBLE)) AS examples FROM {self._rows} "
-            f"AND {bins.sql} IN ({', '.join(map(str, bins.numbers))}){more} GROUP BY 1, 2"
-        )
+        if not bins.lists_itself:
+            more += f" AND {bins.sql} IN ({', '.join(map(str, bins.numbers))})"
+        total = "SUM(CAST(1 AS DOUBLE)) AS examples"
+        return f"SELECT {self._keys(bins)}, {total} FROM {self._rows}{more} GROUP BY 1, 2"
 
     def evaluation(self, bins: Bins, answer: Mapping[str, Any]) -> Evaluation:
         value, variance = counts_of(answer, bins.numbers)
