@@ -10,7 +10,9 @@ from gateway.answering.quotes.request import QueryRequest
 from gateway.answering.results.finish import Result, finish
 from rewriter.plan import Plan
 
-_SCHEMA = pa.schema({"term": pa.string(), "outcome": pa.string(), "estimate": pa.float64()})
+_SCHEMA = pa.schema(
+    dict.fromkeys(("term", "outcome"), pa.string()) | dict.fromkeys(("estimate", "low", "high"), pa.float64())
+)
 
 
 def query_coefficients(context: Context, request: QueryRequest, plan: Plan) -> Json:

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from typing import Protocol
 
 import numpy as np
 import pyarrow as pa
@@ -18,9 +19,9 @@ from gateway.answering.shares import ReleaseFunds, selects_keys
 from gateway.answering.sources.exact import chosen_keys
 from gateway.answering.sources.run import domain_of, listed_source, pools
 from gateway.answering.sources.weighted_totals import WeightedMeasure, WeightedTotals
-from gateway.answering.weights.periods import Stacked
 from learning.propensity import Propensity
 from learning.weighted import Noisy, Quantity, hidden_mean, hidden_total, weighted_mean, weighted_total
+from mechanisms.arrays import Ints
 from policy.types import DOUBLE
 from rewriter.plan import UNBOUNDED, Measure, Release, Reweighted, Statistic, WeightedStatistic
 
@@ -28,6 +29,16 @@ OUTSIDE_CELLS = "Rows whose features are in no cell of the population were left 
 _MOST_ROWS = 1_000_000
 _LIMITS = ("_least", "_most", "_whole")
 """Columns beside a statistic, from which its range under hidden bias follows for any gamma."""
+
+
+class Fits(Protocol):
+    """The fits that a release reads, as one model."""
+
+    @property
+    def model(self) -> Propensity: ...
+    @property
+    def mean_weight(self) -> float: ...
+    def fit_variance(self, cells: Ints) -> float: ...
 
 
 @dataclass(frozen=True)
@@ -44,7 +55,7 @@ class _Drawn:
 
 
 def run_weighted(
-    session: QuerySession, prepared: PreparedRelease, funds: ReleaseFunds, fits: Stacked
+    session: QuerySession, prepared: PreparedRelease, funds: ReleaseFunds, fits: Fits
 ) -> tuple[pa.Table, list[str]]:
     """Draws a weighted release, and returns its table and notes."""
     release, weighted, model = prepared.release, prepared.release.weighted, fits.model
@@ -125,7 +136,7 @@ def _fit_variances(
     weighted: Reweighted,
     keys: pa.Table,
     groups: int,
-    fits: Stacked,
+    fits: Fits,
 ) -> Floats:
     selected = session.public_rows(weighted.cells_sql, _MOST_ROWS)
     cells = selected["cell"].to_numpy()
