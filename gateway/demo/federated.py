@@ -36,6 +36,7 @@ tables:
 rollups:
   quality:
     noise: seal
+    bounds: {{COUNT(*): 1}}
     sql: >
       {SCORES.rollup_sql(BINS)}
 """
