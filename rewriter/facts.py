@@ -204,7 +204,6 @@ class Facts:
     """Where a time range without an end ends. No row lies after it, whatever the clock shows."""
     version: int = 0
     """Grows with each ingest, seal, erasure and policy change."""
-    current_date: date | None = None
     current_dates: Mapping[str, date] = field(default_factory=dict)
     """CURRENT_DATE by zone, if not `today`. It follows even a doubted clock, as a query changes nothing."""
 
