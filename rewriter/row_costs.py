@@ -28,9 +28,11 @@ _FIXED = {
     **dict.fromkeys(("pow", "cbrt", "sin", "cos", "tan", "asin", "acos", "atan", "difference"), 200),
     **dict.fromkeys(("shift", "from_epoch", "strftime"), 300),
     **dict.fromkeys(("length", "left", "right", "substring", "starts_with", "ends_with", "like"), 40),
+    **dict.fromkeys(("strlen", "width_bucket"), 60),
     **dict.fromkeys(("concat", "concat_ws", "lower", "upper", "reverse", "trim", "ltrim", "rtrim"), 100),
     **dict.fromkeys(("contains", "strpos", "replace", "split_part"), 100),
     **dict.fromkeys(("regexp_matches", "regexp_full_match", "regexp_extract"), 300),
+    **dict.fromkeys(("regexp_replace", "regexp_replace_all", "reshape", "reverse_code_points"), 1000),
     "to_text": 1000,
     **dict.fromkeys(("cast", "parse", "strptime", "make_date"), 2500),  # A failed cast writes a message.
 }
@@ -39,6 +41,7 @@ _PER_BYTE = {
     **dict.fromkeys(("eq", "ne", "lt", "ge", "same", "in", "least", "greatest"), 0.1),
     **dict.fromkeys(("starts_with", "ends_with"), 0.1),
     **dict.fromkeys(("length", "left", "right", "substring", "finite", "concat", "concat_ws"), 4.0),
+    **dict.fromkeys(("regexp_replace_all", "reshape", "reverse_code_points"), 300.0),
 }
 _ANY_OP, _ANY_BYTE = 5000, 40
 """The cost for each call and for each byte of a function that the tables above leave out."""
@@ -46,13 +49,14 @@ _COSTLY = 60
 _SEARCHES = ("contains", "strpos", "replace", "split_part", "like")
 _NO_LONGER = (
     *("case", "when", "coalesce", "least", "greatest", "finite", "widen", "left", "right", "substring"),
-    *("trim", "ltrim", "rtrim", "reverse", "split_part", "regexp_extract"),
+    *("trim", "ltrim", "rtrim", "reverse", "split_part", "regexp_extract", "reverse_code_points"),
 )
 _PATTERN_PIECE = re.compile(
     r"(?s)\\[xpP]\{[\w^]*\}|\\[pP]\w|\\.|\{([0-9]+)(?:,([0-9]*))?\}|\[(?:\\.|[^]\\{])+\]|."
 )
 _UNCLEAR = re.compile(r"(?s)\\Q|\[[^(]*\].*[()].*\]|\[[^\]]*[()\[{]|\[\^?\]|\(\?[\w-]*\)\{")
 """Matches patterns in which a repeat's extent is unclear: brackets that may be no group, or flags."""
+_CHOICE = re.compile(r"\||\)[*+?{]")
 _WORDS = re.compile(r"(\(\?[is]+\))?(\\x\{[0-9a-f]+\}|\.\*|[\w ^$-]){0,40}")
 """Matches short patterns without alternatives, such as those made from LIKE and ILIKE."""
 
@@ -95,6 +99,12 @@ def _bytes_built(call: Call, sizes: list[float]) -> float:
     """The most bytes of text that the call builds, before they are cut to `LONGEST`."""
     if call.op == "replace":
         return sizes[0] * max(1, sizes[2] / max(1, sizes[1] * isinstance(call.args[1], Lit)))
+    if call.op == "regexp_replace_all":
+        return sizes[0] + (sizes[0] + 1) * sizes[2]
+    if call.op == "regexp_replace":
+        return sizes[0] * (1 + str(getattr(call.args[2], "value", "")).count("\\")) + sizes[2]
+    if call.op == "reshape":
+        return sizes[0] + sizes[2]
     if call.op == "concat_ws":
         return sum(sizes) + sizes[0] * len(sizes)
     return sum(sizes) if call.op in _FIXED else max([4 * LONGEST, *sizes])
@@ -109,8 +119,11 @@ def _own_cost(call: Call, sizes: list[float]) -> float:
         cost += sizes[0] * sizes[1] / 20
     if op.startswith("regexp") and isinstance(pattern := call.args[1], Lit):
         steps = _pattern_steps(str(pattern.value))
-        cost += steps * (35 * steps if _WORDS.fullmatch(str(pattern.value)) else 90 * (sizes[0] + 1))
-    if op in ("replace", "concat_ws") or op not in _FIXED:
+        search = 35 * steps if _WORDS.fullmatch(str(pattern.value)) else 90 * (sizes[0] + 1)
+        if op == "regexp_replace_all":  # With a choice, each of many searches may read to the text's end.
+            search = 90 * (sizes[0] + 1) * (1 + sizes[0] / 20 * bool(_CHOICE.search(str(pattern.value))))
+        cost += steps * search
+    if op in ("replace", "concat_ws", "regexp_replace", "regexp_replace_all") or op not in _FIXED:
         cost += 4 * _bytes_built(call, sizes) * (call.type == TEXT)
     if op == "mod" and call.type == DOUBLE:
         return 15_000

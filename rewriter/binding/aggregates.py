@@ -11,7 +11,7 @@ from rewriter.binding.parse import anonymous_name, only, shown, unsupported
 from rewriter.binding.scope import Bind
 from rewriter.binding.sketches import bind_sketch
 from rewriter.scalars import logic, numbers
-from rewriter.scalars.coercion import TRUE, as_double, as_number, call, exact_type, widen
+from rewriter.scalars.coercion import TRUE, as_double, as_number, call, exact_type, literal, widen
 from rewriter.tree import COVARIANCES, QUANTILES, VARIANCES, Agg, Expr, Lit
 
 _NAMES: dict[type[exp.Expr], str] = {
@@ -26,6 +26,7 @@ _NAMES: dict[type[exp.Expr], str] = {
 }  # fmt: skip
 _PAIRS = (*COVARIANCES, *QUANTILES, "arg_min", "arg_max")
 _ROWS_DIGITS = 11  # no query lives to add 10 ** 11 rows
+_JUST_PAST = 1e-8
 _MOST_GROUPED = 32  # one bit each, in a number of 10 digits
 
 
@@ -74,7 +75,10 @@ def _ordered_set(node: exp.Expr, bind: Bind) -> Agg | None:
     if not is_percentile or len(keys) != 1 or function.expression:
         raise unsupported(node)
     agg = aggregate(_NAMES[type(function)], [bind(keys[0].this), bind(function.this)])
-    return replace(agg, quantile=1 - agg.quantile) if keys[0].args.get("desc") else agg
+    if not keys[0].args.get("desc"):
+        return agg
+    # Between two values, a discrete quantile takes the first in the order, which is now the larger.
+    return replace(agg, quantile=min(1 - agg.quantile + _JUST_PAST * (agg.func == "quantile_disc"), 1))
 
 
 def aggregate(name: str, args: list[Expr], *, distinct: bool = False) -> Agg:
@@ -112,7 +116,8 @@ def _null_if_huge(value: Expr) -> Expr:
 
 
 def _quantile(name: str, args: list[Expr]) -> Agg:
-    share: object = 0.5 if name == "median" else args[1].value if isinstance(args[1], Lit) else None
+    given = literal(0.5) if name == "median" else as_number(args[1], "A quantile's share")
+    share = given.value if isinstance(given, Lit) else None
     if not (isinstance(share, int | float | Decimal) and 0 <= share <= 1):
         raise Refused("A quantile needs a literal share from 0 to 1.", "For example: QUANTILE_CONT(x, 0.9).")
     value, func = args[0], "quantile_cont" if name == "median" else name

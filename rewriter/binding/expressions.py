@@ -1,7 +1,7 @@
 """Binds one expression."""
 
+import re
 from datetime import datetime
-from decimal import Decimal
 from functools import partial
 from typing import Any
 
@@ -9,27 +9,19 @@ from sqlglot import exp
 
 from policy import types
 from policy.errors import Refused
-from policy.types import BOOLEAN, SqlType
+from policy.types import BOOLEAN
 from rewriter import tree
 from rewriter.binding import aggregates, time_syntax, windows
-from rewriter.binding.functions import FUNCTIONS, HARMLESS_OPTIONS, SHAPES, apply
+from rewriter.binding.dialects.base import TYPES, Target
+from rewriter.binding.functions import HARMLESS_OPTIONS, SHAPES
 from rewriter.binding.parse import SEE_DOCS, anonymous_name, only, parameter_number, shown, unsupported
 from rewriter.binding.scope import Query, Scope
-from rewriter.scalars import casts, logic, numbers, text
-from rewriter.scalars.coercion import LONG_WHOLE, TRUE, literal, unify
-from rewriter.tree import Agg, Aggregate, Block, Call, Expr, Extend, Lit, Relation, Sort, Subquery
+from rewriter.scalars import casts, logic, text
+from rewriter.scalars.coercion import TRUE, literal, unify
+from rewriter.tree import Agg, Aggregate, Block, Expr, Extend, Lit, Relation, Sort, Subquery, Window
 
-_BIGINT_SUM_DIGITS = 30
 _WORK_OF_A_STEP = 4
-_TYPES = {
-    **dict.fromkeys(("TINYINT", "SMALLINT", "INT", "BIGINT"), types.INTEGER),
-    **dict.fromkeys(("FLOAT", "DOUBLE"), types.DOUBLE),
-    **dict.fromkeys(("TEXT", "VARCHAR", "CHAR", "BPCHAR", "NVARCHAR"), types.TEXT),
-    **dict.fromkeys(("TIMESTAMP", "TIMESTAMPNTZ", "TIMESTAMPTZ", "DATETIME"), types.TIMESTAMP),
-    "INT128": SqlType("integer", 38),
-    "BOOLEAN": BOOLEAN,
-    "DATE": types.DATE,
-}
+_ARRAY_ELEMENT = r"""\s*(?:"((?:[^"\\]|\\.)*)"|([^\s",{}\\](?:[^",{}\\]*[^\s",{}\\])?))\s*"""
 
 
 def bind_expr(node: exp.Expr, scope: Scope) -> Expr:
@@ -40,24 +32,26 @@ def bind_expr(node: exp.Expr, scope: Scope) -> Expr:
 
 
 def _bound(node: exp.Expr, scope: Scope) -> Expr:
-    bind = partial(bind_expr, scope=scope)
+    bind, meaning = partial(bind_expr, scope=scope), scope.binder.meaning
     if number := parameter_number(node):
         given = scope.binder.params[number - 1]
-        return casts.local(given, scope.binder.zone) if isinstance(given, datetime) else literal(given)
+        value = casts.local(given, scope.binder.zone) if isinstance(given, datetime) else literal(given)
+        return meaning.typed("parameter", value, [])
     if isinstance(node, exp.Column):
         return _column(node, scope)
-    if isinstance(node, exp.Window):
-        return windows.bind_window(node, scope, bind)
+    call = windows.bind_window(node, scope, bind) if isinstance(node, exp.Window) else None
+    if call := call or aggregates.bind_aggregate(node, bind):
+        return meaning.aggregated(call) if isinstance(call, Agg | Window) else call
     found = (
         _literal(node, scope)
         or _subquery_form(node, scope)
-        or aggregates.bind_aggregate(node, bind)
-        or time_syntax.bind_time(node, bind, scope.binder.dialect)
+        or _quantified(node, scope)
+        or time_syntax.bind_time(node, bind, meaning)
         or _special_form(node, scope)
     )
     if found:
         return found
-    if type(node) in SHAPES:
+    if type(node) in SHAPES and SHAPES[type(node)][0] in meaning.functions:
         name, places = SHAPES[type(node)]
         only(node, (*places.split(), *HARMLESS_OPTIONS))
         given = [node.args.get(place) for place in places.split()]
@@ -65,9 +59,9 @@ def _bound(node: exp.Expr, scope: Scope) -> Expr:
             given.pop()
         flat: list[Any] = [arg for value in given for arg in (value if isinstance(value, list) else [value])]
         if all(isinstance(arg, exp.Expr) for arg in flat):
-            return apply(name, [bind(arg) for arg in flat])
-    if anonymous_name(node) in FUNCTIONS:
-        return apply(anonymous_name(node), [bind(arg) for arg in node.expressions])
+            return meaning.apply(name, [bind(arg) for arg in flat])
+    if anonymous_name(node) in meaning.functions:
+        return meaning.apply(anonymous_name(node), [bind(arg) for arg in node.expressions])
     raise unsupported(node)
 
 
@@ -82,7 +76,7 @@ def _literal(node: exp.Expr, scope: Scope) -> Expr | None:
     match node:
         case exp.Literal() if not node.is_string:
             try:
-                return literal(float(node.name) if "e" in node.name.lower() else Decimal(node.name))
+                return scope.binder.meaning.number(node.name)
             except (ArithmeticError, ValueError):
                 raise Refused(f"{shown(node)} is not a number.", "Correct the literal.") from None
         case exp.Literal() | exp.RawString() | exp.ByteString():
@@ -94,22 +88,24 @@ def _literal(node: exp.Expr, scope: Scope) -> Expr | None:
         case exp.CurrentDate():
             only(node, ())
             return literal(scope.binder.today())
-    if isinstance(node, exp.CurrentTimestamp) or anonymous_name(node) == "now":
-        return literal(datetime.combine(scope.binder.today(), datetime.min.time()))
+    if isinstance(node, exp.CurrentTimestamp | exp.Localtimestamp) or anonymous_name(node) == "now":
+        midnight = literal(datetime.combine(scope.binder.today(), datetime.min.time()))
+        return (
+            midnight
+            if isinstance(node, exp.Localtimestamp)
+            else scope.binder.meaning.typed("now", midnight, [])
+        )
     return None
 
 
 def _special_form(node: exp.Expr, scope: Scope) -> Expr | None:
-    bind = partial(bind_expr, scope=scope)
+    bind, meaning = partial(bind_expr, scope=scope), scope.binder.meaning
     match node:
         case exp.And() | exp.Or():
             connect = logic.all_of if isinstance(node, exp.And) else logic.any_of
             return connect(bind(part) for part in node.flatten(unnest=False))
         case exp.Div():
-            left, right = bind(node.this), bind(node.expression)
-            numeric = scope.binder.dialect == "postgres" and any(map(_holds_bigint_sum, (left, right)))
-            whole = node.args.get("typed") and not numeric
-            return (numbers.whole_divide if whole else numbers.divide)(left, right)
+            return meaning.divide(bind(node.this), bind(node.expression))
         case exp.Is():
             only(node, ("this", "expression", "negate"))
             value, target = bind(node.this), node.expression
@@ -118,72 +114,102 @@ def _special_form(node: exp.Expr, scope: Scope) -> Expr | None:
             return _negated(logic.not_distinct(logic.as_condition(value), bind(target)), node)
         case exp.In():
             only(node, ("this", "expressions"))
-            return logic.in_list(bind(node.this), [bind(option) for option in node.expressions])
+            value, *options = meaning.alike([bind(part) for part in (node.this, *node.expressions)])
+            return logic.in_list(value, options)
         case exp.Case():
             subject = bind(node.this) if node.this else None
-            branches = [(bind(branch.this), bind(branch.args["true"])) for branch in node.args["ifs"]]
-            if subject:
-                branches = [(logic.equal(subject, test), result) for test, result in branches]
-            return logic.case(branches, bind(node.args["default"]) if node.args.get("default") else None)
+            tests = [bind(branch.this) for branch in node.args["ifs"]]
+            tests = [meaning.apply("=", [subject, test]) for test in tests] if subject else tests
+            results = [bind(branch.args["true"]) for branch in node.args["ifs"]]
+            results = meaning.alike([*results, bind(node.args.get("default") or exp.null())])
+            return meaning.typed(
+                "case", logic.case(list(zip(tests, results, strict=False)), results[-1]), results
+            )
         case exp.Cast():
             only(node, ("this", "to", "safe"))
-            value = bind(node.this)
-            if node.to.is_type(exp.DType.TIMESTAMPTZ):
-                value = casts.in_zone(value, scope.binder.zone)
-            return casts.cast(value, _type(node.args["to"]))
+            return meaning.cast(bind(node.this), _target(node.to, node))
         case exp.Greatest() | exp.Least():
-            args = [bind(arg) for arg in (node.this, *node.expressions)]
+            args = meaning.alike([bind(arg) for arg in (node.this, *node.expressions)])
             chosen = logic.choose(node.key, *args)
-            if node.args.get("ignore_nulls"):
-                return chosen
-            return logic.case([(logic.is_null(arg), literal(None)) for arg in args], chosen)
+            if not node.args.get("ignore_nulls"):
+                chosen = logic.case([(logic.is_null(arg), literal(None)) for arg in args], chosen)
+            return meaning.typed("case", chosen, args)
         case exp.Concat() if node.expressions and not isinstance(node, exp.ConcatWs):
-            if node.args.get("coalesce"):
-                return text.concat_skipping_nulls("concat", *map(bind, node.expressions))
-            return text.concatenate(*map(bind, node.expressions))
+            return meaning.concat([bind(part) for part in node.expressions])
         case exp.Trim():
             only(node, ("this", "expression", "position"))
             name = {"LEADING": "ltrim", "TRAILING": "rtrim"}.get(node.text("position").upper(), "trim")
-            return text.plain(name, bind(node.this), *([bind(node.expression)] if node.expression else []))
-        case exp.RegexpExtract():
-            only(node, ("this", "expression", "group", "null_if_pos_overflow"))
-            group = bind(node.args["group"]) if node.args.get("group") else None
-            absent = scope.binder.dialect in ("presto", "trino")
-            return text.extract(bind(node.this), bind(node.expression), group, null_if_absent=absent)
+            return meaning.trim(name, bind(node.this), *([bind(node.expression)] if node.expression else []))
         case exp.Escape() if isinstance(node.this, exp.Like | exp.ILike):
-            return _like(node.this, bind(node.expression), scope)
+            return _like(node.this, bind(node.this.expression), bind(node.expression), scope)
         case exp.Like() | exp.ILike():
-            backslash = scope.binder.dialect == "postgres" and "\\" in node.expression.name
-            return _like(node, literal("\\") if backslash else None, scope)
+            return _like(node, bind(node.expression), None, scope)
     return None
-
-
-def _holds_bigint_sum(value: Expr) -> bool:
-    """Whether the value's width shows a SUM of bigints, which Postgres divides with a fraction."""
-    if value.type.digits < _BIGINT_SUM_DIGITS and (value.type is not LONG_WHOLE or isinstance(value, Lit)):
-        return False
-    return any(map(_holds_bigint_sum, value.args)) if isinstance(value, Call) else value.type.digits < 38
 
 
 def _negated(condition: Expr, node: exp.Expr) -> Expr:
     return logic.negate(condition) if node.args.get("negate") else condition
 
 
-def _like(node: exp.Like | exp.ILike, escape: Expr | None, scope: Scope) -> Expr:
-    value, pattern = bind_expr(node.this, scope), bind_expr(node.expression, scope)
-    return _negated(text.like(node.key.upper(), value, pattern, escape), node)
+def _like(node: exp.Expr, pattern: Expr, escape: Expr | None, scope: Scope) -> Expr:
+    if escape is None and isinstance(pattern, Lit) and "\\" in str(pattern.value):
+        escape = scope.binder.meaning.like_escape
+    return _negated(text.like(node.key.upper(), bind_expr(node.this, scope), pattern, escape), node)
 
 
-def _type(node: exp.Expr) -> SqlType:
-    name = getattr(node.this, "name", "")
-    sizes = [int(size.name) for size in node.expressions if size.name.isdecimal() and len(size.name) < 6]
-    if name == "DECIMAL" and len(sizes) == len(node.expressions) <= 2:
-        digits, scale = (*sizes, 0)[:2] if sizes else (38, 10)
-        if digits and scale <= digits <= 38:
-            return SqlType("decimal", digits, scale)
-    elif name in _TYPES and (not node.expressions or _TYPES[name] == types.TEXT):
-        return _TYPES[name]
-    raise Refused(f"CAST to {shown(node)} is not supported.", SEE_DOCS)
+def _target(type: exp.Expr, cast: exp.Expr) -> Target:
+    sizes = tuple(int(size.name) for size in type.expressions if size.name.isdecimal() and len(size.name) < 6)
+    name = getattr(type.this, "name", "")
+    if len(sizes) < len(type.expressions) or name not in (*TYPES, "DECIMAL"):
+        raise Refused(f"CAST to {shown(type)} is not supported.", SEE_DOCS)
+    return Target(name, sizes, isinstance(cast, exp.TryCast) or cast.find_ancestor(exp.Try) is not None)
+
+
+def _quantified(node: exp.Expr, scope: Scope) -> Expr | None:
+    """A comparison or a LIKE with ANY or ALL of an array."""
+    if not isinstance(node, exp.EQ | exp.NEQ | exp.LT | exp.LTE | exp.GT | exp.GTE | exp.Like | exp.ILike):
+        return None
+    right, meaning = node.expression, scope.binder.meaning
+    called = anonymous_name(right) in ("all", "some") and len(right.expressions) == 1
+    if not (called or isinstance(right, exp.Any | exp.All)):
+        return None
+    every = isinstance(right, exp.All) or anonymous_name(right) == "all"
+    options = _elements(right.expressions[0] if called else right.this, scope)
+    if options is None:
+        return Lit(BOOLEAN, None)
+    connect = logic.all_of if every else logic.any_of
+    if isinstance(node, exp.Like | exp.ILike):
+        return connect(_like(node, option, None, scope) for option in options)
+    value, *options = meaning.alike([bind_expr(node.this, scope), *options])
+    if isinstance(node, exp.NEQ if every else exp.EQ):
+        return logic.negate(logic.in_list(value, options)) if every else logic.in_list(value, options)
+    return connect(meaning.apply(SHAPES[type(node)][0], [value, option]) for option in options)
+
+
+def _elements(node: exp.Expr, scope: Scope) -> list[Expr] | None:
+    """Of `ARRAY[1, 2]` or `'{1,2}'`, with or without a cast. None for a NULL array."""
+    if isinstance(node, exp.Paren):
+        return _elements(node.this, scope)
+    if isinstance(node, exp.Cast) and node.to.is_type(exp.DType.ARRAY) and node.to.expressions:
+        target, elements = _target(node.to.expressions[0], node), _elements(node.this, scope)
+        return elements and [scope.binder.meaning.cast(element, target) for element in elements]
+    if isinstance(node, exp.Array):
+        return [bind_expr(element, scope) for element in node.expressions]
+    array = None if isinstance(node, exp.Query) else bind_expr(node, scope)
+    if array and tree.is_null_literal(array):
+        return None
+    written = str(array.value).strip() if isinstance(array, Lit) else ""
+    if not re.fullmatch(rf"(?s)\{{(?:\s*|{_ARRAY_ELEMENT}(?:,{_ARRAY_ELEMENT})*+)\}}", written):
+        raise Refused(
+            f"ANY and ALL don't take {shown(node)}.",
+            "Give them a flat array, such as ARRAY[1, 2]. With a subquery, use = ANY, <> ALL, MIN or MAX.",
+        )
+    found = re.findall(f"(?s){_ARRAY_ELEMENT}", written[1:-1])
+    scope.binder.count_work(_WORK_OF_A_STEP * len(found))
+    return [
+        literal(None if bare.upper() == "NULL" else bare or re.sub(r"(?s)\\(.)", r"\1", q))
+        for q, bare in found
+    ]
 
 
 def _subquery_form(node: exp.Expr, scope: Scope) -> Expr | None:
@@ -192,13 +218,15 @@ def _subquery_form(node: exp.Expr, scope: Scope) -> Expr | None:
     if isinstance(node, exp.Query):
         return _scalar(_one_column(node, scope), scope)
     source = node.args.get("query") if isinstance(node, exp.In) else None
-    if isinstance(node, exp.EQ) and isinstance(node.expression, exp.Any):
+    absent = isinstance(node, exp.NEQ) and isinstance(node.expression, exp.All)
+    if absent or (isinstance(node, exp.EQ) and isinstance(node.expression, exp.Any)):
         source = node.expression.this
     if not isinstance(source, exp.Query):
         return None
     query = _one_column(source, scope)
     (operand, output), _ = unify([bind_expr(node.this, scope), query.outputs[0][1]], "IN", parse_columns=True)
-    return Subquery(BOOLEAN, "in", query.relation, output, operand)
+    found = Subquery(BOOLEAN, "in", query.relation, output, operand)
+    return logic.negate(found) if absent else found
 
 
 def _one_column(node: exp.Expr, scope: Scope) -> Query:

@@ -1,13 +1,11 @@
 """The scalar functions that queries may call, by name, and where sqlglot keeps their arguments."""
 
-import inspect
 import math
 from collections.abc import Callable
 from functools import partial
 
 from sqlglot import exp
 
-from policy.errors import Refused
 from policy.types import DATE, DOUBLE
 from rewriter import bands
 from rewriter.scalars import casts, dates, logic, numbers, text
@@ -21,7 +19,7 @@ def _interval_end(name: str, value: Expr) -> Expr:
     return Call(value.type if value.type.is_time else DOUBLE, name, "{0}", (value,))
 
 
-_OF_ONE_TEXT = ("lower", "upper", "reverse", "length")
+_OF_ONE_TEXT = ("lower", "upper", "reverse", "length", "strlen")
 _OF_TWO_TEXTS = ("starts_with", "ends_with", "contains", "strpos")
 _DATE_PARTS = (
     "year", "quarter", "month", "week", "weekofyear", "day", "dayofmonth", "dayofweek", "weekday", "isodow",
@@ -50,6 +48,7 @@ FUNCTIONS: dict[str, Callable[..., Expr]] = {
     "sign": numbers.sign,
     "power": numbers.power,
     "log": numbers.logarithm,
+    "width_bucket": numbers.width_bucket,
     "pi": lambda: literal(math.pi),
     **{name: partial(numbers.of_a_double, name) for name in numbers.DOUBLE_FUNCTIONS},
     **{name: partial(numbers.to_whole, name) for name in ("floor", "ceil")},
@@ -65,6 +64,8 @@ FUNCTIONS: dict[str, Callable[..., Expr]] = {
     "concat_ws": partial(text.concat_skipping_nulls, "concat_ws"),
     "regexp_matches": partial(text.matches, "regexp_matches"),
     "regexp_full_match": partial(text.matches, "regexp_full_match"),
+    "regexp_extract": text.extract,
+    "regexp_replace": text.replace_matches,
     **{name: partial(dates.part, name) for name in _DATE_PARTS},
     **{name: partial(dates.named, name) for name in ("last_day", "monthname", "dayname")},
     "date_part": lambda unit, value: dates.part(literal_text(unit, "The unit of DATE_PART"), value),
@@ -113,17 +114,10 @@ SHAPES: dict[type[exp.Expr], tuple[str, str]] = {
     exp.Monthname: ("monthname", _ONE), exp.Dayname: ("dayname", _ONE), exp.Date: ("date", _ONE),
     exp.TimeToStr: ("strftime", "this format"), exp.StrToTime: ("strptime", "this format"),
     exp.StrToDate: ("to_date", "this format"), exp.DateFromParts: ("make_date", "year month day"),
-    exp.UnixToTime: ("to_timestamp", _ONE),
+    exp.UnixToTime: ("to_timestamp", _ONE), exp.RegexpExtract: ("regexp_extract", "this expression group"),
+    exp.RegexpILike: ("regexp_matches_any_case", _TWO), exp.SimilarTo: ("similar to", _TWO),
+    exp.Pos: ("identity", _ONE),
 }  # fmt: skip
 
-HARMLESS_OPTIONS = ("safe", "coalesce", "zero_based", "is_null", "is_nvl")
+HARMLESS_OPTIONS = ("safe", "coalesce", "zero_based", "is_null", "is_nvl", "null_if_pos_overflow")
 """sqlglot's flags for a dialect's NULLs and errors. Our functions suit every dialect, so ignore them."""
-
-
-def apply(name: str, args: list[Expr]) -> Expr:
-    function = FUNCTIONS[name]
-    try:
-        inspect.signature(function).bind(*args)
-    except TypeError:
-        raise Refused(f"{name.upper()} does not take {len(args)} arguments.", "Check the call.") from None
-    return function(*args)

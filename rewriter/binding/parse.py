@@ -1,9 +1,12 @@
 """From text to one sqlglot query, with its parameters numbered."""
 
 import logging
+import re
 from collections.abc import Collection
 from dataclasses import dataclass
+from functools import cache
 from itertools import accumulate
+from typing import Any
 
 import sqlglot
 from sqlglot import TokenType, exp
@@ -14,10 +17,18 @@ from policy.errors import Refused, TooLarge, did_you_mean, named
 DIALECTS = ("duckdb", "postgres", "presto", "trino")
 PARAMETER = "hushql_parameter"
 MAX_NESTING = 30
+_RESERVED = (TokenType.SELECT, TokenType.NOT)
+"""Any keyword may follow AS or a dot, and sqlglot takes all but these."""
+_WRITTEN = "written_name"
 _CALLS_SHOWN = 3
 _SPARE_NODES, _NODES_PER_TOKEN = 10_000, 4
 _BRACKETS = {TokenType.L_PAREN: 1, TokenType.R_PAREN: -1}
 _PARSER_CRASHES = (ValueError, TypeError, LookupError, AttributeError, AssertionError, ArithmeticError)
+_AS_WRITTEN = (
+    *("TO_CHAR", "TO_DATE", "TO_TIMESTAMP", "DATE_FORMAT", "DATE_PARSE", "FORMAT_DATETIME"),
+    *("DIV", "LOG", "REGEXP_REPLACE", "WIDTH_BUCKET"),
+)
+"""sqlglot would translate these functions' formats or reorder their arguments, and not always rightly."""
 
 logging.getLogger("sqlglot").setLevel(logging.CRITICAL)  # it would log the analyst's text
 
@@ -69,15 +80,61 @@ def _parse_within_limit(sql: str, dialect: str) -> list[exp.Expr | None]:
     """Parses with a limit on work: sqlglot backtracks, and each JOIN without an ON doubles its time."""
     reader = sqlglot.Dialect.get_or_raise(dialect)
     tokens = reader.tokenize(sql)
-    parser = reader.parser(max_nodes=_SPARE_NODES + _NODES_PER_TOKEN * len(tokens))
+    for before, token, after in zip(tokens, tokens[1:], [*tokens[2:], None], strict=False):
+        is_a_name = before.token_type in (TokenType.ALIAS, TokenType.DOT)
+        if (
+            is_a_name
+            and token.token_type in _RESERVED
+            and not (after and after.text.upper() == "MATERIALIZED")
+        ):
+            token.token_type = TokenType.VAR
+    parser = _parser_for(dialect)(dialect=reader, max_nodes=_SPARE_NODES + _NODES_PER_TOKEN * len(tokens))
     try:
-        return parser.parse(tokens, sql)
+        return list(parser.parse(tokens, sql))
     finally:
         # The parser may take its own error at the limit for a dead end, and go on to another reading.
         if parser._node_count > parser.max_nodes:
             raise TooLarge(
                 "The SQL is too tangled to parse.", "Give each JOIN its ON or USING, and nest fewer calls."
             )
+
+
+@cache
+def _parser_for(dialect: str) -> Any:
+    base: Any = sqlglot.Dialect.get_or_raise(dialect).parser_class
+
+    def substr(args: list[exp.Expr]) -> exp.Expr:
+        """Unlike SUBSTRING, it takes no pattern."""
+        places = (exp.cast(arg, "bigint") if arg.is_string else arg for arg in args[1:])
+        return exp.Substring.from_arg_list([*args[:1], *places])
+
+    def decimal(parser: Any, text: exp.Expr, type: exp.DataType) -> exp.Expr:
+        """DECIMAL '1.5' has the places that it shows, where Presto's cast to DECIMAL has none."""
+        if dialect not in ("presto", "trino") or not re.fullmatch(r"[+-]?\d+\.?\d*", text.name):
+            return exp.Cast(this=text, to=type)
+        return exp.Literal(this=text.name + "." * ("." not in text.name), is_string=False)
+
+    class Parser(base):  # type: ignore[misc]
+        FUNCTIONS = {n: f for n, f in base.FUNCTIONS.items() if n not in _AS_WRITTEN} | {"SUBSTR": substr}
+        TYPE_LITERAL_PARSERS = base.TYPE_LITERAL_PARSERS | {exp.DType.DECIMAL: decimal}
+
+        def _parse_cube_or_rollup(self, with_prefix: bool = False) -> Any:
+            """sqlglot's own takes no comparison as a key."""
+            if with_prefix or not self._match_set((TokenType.CUBE, TokenType.ROLLUP)):
+                return super()._parse_cube_or_rollup(with_prefix)
+            kind = exp.Cube if self._prev.token_type == TokenType.CUBE else exp.Rollup
+            return self.expression(kind(expressions=self._parse_wrapped_csv(self._parse_disjunction)))
+
+        def _parse_function_call(self, *args: Any, **options: Any) -> Any:
+            name = self._curr.text
+            if isinstance(call := super()._parse_function_call(*args, **options), exp.Func):
+                call.meta[_WRITTEN] = name
+            return call
+
+        def _parse_grouping_set(self) -> Any:
+            return self._parse_grouping_element()
+
+    return Parser
 
 
 def anonymous_name(node: object) -> str:
@@ -138,8 +195,6 @@ SEE_DOCS = "docs/analysts/sql.md lists the SQL that hushql takes."
 
 
 def unsupported(node: exp.Expr) -> Refused:
-    if isinstance(node, exp.Func) and "(" in (text := shown(node)):
-        name = node.name if isinstance(node, exp.Anonymous) else text.partition("(")[0]
-        name = node.sql_name() if " " in name and not isinstance(node, exp.Anonymous) else name
+    if isinstance(node, exp.Func) and (name := node.meta.get(_WRITTEN)):
         return Refused(f"The function {named(name.upper())} is not supported.", SEE_DOCS)
     return Refused(f"{shown(node)} is not supported.", SEE_DOCS)

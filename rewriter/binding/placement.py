@@ -24,6 +24,11 @@ def no_aggregates(expr: Expr, place: str) -> Expr:
     return expr
 
 
+def _as(value: Expr, column: Col) -> Col:
+    """Equal values share a column, though a dialect may declare another type for each."""
+    return replace(column, type=value.type)
+
+
 class Grouping:
     """Rewrites expressions over a relation's rows as expressions over its groups."""
 
@@ -53,7 +58,7 @@ class Grouping:
 
     def _regroup(self, node: Any) -> Node:
         if isinstance(node, Expr) and node in self._keys:
-            return self._keys[node]
+            return _as(node, self._keys[node])
         if isinstance(node, Agg):
             return self._which_grouped(node) if node.func == "grouping" else self._aggregated(node)
         if isinstance(node, Subquery):
@@ -66,7 +71,7 @@ class Grouping:
         read = tree.columns_read(no_aggregates(arg, "An aggregate") for arg in agg.args)
         if read and not read & self._ungrouped:
             raise Refused("An aggregate reads only columns of an outer query.", "Move it to that query.")
-        return self._aggs.setdefault(agg, self._names.column(agg.type))
+        return _as(agg, self._aggs.setdefault(agg, self._names.column(agg.type)))
 
     def _which_grouped(self, agg: Agg) -> Expr:
         if not agg.args or any(arg not in self._keys for arg in agg.args):
@@ -98,7 +103,7 @@ class Extension:
                 raise Refused(
                     "A window function cannot hold another.", "Compute the inner one in a subquery."
                 )
-            return cast(N, self._columns.setdefault(node, self._names.column(node.type)))
+            return cast(N, _as(node, self._columns.setdefault(node, self._names.column(node.type))))
         if isinstance(node, Subquery):
             return cast(N, replace(node, operand=node.operand and self.extract(node.operand)))
         return tree.map_children(node, self.extract)

@@ -3,11 +3,14 @@
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import date
+from functools import cached_property
 
 from sqlglot import exp
 
 from policy.errors import Refused, did_you_mean, named
 from policy.types import Value
+from rewriter.binding.dialects import DIALECTS
+from rewriter.binding.dialects.base import Dialect
 from rewriter.facts import Facts
 from rewriter.tree import MAX_SIZE, Expr, Names, Relation, TooComplex
 
@@ -46,6 +49,10 @@ class Binder:
     work: int = 0
     zones: Collection[str] = ()
     """Those of the tables that the statement names."""
+
+    @cached_property
+    def meaning(self) -> Dialect:
+        return DIALECTS[self.dialect](self.zone)
 
     def zone(self) -> str:
         """The zone of CURRENT_DATE, and the one into which a time with an offset is converted."""

@@ -221,6 +221,6 @@ def _row_count(clause: exp.Expr | None, scope: Scope) -> int | None:
     count = clause.args.get("count") or clause.expression
     if count is None:
         return 1
-    if count.name.upper() == "ALL" or isinstance(count, exp.Null):
+    if count.name.upper() == "ALL" or tree.is_null_literal(rows := bind_expr(count, Scope(scope.binder))):
         return None
-    return literal_whole(bind_expr(count, Scope(scope.binder)), clause.key.upper(), 0, 10**12)
+    return literal_whole(rows, clause.key.upper(), 0, 10**12)

@@ -21,7 +21,9 @@ def bind_set_operation(step: exp.SetOperation, scope: Scope) -> Query:
         raise Refused(
             f"The two sides of {word} have different numbers of columns.", "Select as many on each."
         )
-    unified = [unify([a, b], word) for (_, a), (_, b) in zip(left.outputs, right.outputs, strict=True)]
+    meaning = scope.binder.meaning
+    pairs = [meaning.alike([a, b]) for (_, a), (_, b) in zip(left.outputs, right.outputs, strict=True)]
+    unified = [unify(pair, word) for pair in pairs]
     sides = [(side.relation, tuple(pair[n] for pair, _ in unified)) for n, side in enumerate((left, right))]
     if isinstance(step, exp.Union):
         columns = tuple(names.column(type) for _, type in unified)
@@ -32,7 +34,8 @@ def bind_set_operation(step: exp.SetOperation, scope: Scope) -> Query:
         same = tuple(map(logic.not_distinct, theirs, values))
         found = Subquery(BOOLEAN, "exists", join(others, where=same), TRUE)
         relation = join(relation, where=(found if isinstance(step, exp.Intersect) else logic.negate(found),))
-    return Query(relation, tuple(zip((name for name, _ in left.outputs), values, strict=False)))
+    typed = (meaning.typed("case", value, pair) for value, pair in zip(values, pairs, strict=False))
+    return Query(relation, tuple(zip((name for name, _ in left.outputs), typed, strict=True)))
 
 
 def distinct(rows: Rows, names: Names) -> Rows:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
+from functools import partial
 
 from sqlglot import exp
 
@@ -52,6 +53,10 @@ def _source(node: exp.Expr, scope: Scope) -> BoundTable:
         only(node, ("this", "alias"))
         if not node.alias and (isinstance(node.this, exp.Table) or node.this.args.get("alias")):
             return _source(node.this, scope)
+        if _is_a_join(node.this):
+            joined = _source(node.this, scope)
+            outputs = tuple((field.name, field.expr) for field in joined.fields if not field.merged)
+            return _named(Query(joined.relation, outputs), node.alias, node) if node.alias else joined
         return _named(scope.binder.bind_query(node.this, scope), node.alias, node)
     if isinstance(node, exp.Values):
         return _named(bind_values(node, scope), node.alias, node)
@@ -66,6 +71,13 @@ def _source(node: exp.Expr, scope: Scope) -> BoundTable:
     else:
         query = _scan(node.name, scope)
     return _named(query, node.alias_or_name, node)
+
+
+def _is_a_join(node: exp.Expr) -> bool:
+    """Whether brackets in FROM hold tables, and not a query."""
+    if isinstance(node, exp.Subquery) and not (node.alias or node.args.get("joins")):
+        return _is_a_join(node.this)
+    return isinstance(node, exp.Table | exp.Subquery)
 
 
 def _scan(written: str, scope: Scope) -> Query:
@@ -93,7 +105,8 @@ def bind_values(node: exp.Values, scope: Scope) -> Query:
     unified = [unify(list(cells), "VALUES") for cells in zip(*rows, strict=True)]
     columns = tuple(scope.binder.names.column(type) for _, type in unified)
     relation = Values(columns, tuple(zip(*(cells for cells, _ in unified), strict=True)))
-    return Query(relation, tuple((f"col{place}", column) for place, column in enumerate(columns)))
+    typed = map(partial(scope.binder.meaning.typed, "case"), columns, map(list, zip(*rows, strict=True)))
+    return Query(relation, tuple((f"col{place}", column) for place, column in enumerate(typed)))
 
 
 def _renamed(query: Query, node: exp.Expr) -> Query:

@@ -238,6 +238,7 @@ def literal_text(expr: Expr, what: str, longest: int = 1000) -> str:
 
 
 def literal_whole(expr: Expr, what: str, low: int, high: int) -> int:
+    expr = as_number(expr, what) if isinstance(expr, Lit) and expr.type == TEXT else expr
     if not (isinstance(expr, Lit) and type(expr.value) is int and low <= expr.value <= high):
         raise Refused(
             f"{what} must be a literal whole number from {low} to {high}.", "Write the number itself."

@@ -17,6 +17,7 @@ from rewriter.scalars.coercion import (
     within,
     within_years,
 )
+from rewriter.scalars.logic import slots
 from rewriter.tree import Expr
 
 _CLOCK_UNITS = ("hour", "minute", "second")
@@ -28,7 +29,7 @@ _SPELLINGS = {
     "millennia": "millennium",
 }  # fmt: skip
 _DAY_CODES = "YymdbBaAjUWuwGV%"
-_CLOCK_CODES = "HIMSpf"
+_CLOCK_CODES = "HIMSpfg"
 
 BY_DAY = "by_day"
 """The op of a call whose value depends only on the day of its first argument."""
@@ -46,8 +47,12 @@ def in_range(value: Expr) -> Expr:
     return call("in_range", within_years("{0}", value.type), value.type, value)
 
 
+def part_named(name: str) -> str:
+    return unit_named(name, _PARTS)
+
+
 def part(name: str, value: Expr) -> Expr:
-    unit, value = unit_named(name, _PARTS), as_time(value, name.upper())
+    unit, value = part_named(name), as_time(value, name.upper())
     if unit == "epoch":
         return call("epoch", "epoch({0})", DOUBLE, value)
     return call(unit if unit in _CLOCK_UNITS else BY_DAY, f"date_part('{unit}', {{0}})", exact_type(4), value)
@@ -60,6 +65,15 @@ def truncate(name: str, value: Expr) -> Expr:
     start = call(BY_DAY, f"date_trunc('{unit}', {{0}})", value.type, value)
     # The first year and the first week begin on the first day, but the first decade begins in the year 0.
     return in_range(start) if unit == "decade" else start
+
+
+def microseconds(value: Expr) -> Expr:
+    """Of the minute."""
+    return call("second", "microsecond({0})", exact_type(8), as_time(value, "EXTRACT"))
+
+
+def to_milliseconds(value: Expr) -> Expr:
+    return call("truncate", "date_trunc('millisecond', {0})", TIMESTAMP, widen(value, TIMESTAMP))
 
 
 def to_date(value: Expr) -> Expr:
@@ -92,11 +106,14 @@ def format_time(value: Expr, format: Expr) -> Expr:
     return call(op, "strftime({0}, {1})", TEXT, as_time(value, "STRFTIME"), format)
 
 
-def parse_time(value: Expr, format: Expr) -> Expr:
+def parse_time(value: Expr, format: Expr, *others: Expr) -> Expr:
+    """`others` are tried in turn, and must each begin `format`."""
     if _codes(format, "STRPTIME") & set("jUWuwGV"):
         raise Refused("STRPTIME does not take week or day-of-year codes.", "Use %Y, %m and %d.")
     call("check", "try_strptime('', {0})", TIMESTAMP, format)
-    return in_range(call("strptime", "try_strptime({0}, {1})", TIMESTAMP, as_text(value, "STRPTIME"), format))
+    formats = f"[{slots(1 + len(others), first=1)}]" if others else "{1}"
+    args = as_text(value, "STRPTIME"), format, *others
+    return in_range(call("strptime", f"try_strptime({{0}}, {formats})", TIMESTAMP, *args))
 
 
 def make_date(year: Expr, month: Expr, day: Expr) -> Expr:

@@ -23,6 +23,7 @@ DOUBLE_FUNCTIONS = {
     **dict.fromkeys(("asin", "acos"), "CASE WHEN abs({0}) <= 1 THEN {0} END"),
     **dict.fromkeys(("cbrt", "exp", "atan", "degrees", "radians"), "{0}"),
 }
+_SLACK = 2.0**-50
 
 
 def of_a_double(name: str, value: Expr) -> Expr:
@@ -135,6 +136,30 @@ def to_places(name: str, value: Expr, places: Expr | None = None) -> Expr:
         roomy = SqlType("decimal", type.digits + 1, type.scale)
         result = exact_type(type.digits + 1 - type.scale + max(count, 0), max(count, 0))
     return call(name, f"{name}({{0}}, {count})", result, widen(value, roomy))
+
+
+def round_half_even(value: Expr) -> Expr:
+    template = "CASE WHEN abs({0} - trunc({0})) = 0.5 THEN 2 * round({0} / 2) ELSE round({0}) END"
+    return call("round", template, DOUBLE, as_double(value, "ROUND"))
+
+
+def nudged(value: Expr, direction: int = 0) -> Expr:
+    """Moves a double that stands for an exact number past its own error: up, down, or at 0 away from zero.
+
+    Otherwise 0.3 / 0.1 would be floored to 2.
+    """
+    if not direction:
+        return multiply(value, literal(1 + _SLACK))
+    return add(value, multiply(absolute(value), literal(direction * _SLACK)))
+
+
+def width_bucket(value: Expr, first: Expr, last: Expr, count: Expr) -> Expr:
+    buckets = literal_whole(count, "The number of buckets of WIDTH_BUCKET", 1, 10**9)
+    args = [as_number(arg, "WIDTH_BUCKET") for arg in (value, first, last)]
+    place = divide(multiply(literal(buckets), subtract(args[0], args[1])), subtract(args[2], args[1]))
+    place = nudged(place) if all(arg.type.is_exact for arg in args) else place
+    template = f"CASE WHEN {{0}} < 0 THEN -1 WHEN {{0}} >= {buckets} THEN {buckets} ELSE floor({{0}}) END + 1"
+    return call("width_bucket", template, literal(buckets + 1).type, place)
 
 
 def power(base: Expr, exponent: Expr) -> Expr:

@@ -1,12 +1,12 @@
 """Functions of text. Patterns are literals, so that a bad one is refused before any row is read."""
 
-import re
-
 from policy.errors import Refused
 from policy.types import BOOLEAN, DOUBLE, INTEGER, TEXT
 from rewriter.row_costs import LONGEST
+from rewriter.scalars import patterns
 from rewriter.scalars.coercion import (
     LONG_WHOLE,
+    TRUE,
     as_text,
     as_whole,
     call,
@@ -23,7 +23,7 @@ from rewriter.scalars.numbers import with_all_digits
 from rewriter.tree import Call, Expr, Lit
 
 _TESTS = ("starts_with", "ends_with", "contains", "regexp_matches", "regexp_full_match")
-_RESULTS = dict.fromkeys(_TESTS, BOOLEAN) | dict.fromkeys(("length", "strpos"), exact_type(12))
+_RESULTS = dict.fromkeys(_TESTS, BOOLEAN) | dict.fromkeys(("length", "strlen", "strpos"), exact_type(12))
 _PLACES = 2**32  # The engine raises at places from here on, and holds no text that long.
 _MOST_WILDCARDS = 6
 _IF_SHORT = f"CASE WHEN length({{0}}) <= {LONGEST} THEN {{0}} END"
@@ -102,6 +102,19 @@ def split_part(value: Expr, separator: Expr, place: Expr) -> Expr:
     return call("split_part", "split_part({0}, {1}, {2})", TEXT, *args)
 
 
+def field(value: Expr, separator: Expr, place: Expr) -> Expr:
+    """SPLIT_PART, but NULL where there is no such part."""
+    args = as_text(value, "SPLIT_PART"), as_text(separator, "SPLIT_PART")
+    place = within(as_whole(place, "SPLIT_PART"), 1, _PLACES - 1)
+    return call("split_part", "string_split({0}, {1})[{2}]", TEXT, *args, place)
+
+
+def reverse_code_points(value: Expr) -> Expr:
+    """The engine's REVERSE keeps an accent behind its letter."""
+    template = "array_to_string(list_reverse(string_split({0}, '')), '')"
+    return call("reverse_code_points", template, TEXT, as_text(value, "REVERSE"))
+
+
 def like(word: str, value: Expr, pattern: Expr, escape: Expr | None = None) -> Expr:
     if isinstance(pattern, Lit) and pattern.value is None:
         return Lit(BOOLEAN, None)
@@ -138,14 +151,44 @@ def matches(name: str, value: Expr, pattern: Expr, *, longest: int = 1000) -> Ex
     return plain(name, value, pattern)
 
 
+def _checked_replacement(pattern: Expr, new: str) -> None:
+    """The engine raises at a group that the pattern lacks, and at a stray backslash."""
+    call("check", "regexp_replace('', {0}, {1})", TEXT, pattern, literal(new))
+
+
 def extract(value: Expr, pattern: Expr, group: Expr | None = None, *, null_if_absent: bool = False) -> Expr:
-    try:
-        groups = re.compile(_checked_pattern(pattern)).groups
-    except re.error:
-        raise Refused(
-            "REGEXP_EXTRACT cannot count this pattern's groups.", "Use a plainer pattern."
-        ) from None
+    groups = len(patterns.groups_of(_checked_pattern(pattern)))
     place = literal_whole(group, "The group of REGEXP_EXTRACT", 0, min(groups, 9)) if group else 0
+    _checked_replacement(pattern, f"\\{place}")
     template = f"regexp_extract({{0}}, {{1}}, {place})"
     found = call("regexp_extract", template, TEXT, as_text(value, "REGEXP_EXTRACT"), pattern)
     return case([(plain("regexp_matches", value, pattern), found)]) if null_if_absent else found
+
+
+def matches_nothing(pattern: str) -> bool:
+    """Whether the pattern might match empty text."""
+    anywhere = "".join("(?:)" if token in (r"\b", r"\B") else token for token in patterns.tokens_of(pattern))
+    return matches("regexp_matches", literal(""), literal(anywhere), longest=20_000) == TRUE
+
+
+def replace_matches(value: Expr, pattern: Expr, new: Expr, options: Expr | None = None) -> Expr:
+    """REGEXP_REPLACE."""
+    flags = set(literal_text(options, "The options of REGEXP_REPLACE", 10) if options else "")
+    for flag in sorted(flags - set("gis")):
+        raise Refused(f"The option {flag!r} of REGEXP_REPLACE is not supported.", "Use g, i or s.")
+    text, added = _checked_pattern(pattern), literal_text(new, "The replacement in REGEXP_REPLACE", 100)
+    if r"\B" in text:  # It can match between the bytes of one character, and would split it.
+        raise Refused(r"\B is not supported in REGEXP_REPLACE.", "Match the characters on both sides.")
+    pattern = literal("".join(f"(?{flag})" for flag in sorted(flags - {"g"})) + text)
+    _checked_replacement(pattern, added)
+    op, tail = ("regexp_replace_all", ", 'g'") if "g" in flags else ("regexp_replace", "")
+    template, args = (
+        f"regexp_replace({{0}}, {{1}}, {{2}}{tail})",
+        (as_text(value, "REGEXP_REPLACE"), pattern, new),
+    )
+    return _limited(op, template, *args) if added else call(op, template, TEXT, *args)
+
+
+def reshaped(value: Expr, pattern: str, new: str) -> Expr:
+    """Rewrites text by a pattern of our own, which needs one pass. `new` uses each group at most once."""
+    return call("reshape", "regexp_replace({0}, {1}, {2})", TEXT, value, literal(pattern), literal(new))

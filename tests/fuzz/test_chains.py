@@ -16,7 +16,7 @@ from rewriter.scalars import coercion
 from rewriter.tree import Call
 from tests.support.fuzz.chain_queries import OPEN_AND_SEALED, POSITIONS, queries
 from tests.support.fuzz.chain_values import DOCUMENTED, Values
-from tests.support.fuzz.chains import STEPS, Chain
+from tests.support.fuzz.chains import DIALECT_STEPS, STEPS, Chain
 from tests.support.fuzz.edges import STORED, THROUGH_CASE
 
 LAST_MIDNIGHT = next(start for start in THROUGH_CASE if "24:00:00" in start)
@@ -38,9 +38,9 @@ def some_chain(rng, depth):
 
 def every_step_once(values):
     """On text, a number or a timestamp, whichever takes it first."""
-    faults, left = [], set(STEPS)
-    for start in map(Chain.of, "tis"):
-        chains = [chain for step in STEPS if step in left and (chain := start.then(step))]
+    faults, left = [], {*STEPS, *DIALECT_STEPS}
+    for start in map(Chain.of, "tisf"):
+        chains = [chain for step in sorted(left) if (chain := start.then(step))]
         left -= {chain.steps[0] for chain in chains}
         faults += values.check(start, chains, totals=start.start == "i")
     return faults
@@ -56,9 +56,10 @@ def test_every_function_is_a_step():
 
     with patch.object(Call, "__post_init__", watched):
         starts = [Chain.of(start) for start in ("t", "m", "s", "d", "i")]
-        unbound = [step for step in STEPS if not any(start.then(step) for start in starts)]
+        unbound = [step for step in (*STEPS, *DIALECT_STEPS) if not any(start.then(step) for start in starts)]
         Chain.of("i", "$ * j", "$ + 1", "$ % 7", "left(u, $)")
         Chain.of("f", "$ * $", "MIN($)")
+        Chain.of("f", "/* postgres */ ROUND($)")
     written = {
         node.name
         for file in Path(scalars.__file__).parent.glob("*.py")

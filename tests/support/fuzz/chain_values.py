@@ -21,7 +21,7 @@ from rewriter import tree
 from rewriter.render import PRIVATE
 from rewriter.scalars.coercion import LONG_WHOLE
 from rewriter.tree import Agg, Call, Col, Expr, Window
-from tests.support.fuzz.chains import AGGREGATES, IN_DUCKDB, WINDOWS, bisected, bound
+from tests.support.fuzz.chains import AGGREGATES, DIALECT_STEPS, IN_DUCKDB, WINDOWS, bisected, bound
 from tests.support.fuzz.edges import rows_of
 
 _OPERANDS = "xjgkue"
@@ -199,11 +199,13 @@ class Values:
         if not (expr := bound(step, Col(type, "x"))):
             return None, [], None
         operand = "CAST(CASE WHEN abs(x) < 2 ** 53 THEN x ELSE 'NaN' END AS HUGEINT)" if whole else "x"
+        if step in DIALECT_STEPS:
+            return expr, list(_claims(expr)), None
         plain = IN_DUCKDB.get(step, step).replace("$", operand)
         plain = f"coalesce(TRY(coalesce('=' || CAST({plain} AS VARCHAR), '')), '{_RAISED}')"
         try:
             self._db.execute(f"SELECT {plain} FROM before LIMIT 0")
-        except (duckdb.BinderException, duckdb.OutOfRangeException):
+        except (duckdb.BinderException, duckdb.CatalogException, duckdb.OutOfRangeException):
             plain = None
         return expr, list(_claims(expr)), plain
 

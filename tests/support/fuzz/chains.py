@@ -12,7 +12,8 @@ from functools import cache
 from policy.errors import HushqlError
 from policy.load import parse_policy
 from policy.types import INTEGER
-from rewriter.binding import aggregates, expressions, windows
+from rewriter.binding import aggregates, windows
+from rewriter.binding.dialects.base import TYPES
 from rewriter.binding.expressions import bind_expr
 from rewriter.binding.functions import FUNCTIONS, INTERVAL_ENDS
 from rewriter.binding.parse import parse
@@ -56,6 +57,9 @@ _CALLS = {
     "concat_ws": ["CONCAT_WS(u, $, j)"],
     "regexp_matches": ["REGEXP_MATCHES($, '^.9|é')"],
     "regexp_full_match": ["REGEXP_FULL_MATCH($, '9.*')"],
+    "regexp_extract": ["REGEXP_EXTRACT($, '(a)|(.)', 2)"],
+    "regexp_replace": ["REGEXP_REPLACE($, '^0+|É', '', 'i')", r"REGEXP_REPLACE($, '(.?)', '\1\1-', 'g')"],
+    "width_bucket": ["WIDTH_BUCKET($, 0, 100, 7)", "WIDTH_BUCKET(j, $, g, 1000000000)"],
     "date_part": ["DATE_PART('doy', $)"],
     "date_sub": [f"DATE_SUB('{unit}', $, e)" for unit in ("month", "second")],
     "strftime": [
@@ -71,7 +75,7 @@ _SYNTAX = [
     "$ + $", "$ + j", "$ + 0.5", "$ + 1", "$ + g", "$ - k", "j - $", "$ - 9223372036854775807", "$ / g",
     "j / $", "$ IS NULL", "$ IS TRUE", "$ AND j > 0", "$ OR j > 0", "$ IN (1, 2.5, 9999, -1, 0, NULL)",
     "$ IN ('a', '')", "CASE $ WHEN 0 THEN 99 ELSE -99 END", "GREATEST($, j)", "LEAST($, e)", "LEAST($, u)",
-    "CONCAT($, $)", "TRIM($)", "LTRIM($, u)", "RTRIM($, '9')", "REGEXP_EXTRACT($, '(a)|(.)', 2)",
+    "CONCAT($, $)", "TRIM($)", "LTRIM($, u)", "RTRIM($, '9')",
     "$ LIKE '9%9'", "$ LIKE '\U0010ffff%'", "$ LIKE '%!_' ESCAPE '!'", "$ ILIKE 'É_%'",
     "EXTRACT(epoch FROM $)", "TIME_BUCKET(INTERVAL 1 WEEK, $)", "$ - DATE '0001-01-01'",
     "DATE '9999-12-31' + $", "DATE_ADD($, INTERVAL 1 DAY)", "$ - INTERVAL 1 MICROSECOND",
@@ -81,7 +85,7 @@ _SYNTAX = [
     "DATE '9999-12-31' - INTERVAL 2 DAY * $",
 ]  # fmt: skip
 _TYPES = [
-    *{type.sql: None for type in expressions._TYPES.values()},
+    *{type.sql: None for type in TYPES.values()},
     *(f"DECIMAL({size})" for size in ("4,3", "4,4", "18,0", "38,0", "38,30")),
 ]
 
@@ -93,6 +97,26 @@ STEPS = [
     *(f"DATE_DIFF('{unit}', e, $)" for unit in dates._UNITS),
     *(f"DATE '0001-01-01' + INTERVAL ($) {unit}" for unit in spans.UNITS),
 ]
+
+_IN_POSTGRES = [
+    "ROUND($)", "ROUND($ / 3.0, 2)", "FLOOR($ / 0.1)", "DIV($, k)", "CAST($ AS INT)", "CAST($ AS NUMERIC)",
+    "CAST($ AS NUMERIC(9, 2))", "CAST($ AS TEXT)", "CAST($ AS VARCHAR(3))", "CAST($ AS BOOLEAN)",
+    "REVERSE($)", "SUBSTR($, j, j)", "SUBSTRING($ FROM '(.)9+')", "SPLIT_PART($, u, j)", "TRIM($)",
+    "$ ~* '\\y9.'", "$ SIMILAR TO '(a|9)%'", "REGEXP_REPLACE($, '[^9]+', '<\\&>', 'g')",
+    "EXTRACT(second FROM $)", "TO_CHAR($, 'Month FMYYYY WW Q D am HH:MI:SS.MS')", "TO_DATE($, 'YYYY-MM-DD')",
+    "TO_TIMESTAMP($, 'YYYY-MM-DD HH24:MI:SS.US')", "$ = ANY('{1,NULL}')",
+]  # fmt: skip
+_IN_TRINO = [
+    "$ / k", "TRY_CAST($ AS SMALLINT)", "CAST($ AS DECIMAL)", "SUBSTR($, j, j)", "SPLIT_PART($, u, j)",
+    "REPLACE($, u, '--')", "REGEXP_EXTRACT($, '(a)|(9+)', 2)", "WIDTH_BUCKET($, g, j, 9)", "MILLISECOND($)",
+    "FROM_UNIXTIME($)", "DATE_FORMAT($, '%x-%v %r %f')", "DATE_PARSE($, '%Y-%m-%d %T.%f')",
+]  # fmt: skip
+DIALECT_STEPS = {
+    f"/* {dialect} */ {step}": dialect
+    for dialect, steps in (("postgres", _IN_POSTGRES), ("trino", _IN_TRINO))
+    for step in steps
+}
+"""Steps with another dialect's meaning. No query can mix them, so they join only the checks of values."""
 
 IN_DUCKDB = {
     "identity($)": "$",
@@ -126,14 +150,15 @@ _FIELDS = tuple(
 
 @cache
 def _syntax(step):
-    return parse(f"SELECT {step.replace('$', 'x')}").query.expressions[0]
+    return parse(f"SELECT {step.replace('$', 'x')}", DIALECT_STEPS.get(step, "duckdb")).query.expressions[0]
 
 
 def bound(step, value=None):
     """The step's tree, with `value` for its `$`. None if the rewriter refuses it."""
     fields = (*_FIELDS, Field("t", "x", value)) if value else _FIELDS
     try:
-        expr = bind_expr(_syntax(step), Scope(Binder(_FACTS, (), "duckdb", bind_query), fields))
+        binder = Binder(_FACTS, (), DIALECT_STEPS.get(step, "duckdb"), bind_query)
+        expr = bind_expr(_syntax(step), Scope(binder, fields))
         if isinstance(expr, Window):
             PRIVATE.expr(expr)  # which refuses some
         return expr
@@ -160,7 +185,7 @@ class Chain:
 
     def longer(self):
         """One for each step that takes this chain's value."""
-        return list(filter(None, map(self.then, STEPS)))
+        return list(filter(None, map(self.then, (*STEPS, *DIALECT_STEPS))))
 
     def extended(self, rng):
         """With one more step, at random."""
