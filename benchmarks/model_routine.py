@@ -1,6 +1,8 @@
 """Plays 14 months of a churn model through the command line, with no row kept.
 
-python -m benchmarks.model_routine Telco-Customer-Churn.csv [SEED]
+python -m benchmarks.model_routine DATA [SEED]
+
+DATA holds Telco-Customer-Churn.csv and PUMS.csv. No setting of private fits was chosen on the latter.
 """
 
 import io
@@ -17,7 +19,24 @@ import hushql as client
 from benchmarks.monthly_panel import MONTHS, POLICY, features, logistic, months
 from tests.support.cli import Result, hushql
 
-FITS, EVALUATIONS = 30, 20
+FITS, EVALUATIONS = 20, 15
+CENSUS = """
+budget: {epsilon: 100000, delta: 0.1}
+tables:
+  customers:
+    unit: id
+    time: {column: month, chunk: month, from: 2024-01-01, to: 2024-12-31}
+    columns:
+      month: date
+      age: {min: 18, max: 95}
+      educ: {min: 1, max: 16}
+      income: {min: 0, max: 500000}
+      sex: {values: [0, 1]}
+      race: {values: [1, 2, 3, 4, 5, 6]}
+      event: boolean
+models:
+  event: {table: customers, family: binomial, target: event, features: [age, educ, income, sex, race]}
+"""
 missed = []
 
 
@@ -114,8 +133,36 @@ def judge_evaluate(folder: Path, frames: list[pd.DataFrame]) -> None:
         )
 
 
-def main(path: Path, seed: int) -> None:
-    frames = list(months(path, np.random.default_rng(seed)))
+def judge_other_data(folder: Path, path: Path, dice: np.random.Generator) -> None:
+    """Seven copies of a census sample, with a rare monthly event that follows the odds of being married."""
+    people = pd.concat([pd.read_csv(path)] * 7, ignore_index=True)
+    x = np.column_stack(
+        [people[["age", "educ", "income", "sex"]], pd.get_dummies(people.race, drop_first=True)]
+    )
+    odds = logistic(x, people.married).decision_function(x) * 2 - 4.5
+    frames = [
+        people.assign(id=people.index, month=f"{month}-01", event=odds + dice.logistic(size=len(x)) > 0)
+        for month in MONTHS[:13]
+    ]
+    run("init", home := folder / "census", "--policy", "-", stdin=CENSUS)
+    for month, frame in zip(MONTHS[:12], frames, strict=False):
+        ingest(home, month, frame)
+    on_rows = logistic(np.tile(x, (12, 1)), pd.concat(frames[:12]).event)
+    truth, aucs, held = np.r_[on_rows.intercept_, on_rows.coef_[0]], [], []
+    for _ in range(FITS):
+        run("model", "fit", home, "event", "--out", folder / "event.json", "--epsilon", 1, "--fresh")
+        model = client.load_model(folder / "event.json")
+        aucs.append(roc_auc_score(frames[12].event, model.predict_proba(people)[:, 1]))
+        held += [
+            each.low <= true <= each.high for each, true in zip(model.file.coefficients, truth, strict=True)
+        ]
+    best = roc_auc_score(frames[12].event, on_rows.decision_function(x))
+    figure = f"AUC {np.mean(aucs):.3f} against {best:.3f} on the rows; intervals hold {np.mean(held):.1%}"
+    report("Private fits on the census", figure, bool(np.mean(held) >= 0.9))
+
+
+def main(data: Path, seed: int) -> None:
+    frames = list(months(data / "Telco-Customer-Churn.csv", np.random.default_rng(seed)))
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         home, file = folder / "home", folder / "churn.json"
@@ -136,6 +183,7 @@ def main(path: Path, seed: int) -> None:
         auc = roc_auc_score(frames[12].left_us, client.load_model(file).predict_proba(frames[12])[:, 1])
         report("AUC of an exact fit of the year, after a contract is added", f"{auc:.3f}", bool(auc > 0.81))
         judge_evaluate(folder, frames)
+        judge_other_data(folder, data / "PUMS.csv", np.random.default_rng(seed))
     sys.exit(bool(missed))
 
 

@@ -96,7 +96,7 @@ def weigh(
     if time:
         size = math.prod(map(len, weighting.levels))
         starts = [(chunk, literal(fits.index(fit) * size)) for chunk, fit in by_chunk.items()]
-        earlier = [
+        earlier: list[tuple[Expr, Expr]] = [
             (logic.less(time, literal(end)), own) for (_, own), (end, new) in pairwise(starts) if new != own
         ]
         cell = casts.cast(numbers.add(cell, logic.case(earlier, starts[-1][1])), INTEGER)

@@ -142,7 +142,7 @@ class Model:
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """The accuracy of a classifier, or else R². It needs scikit-learn."""
-        from sklearn.metrics import accuracy_score, r2_score
+        from sklearn.metrics import accuracy_score, r2_score  # type: ignore[import-untyped]
 
         measure = accuracy_score if self.design.classes else r2_score
         return float(measure(y, self.predict(X), sample_weight=sample_weight))
@@ -162,15 +162,15 @@ class Model:
         return True
 
     def __sklearn_tags__(self) -> Any:
-        from sklearn.utils import ClassifierTags, InputTags, RegressorTags, Tags, TargetTags
+        from sklearn import utils  # type: ignore[import-untyped]
 
         classifies = bool(self.design.classes)
-        return Tags(
+        return utils.Tags(
             estimator_type="classifier" if classifies else "regressor",
-            target_tags=TargetTags(required=False),
-            classifier_tags=ClassifierTags() if classifies else None,
-            regressor_tags=None if classifies else RegressorTags(),
-            input_tags=InputTags(categorical=True, string=True, allow_nan=True),
+            target_tags=utils.TargetTags(required=False),
+            classifier_tags=utils.ClassifierTags() if classifies else None,
+            regressor_tags=None if classifies else utils.RegressorTags(),
+            input_tags=utils.InputTags(categorical=True, string=True, allow_nan=True),
         )
 
     def __repr__(self) -> str:

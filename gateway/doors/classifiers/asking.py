@@ -67,7 +67,7 @@ class Asker:
                 break
             grid = Bins.between(score, _rounded(_quantiles(edges, rows, np.arange(33) / 32)))
         later_noise = noise * float(look / left) if look and left else noise
-        shares = _shares(*np.maximum(value.sum(axis=1), 0), later_noise)
+        shares = _shares(max(value[0].sum(), 0), max(value[1].sum(), 0), later_noise)
         bins = Bins.between(score, _rounded(_quantiles(edges, rows, shares)))
         found = self.scores.evaluation(bins, self._ask(bins, left))
         return _with_middles(found, edges, rows, np.array(bins.edges))

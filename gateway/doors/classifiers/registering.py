@@ -76,6 +76,7 @@ class Registered:
 def with_rollup(policy: str, name: str, sql: str) -> str:
     """The policy's text with one more rollup. Its comments and layout stay."""
     root = yaml.compose(policy)
+    assert isinstance(root, yaml.MappingNode)
     rollups = next((value for key, value in root.value if key.value == "rollups"), None)
     entry = {name: {"sql": sql}}
     if rollups is None and not root.flow_style:

@@ -147,4 +147,4 @@ def _shown(value: float, variance: float, low: float = -math.inf, high: float = 
 
 
 def _chance(log_odds: Floats) -> Floats:
-    return 1 / (1 + np.exp(-log_odds))
+    return np.asarray(1 / (1 + np.exp(-log_odds)))
