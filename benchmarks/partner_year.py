@@ -2,8 +2,8 @@
 
     python -m benchmarks.partner_year
 
-Each month, 100,000 customers are sealed, and their sketch is shared. The partner has 2 million, and 10,000 are
-in both. Both flip at epsilon 2, in the size that `hushql sketch size` advises.
+Each month, 100,000 customers are sealed, and their sketch is shared. The partner has 2 million, and 10,000
+are in both. Both flip at epsilon 2, in the size that `hushql sketch size` advises.
 Exits with 1 if the RMS error at that size is over 1.5 times 1,800, or a sketch was paid for twice.
 """
 

@@ -26,6 +26,7 @@ rollups:
     sql: SELECT LOWER(search), COUNT(*) FROM usage WHERE search IS NOT NULL GROUP BY 1
   quality:
     noise: seal
+    bounds: {COUNT(*): 1}  # One example from each device, which makes the smallest reports.
     sql: >
       SELECT CAST(label AS BOOLEAN) AS positive, LEAST(FLOOR(score * 20), 19) AS bin, COUNT(*)
       FROM predictions WHERE score IS NOT NULL AND label IS NOT NULL GROUP BY 1, 2

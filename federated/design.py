@@ -7,6 +7,8 @@ from datetime import date, timedelta
 from decimal import Decimal
 from typing import Any
 
+from pydantic import ValidationError
+
 from federated.tiers import DOWN, in_tiers, share_out
 from federated.translate import bare, in_zone, is_whole, literal_form, range_of, to_form
 from hushql.device import forms
@@ -19,7 +21,9 @@ from hushql.device.config import (
     Key,
     NoiseMode,
     Part,
+    RoundConfig,
     Statistic,
+    describe_fault,
 )
 from hushql.device.forms import Form
 from policy.calendar import chunk_of, next_chunk
@@ -93,6 +97,18 @@ class Design:
     """Of the round's config: all that follows from the SQL and the wishes."""
     search: dict[str, Any] | None
     """Of a search's first stage, if the key's values are to be discovered."""
+
+    def config(self, round_id: str, now: int, leader_key: str, partner_key: str) -> RoundConfig:
+        own: dict[str, Any] = {"id": round_id, "search": self.search and {"id": round_id, **self.search}}
+        own |= {"deadline": now + self.recipe.seconds, "leader_key": leader_key, "partner_key": partner_key}
+        try:
+            return RoundConfig.model_validate(self.fields | own)
+        except ValidationError as error:
+            raise Refused(
+                f"The rollup {self.recipe.name} can't be collected so: {describe_fault(error)}.",
+                "Change the options, or give the rollup fewer groups or measures. "
+                "If a device has one row, declare `bounds: {COUNT(*): 1}`, which makes the smallest reports.",
+            ) from None
 
 
 def design_round(wishes: Wishes, facts: Facts) -> Design:

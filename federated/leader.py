@@ -27,7 +27,7 @@ from federated.search import Stage, next_stage
 from federated.storage import Database, Folder, RoundClosed, Shares, public_key
 from federated.totals import estimates, noisy_share, released_cells
 from hushql.device import field
-from hushql.device.config import STAGE_SHARES, PrefixSearch, RoundConfig, Search, Statistic, describe_fault
+from hushql.device.config import STAGE_SHARES, PrefixSearch, RoundConfig, Search, Statistic
 from hushql.device.sharing import Layout
 from policy.errors import BadInput, BudgetExhausted, HushqlError, Refused
 
@@ -117,6 +117,12 @@ class Leader:
                 raise
             self.register.update(current.id, state="open")
         return self.register.find(current.id)
+
+    def overdue(self) -> list[Wishes]:
+        """The rounds that the schedules call for, and that have not been opened."""
+        policy, now = self._home.policy, self._home.time.read().now
+        due = filter(None, (due_round(name, policy, now) for name in policy.rounds))
+        return [wishes for wishes in due if not self.register.of_chunk(wishes.rollup, wishes.day)]
 
     def _start(self, config: RoundConfig, check_key: bytes, rollup: str, account: Account) -> None:
         account.check(config.cost)
@@ -306,18 +312,8 @@ class Leader:
     def _config(self, design: Design) -> RoundConfig:
         if (time := self._home.time.record()).doubted:
             raise Refused(f"{time.doubt} So a round can have no sure deadline.", TRUST_HINT)
-        round_id = secrets.token_hex(16)
-        search = design.search and {"id": round_id, **design.search}
-        keys = {"leader_key": public_key(self._key), "partner_key": self._partner().pairing.public_key}
-        own = {"id": round_id, "search": search, "deadline": self._now() + design.recipe.seconds}
-        try:
-            return RoundConfig.model_validate(design.fields | keys | own)
-        except ValidationError as error:
-            raise Refused(
-                f"The rollup {design.recipe.name} can't be collected so: {describe_fault(error)}.",
-                "Change the options, or give the rollup fewer groups or measures. "
-                "If a device has one row, declare `bounds: {COUNT(*): 1}`, which makes the smallest reports.",
-            ) from None
+        keys = public_key(self._key), self._partner().pairing.public_key
+        return design.config(secrets.token_hex(16), self._now(), *keys)
 
     def _partner(self) -> PartnerLine:
         try:

@@ -3,12 +3,13 @@
 Privacy: which chunks a run covers, and its share of `seal.epsilon`, follow from the policy, the command and
 the clock. A run is made for its period whether or not it holds a row. All that one command draws comes out
 of one allowance, the policy's `seal`. The `Chooser` holds the part for bounds, keys and bins to its cap.
-Only a shared sketch has an allowance of its own, which is charged with the seal's.
+Only the policy's `sketches` add epsilons of their own to it.
 """
 
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from datetime import date
+from fractions import Fraction
 
 from chunks.sealing import dependencies
 from chunks.sealing.chooser import Chooser
@@ -44,7 +45,8 @@ def seal_and_commit(
         _warn_of_the_clock(work)
         return
     check_sketch_keepers(work)
-    allowance = Allowance(work.policy.seal.epsilon, work.policy.seal.delta)
+    for_sketches = sum(sketch.epsilon for sketch in work.policy.sketches.values())
+    allowance = Allowance(Fraction(work.policy.seal.epsilon) + Fraction(for_sketches), work.policy.seal.delta)
     chooser = Chooser(work)
     kept = _keep(work, targets, allowance, chooser, by_hand)
     for table in work.new:
@@ -136,7 +138,8 @@ def _keep(
         sketches += sketch_keepers(work, table, chunks, source)
         if dependencies.rollups_of(work.policy, table):
             tables[table] = TableKeeper(work, table, chunks, source, chooser, by_hand=by_hand)
-    shares = share_seal(allowance, chooser, [keeper for _, keeper in models], list(tables.values()))
+    own = allowance.take(work.policy.seal.epsilon, work.policy.seal.delta)
+    shares = share_seal(own, chooser, [keeper for _, keeper in models], list(tables.values()))
 
     def keep(table: str, keeper: Keeper) -> Kept:
         return replace(keeper.keep(work.engine, next(shares)), batches=_batches_in(work, table, due[table]))
@@ -149,9 +152,8 @@ def _keep(
         names = tuple(dependencies.rollups_of(work.policy, table)), tuple(models_of(work.policy, table))
         work.report.receipts.append(Receipt(now, table, tuple(sorted(chunks)), *names))
     for sketch in sketches:
-        own, table = Allowance(sketch.spec.epsilon), sketch.spec.table
-        kept.append(replace(sketch.keep(work.engine, own), batches=_batches_in(work, table, due[table])))
-        allowance.draws += own.draws
+        share, table = allowance.take(sketch.spec.epsilon), sketch.spec.table
+        kept.append(replace(sketch.keep(work.engine, share), batches=_batches_in(work, table, due[table])))
     return kept
 
 

@@ -33,7 +33,6 @@ from policy.model import Policy
 from rewriter.facts import Facts
 from rewriter.models import check_models
 from rewriter.rollups import check_rollups
-from rewriter.schedules import check_schedules
 from rewriter.shared_sketches import check_sketches
 
 Clock = Callable[[], datetime]
@@ -369,7 +368,6 @@ def check_policy(policy: Policy) -> None:
     check_rollups(policy)
     check_models(Contents("").facts(policy, date.today()))
     check_sketches(Contents("").facts(policy, date.today()))
-    check_schedules(policy)
     check_parents_outlast_children(policy)
 
 

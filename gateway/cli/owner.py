@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 
 from gateway.cli.options import DialectOption, HomeArgument, Listing, ListingOption, open_home, print_listing
+from gateway.cli.rounds import check_schedules_in
 from gateway.text.progress import progress_line
 from gateway.text.tables import read_text, show, show_report, tell
 from policy.errors import BadInput
@@ -169,9 +170,8 @@ def apply(
         with Ledger(dataset.ledger_path, applied.budget) as ledger:
             return next(ledger.export(), None) is not None
 
-    effects = apply_policy(
-        dataset, read_text(source), source=str(source), has_spent=has_spent, dry_run=dry_run
-    )
+    check_schedules_in(text := read_text(source), str(source))
+    effects = apply_policy(dataset, text, source=str(source), has_spent=has_spent, dry_run=dry_run)
     ending = "This can be applied. Nothing changed." if dry_run else "Applied."
     show_report([*effects, ending] if effects else ["The policy means what it did before."])
 

@@ -132,6 +132,8 @@ def open_round(
         status = leader.status(leader.open_round(wishes, RoundAccount(dataset.ledger, "the dataset's")))
     stages = f" This is stage {status['stage']} of a search for frequent strings." if status["stage"] else ""
     tell(f"Open until {status['deadline']}. A report takes {status['report_bytes']:,} bytes.{stages}")
+    if noise == "local":
+        tell("Under local noise a device sends one of its rows, picked at random, so counts are of devices.")
     show(status["round"])
 
 
@@ -145,7 +147,12 @@ def list_rounds(home: HomeArgument, output: ListingOption = Listing.table) -> No
     """
     with open_leader(home) as leader:
         statuses = [leader.status(each) for each in leader.register.latest()]
+        waiting = leader.overdue()
     print_listing(output, statuses, _table(statuses))
+    for wishes in waiting:
+        tell(
+            f"The round of {wishes.rollup} for {wishes.day} is due. `hushql serve` opens it, or logs why not."
+        )
 
 
 @app.command()
@@ -193,6 +200,15 @@ def cancel(home: HomeArgument, name: RoundArgument) -> None:
     with open_leader(home) as leader:
         leader.cancel((current := leader.register.find(name)).id)
     tell(f"Cancelled {current.series}.")
+
+
+def check_schedules_in(text: str, source: str) -> None:
+    from policy.load import parse_policy
+
+    if (policy := parse_policy(text, source)).rounds:
+        from federated.schedule import check_schedules
+
+        check_schedules(policy)
 
 
 def open_leader(home: Path) -> "Leader":

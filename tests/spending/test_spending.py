@@ -199,7 +199,7 @@ def test_weights(pair):
 def test_each_aggregator_draws_what_it_charged_for_a_round(tmp_path, rollup):
     row = {"day": date(2024, 1, 5), "os": "mac", "minutes": 3, "heat": 20.0, "word": "hi"}
     with aggregators(tmp_path) as both, watching() as watched:
-        both.collect(rollup, [[row]] * 3, day=date(2024, 1, 1), epsilon=Decimal(2))
+        both.collect(rollup, [[row]] * 3, day=date(2024, 1, 1), epsilon=Decimal("1.5"))
         watched.assert_composes_to(watched.charged.epsilon + sum(both.partner_charges), 0)
 
 
