@@ -291,6 +291,10 @@ def _l2_share(release: Release, measure: Measure) -> float:
 
     The bound on open rows is not public yet. It is taken to be the sealed L2 bound, in both norms.
     """
+    if release.presence:  # Someone in every period moves these totals, and each union beyond their number.
+        events = [event for each in release.presence.totals.values() for event in each]
+        unions = len({term for event in events for term in event if term > 0})
+        return 1 / math.sqrt(2 * max(sum(bool(event.get(0)) for event in events), unions - len(events), 1))
     sealed = release.sealed.measures[measure.name] if release.sealed else None
     if not (sealed and sealed.periods):
         return 1

@@ -29,6 +29,8 @@ def public_count(session: QuerySession, sql: str) -> int:
 
 def release_price(release: Release, groups: int | None, facts: Facts, count: Count) -> Counter[str]:
     """Nanoseconds, by what takes them. `groups` is the number of public keys, where that is known."""
+    if release.presence:
+        return release_price(release.presence.base, len(release.presence.periods), facts, count)
     parts: Counter[str] = Counter()
     policy = facts.policy
     if release.work:

@@ -23,7 +23,8 @@ def explain(plan: Plan, prepared: Sequence[PreparedRelease], allocation: Allocat
 
 
 def _describe_release(prepared: PreparedRelease, shares: ReleaseShares) -> list[str]:
-    release = prepared.release
+    presence = prepared.release.presence
+    release = presence.base if presence else prepared.release
     sources, statements = [], []
     if release.sealed is not None:
         sources.append(f"rollup {release.sealed.rollup}")
@@ -45,6 +46,9 @@ def _describe_release(prepared: PreparedRelease, shares: ReleaseShares) -> list[
         lines.append(f"Keys: public, up to {prepared.domain.num_rows:,} groups, free")
     elif release.domain is not None:
         lines.append("Keys: taken from an earlier release, free")
+    if presence:
+        drawn = f"epsilon {float(shares.draws[0].epsilon):.4g} for all totals together, plus sketch error"
+        return [*lines, f"Sketches of the people of {len(presence.periods)} periods: {drawn}", *statements]
     return lines + [_describe_draw(expected_noise(prepared, draw)) for draw in shares.draws] + statements
 
 

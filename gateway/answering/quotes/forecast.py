@@ -39,6 +39,8 @@ def forecast(
 def expected_noise(prepared: PreparedRelease, draw: Draw) -> ExpectedNoise:
     release, measure, epsilon = prepared.release, draw.measure, float(draw.epsilon)
     label = measure.label or measure.name
+    if release.presence:
+        return ExpectedNoise(", ".join(each.label for each in release.measures), epsilon, sketch=True)
     if measure.kind == "histogram":
         label = ", ".join(statistic.label or label for statistic in quantiles_of(release, measure))
     additive = not (
