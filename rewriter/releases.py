@@ -15,6 +15,7 @@ from rewriter.meaning import meaning_of
 from rewriter.measures import ROWS, Total, describe, statistic_of, summed_exactly
 from rewriter.people.tracked import UNIT, Link, Tracked
 from rewriter.plan import SUBJECT, Domain, Doubt, Key, Measure, Regrouping, Release, Statistic
+from rewriter.presence.plan import asks_when, from_sketches
 from rewriter.price import work_of
 from rewriter.ranges import changed_since
 from rewriter.regrouping import Regrouper
@@ -169,7 +170,18 @@ class Releases:
         )
 
     def finish(self) -> tuple[Release, ...]:
-        return tuple(each for draft in self.drafts.all() for each in self._releases(draft, self._approximate))
+        return tuple(each for draft in self.drafts.all() for each in self._from_any_source(draft))
+
+    def _from_any_source(self, draft: Draft) -> list[Release]:
+        try:
+            return self._releases(draft, self._approximate)
+        except Refused:
+            if self._weighting or not asks_when(draft, self.facts):
+                raise
+            unsourced, totals = self._release(draft, reads=False), self._totals(draft)[2]
+            if not (found := from_sketches(draft, unsourced, totals, self._release, self.facts, self.names)):
+                raise
+            return [found]
 
     def _releases(self, draft: Draft, models: bool = False) -> list[Release]:
         """Its own release, or else the parts of its estimate. What public facts can list needs no rollup."""

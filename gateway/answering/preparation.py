@@ -17,6 +17,7 @@ from chunks.querying.engine import Engine, QuerySession
 from chunks.store.home import Snapshot
 from gateway.answering.results.estimating import MOST_ROWS, offer_keys
 from gateway.answering.results.tables import empty_release, publish_rest
+from gateway.answering.sources.presence.run import checked_layers
 from gateway.answering.time_price import check_fan_out, public_count, release_price
 from policy.errors import TooLarge
 from rewriter.facts import Facts
@@ -184,6 +185,8 @@ def _prepare_release(release: Release, session: QuerySession) -> PreparedRelease
 
 def _look_at_rest(release: Release, session: QuerySession) -> tuple[dict[str, float], bool]:
     """`PreparedRelease.at_rest` and `unites`. It refuses, for free, a distinct count that can't be given."""
+    if release.presence:
+        checked_layers(session, release.presence)
     if not release.at_rest:
         return {}, False
     rest, variances, unites = RestRollupSource(session, release), {}, False
