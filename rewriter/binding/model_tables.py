@@ -24,7 +24,12 @@ class ModelTable(tree.Stored):
 
     @property
     def estimate(self) -> tree.Col:
-        return self.columns[-1][0]
+        return self.columns[2][0]
+
+    @property
+    def ends(self) -> tuple[tree.Col, tree.Col]:
+        """Of the estimate's interval. A query can't name them."""
+        return self.columns[3][0], self.columns[4][0]
 
 
 def is_model_table(node: exp.Expr) -> bool:
@@ -38,10 +43,10 @@ def bind_model_table(node: exp.Expr, scope: Scope) -> Query:
         raise Refused(f"{FUNCTION} takes a model's name, and perhaps two dates.", _EXAMPLE)
     first, last = [_day(each) for each in arguments[1:]] or (None, None)
     use = ModelUse(literal_text(arguments[0], "A model's name", 100).lower(), first, last)
-    types = {"term": TEXT, "outcome": TEXT, "estimate": DOUBLE}
+    types = {"term": TEXT, "outcome": TEXT, "estimate": DOUBLE, "low": DOUBLE, "high": DOUBLE}
     columns = tuple((scope.binder.names.column(type), name) for name, type in types.items())
     table = ModelTable(quote_name(use.relation), columns, use=use)
-    return Query(table, tuple((name, column) for column, name in columns))
+    return Query(table, tuple((name, column) for column, name in columns[:3]))
 
 
 def _day(argument: tree.Expr) -> date | None:
