@@ -109,10 +109,9 @@ def _layout(options: str) -> Layout:
         )
         raise PgError("22023", "The options of COPY do not fit its format.", hint)
     quote = given.get("quote", '"')
-    usual = {"delimiter": ",", "null": ""} if format == "csv" else {"delimiter": "\t", "null": r"\N"}
-    layout = Layout(
-        format, **usual | {"header": False, "quote": quote, "escape": quote, "forced": frozenset()} | given
-    )
+    usual: dict[str, Any] = {"header": False, "quote": quote, "escape": quote, "forced": frozenset()}
+    usual |= {"delimiter": ",", "null": ""} if format == "csv" else {"delimiter": "\t", "null": r"\N"}
+    layout = Layout(format, **usual | given)
     _check_readable(layout)
     return layout
 

@@ -15,7 +15,7 @@ from sqlglot.schema import MappingSchema
 from gateway.doors.postgres import values as pg
 from gateway.doors.postgres.values import PgType
 from policy.types import Value
-from rewriter.binding.parse import parameter_number
+from rewriter.binding.parse import anonymous_name, parameter_number
 
 _STAND_INS: dict[PgType, Value] = {
     pg.BOOL: True,
@@ -27,7 +27,7 @@ _STAND_INS: dict[PgType, Value] = {
     pg.INTERVAL: "1 day",
 }
 _TEXT_STAND_INS = ("1", "day", "2000-01-01", "1 day", "%Y", None)
-_TEXT_BY_PLACE = {"unit": "day", "zone": "UTC"}
+_TEXT_BY_PLACE = {"unit": "day", "zone": "UTC", "format": "YYYY"}
 _COMPARED = (exp.Predicate, exp.Coalesce, exp.Nullif, exp.Greatest, exp.Least)
 _WHOLE_ARGUMENTS = ("decimals", "start", "length", "part_index", "num_buckets")
 _ARITHMETIC = (exp.Add, exp.Sub, exp.Mul, exp.Div, exp.Mod)
@@ -58,7 +58,7 @@ def _expected(node: exp.Expr) -> PgType | None:
         return _expected(parent)
     if isinstance(parent, exp.Cast):
         return _pg_type(parent.to)
-    if isinstance(parent, exp.Any | exp.All):
+    if isinstance(parent, exp.Any | exp.All) or (parent and anonymous_name(parent) in ("all", "some")):
         return (_expected(parent) or pg.TEXT).array
     if isinstance(parent, exp.Array):
         return (_expected(parent) or pg.TEXT).element
@@ -81,8 +81,8 @@ def _expected(node: exp.Expr) -> PgType | None:
 def _pg_type(type: exp.DataType | None) -> PgType | None:
     if type is None:
         return None
-    if not isinstance(type.this, exp.DType):
-        return pg.OID if type.name.lower() == "oid" else None
+    if not isinstance(type.this, exp.DType) or type.this == exp.DType.USERDEFINED:
+        return {"oid": pg.OID, "oid_array": pg.OID.array}.get(type.sql("postgres").lower().strip('"'))
     if type.is_type(exp.DType.ARRAY):
         return (_pg_type(next(iter(type.expressions), None)) or pg.TEXT).array
     if type.this in exp.DataType.INTEGER_TYPES:
@@ -105,4 +105,8 @@ def stand_ins(query: exp.Expr, types: Sequence[PgType]) -> Iterator[list[Any]]:
 
 
 def _place(node: exp.Expr) -> str:
-    return _place(node.parent) if isinstance(node.parent, exp.Cast | exp.Paren) else node.arg_key or ""
+    if isinstance(node.parent, exp.Cast | exp.Paren):
+        return _place(node.parent)
+    if anonymous_name(node.parent) in ("to_char", "to_date", "to_timestamp") and node.index:
+        return "format"
+    return "unit" if isinstance(node.parent, exp.Extract) and node.arg_key == "this" else node.arg_key or ""

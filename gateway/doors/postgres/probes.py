@@ -1,10 +1,20 @@
 """Queries by which tools learn a table's columns. They are told from the query alone, and never run."""
 
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+
+from gateway.answering.quotes.request import QueryRequest
+from gateway.doors.postgres.values import Field
+from policy.types import Value
 from rewriter import tree
+from rewriter.binding.parse import parse
 from rewriter.binding.scope import Query
+from rewriter.binding.select import bind
 from rewriter.evaluate import evaluate
+from rewriter.facts import Facts
 from rewriter.render import PUBLIC
-from rewriter.tree import Expr, Relation
+from rewriter.tree import Expr, Names, Relation
 
 NO_ROW = (
     "LIMIT 1 over private rows is taken for a probe of the columns, and is free. "
@@ -12,25 +22,47 @@ NO_ROW = (
 )
 
 
-def has_no_rows(relation: Relation) -> bool:
+@dataclass(frozen=True)
+class Shape:
+    """What binding a query shows of its result."""
+
+    fields: Sequence[Field]
+    has_no_rows: bool
+    asks_for_any_row: bool
+
+
+def shape_of(request: QueryRequest, facts: Facts) -> Shape:
+    params = request.params or []
+    return _cached_shape(request.sql, request.dialect, facts, repr(params), *params)
+
+
+@lru_cache(maxsize=256)
+def _cached_shape(sql: str, dialect: str, facts: Facts, _key: str, *params: Value) -> Shape:
+    """`_key` spells out the parameters, since a cache takes 1, 1.0 and TRUE for one key."""
+    bound = bind(parse(sql, dialect).query, facts, params, dialect, Names())
+    fields = [Field.of(name, value.type.sql) for name, value in bound.outputs]
+    return Shape(fields, _has_no_rows(bound.relation), _asks_for_any_row(bound))
+
+
+def _has_no_rows(relation: Relation) -> bool:
     """Whatever the data, as with `WHERE 1 <> 1` or `LIMIT 0`."""
     match relation:
         case tree.Sort():
-            return relation.limit == 0 or has_no_rows(relation.input)
+            return relation.limit == 0 or _has_no_rows(relation.input)
         case tree.Block():
-            return any(map(has_no_rows, relation.leaves)) or _never_hold(relation.conditions)
+            return any(map(_has_no_rows, relation.leaves)) or _never_hold(relation.conditions)
         case tree.Extend():
-            return has_no_rows(relation.input)
+            return _has_no_rows(relation.input)
         case tree.Aggregate():  # Without keys it has a row even over nothing.
-            return bool(relation.keys) and has_no_rows(relation.input)
+            return bool(relation.keys) and _has_no_rows(relation.input)
         case tree.OuterJoin():
-            return relation.kind == "LEFT" and has_no_rows(relation.left)
+            return relation.kind == "LEFT" and _has_no_rows(relation.left)
         case tree.Union():
-            return all(has_no_rows(branch) for branch, _ in relation.branches)
+            return all(_has_no_rows(branch) for branch, _ in relation.branches)
     return False
 
 
-def asks_for_any_row(query: Query) -> bool:
+def _asks_for_any_row(query: Query) -> bool:
     """Not for the top row, and not whether there is one: no row would be a wrong answer to those."""
     last = query.relation
     any_one = isinstance(last, tree.Sort) and (last.limit, last.offset, last.order) == (1, 0, ())

@@ -3,9 +3,9 @@
 Only `run` calls `answer`, which alone reads data or charges. The others see public facts only.
 """
 
+import re
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import lru_cache
 from typing import Any
 
 from gateway.answer import answer
@@ -14,29 +14,28 @@ from gateway.answering.quotes.marks import marks, respelled
 from gateway.answering.quotes.request import MAX_PARAMS, QueryRequest
 from gateway.answering.weights.store import load_fit
 from gateway.dataset import Dataset
-from gateway.doors.postgres import inference, probes
+from gateway.doors.postgres import inference
 from gateway.doors.postgres.catalog.contents import Viewer
 from gateway.doors.postgres.catalog.functions import Change
 from gateway.doors.postgres.catalog.routing import Route, column_types, parse_for_catalog, route
 from gateway.doors.postgres.catalog.sandbox import TIMEOUT_SECONDS, Sandbox
 from gateway.doors.postgres.catalog.translation import translate
 from gateway.doors.postgres.errors import PgError, as_pg_error
+from gateway.doors.postgres.probes import NO_ROW, Shape, shape_of
 from gateway.doors.postgres.startup import Login
 from gateway.doors.postgres.values import INTERVAL, TEXT, TYPES, Field, PgType
 from gateway.text.numbers import spend
 from policy.errors import Refused, TooLarge
-from policy.types import Value
 from rewriter.binding.parse import parse
-from rewriter.binding.select import bind
 from rewriter.facts import Facts
 from rewriter.lowering import lists_people
 from rewriter.patience import in_time
 from rewriter.plan import Plan
 from rewriter.planner import plan_query
-from rewriter.tree import Names
 
 _UNKNOWN_OIDS = (0, 705)
 _UNKNOWN_NAME = ("42P01", "42703", "42883")
+_CAST_TO_INTERVAL = re.compile(r"\s*+(::|as)\s*+interval\b", re.IGNORECASE)
 _MAX_COLUMNS = 1664
 
 
@@ -68,15 +67,6 @@ class Result:
     notices: list[str] = field(default_factory=list)
     settings: Sequence[Change] = ()
     """What its calls of set_config ask for."""
-
-
-@dataclass(frozen=True)
-class _Shape:
-    """What binding a query shows of its result."""
-
-    fields: Sequence[Field]
-    has_no_rows: bool
-    asks_for_any_row: bool
 
 
 class Queries:
@@ -128,10 +118,10 @@ class Queries:
         if query.explain:
             return [Field("explain", TEXT)]
         if params is None and query.used:
-            return self._with_stand_ins(query, options).fields
+            return _few(self._with_stand_ins(query, options).fields)
         request = _request(query, params or [], options)
         if probe := self._probe(request):
-            return probe.fields
+            return _few(probe.fields)
         return _few([Field.of(column.name, column.type.sql) for column in self._plan(request).columns])
 
     def run(self, query: Query, params: Sequence[Any], options: Options) -> Result:
@@ -153,15 +143,15 @@ class Queries:
     def defaults(self) -> dict[str, Any]:
         return self._dataset.ledger.defaults(self._login.user)
 
-    def _with_stand_ins(self, query: Query, options: Options) -> _Shape:
+    def _with_stand_ins(self, query: Query, options: Options) -> Shape:
         """It stops short of a plan, which could refuse a made-up date."""
         facts, dialect = self.facts(), QueryRequest(sql=query.sql, **options.request).dialect
 
-        def first_that_fits() -> _Shape:
+        def first_that_fits() -> Shape:
             refusals = []
             for params in inference.stand_ins(parse(query.sql, dialect).query, query.types):
                 try:
-                    return _shape(_request(query, params, options), facts)
+                    return shape_of(_request(query, params, options), facts)
                 except Refused as refusal:
                     refusals.append(refusal)
             raise refusals[0]
@@ -171,7 +161,7 @@ class Queries:
     def _probe(self, request: QueryRequest) -> Result | None:
         """The columns and no rows, if that is all that the query can get."""
         facts = self.facts()
-        shape = in_time(facts.policy.limits.seconds, lambda: _shape(request, facts))
+        shape = in_time(facts.policy.limits.seconds, lambda: shape_of(request, facts))
         if shape.has_no_rows:
             return Result(shape.fields, [])
         if shape.asks_for_any_row:
@@ -179,7 +169,7 @@ class Queries:
                 self._plan(request)
             except Refused as refusal:
                 if refusal.message == lists_people().message:
-                    return Result(shape.fields, [], [probes.NO_ROW])
+                    return Result(shape.fields, [], [NO_ROW])
         return None
 
     def _plan(self, request: QueryRequest) -> Plan:
@@ -209,19 +199,6 @@ def _request(query: Query, params: Sequence[Any], options: Options) -> QueryRequ
     return QueryRequest(sql=query.sql, params=list(params[: query.used]), **options.request)
 
 
-def _shape(request: QueryRequest, facts: Facts) -> _Shape:
-    params = request.params or []
-    return _cached_shape(request.sql, request.dialect, facts, repr(params), *params)
-
-
-@lru_cache(maxsize=256)
-def _cached_shape(sql: str, dialect: str, facts: Facts, _key: str, *params: Value) -> _Shape:
-    """`_key` spells out the parameters, since a cache takes 1, 1.0 and TRUE for one key."""
-    bound = bind(parse(sql, dialect).query, facts, params, dialect, Names())
-    fields = _few([Field.of(name, value.type.sql) for name, value in bound.outputs])
-    return _Shape(fields, probes.has_no_rows(bound.relation), probes.asks_for_any_row(bound))
-
-
 def _column_types(facts: Facts) -> dict[str, dict[str, str]]:
     return {
         table: {name: t.sql for name, t in known.columns.items()} for table, known in facts.tables.items()
@@ -230,7 +207,11 @@ def _column_types(facts: Facts) -> dict[str, dict[str, str]]:
 
 def _with_intervals_cast(sql: str, dialect: str, numbers: Collection[int]) -> str:
     """The planner has no value for an interval, so one travels as its text."""
-    found = [mark for mark in marks(sql, dialect) if mark.number in numbers]
+    found = [
+        mark
+        for mark in marks(sql, dialect)
+        if mark.number in numbers and not _CAST_TO_INTERVAL.match(sql, mark.end)
+    ]
     return respelled(sql, found, lambda mark: f"CAST({sql[mark.start : mark.end]} AS INTERVAL)")
 
 
@@ -243,7 +224,7 @@ def _type_of(oid: int, number: int, guessed: Mapping[int, PgType]) -> PgType:
     return TYPES[oid]
 
 
-def _few(fields: list[Field]) -> list[Field]:
+def _few(fields: Sequence[Field]) -> Sequence[Field]:
     if len(fields) > _MAX_COLUMNS:
         raise TooLarge(f"A result can have at most {_MAX_COLUMNS:,} columns.", "Select fewer.")
     return fields

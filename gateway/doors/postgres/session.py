@@ -8,7 +8,7 @@ from gateway.doors.postgres.commands import EMPTY, Command, parse_command
 from gateway.doors.postgres.copying import Layout
 from gateway.doors.postgres.portals import Portal, Portals, Statement, Statements
 from gateway.doors.postgres.queries import Options, Queries, Result
-from gateway.doors.postgres.settings import Settings
+from gateway.doors.postgres.settings import SPELLINGS, Settings
 from gateway.doors.postgres.values import TEXT, Field, encode
 from gateway.doors.postgres.wire import Channel, string
 from gateway.doors.postgres.workers import Worker
@@ -174,7 +174,7 @@ class PostgresSession:
     def _show(self, name: str) -> Result:
         if name == "all":
             return Result([Field("name", TEXT), Field("setting", TEXT)], sorted(self.settings.all().items()))
-        return Result([Field(name, TEXT)], [[self.settings.show(name)]])
+        return Result([Field(SPELLINGS.get(name, name), TEXT)], [[self.settings.show(name)]])
 
     def _notify(self, *notices: str | None) -> None:
         for notice in notices:

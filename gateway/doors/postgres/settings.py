@@ -32,6 +32,8 @@ _REPORTED = {
     "is_superuser": "off",
     "in_hot_standby": "off",
 }
+SPELLINGS = {name.lower(): name for name in _REPORTED}
+"""A few names are shown with capitals."""
 _FIXED = {name.lower(): value for name, value in _REPORTED.items()} | {
     "server_version_num": "150000",
     "search_path": "public",

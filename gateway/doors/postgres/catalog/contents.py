@@ -6,6 +6,7 @@ from typing import Any
 
 from gateway.doors.postgres import values as pg
 from gateway.doors.postgres.catalog.relations import Row
+from gateway.doors.postgres.settings import SPELLINGS
 from gateway.doors.postgres.values import Field
 
 NAMESPACES = {"pg_catalog": 11, "public": 2200, "information_schema": 13000}
@@ -61,7 +62,7 @@ def _server(viewer: Viewer) -> Iterator[Entry]:
         yield "pg_catalog.pg_roles", {"oid": oid, "rolname": name} | login
         yield "pg_catalog.pg_user", {"usesysid": oid, "usename": name}
     for name, value in viewer.settings.items():
-        yield "pg_catalog.pg_settings", {"name": name, "setting": value}
+        yield "pg_catalog.pg_settings", {"name": SPELLINGS.get(name, name), "setting": value}
     database = {"oid": 5, "datname": viewer.database, "datdba": OWNER_OID, "datallowconn": True}
     locale = {"encoding": _UTF8, "datcollate": "C", "datctype": "C", "datlocprovider": "c"}
     yield "pg_catalog.pg_database", database | locale | {"datconnlimit": -1, "dattablespace": 1663}

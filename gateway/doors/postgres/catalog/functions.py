@@ -7,7 +7,8 @@ from typing import Any
 from sqlglot import exp
 
 from gateway.doors.postgres import values as pg
-from gateway.doors.postgres.catalog.contents import NAMESPACES, OWNER, PROCEDURES, Viewer
+from gateway.doors.postgres.catalog.contents import NAMESPACES, PROCEDURES, Viewer
+from gateway.doors.postgres.catalog.macros import MACROS, call, macro
 from gateway.doors.postgres.catalog.relations import PROCEDURE_COLUMNS, RELATIONS
 from gateway.doors.postgres.errors import PgError
 from gateway.doors.postgres.settings import SERVER_VERSION
@@ -15,62 +16,6 @@ from gateway.doors.postgres.settings import SERVER_VERSION
 Change = tuple[str, str | None, bool]
 """A setting's name, its new value, and whether that lasts only for the transaction."""
 
-_NO_TEXT = "CAST(NULL AS VARCHAR)"
-_MAY_READ = (
-    "regexp_matches(lower(coalesce(_d::VARCHAR, _c::VARCHAR, _b::VARCHAR)), 'select|usage|connect|execute')"
-)
-_SPELLINGS = " ".join(f"WHEN {type.oid} THEN '{type.spelling}'" for type in pg.TYPES.values())
-_COMMENT = '(SELECT max(description) FROM "pg_catalog.pg_description" WHERE objoid = _a AND objsubid = {})'
-
-# The dataset has no indexes, constraints, defaults, views or functions, so there are none to describe.
-_BODIES = {
-    **{f"pg_{kind}_is_visible": "TRUE" for kind in ("table", "type", "function", "collation", "opclass")},
-    **{
-        f"has_{kind}_privilege": _MAY_READ
-        for kind in ("table", "schema", "database", "column", "any_column", "function", "type", "sequence")
-    },
-    **{
-        f"pg_get_{kind}": _NO_TEXT
-        for kind in (
-            *("expr", "indexdef", "constraintdef", "viewdef", "triggerdef", "ruledef", "partkeydef"),
-            *("serial_sequence", "statisticsobjdef_columns", "function_result", "function_arguments"),
-            *("function_identity_arguments", "functiondef", "partition_constraintdef", "statisticsobjdef"),
-        )
-    },
-    # Sizes would tell of row counts, which are private.
-    **{
-        f"pg_{kind}_size": "CAST(NULL AS BIGINT)"
-        for kind in ("table", "relation", "total_relation", "database", "indexes", "tablespace")
-    },
-    "pg_size_pretty": _NO_TEXT,
-    "shobj_description": _NO_TEXT,
-    "obj_description": _COMMENT.format(0),
-    "col_description": _COMMENT.format("_b"),
-    "pg_get_userbyid": f"'{OWNER}'",
-    "pg_encoding_to_char": "'UTF8'",
-    "pg_client_encoding": "'UTF8'",
-    "getdatabaseencoding": "'UTF8'",
-    "pg_is_in_recovery": "FALSE",
-    "pg_relation_is_publishable": "FALSE",
-    "now": "CAST(now() AS TIMESTAMP)",
-    "pg_backend_pid": "0",
-    "pg_my_temp_schema": "0",
-    "pg_has_role": "FALSE",
-    "pg_is_other_temp_schema": "FALSE",
-    "pg_advisory_unlock_all": "''",  # Pools call it as they take a connection back. None holds a lock.
-    "pg_tablespace_location": "''",
-    "parse_ident": r"""[CASE WHEN part[1] = '"' THEN replace(part[2:-2], '""', '"') ELSE lower(part) END
-        FOR part IN regexp_extract_all(_a, '"(?:[^"]|"")+"|[^."\s]+')]""",
-    "regtype_array": f"[CASE item {_SPELLINGS} END FOR item IN _a::BIGINT[]]",
-    "array_upper": "nullif(len(_a), 0)",
-    "array_lower": "CASE WHEN len(_a) > 0 THEN 1 END",
-    "quote_ident": """CASE WHEN regexp_full_match(_a, '[a-z_][a-z0-9_]*') THEN _a
-        ELSE '"' || replace(_a, '"', '""') || '"' END""",
-    "quote_literal": "chr(39) || replace(_a::VARCHAR, chr(39), repeat(chr(39), 2)) || chr(39)",
-    "_pg_expandarray": "{'x': CAST(NULL AS BIGINT), 'n': CAST(NULL AS INTEGER)}",
-    "format_type": f"""CASE _a::BIGINT {_SPELLINGS} END || CASE WHEN _a = {pg.NUMERIC.oid} AND _b >= 4
-        THEN '(' || ((_b - 4) >> 16) || ',' || ((_b - 4) & 65535) || ')' ELSE '' END""",
-}
 TABLE_FUNCTIONS = {
     "pg_get_keywords": "SELECT keyword_name AS word FROM duckdb_keywords()",
 }
@@ -88,7 +33,6 @@ _OF_THE_SESSION = re.compile(
     r"version|current_(user|role|database|catalog|schemas?|setting)|session_user|set_config|to_reg\w+|pg_\w+"
 )
 _PSEUDO_TYPES = {"-": 0, "record": 2249, "void": 2278, "trigger": 2279, "event_trigger": 3838}
-_MACRO_PREFIX = "hushql_"
 _NAMES = {
     exp.CurrentVersion: "version",
     exp.CurrentTimestamp: "now",
@@ -97,15 +41,12 @@ _NAMES = {
 }
 _PLAIN_TYPES = {
     "oid": "UINT",
+    "oid_array": "UINT[]",
     "xid": "BIGINT",
-    **dict.fromkeys(("name", "char", "regprocedure", "bpchar"), "TEXT"),
+    **dict.fromkeys(("name", "char", "regprocedure", "bpchar", "text"), "TEXT"),
     "int2vector": "BIGINT[]",
     "oidvector": "BIGINT[]",
 }
-
-
-def call(name: str, *args: exp.Expr) -> exp.Expr:
-    return exp.Anonymous(this=name, expressions=list(args))
 
 
 def function_name(node: exp.Expr) -> str:
@@ -121,7 +62,7 @@ def is_about_the_server(node: exp.Expr) -> bool:
     in_from = name in ONE_ROW_FUNCTIONS and isinstance(node.parent, exp.Table)
     return (
         bool(_OF_THE_SESSION.fullmatch(name))
-        or (name in _BODIES and name != "now")
+        or (name in MACROS and name != "now")
         or in_from
         or _is_user(node)
     )
@@ -148,25 +89,12 @@ def _procedure_oid(node: exp.Expr) -> exp.Expr:
     return _lookup(node, {"-": 0} | PROCEDURES) if _is_procedure(node) else node
 
 
-def macros_for(sql: str) -> list[str]:
-    used = set(re.findall(rf"{_MACRO_PREFIX}(\w+)\(", sql.lower()))
-    return [
-        f"CREATE TEMP MACRO {_MACRO_PREFIX}{name}(_a, _b, _c, _d) AS {body}"
-        for name, body in _BODIES.items()
-        if name in used
-    ]
-
-
-def _macro(name: str, *args: exp.Expr) -> exp.Expr:
-    return call(_MACRO_PREFIX + name, *[*args, *(exp.null() for _ in range(4))][:4])
-
-
 def _format(template: str, args: list[exp.Expr]) -> exp.Expr:
     text: exp.Expr = exp.Literal.string("")
     for part in re.split("(%.)", template):
         piece: exp.Expr = exp.Literal.string(part.replace("%%", "%"))
         if part == "%I":
-            piece = _macro("quote_ident", args.pop(0))
+            piece = macro("quote_ident", args.pop(0))
         elif part == "%s":
             piece = call("concat", args.pop(0))
         elif part.startswith("%") and part != "%%":
@@ -176,9 +104,9 @@ def _format(template: str, args: list[exp.Expr]) -> exp.Expr:
 
 
 def _lookup(key: exp.Expr, table: Mapping[Any, Any]) -> exp.Expr:
-    return exp.Case(
-        this=key, ifs=[exp.If(this=exp.convert(k), true=exp.convert(v)) for k, v in table.items()]
-    )
+    """Not a CASE, which DuckDB would give a copy of the key for each entry."""
+    keys, values = (exp.Array(expressions=[*map(exp.convert, part)]) for part in (table, table.values()))
+    return call("map_extract_value", call("map", keys, values), key)
 
 
 class Functions:
@@ -214,7 +142,8 @@ class Functions:
         if name in self._constants:
             return exp.Literal.string(self._constants[name])
         if _is_user(node):
-            return exp.Literal.string(self._constants["current_user"])
+            user = exp.Literal.string(self._constants["current_user"])
+            return exp.alias_(user, node.name, quoted=True) if isinstance(node.parent, exp.Select) else user
         if name == "format" and args[0].is_string:
             return _format(args[0].name, args[1:])
         if name == "current_schemas":
@@ -228,8 +157,8 @@ class Functions:
             return self._set_config(node, *args)
         if name.startswith("to_") and name[3:] in self._oids:
             return exp.cast(self._find(name[3:], args[0]), "UINT")
-        if name in _BODIES:
-            return _macro(name, *args)
+        if name in MACROS:
+            return macro(name, *args)
         return call("json_object", *args) if name == "json_build_object" else None
 
     def _set_config(self, node: exp.Expr, name: exp.Expr, value: exp.Expr, local: exp.Expr) -> exp.Expr:
@@ -250,11 +179,12 @@ class Functions:
         return exp.cast(value, "TEXT")
 
     def _cast(self, node: exp.Cast) -> exp.Expr | None:
-        value, kind = node.this, _target(node)
+        value: exp.Expr = node.this
+        kind = _target(node)
         if kind in self._oids:
             return self._identifier(node, kind)
         if kind == "regtype_array":
-            return _macro(kind, value)
+            return macro(kind, value)
         if kind == "regproc":
             if value.is_string:
                 value = exp.Literal.string(value.name.removeprefix("pg_catalog."))
@@ -295,7 +225,11 @@ class Functions:
             return exp.convert(self._oid(kind, value.name))
         unquoted = map(exp.Literal.string, (r'"|^"?public"?\.', "", "g"))
         name = call("regexp_replace", exp.cast(value, "TEXT"), *unquoted)
-        return call("coalesce", call("try", exp.cast(value, "BIGINT")), _lookup(name, self._oids[kind]))
+        return call(
+            "coalesce",
+            exp.TryCast(this=value.copy(), to=exp.DataType.build("BIGINT")),
+            _lookup(name, self._oids[kind]),
+        )
 
     def _oid(self, kind: str, written: str) -> int | None:
         if written.isdecimal():

@@ -18,7 +18,7 @@ from rewriter.binding.parse import Statement, parse
 _SCHEMAS = ("pg_catalog", "information_schema")
 _UNREADABLE = re.compile(
     r"""(?<=::)"pg_catalog"\."(?P<array>_)?(?P<type>\w+)"|(?P<quoted>'[^']*'|"[^"]*")"""
-    r"|\bpg_catalog\.(?=\w+\s*\()|(?<=::)pg_catalog\.|(?<=regtype)(?P<of_types>\[\])",
+    r"|\bpg_catalog\.(?=\w+\s*\()|(?<=::)pg_catalog\.|(?:(?<=regtype)|(?<=\boid))(?P<of_types>\[\])",
     re.IGNORECASE,
 )
 
@@ -29,11 +29,11 @@ class Route(Enum):
 
 
 def parse_for_catalog(sql: str) -> Statement:
-    """Without the schema of functions and types, and with `regtype[]` as one word, for sqlglot's sake."""
+    """Without the schema of functions and types, and with `regtype[]` and `oid[]` as words, for sqlglot."""
 
     def readable(found: re.Match[str]) -> str:
         if found["type"]:
-            return found["type"] + "[]" * bool(found["array"])
+            return _UNREADABLE.sub(readable, found["type"] + "[]" * bool(found["array"]))
         return "_array" if found["of_types"] else found["quoted"] or ""
 
     return parse(_UNREADABLE.sub(readable, sql), "postgres")

@@ -13,10 +13,9 @@ from gateway.doors.postgres.catalog.functions import (
     TABLE_FUNCTIONS,
     Change,
     Functions,
-    call,
     function_name,
-    macros_for,
 )
+from gateway.doors.postgres.catalog.macros import call, macros_for
 from gateway.doors.postgres.catalog.relations import RELATIONS
 from gateway.doors.postgres.catalog.routing import named_tables, parse_for_catalog, relation_name
 from gateway.doors.postgres.errors import PgError
@@ -26,7 +25,6 @@ from rewriter.binding.parse import parameter_number, unsupported
 from rewriter.tree import CHARACTERS_PER_NODE, check_size
 
 _ROW_SOURCES = (exp.Identifier, exp.GenerateSeries, exp.Explode, exp.Unnest, exp.Query)
-_OF_ANOTHER_MEANING = (exp.TimeToStr, exp.ToChar, exp.StrToDate, exp.StrToTime, exp.ToNumber)
 _MATCHES = {"~": "", "~*": "i", "!~": "", "!~*": "i"}
 
 
@@ -61,8 +59,8 @@ def translate(
 
 def _check_shape(query: exp.Expr) -> None:
     """Table functions are how DuckDB reaches files and its own settings, so only a few are let through."""
-    if refused := query.find(exp.Into, exp.DML, exp.DDL, exp.Command, *_OF_ANOTHER_MEANING):
-        raise unsupported(refused)
+    if writes := query.find(exp.Into, exp.DML, exp.DDL, exp.Command):
+        raise unsupported(writes)
     for source in query.find_all(exp.Table, exp.Lateral):
         known = function_name(source.this) in (*TABLE_FUNCTIONS, *ONE_ROW_FUNCTIONS)
         if not (known or isinstance(source.this, _ROW_SOURCES)):
@@ -154,6 +152,9 @@ def _syntax(node: exp.Expr) -> exp.Expr | None:
             return exp.EQ(this=node.this, expression=node.expression)
         case exp.Like() | exp.ILike() if not isinstance(node.parent, exp.Escape):
             return exp.Escape(this=node.copy(), expression=exp.Literal.string("\\"))
+        case exp.Anonymous() if node.name.lower() == "all" and node.expressions[0].is_string:
+            quantified = exp.All(this=node.expressions[0])
+            return _syntax(quantified) or quantified
         case exp.Any() | exp.All() if node.this.unnest().is_string:
             items = node.this.unnest().name.strip("{}").split(",")
             node.set("this", exp.paren(_literal([item.strip(' "') for item in items if item])))
