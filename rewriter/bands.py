@@ -26,10 +26,10 @@ from rewriter.tree import Call, Col, Expr, Lit
 BAND = "band"
 JUST_ABOVE = 1e-9
 """A round number can have a band of this relative width, so that `x > 50` is as exact as `x >= 50`."""
-_STEP = "(5 * pow(10, floor(log10(greatest(abs(CAST({0} AS DOUBLE)), 1e-4))) - 1))"
+_STEP = "pow(10, floor(log10(greatest(abs(CAST({0} AS DOUBLE)), 1e-4))) - 1)"
 _STEPS = f"round(CAST({{0}} AS DOUBLE) / {_STEP}, 9)"
 _OF_NUMBER = f"(floor({_STEPS}) + ceil({_STEPS})) / 2 * {_STEP}"
-"""A round number stays as it is, and any other becomes the middle between two."""
+"""A number of two significant digits stays as it is, and any other becomes the middle between two such."""
 _OF_DATE = {unit: f"CAST(date_trunc('{unit}', {{0}}) AS DATE)" for unit in ("month", "year")}
 _UNITS: dict[str, Grain] = {"year": "year", "quarter": "quarter", "month": "month"}
 _FIRST_DAY, _LAST_DAY = date(1900, 1, 1), date(2100, 1, 1)
@@ -57,7 +57,7 @@ def band_kind(key: Expr) -> str | None:
 def check_no_band(*nodes: tree.Node) -> None:
     if any(call.op == BAND for call in tree.find(Call, *nodes)):
         raise Refused(
-            "BAND can only be a whole dimension of a rollup with `noise: rest`.",
+            "BAND can only be a whole dimension of a rollup, and not with `noise: seal`.",
             "In a query, write the edges that you want, with CASE or FLOOR.",
         )
 
@@ -128,6 +128,21 @@ class Bands:
         if type == DATE:
             return f"{quote_value(date.min)} + CAST({number} - 1 AS INTEGER)"
         return f"TRY_CAST({number} AS {type.sql})"
+
+
+def unlisted_bands(column: Col, kind: str, exprs: Sequence[Expr]) -> Bands:
+    """Of a BAND in exact cells, which have any key of the ladder: usual edges, and those near literals."""
+    near = _literals(column, exprs)
+    if kind != "number":
+        days = {*chunks_between(_FIRST_DAY, _LAST_DAY, "year")}
+        days |= {*chunks_between(date(1990, 1, 1), date(2040, 1, 1), "month")} if kind == "month" else set()
+        return Bands(column, tuple(sorted(float(day.toordinal()) for day in days)))
+    powers = {0, 1, 2, *(math.floor(math.log10(abs(each))) for each in near if 1e-4 <= abs(each) < _FAR)}
+    sizes = {float(f"{n / 2}e{power}") for power in powers for n in range(2, 21)} | {2e3, 5e3, 1e4, 1e5, 1e6}
+    edges = {0.0, *sizes, *(-each for each in sizes if min(near, default=0) < 0)}
+    edges |= {each + (abs(each) or 1) * JUST_ABOVE for each in edges}
+    whole = range(101) if column.type.kind == "integer" else ()
+    return Bands(column, tuple(sorted(edges | {*map(float, whole)})))
 
 
 def fixed_bands(key: Expr, exprs: Sequence[Expr], policy: Policy) -> Bands | None:

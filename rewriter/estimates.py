@@ -35,6 +35,7 @@ from rewriter.rollup_shape import shape_of
 from rewriter.scalars import logic, numbers
 from rewriter.scalars.coercion import TRUE, literal, unguarded
 from rewriter.sealed.banded import CutKey
+from rewriter.sealed.source import may_read
 from rewriter.sealed.suggestion import NotCovered
 from rewriter.spelling import spell
 from rewriter.tree import Agg, Aggregate, Call, Col, Expr, Lit, Names, Relation
@@ -246,7 +247,9 @@ def _kept_together(columns: Sequence[Col], facts: Facts) -> list[frozenset[Col]]
     """The sets of the columns that some rollup's dimensions read, the largest first, and each alone."""
     found = []
     for name in dict.fromkeys(name for run in facts.runs for name in (*run.bounds, *run.noisy)):
-        if name in facts.policy.rollups:
+        if name in facts.policy.rollups and any(
+            may_read(name, c.origin[1], facts) for c in columns if c.origin
+        ):
             read = tree.columns_read(key for _, key in shape_of(name, facts).aggregate.keys)
             found.append(frozenset(c for c in columns if c.origin in {each.origin for each in read}))
     found += [frozenset([column]) for column in columns]

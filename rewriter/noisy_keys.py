@@ -26,9 +26,8 @@ class _FreshNames(Names):
 
 
 def check_bands(shape: RollupShape) -> None:
-    """Only a seal with noise at rest lists their edges."""
-    aggregate, rests = shape.aggregate, shape.policy.rollups[shape.name].noise == "rest"
-    others = (key for _, key in aggregate.keys if not (rests and band_kind(key)))
+    aggregate, keeps_bands = shape.aggregate, shape.policy.rollups[shape.name].noise != "seal"
+    others = (key for _, key in aggregate.keys if not (keeps_bands and band_kind(key)))
     check_no_band(aggregate.input, *others, *(agg for _, agg in aggregate.aggs))
 
 

@@ -176,7 +176,7 @@ def _as_amount(profile: Profile, guess: Guess, *, is_native: bool) -> None:
 
 
 def _leave_out_repeats(profiles: list[Profile]) -> None:
-    """Of numbered columns with many codes, as diagnosis_1 to diagnosis_9, a seal can afford only the first."""
+    """Of numbered columns with many codes, as diagnosis_1 to diagnosis_9, a seal can afford the first."""
     first: dict[str, str] = {}
     for each in profiles:
         stem = re.sub(r"\d+$", "", each.name)

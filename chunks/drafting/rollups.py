@@ -20,15 +20,12 @@ from policy.types import INTEGER, TIMESTAMP, quote_name
 _PEOPLE_PER_CELL = 20
 """With fewer on average, a pair of dimensions would give little but noise."""
 _PEOPLE_PER_SUM, _PEOPLE_PER_PAIRED_SUM, _PEOPLE_PER_MEDIAN = 700, 4000, 2000
-_PEOPLE_PER_ROLLUP, _FEWEST_ROLLUPS, _MOST_ROLLUPS = 100, 6, 80
+_PEOPLE_PER_ROLLUP, _FEWEST_ROLLUPS, _MOST_ROLLUPS = 32, 6, 250
 _MOST_SUMS, _MOST_MEDIANS, _MOST_PER_PERSON = 12, 3, 2
-_STORED_CELLS, _STORED_BY_TIME = 260, 130
-"""Of one rollup in one chunk. Each is stored with noise, and a dimension adds NULL and a pool."""
-_ROWS_FOR_MOST_ROLLUPS = 600_000
+_ROWS_FOR_MOST_ROLLUPS = 250_000
 """Each rollup is a pass over the rows, so larger tables get fewer for their pairs."""
-_MOST_DIMENSIONS, _PAIRED_VALUES = 4, 60
-_BANDS, _FILLED_BANDS = 26, 10
-"""About how many bands a seal stores beside another dimension, and how many of those have people."""
+_PAIRED_VALUES, _FILLED_BANDS = 60, 10
+"""The most values of a dimension that is paired, and about how many bands have people."""
 
 
 @dataclass(frozen=True)
@@ -36,7 +33,6 @@ class Dimension:
     sql: str
     label: str
     values: int
-    stored: int
     is_banded: bool = False
 
 
@@ -80,12 +76,12 @@ def dimensions_of(columns: Sequence[Profile], prefix: str = "") -> list[Dimensio
         name, values = prefix + sql_name(column.name), max(column.values, 1)
         if column.grouping == "values":
             values = values if column.shared > 0.9 else max(values, _PAIRED_VALUES + 1)
-            found.append(Dimension(name, column.name, values, values + 2))
+            found.append(Dimension(name, column.name, values))
         elif column.grouping == "decades":
-            found.append(Dimension(f"{name} // 10 * 10", column.name, _FILLED_BANDS, _FILLED_BANDS + 2))
+            found.append(Dimension(f"{name} // 10 * 10", column.name, _FILLED_BANDS))
         else:
             sql = f"BAND({name}, 'year')" if column.grouping == "births" else f"BAND({name})"
-            found.append(Dimension(sql, column.name, _FILLED_BANDS, _BANDS, is_banded=True))
+            found.append(Dimension(sql, column.name, _FILLED_BANDS, is_banded=True))
     return found
 
 
@@ -101,7 +97,8 @@ class _Room:
     joins: int
     values: int
     """Of a pair of dimensions together."""
-    cells: int
+    tables: int
+    """Pairs times their measures."""
 
     @classmethod
     def of(cls, export: Export, months: int) -> "_Room":
@@ -114,9 +111,9 @@ class _Room:
             medians=min(max(size // _PEOPLE_PER_MEDIAN, 1), _MOST_MEDIANS),
             bands=max(size // _PEOPLE_PER_CELL, 8),
             pairs=max(min(in_a_chunk // _PEOPLE_PER_ROLLUP, passes), _FEWEST_ROLLUPS),
-            joins=max(min(size // _PEOPLE_PER_ROLLUP, passes), _FEWEST_ROLLUPS) // 2,
+            joins=max(min(size // _PEOPLE_PER_ROLLUP, passes), _FEWEST_ROLLUPS) // 4 + 2,
             values=size // _PEOPLE_PER_CELL,
-            cells=_STORED_BY_TIME if export.time or months > 1 else _STORED_CELLS,
+            tables=in_a_chunk // _PEOPLE_PER_ROLLUP,
         )
 
 
@@ -172,10 +169,13 @@ def _of_one_table(export: Export, columns: Sequence[Profile], room: _Room) -> li
         add(_by([each]), [each], *cheap_people, *own, *(paired or leading[:1]))
     for block in _calendar(export, columns):
         add(_by(block), block, *people * (len(block) == 1), *leading[:3])
-    pairable = [each for each in (*plain, *banded, *_weekday(export)) if 1 < each.values <= _PAIRED_VALUES]
-    blocks = cover(pairable, room.values, room.cells, [each.dimensions for each in rollups])
-    for block in itertools.islice(blocks, room.pairs):
-        add("pairs", block, *cheap_people, *paired)
+    done = {each.dimensions for each in rollups}
+    pairs = (pair for pair in pairs_of([*plain, *_weekday(export), *banded], room.values) if pair not in done)
+    wanted = list(itertools.islice(pairs, room.pairs))
+    # A model gets sums and people from a pair's counts and the totals by each of the two.
+    spare = room.tables // max(len(wanted), 1)
+    for pair in wanted:
+        add(_by(pair), pair, *cheap_people * (spare >= 2), *paired[: max(spare - 2, 0) * 2 // 3])
     return rollups
 
 
@@ -218,15 +218,15 @@ def _in_twos(dimensions: Sequence[Dimension]) -> Iterator[list[Dimension]]:
 
 
 def _weekday(export: Export) -> list[Dimension]:
-    return [Dimension(f"DAYOFWEEK({sql_name(export.time)})", "weekday", 7, 7)] if export.time else []
+    return [Dimension(f"DAYOFWEEK({sql_name(export.time)})", "weekday", 7)] if export.time else []
 
 
 def _calendar(export: Export, columns: Sequence[Profile]) -> Iterator[list[Dimension]]:
     for column in (each for each in columns if each.name == export.time):
         time, has_hours = sql_name(column.name), column.type == TIMESTAMP
-        yield [Dimension(f"CAST({time} AS DATE)" if has_hours else time, "day", 31, 31)]
+        yield [Dimension(f"CAST({time} AS DATE)" if has_hours else time, "day", 31)]
         if has_hours:
-            yield [*_weekday(export), Dimension(f"HOUR({time})", "hour", 24, 25)]
+            yield [*_weekday(export), Dimension(f"HOUR({time})", "hour", 24)]
 
 
 def _per_person(export: Export, amounts: Sequence[Profile]) -> list[DraftRollup]:
@@ -235,44 +235,23 @@ def _per_person(export: Export, amounts: Sequence[Profile]) -> list[DraftRollup]
     wanted = [("rows", "COUNT(*)"), *((each.name, f"SUM({sql_name(each.name)})") for each in amounts)]
     for label, total in wanted[: 1 + min(export.size // _PEOPLE_PER_MEDIAN, _MOST_PER_PERSON)]:
         source = f"(SELECT {unit}, {total} AS each_total FROM {table} GROUP BY {unit})"
-        band = Dimension("BAND(each_total)", f"{label} a person", _FILLED_BANDS, _BANDS, is_banded=True)
+        band = Dimension("BAND(each_total)", f"{label} a person", _FILLED_BANDS, is_banded=True)
         found.append(
             DraftRollup(f"people by {label}", (band,), ("COUNT(*)", "SUM(each_total)"), source, None)
         )
     return found
 
 
-def cover(
-    dimensions: Sequence[Dimension], most_values: int, most_cells: int, have: Sequence[Sequence[Dimension]]
-) -> Iterator[list[Dimension]]:
-    """Blocks for each pair of up to `most_values` values that no block has yet. Pairs of bands come last."""
-    done = {frozenset(pair) for block in have for pair in itertools.combinations(block, 2)}
-
-    def is_wanted(a: Dimension, b: Dimension) -> bool:
-        return a is not b and a.values * b.values <= most_values and frozenset((a, b)) not in done
-
-    plain = [each for each in dimensions if not each.is_banded]
+def pairs_of(dimensions: Sequence[Dimension], most_values: int) -> Iterator[tuple[Dimension, Dimension]]:
+    """Those with up to `most_values` values, and bands last. Wider rollups would add up more empty cells."""
+    plain = [each for each in dimensions if not each.is_banded and 1 < each.values <= _PAIRED_VALUES]
     banded = [each for each in dimensions if each.is_banded]
     pairs = (
         itertools.combinations(plain, 2),
         itertools.product(banded, plain),
         itertools.combinations(banded, 2),
     )
-    for pair in itertools.chain(*pairs):
-        block = list(pair) if is_wanted(*pair) else []
-        while 0 < len(block) < _MOST_DIMENSIONS:
-            room = most_cells // math.prod(each.stored for each in block)
-            gains = {
-                d: sum(is_wanted(d, own) for own in block)
-                for d in plain
-                if d.stored <= room and d not in block
-            }
-            if not any(gains.values()):
-                break
-            block.append(max(gains, key=gains.__getitem__))
-        if block:
-            done |= set(map(frozenset, itertools.combinations(block, 2)))
-            yield block
+    return ((a, b) for a, b in itertools.chain(*pairs) if a.values * b.values <= most_values)
 
 
 def _partners(export: Export, exports: Mapping[str, Export]) -> list[tuple[Export, str]]:

@@ -15,7 +15,8 @@ import pyarrow.compute as pc
 from rewriter.bands import JUST_ABOVE
 
 _LOWEST = -1e300
-_ROUND, _WHOLE, _HALVES = (1, 2, 5), range(1, 10), [n / 2 for n in range(2, 20)]
+_ROUND, _COARSE, _HALVES = (1, 2, 5), (1, 1.2, 1.5, *range(2, 10)), [n / 2 for n in range(2, 20)]
+_TENTHS = [n / 10 for n in range(11, 20)]
 _MOST_YEARS_BY_MONTH, _BIRTHS = 10, range(1900, 2050)
 
 
@@ -43,23 +44,24 @@ def edges_of(kind: str, ranges: Collection[float], *, alone: bool, whole: bool) 
 
 
 def _numbers(ranges: Collection[float], alone: bool, whole: bool) -> set[float]:
-    edges = {0.0}
+    edges, finer = {0.0}, set[float]()
     for sign in (1, -1):
         full = {round(math.log10(each * sign)) for each in ranges if each * sign > 0}
         if not full and (sign < 0 or any(ranges)):
             continue
         powers = range(min(full, default=1) - 1, min(max(full, default=4) + 2, 299))
         for power in powers:
-            steps = (_HALVES if alone else _WHOLE) if power in full else _ROUND if power > powers[0] else (1,)
+            steps = (
+                (_HALVES if alone else _COARSE) if power in full else _ROUND if power > powers[0] else (1,)
+            )
             edges |= {float(f"{sign * step}e{power}") for step in (*steps, 10)}
-    if whole and alone and 10 in ranges:  # Ages, months and hours are cut anywhere.
-        edges |= set(map(float, range(1, 100)))
+            finer |= {float(f"{sign * step}e{power}") for step in _TENTHS if alone and power in full}
     points = edges if alone else {0.0}
-    if whole:
-        return {
-            float(edge) for each in edges if each.is_integer() for edge in (each, each + (each in points))
-        }
-    return edges | {each + (abs(each) or 1) * JUST_ABOVE for each in points}
+    if not whole:
+        return edges | finer | {each + (abs(each) or 1) * JUST_ABOVE for each in points}
+    if alone and 10 in ranges:  # Ages, months and hours are cut anywhere.
+        finer |= set(map(float, range(1, 100)))
+    return {each for each in edges | finer | {point + 1 for point in points} if each.is_integer()}
 
 
 def as_numbers(edges: pa.ChunkedArray | pa.Array) -> tuple[float, ...]:

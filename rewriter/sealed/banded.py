@@ -11,7 +11,7 @@ from datetime import date
 
 from policy.types import DATE, INTEGER, Value
 from rewriter import tree
-from rewriter.bands import Bands, band_kind, fixed_bands, hides_a_value, is_stepped
+from rewriter.bands import Bands, band_kind, fixed_bands, hides_a_value, is_stepped, unlisted_bands
 from rewriter.evaluate import evaluate
 from rewriter.facts import Facts, Run
 from rewriter.plan import Piece
@@ -112,15 +112,15 @@ def banded(
     for dimension, key in shape.dimensions:
         if tree.free_columns(key) != {column}:
             continue
-        if not band_kind(key):
+        if not (kind := band_kind(key)):
             if bands := fixed_bands(key, exprs, facts.policy):
                 return Banded(dimension, key, {(): bands}, exprs)
             continue
-        alike = defaultdict(list)
-        for run in (run for run in runs if shape.name in run.rest):
-            alike[run.rest[shape.name].edges.get(dimension.id, (1.0,))].append(run.id)
-        by_runs = {tuple(ids): Bands(column, edges) for edges, ids in alike.items()}
-        return Banded(dimension, key, by_runs or {(): Bands(column, (1.0,))}, exprs)
+        alike, unlisted = defaultdict(list), unlisted_bands(column, kind, exprs)
+        for run in runs:
+            edges = run.rest[shape.name].edges.get(dimension.id) if shape.name in run.rest else None
+            alike[Bands(column, edges) if edges else unlisted].append(run.id)
+        return Banded(dimension, key, {tuple(ids): bands for bands, ids in alike.items()}, exprs)
     return None
 
 
@@ -136,6 +136,7 @@ def _evaluated(bands: Bands, key: Expr, exprs: Sequence[Expr]) -> list[_Band]:
         shares[band][tuple(values)] = share
         starts[band].append(least)
     if band_kind(key):
-        edges = [date.fromordinal(int(each)) if key.type == DATE else each for each in bands.edges]
+        # The key of a round number may have been rounded down.
+        edges = [date.fromordinal(int(e)) if key.type == DATE else e - abs(e) * 1e-13 for e in bands.edges]
         starts = {band: [edges[band - 1]] for band in shares}
     return [_Band(Lit(key.type, starts[band][0]), shares[band]) for band in shares]

@@ -14,12 +14,12 @@ from rewriter.components import Components
 from rewriter.facts import Facts, PublishedRun, Run, SealedBound
 from rewriter.layout import as_planned
 from rewriter.measures import Total
-from rewriter.people.tracked import Tracked
+from rewriter.people.tracked import Tracked, link_kinds
 from rewriter.per_person import is_per_person
 from rewriter.plan import BAND, CHUNK, RUN, WEIGHT, NoisySource, SealedSource, Term, cells_table, size_column
 from rewriter.price import work_of
 from rewriter.render import GUARDED, PRIVATE
-from rewriter.rollup_shape import RollupShape, finest_table, shape_of
+from rewriter.rollup_shape import finest_table, shape_of
 from rewriter.scalars import logic
 from rewriter.scalars.coercion import TRUE
 from rewriter.sealed.at_rest import rest_source
@@ -149,10 +149,9 @@ def _covering(
     misses: list[tuple[str, Mismatch]] = []
     totals_people = is_per_person(aggregate)
     kept = {name for run in facts.runs if run.table == table for name in (*run.bounds, *run.noisy)}
-    shapes = (shape_of(name, facts) for name in facts.policy.rollups if name in kept)
-    for name in _worth_trying(
-        aggregate, [each for each in shapes if totals_people == bool(each.per_person)], facts
-    ):
+    for name in _worth_trying(aggregate, [name for name in facts.policy.rollups if name in kept], facts):
+        if totals_people != bool(shape_of(name, facts).per_person):
+            continue
         try:
             matched = match(aggregate, list(totals), shape_of(name, facts), chunks, facts)
             # A federated round holds one rollup. It is no gap in another that has a run for its chunk.
@@ -180,24 +179,25 @@ def _covering(
     return found
 
 
-def _worth_trying(aggregate: Aggregate, shapes: list[RollupShape], facts: Facts) -> list[str]:
-    """Those that read every column which the query groups or filters by, and a few near ones."""
+def _worth_trying(aggregate: Aggregate, rollups: list[str], facts: Facts) -> list[str]:
+    """Those that name every column which the query groups or filters by, and a few near ones."""
     used = (*(key for _, key in aggregate.keys), *tree.uncapped(aggregate.input).conditions)
-    needed = {column.origin for column in tree.columns_read(used) if column.origin}
-
-    def lacking(shape: RollupShape) -> int:
-        read = {
-            each.origin for each in tree.find(Col, *shape.conditions, *(key for _, key in shape.dimensions))
-        }
-        read |= {
-            time_origin(shape.table, facts),
-            *(origin for pair in shape.join.equalities for origin in pair),
-        }
-        return sum(not facts.policy.tables[table].public for table, _ in needed - read)
-
-    lacks = {shape.name: lacking(shape) for shape in shapes}
+    implied = {*link_kinds(facts.policy), *(time_origin(table, facts) for table in facts.tables)}
+    origins = {column.origin for column in tree.columns_read(used) if column.origin} - implied
+    needed = [
+        name
+        for table, name in filter(None, origins)
+        if name in facts.tables[table].columns and not facts.policy.tables[table].public
+    ]
+    lacks = {rollup: sum(not may_read(rollup, name, facts) for name in needed) for rollup in rollups}
     near = sorted(lacks, key=lacks.__getitem__)[:_NEAR_ROLLUPS]
-    return [name for name, count in lacks.items() if not count or name in near]
+    return [rollup for rollup, count in lacks.items() if not count or rollup in near]
+
+
+def may_read(rollup: str, column: str, facts: Facts) -> bool:
+    """Told from its text, as a draft has hundreds of rollups and binding them all takes seconds."""
+    sql = facts.policy.rollups[rollup].sql.lower()
+    return column.lower().replace('"', '""') in sql or "natural" in sql
 
 
 def _check_layouts(matched: Match, runs: list[Run]) -> None:

@@ -37,10 +37,11 @@ ROLLUPS = {
 ROLLUPS["age"] = ROLLUPS["age"].replace("SUM(price)", "SUM(price), MEDIAN(price)")
 
 
-@pytest.fixture(scope="module")
-def data(tmp_path_factory):
+@pytest.fixture(scope="module", params=["rest", pytest.param("query", marks=pytest.mark.thorough)])
+def data(request, tmp_path_factory):
     """Two runs, and March still open."""
-    with make_visits(tmp_path_factory.mktemp("bands"), ROWS, ROLLUPS, columns="day: timestamp") as made:
+    rollups = {name: f"{body}, noise: {request.param}" for name, body in ROLLUPS.items()}
+    with make_visits(tmp_path_factory.mktemp("bands"), ROWS, rollups, columns="day: timestamp") as made:
         made.seal(date(2024, 1, 1))
         made.seal(date(2024, 3, 1))
         yield made
@@ -67,6 +68,8 @@ def compare(data, sql):
         "SELECT SUM(price) FROM visits WHERE price BETWEEN 10 AND 150",
         "SELECT AVG(CASE WHEN price > 0 THEN 1.0 ELSE 0 END) FROM visits",
         "SELECT CASE WHEN age < 20 THEN 1 WHEN age <= 65 THEN 2 ELSE 3 END, COUNT(*) FROM visits GROUP BY 1",
+        "SELECT age, COUNT(*) FROM visits GROUP BY 1",
+        "SELECT age // 12, COUNT(*) FROM visits GROUP BY 1",
         "SELECT LEAST(age, 4), COUNT(*) FROM visits GROUP BY 1",
         "SELECT shop, age >= 30, AVG(price) FROM visits GROUP BY ALL",
         "SELECT YEAR(born) // 10 * 10, COUNT(*) FROM visits GROUP BY 1",
@@ -88,15 +91,15 @@ def test_what_falls_on_the_edges_is_exact(data, sql):
 @pytest.mark.parametrize(
     ("sql", "error"),
     [
-        ("SELECT COUNT(*) FROM visits WHERE age < 37", 0.03),
+        ("SELECT COUNT(*) FROM visits WHERE price < 37", 0.03),
         ("SELECT SUM(price) FROM visits WHERE price > 177.5", 0.1),
-        ("SELECT age // 12, COUNT(*) FROM visits GROUP BY 1", 0.15),
-        ("SELECT age // 25, COUNT(*) FILTER (WHERE shop = 'a') FROM visits GROUP BY 1", 0.15),
-        ("SELECT shop, AVG(price) FROM visits WHERE age BETWEEN 18 AND 64 GROUP BY 1", 0.1),
-        ("SELECT age < 33, COUNT(*) FROM visits GROUP BY 1", 0.03),
+        ("SELECT FLOOR(price / 120), COUNT(*) FROM visits GROUP BY 1", 0.05),
+        ("SELECT FLOOR(price / 120), COUNT(*) FILTER (WHERE price > 7) FROM visits GROUP BY 1", 0.15),
+        ("SELECT shop, AVG(price) FROM visits WHERE price BETWEEN 18 AND 64 GROUP BY 1", 0.1),
+        ("SELECT price < 33, COUNT(*) FROM visits GROUP BY 1", 0.03),
         ("SELECT COUNT(*) FROM visits WHERE seen < DATE '2023-06-20'", 0.03),
         ("SELECT shop, COUNT(*) FROM visits WHERE price < 110 GROUP BY 1", 0.03),
-        ("SELECT MAX(n) FROM (SELECT age // 12, COUNT(*) AS n FROM visits GROUP BY 1)", 0.1),
+        ("SELECT MAX(n) FROM (SELECT FLOOR(price / 120), COUNT(*) AS n FROM visits GROUP BY 1)", 0.1),
     ],
 )
 def test_a_cut_band_is_interpolated_and_inside_the_interval(data, sql, error):
@@ -107,12 +110,10 @@ def test_a_cut_band_is_interpolated_and_inside_the_interval(data, sql, error):
 
 
 def test_the_interval_holds_the_whole_band(data):
-    [[(low, high)]] = data.ask("SELECT COUNT(*) FROM visits WHERE age < 38 AND day < '2024-03-01'")[
+    [[(low, high)]] = data.ask("SELECT COUNT(*) FROM visits WHERE price < 38 AND day < '2024-03-01'")[
         "intervals"
     ]
-    ends = (
-        "SELECT COUNT(*) FILTER (age < 36), COUNT(*) FILTER (age < 40) FROM visits WHERE day < '2024-03-01'"
-    )
+    ends = "SELECT count_if(price <= 35), count_if(price < 40) FROM visits WHERE day < '2024-03-01'"
     assert [[low, high]] == plain(ROWS, ends)
 
 
@@ -124,7 +125,7 @@ def test_a_median_is_read_on_the_edges(data):
 @pytest.mark.parametrize(
     ("sql", "reason"),
     [
-        ("SELECT MEDIAN(price) FROM visits WHERE age > 37", "cuts one"),
+        ("SELECT MEDIAN(price) FROM visits WHERE age > 137", "cuts one"),
         ("SELECT price, COUNT(*) FROM visits GROUP BY 1", "finer than those"),
         ("SELECT COUNT(*) FROM visits WHERE price * 100 = 3765", "finer than those"),
         ("SELECT BAND(price), COUNT(*) FROM visits GROUP BY 1", "whole dimension"),
@@ -135,8 +136,8 @@ def test_what_bands_cannot_tell_is_refused(data, sql, reason):
         data.ask(sql)
 
 
-@pytest.mark.parametrize(("key", "noise"), [("BAND(price) > 5", "rest"), ("BAND(price)", "query")])
-def test_a_band_needs_a_seal_that_lists_its_edges(tmp_path, key, noise):
+@pytest.mark.parametrize(("key", "noise"), [("BAND(price) > 5", "rest"), ("BAND(price)", "seal")])
+def test_a_band_is_a_whole_dimension_without_noise_from_the_seal(tmp_path, key, noise):
     rollup = f"sql: 'SELECT {key}, COUNT(*) FROM visits GROUP BY 1', noise: {noise}"
     with pytest.raises(BadInput, match="whole dimension"):
         make_visits(tmp_path, ROWS, {"r": rollup}, columns="price: double")

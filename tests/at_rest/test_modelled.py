@@ -18,7 +18,8 @@ def _row(pid):
     pay, web = _random.choices("cmt", [1, 1, 1 + 3 * (net == "f")])[0], _random.random() < 0.5
     day = date(2024, _random.choice([1, 2, 3]), 5)
     fee = (20.0 + 30 * (net == "f")) * (1 + (plan == "z"))
-    return dict(pid=pid, day=day, plan=plan, net=net, pay=pay, web=web, odd=web != (plan == "x"), fee=fee, age=pid % 90)  # noqa: C408  # fmt: skip
+    row = {"pid": pid, "day": day, "plan": plan, "net": net, "pay": pay, "web": web}
+    return row | {"odd": web != (plan == "x"), "fee": fee, "age": pid % 90}
 
 
 ROWS = [_row(pid) for pid in range(6000)]

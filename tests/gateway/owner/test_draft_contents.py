@@ -1,6 +1,5 @@
 """What a draft keeps, and that one row can't tip it."""
 
-import itertools
 import random
 import re
 from datetime import date, timedelta
@@ -10,7 +9,7 @@ import pytest
 import yaml
 
 from chunks.drafting import draft_policy
-from chunks.drafting.rollups import Dimension, cover
+from chunks.drafting.rollups import Dimension, pairs_of
 
 TODAY = date(2025, 1, 1)
 CODES = [f"{letter}{n}" for letter in "AJK" for n in range(10, 400)]
@@ -87,10 +86,6 @@ def test_what_it_writes_grows_with_the_columns_and_no_faster(tmp_path):
     assert size(60) < 3 * size(20)
 
 
-def test_blocks_cover_every_pair_that_has_enough_people():
-    few = [Dimension(str(n), str(n), 2 + n % 3, 4 + n % 3) for n in range(12)]
-    few.append(Dimension("BAND(x)", "x", 10, 26, is_banded=True))
-    wide = Dimension("w", "w", 60, 62)
-    blocks = list(cover([*few, wide], 100, 260, []))
-    assert len(blocks) < 45 and not any(wide in each for each in blocks)
-    assert all(any(a in each and b in each for each in blocks) for a, b in itertools.combinations(few, 2))
+def test_pairs_have_enough_people_and_bands_come_last():
+    x, a, b, wide = Dimension("BAND(x)", "x", 10, True), *map(Dimension, "abw", "abw", (2, 3, 50))
+    assert list(pairs_of([x, a, b, wide], 100)) == [(a, b), (a, wide), (x, a), (x, b)]
