@@ -138,7 +138,7 @@ def unlisted_bands(column: Col, kind: str, exprs: Sequence[Expr]) -> Bands:
         days |= {*chunks_between(date(1990, 1, 1), date(2040, 1, 1), "month")} if kind == "month" else set()
         return Bands(column, tuple(sorted(float(day.toordinal()) for day in days)))
     powers = {0, 1, 2, *(math.floor(math.log10(abs(each))) for each in near if 1e-4 <= abs(each) < _FAR)}
-    sizes = {float(f"{n / 2}e{power}") for power in powers for n in range(2, 21)} | {2e3, 5e3, 1e4, 1e5, 1e6}
+    sizes = {float(f"{n / 2}e{power}") for power in powers for n in range(2, 21)} | {2e3, 5e3, 9e3}
     edges = {0.0, *sizes, *(-each for each in sizes if min(near, default=0) < 0)}
     edges |= {each + (abs(each) or 1) * JUST_ABOVE for each in edges}
     whole = range(101) if column.type.kind == "integer" else ()

@@ -266,6 +266,8 @@ class CutBands:
     place: int
     cutting: tuple[int, ...]
     pieces: tuple[Piece, ...]
+    bands: int
+    """How many there are, cut or not."""
 
 
 @dataclass(frozen=True)

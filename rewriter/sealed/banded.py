@@ -48,6 +48,7 @@ class Banded:
         self._dimension, self._exprs, self._listed = dimension, exprs, by_runs.values()
         self._bands = {runs: _evaluated(bands, key, exprs) for runs, bands in by_runs.items()}
         cut = (band for bands in self._bands.values() for band in bands if len(band.shares) > 1)
+        self.count = min(map(len, self._bands.values()))
         self._numbers = {id(band): (number, band) for number, band in enumerate(cut)}
         column = next(iter(self._listed)).column
         of_null = ", ".join(map(PUBLIC.expr, exprs))

@@ -91,7 +91,8 @@ def _expected_noise(candidate: Candidate) -> tuple[int, int, float]:
     noise = sum(math.log(measure.bound) for measure in measures if measure.bound) / max(len(measures), 1)
     fineness = sum(1 if expr.type == BOOLEAN else 2 for _, expr in matched.shape.dimensions)
     unsure = sum(measure.starved or measure.blind for measure in measures)
-    return _lacking_sketches(candidate), unsure, noise + 0.05 * fineness
+    cutting = sum(math.log(each.bands) for each in matched.cuts)  # Finer bands leave less to interpolate.
+    return _lacking_sketches(candidate), unsure, noise + 0.05 * fineness - cutting
 
 
 def _lacking_sketches(candidate: Candidate) -> int:

@@ -126,7 +126,7 @@ class _Matcher:
                 found[place] = Lit(marker.type, None)
                 if bands := self._banded(marker.column, [keys[n] for n in own]):
                     found |= {place: bands.cut_number(), **{n: bands.value(i) for i, n in enumerate(own)}}
-                    self._found.cuts.append(CutBands(place, tuple(own), bands.pieces))
+                    self._found.cuts.append(CutBands(place, tuple(own), bands.pieces, bands.count))
         return found
 
     def _banded(self, column: Col, exprs: list[Expr]) -> Banded | None:
