@@ -34,6 +34,7 @@ def pick_by_time(rows: Arrival[Any]) -> None:
             late = f"{before} AND {day} >= DATE '{time.first}'"
             _leave(rows, late, f"from before {period.first}, in files that were not read whole before", hint)
         _leave(rows, before)
+        _report_picked(rows, numbers)
 
 
 def pick_by_parent(rows: Arrival[Any], unit: Reference) -> None:
@@ -46,6 +47,7 @@ def pick_by_parent(rows: Arrival[Any], unit: Reference) -> None:
         others = f"{theirs} AND NOT coalesce({picked}, false)"
         _note_unfinished(rows, others)
         _leave(rows, others)
+        _report_picked(rows, numbers)
 
 
 def _picking(rows: Arrival[Any]) -> dict[Period, list[int]]:
@@ -89,6 +91,14 @@ def _note_unfinished(rows: Arrival[Any], left: str) -> None:
         found = rows.work.db.sql(f"SELECT DISTINCT {FILE} FROM {rows.relation('staged')} s WHERE {left}")
         files = (rows.inputs[number] for (number,) in found.fetchall())
         seen.note_unfinished(rows, {each.digest for each in files if isinstance(each, LocalFile)})
+
+
+def _report_picked(rows: Arrival[Any], numbers: list[int]) -> None:
+    if not rows.support:
+        counts = f"SELECT {FILE}, count(*) FROM {rows.relation('staged')} GROUP BY 1"
+        picked = dict(rows.work.db.sql(counts).fetchall())
+        for number in numbers:
+            rows.report_read(picked.get(number, 0), rows.inputs[number].name)
 
 
 def _leave(rows: Arrival[Any], condition: str, problem: str = "", hint: str = "") -> None:

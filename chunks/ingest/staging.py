@@ -55,7 +55,8 @@ class Staged(Arrival[LocalFile | DatabaseRows]):
                 self._check_names(file)
                 db.execute(f"ALTER TABLE {self.name} ADD COLUMN {FILE} INTEGER DEFAULT 0")
             if not self.support:
-                self.report_read(read.rows, file.name)
+                if not (file.holds_other_time and self.periods[index]):  # Those are counted once picked.
+                    self.report_read(read.rows, file.name)
                 report.warnings.extend(read.warnings)
 
     def column(self, name: str) -> str:

@@ -28,7 +28,9 @@ _TYPES = {
     "money": MONEY,
     "timestamp(_[mn]?s)?": "TIMESTAMP",
     "timestamptz(_ns)?|timestamp with time zone": INSTANT,
-    r"(numeric|decimal)(\(.*\))?|ubigint|u?hugeint": NUMERIC,
+    "ubigint": "DECIMAL(20,0)",
+    "u?hugeint": "DECIMAL(38,0)",
+    r"(numeric|decimal)(\(.*\))?": NUMERIC,
 }
 _POSTGRES_SETTINGS = """SET TRANSACTION READ ONLY; SET LOCAL DateStyle = ISO; SET LOCAL TimeZone = 'UTC';
 SET LOCAL extra_float_digits = 3; SET LOCAL cursor_tuple_fraction = 1"""

@@ -79,7 +79,7 @@ def test_a_period_takes_its_own_rows_once(shop, tmp_path):
     home = new_home(tmp_path, policy())
     shop.add("orders", (7, None, "2024-03-15T12:00:00Z", "64"), (8, "eve", None, "128"))
     told = succeeds("ingest", home, f"orders={shop.url()}", "--period", "2024-02")
-    assert "left out 1 row without a time" in told
+    assert "read 2 rows" in told and "left out 1 row without a time" in told
     assert by_month(home) == {2: 12.25}
     assert "ingested before" in succeeds("ingest", home, shop.url(), "--period", "2024-02")
     shop.add("orders", (9, "eve", "2024-02-02T12:00:00Z", "256"))
@@ -97,7 +97,7 @@ def test_a_draft_from_a_database_syncs(shop, tmp_path):
     assert f"'orders={shop.url()}'" in told
     orders = Home.open(home).policy.tables["orders"]
     assert orders.source == shop.url()
-    assert (orders.columns["at"].type.kind, orders.columns["paid"].type.kind) == ("timestamp", "decimal")
+    assert orders.columns["at"].type.kind == "timestamp" and orders.columns["paid"].type.is_number
     assert "read 6 rows" in succeeds("sync", home)
     assert not any(PASSWORD.encode() in content for content in stored(home).values())
 
