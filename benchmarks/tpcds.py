@@ -4,7 +4,8 @@
 
 QUERIES.sql has one query a line. `tpcgen-cli` makes the data at scale factor 0.1. Sales without a customer
 are dropped, and each customer is doubled, so that no group holds one person. A return belongs to the person
-of its ticket. The run fails unless 75 queries are equal and each other one is refused or lacks small groups.
+of its ticket. Rows are compared in any order. The run fails unless 75 queries are equal, and each other one
+is refused, lacks small groups, or has 0 for a group without values, where SQL has NULL or no row.
 """
 
 import argparse
@@ -29,6 +30,7 @@ from tests.support.queries import SHARP
 
 TARGET = 75
 EQUAL, SMALL, REFUSED, DIFFERENT = "equal", "lacks small groups", "refused", "DIFFERENT"
+EMPTY = "0 for empty groups"
 UNITS: dict[str, Any] = {
     "customer": "c_customer_sk",
     "store_sales": "ss_customer_sk",
@@ -41,7 +43,8 @@ UNITS: dict[str, Any] = {
 _IDS = ("_customer_sk", "_ticket_number", "_order_number")
 _TWIN = 10_000_000
 
-Rows = list[tuple[Any, ...]]
+Row = tuple[Any, ...]
+Rows = list[Row]
 
 
 def make_files(folder: Path) -> None:
@@ -88,25 +91,28 @@ def _plain(value: Any) -> Any:
     return str(value).removesuffix(" 00:00:00") if isinstance(value, date) else value
 
 
-def _same_row(ours: tuple[Any, ...], theirs: tuple[Any, ...]) -> bool:
+def _same_row(ours: Row, theirs: Row, nothing: float | None) -> bool:
     return all(
         math.isclose(a, b, rel_tol=1e-4, abs_tol=0.02) if type(a) is type(b) is float else a == b
-        for a, b in zip(ours, theirs, strict=True)
+        for a, b in (
+            (a, nothing if b is None and type(a) is float else b) for a, b in zip(ours, theirs, strict=True)
+        )
     )
 
 
-def missing(ours: Rows, theirs: Rows) -> int | None:
-    """How many of their rows we lack. None if we have a row that they lack."""
-    left: dict[tuple[Any, ...], Rows] = {}
+def unmatched(ours: Rows, theirs: Rows, nothing: float | None = None) -> tuple[Rows, Rows]:
+    """The rows that only we have, and those that only they have. Their NULL may stand for `nothing`."""
+    left: dict[Row, Rows] = {}
     for row in (tuple(map(_plain, row)) for row in theirs):
         left.setdefault(tuple(v for v in row if isinstance(v, str)), []).append(row)
+    extra = []
     for row in (tuple(map(_plain, row)) for row in ours):
         alike = left.get(tuple(v for v in row if isinstance(v, str)), [])
-        found = next((place for place, other in enumerate(alike) if _same_row(row, other)), None)
-        if found is None:
-            return None
-        del alike[found]
-    return len(theirs) - len(ours)
+        if found := next((other for other in alike if _same_row(row, other, nothing)), None):
+            alike.remove(found)
+        else:
+            extra.append(row)
+    return extra, [row for rows in left.values() for row in rows]
 
 
 def verdict(data: SampleDataset, plain: duckdb.DuckDBPyConnection, sql: str) -> tuple[str, str]:
@@ -115,20 +121,21 @@ def verdict(data: SampleDataset, plain: duckdb.DuckDBPyConnection, sql: str) -> 
     except HushqlError as error:
         return REFUSED, error.message
     exact = plain.execute(sql).fetchall()
-    if missing(answer["rows"], exact) == 0:
-        return EQUAL, f"{len(exact)} rows"
     query = sqlglot.parse_one(sql, "duckdb")
-    if query.args.get("limit"):  # Ties at the limit may be broken either way, so compare all the rows.
-        query.set("limit", None)
+    if any(unmatched(answer["rows"], exact, 0.0)) and query.args.get("limit"):
+        query.set("limit", None)  # Ties at the limit may be broken either way, so compare all the rows.
         whole = query.sql("duckdb")
-        if len(answer["rows"]) <= len(exact):
-            answer, exact = data.ask(whole, epsilon=SHARP, fresh=True), plain.execute(whole).fetchall()
-    lacking = missing(answer["rows"], exact)
-    detail = f"{len(answer['rows'])} of {len(exact)} rows"
-    if lacking == 0:
-        return EQUAL, detail + " without the limit"
-    says_so = any("small groups" in note.lower() for note in answer["notes"])
-    return SMALL if lacking and says_so else DIFFERENT, detail
+        answer, exact = data.ask(whole, epsilon=SHARP, fresh=True), plain.execute(whole).fetchall()
+    detail = f"{len(answer['rows'])} rows for DuckDB's {len(exact)}"
+    if not any(unmatched(answer["rows"], exact)):
+        return EQUAL, detail
+    extra, lacking = unmatched(answer["rows"], exact, 0.0)
+    noisy = [place for place, column in enumerate(answer["columns"]) if column["noisy"]]
+    if not noisy or any(abs(row[place] or 0) > 0.02 for row in extra for place in noisy):
+        return DIFFERENT, detail
+    if lacking:
+        return SMALL if any("small groups" in note.lower() for note in answer["notes"]) else DIFFERENT, detail
+    return EMPTY, detail
 
 
 def main() -> int:

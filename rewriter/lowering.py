@@ -7,6 +7,7 @@ from policy.errors import Refused
 from policy.types import BOOLEAN
 from rewriter import tree
 from rewriter.grouping_sets import expand_grouping_sets
+from rewriter.measures import filtered
 from rewriter.people import joins
 from rewriter.people.tracked import (
     UNIT,
@@ -19,9 +20,14 @@ from rewriter.people.tracked import (
     track_scan,
 )
 from rewriter.releases import Releases
-from rewriter.scalars import logic
+from rewriter.scalars import logic, numbers
 from rewriter.scalars.coercion import TRUE, literal
-from rewriter.tree import Col, Expr, N, Relation, Subquery, Window
+from rewriter.tree import Agg, Col, Expr, N, Relation, Subquery, Window
+
+_SEARCHED = "IN and EXISTS across people see only what stands out from the noise, so they miss small groups."
+_ADDED_UP = (
+    "SUM and AVG of DISTINCT values see only what stands out from the noise, so they miss small groups."
+)
 
 
 def lists_people() -> Refused:
@@ -76,7 +82,9 @@ class Lowering:
 
     def _block(self, block: tree.Block, place: Place) -> Tracked:
         leaf_place = replace(place, inner=True) if len(block.leaves) > 1 else place
-        parts = [self.relation(leaf, leaf_place) for leaf in block.leaves]
+        parts = [
+            self.relation(joins.filtered_early(leaf, block.conditions), leaf_place) for leaf in block.leaves
+        ]
         settled = tuple(condition for condition in block.conditions if not tree.reads_private(condition))
         # Subqueries need to know the person, so the join is made without them first.
         rows = joins.inner_join(parts, settled, place.links, self._policy, self._notes)
@@ -105,6 +113,12 @@ class Lowering:
             return Subquery(node.type, node.kind, inner.relation, output, operand)
         asked = compared_link(operand, links) if operand else None
         found = compared_link(output, inner.links)
+        if node.kind != "scalar" and not found and not tree.free_columns(replace(node, operand=None)):
+            # It searches the values that enough people have, which are released first. EXISTS has one, TRUE.
+            self._notes.append(_SEARCHED)
+            values, (value,) = self._distinct(inner, [output], inside)
+            self._regrouper.searched(values)
+            return Subquery(node.type, node.kind, values, value, operand)
         if not (operand and asked and found and inner.person) or asked.kind != found.kind or found.nullable:
             raise Refused(
                 "This subquery would let one person's rows decide which other rows count.",
@@ -154,6 +168,10 @@ class Lowering:
                 {c: replace(link, unique=False, key=None) for c, link in links.items()},
                 rows.anchored,
             )
+        adds_values = [agg for _, agg in aggs if _adds_distinct_values(agg)]
+        of_ids = any(link_of(filtered(agg.args[0])[1], rows.links) for agg in adds_values)
+        if not links and adds_values and not (of_ids or unjoined or tree.free_columns(node)):
+            return Tracked(self._over_distinct_values(node, rows, place))
         if not links:
             released = self._releases.release(
                 node, rows, place.enclosing, inner=place.inner, keeps_empty=unjoined is not None
@@ -173,6 +191,39 @@ class Lowering:
             for c, link in links.items()
         }
         return Tracked(replace(node, keys=(*keys, (person, rows.person))), person, links)
+
+    def _distinct(self, rows: Tracked, values: list[Expr], place: Place) -> tuple[Relation, list[Col]]:
+        """Releases SELECT DISTINCT of values that are no ids."""
+        keys = tuple((self._names.column(value.type), numbers.canonical(value)) for value in values)
+        listing = tree.Aggregate(rows.relation, keys)
+        released = self._releases.release(listing, rows, place.enclosing, inner=True, keeps_empty=False)
+        return released, [column for column, _ in keys]
+
+    def _over_distinct_values(self, node: tree.Aggregate, rows: Tracked, place: Place) -> Relation:
+        """SUM(DISTINCT x) and AVG(DISTINCT x) work on released keys, and are joined to the rest."""
+        self._notes.append(_ADDED_UP)
+        by_value: dict[Expr, list[tuple[Col, Agg]]] = {}
+        for column, agg in node.aggs:
+            if _adds_distinct_values(agg):
+                by_value.setdefault(agg.args[0], []).append((column, agg))
+        own_keys, result = [column for column, _ in node.keys], None
+        if others := [pair for pair in node.aggs if not _adds_distinct_values(pair[1])]:
+            plain = replace(node, aggs=tuple(others))
+            result = self._releases.release(
+                plain, rows, place.enclosing, inner=place.inner, keeps_empty=False
+            )
+        for value, aggs in by_value.items():
+            listing, (*listed, each) = self._distinct(rows, [*(key for _, key in node.keys), value], place)
+            keys = [self._names.column(key.type) for key in own_keys] if result else own_keys
+            totals = tree.Aggregate(
+                listing,
+                tuple(zip(keys, listed, strict=True)),
+                tuple((column, replace(agg, args=(each,), distinct=False)) for column, agg in aggs),
+            )
+            same = tuple(map(logic.not_distinct, own_keys, keys))
+            result = tree.OuterJoin("LEFT", result, totals, same) if result else totals
+        assert result
+        return result
 
     def _union(self, node: tree.Union, place: Place) -> Tracked:
         parts = [self.relation(branch, place) for branch, _ in node.branches]
@@ -224,6 +275,10 @@ class Lowering:
             "LIMIT and OFFSET over private rows would let one person push out another.",
             "Apply them to aggregated rows, or use ROW_NUMBER() within each person.",
         )
+
+
+def _adds_distinct_values(agg: Agg) -> bool:
+    return agg.distinct and agg.func in ("sum", "avg")
 
 
 def _fixing_keys(keys: tuple[Expr, ...], rows: Tracked) -> bool:

@@ -1,5 +1,6 @@
 """Breaks aggregates into the totals that are clipped and noised. Equal totals are drawn once."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Literal, cast
 
@@ -51,7 +52,10 @@ def statistic_of(agg: Agg, rows: Tracked) -> tuple[StatisticKind, tuple[Total, .
     if agg.func == "count" and agg.distinct:
         return "total", (Total("distinct", _with_person_for_id(value, rows)),)
     if agg.distinct:
-        raise Refused(f"{agg.func.upper()}(DISTINCT ...) across people is not supported.", "Remove DISTINCT.")
+        raise Refused(
+            f"{agg.func.upper()}(DISTINCT ...) is not supported of ids, under a correlation or in a rollup.",
+            "Remove DISTINCT.",
+        )
     if agg.func == "count":
         return "total", (_count(value, rows),)
     if agg.func == "sum":
@@ -88,6 +92,16 @@ def _count(value: Expr, rows: Tracked) -> Total:
     link = link_of(value, rows.links)
     never_null = (link and not link.nullable) or (isinstance(value, Lit) and value.value is not None)
     return ROWS if never_null else Total("count", value)
+
+
+def witness_of(agg: Agg, totals: Mapping[Total, str], rows: Tracked) -> str | None:
+    """The name of a count among `totals` that is 0 only if the aggregate has nothing to work on."""
+    first = statistic_of(agg, rows)[1][0]
+    if first.kind not in ("count", "sum"):
+        return None
+    of_ids = (t for t in totals if t.kind == "distinct" and not t.flip)
+    of_any_row = [ROWS, *(t for t in of_ids if t.value == rows.person or _count(t.value, rows) == ROWS)]
+    return next((totals[t] for t in (_count(first.value, rows), *of_any_row) if t in totals), None)
 
 
 def filtered(value: Expr) -> tuple[Expr, Expr]:

@@ -16,7 +16,8 @@ Rows = tuple[Relation, tuple[Expr, ...]]
 def bind_set_operation(step: exp.SetOperation, scope: Scope) -> Query:
     scope.binder.count_source()
     left, right = (scope.binder.bind_query(side, scope) for side in (step.this, step.expression))
-    word, once, names = step.key.upper(), step.args.get("distinct"), scope.binder.names
+    word, names = step.key.upper(), scope.binder.names
+    once = step.args.get("distinct") and not _is_made_distinct_later(step)
     if len(left.outputs) != len(right.outputs):
         raise Refused(
             f"The two sides of {word} have different numbers of columns.", "Select as many on each."
@@ -36,6 +37,18 @@ def bind_set_operation(step: exp.SetOperation, scope: Scope) -> Query:
         relation = join(relation, where=(found if isinstance(step, exp.Intersect) else logic.negate(found),))
     typed = (meaning.typed("case", value, pair) for value, pair in zip(values, pairs, strict=False))
     return Query(relation, tuple(zip((name for name, _ in left.outputs), typed, strict=True)))
+
+
+def _is_made_distinct_later(step: exp.SetOperation) -> bool:
+    """In a chain of UNIONs only the last need drop copies, so the others keep their rows' people."""
+    outer = step.parent
+    if (
+        not (isinstance(step, exp.Union) and isinstance(outer, exp.Union))
+        or step.args.get("limit")
+        or step.args.get("offset")
+    ):
+        return False
+    return bool(outer.args.get("distinct")) or _is_made_distinct_later(outer)
 
 
 def distinct(rows: Rows, names: Names) -> Rows:

@@ -1,6 +1,7 @@
 """Joins that keep each row within one person."""
 
 from dataclasses import replace
+from itertools import combinations
 
 from policy.errors import Refused, TooLarge
 from policy.model import Policy
@@ -8,6 +9,7 @@ from rewriter import tree
 from rewriter.components import Components
 from rewriter.people.tracked import UNIT, Link, Links, Tracked, compared_link
 from rewriter.scalars import logic
+from rewriter.timeline import column_equalities
 from rewriter.tree import Call, Cap, Col, Expr, Names, Relation
 
 _CAPS = (10_000, 1_000, 21, 10, 6, 4, 3, 3, 3)
@@ -66,6 +68,7 @@ def inner_join(
         for condition in conditions
         if (sides := linked_sides(condition, links)) and {side.person for side in sides} & set(people)
     ]
+    pairs += _implied_pairs(conditions, own, pairs)
     joined = Components([side.person for side in sides] for sides in pairs).of(people[0])
     if not joined >= set(people):
         raise _not_within_a_person(private)
@@ -96,6 +99,19 @@ def inner_join(
     own = {c: replace(link, person=person) for c, link in own.items()}
     own = {c: replace(link, unique=False, key=None) for c, link in own.items()} if repeats else own
     return Tracked(tree.join(*relations, where=rest + same_person), person, own, bool(anchors))
+
+
+def _implied_pairs(
+    conditions: tuple[Expr, ...], links: Links, pairs: list[tuple[Link, Link]]
+) -> list[tuple[Link, Link]]:
+    """Ids that are equal by way of another column, where nothing else ties their rows to one person."""
+    equal = Components(column_equalities(conditions))
+    tied = Components([side.person for side in sides] for sides in pairs)
+    return [
+        (left, right)
+        for (a, left), (b, right) in combinations(links.items(), 2)
+        if left.kind == right.kind and b in equal.of(a) and right.person not in tied.of(left.person)
+    ]
 
 
 def _protected_chunk(relation: Relation, policy: Policy) -> tuple[Col, ...]:
@@ -189,6 +205,20 @@ def outer_join(
             filled_by = frozenset() if link.nullable else present
             links[column] = Link(link.kind, person, nullable=True, filled_by=filled_by)
     return Tracked(relation, person, links)
+
+
+def filtered_early(leaf: Relation, conditions: tuple[Expr, ...]) -> Relation:
+    """Repeats a WHERE's conditions inside the left side of a LEFT JOIN, if that side is itself a join.
+
+    The order of work is fixed, so otherwise all of that join would be made first.
+    """
+    if not (isinstance(leaf, tree.OuterJoin) and leaf.kind == "LEFT" and tree.reads_private(leaf.left)):
+        return leaf
+    left, provided = tree.as_block(leaf.left), set(tree.columns_of(leaf.left))
+    if len(left.leaves) == 1 and not isinstance(left.leaves[0], tree.OuterJoin):
+        return leaf
+    own = (c for c in conditions if tree.free_columns(c) <= provided and not tree.find(tree.Subquery, c))
+    return replace(leaf, left=tree.join(left, where=tuple(own)))
 
 
 def as_inner_join(aggregate: tree.Aggregate) -> tree.Aggregate | None:

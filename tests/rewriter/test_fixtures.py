@@ -97,6 +97,15 @@ def test_other_dialects_keep_their_meaning(open_shop, plain, dialect, sql, same_
     assert_same_rows(open_shop.rows(sql, dialect=dialect, epsilon=SHARP), plain.execute(same_as).fetchall())
 
 
+def test_one_person_is_too_few_for_in_and_exists(open_shop):
+    answer = open_shop.ask(
+        "SELECT COUNT(*) FROM people WHERE income IN (SELECT income FROM people WHERE pid = 7)"
+    )
+    assert answer["rows"] in ([[0]], [[None]]) and "small groups" in " ".join(answer["notes"])
+    alone = "SELECT EXISTS (SELECT 1 FROM people WHERE pid = 7)"
+    assert open_shop.rows(alone, epsilon=0.1, fresh=True) == [[False]]
+
+
 def test_parameters_bind_in_the_order_written_and_stay_values(open_shop, plain):
     sql = (
         "WITH t AS (SELECT * FROM orders WHERE day >= ? AND category <> ?) "

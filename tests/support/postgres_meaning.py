@@ -170,11 +170,12 @@ def _same(ours, theirs):
     if isinstance(ours, bool):
         return str(ours).lower() == theirs
     if isinstance(ours, date):
-        return str(ours).removesuffix(" 00:00:00") == str(
-            datetime.fromisoformat(theirs.removesuffix("+00"))
-        ).removesuffix(" 00:00:00")
+        shown = (
+            re.sub(r"( 00:00:00|(\.\d*?)0*)?(\+00)?$", r"\2", each, count=1) for each in (str(ours), theirs)
+        )
+        return len(set(shown)) == 1
     if isinstance(ours, str):
-        return ours in (theirs, re.sub(r"-0(?![.\d])", "0", theirs))  # So is the sign of zero.
+        return ours in (theirs, re.sub(r"-0(?![.\d])", "0", theirs))  # The docs allow for the sign of zero.
     return math.isclose(ours, float(theirs), rel_tol=1e-12, abs_tol=1e-14)
 
 
