@@ -187,6 +187,8 @@ class Statistic:
     null_without: str | None = None
     """A count: the value is NULL where that noisy count is under one half."""
     label: str = ""
+    witness: str | None = None
+    """A count that is drawn anyway: the value is NULL where that is surely 0, as SQL's is over no rows."""
 
 
 @dataclass(frozen=True)

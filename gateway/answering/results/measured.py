@@ -17,6 +17,8 @@ POOLED_ROWS = (
     "The seal pooled the rows of rare or undeclared values, and some of those may belong in this answer. "
     "The intervals allow for them."
 )
+_EXACT = 0.05
+"""A count with less noise than this rounds to its exact value."""
 
 
 @dataclass(frozen=True)
@@ -68,6 +70,8 @@ def show_release(session: QuerySession, release: Release, measured: Measured) ->
 
 def from_totals(statistic: Statistic, totals: Mapping[str, Total]) -> ReleasedColumn:
     found = estimate(statistic.kind, [totals[name] for name in statistic.measures])
+    if count := totals.get(statistic.witness or ""):
+        found = found.null_where((np.abs(count.value) < 0.5) & (count.noise < _EXACT))
     if statistic.null_without is None:
         return found
     return found.null_where(totals[statistic.null_without].value < 0.5)
