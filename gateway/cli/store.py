@@ -20,6 +20,7 @@ from gateway.cli.options import (
     open_home,
     print_listing,
 )
+from gateway.cli.rounds import check_schedules_in
 from gateway.doors.terminal.arguments import parse_period
 from gateway.text.commands import shell_path, shell_word
 from gateway.text.progress import progress_line
@@ -95,6 +96,7 @@ def init(
 
     text = read_text(policy)
     tables = parse_policy(text, source=str(policy)).tables  # Here, errors can name the owner's file.
+    check_schedules_in(text, str(policy))
     warn_of_rare_values(Home.create(home, text))
     sources = " ".join(shell_word(f"{table}=FILE") for table in tables)
     tell(f"Made {home}. Next: hushql ingest {shell_path(home)} {sources}")

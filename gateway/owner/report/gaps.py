@@ -143,7 +143,7 @@ def _in_the_figures(found: Json, policy: Policy) -> Iterator[Gap]:
         yield Gap(
             "noise_at_the_seal",
             "Some totals are published as they are stored",
-            f"Every analyst may read {named(published)} for free. Each seal or round that adds to them "
+            f"Analysts or partners read {named(published)} for free. Each seal or round that adds to them "
             "spends again, and no budget stops a seal.",
             "Seal in few large batches.",
         )

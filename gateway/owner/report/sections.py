@@ -164,6 +164,8 @@ def _parameters(found: Json, policy: Policy) -> Iterator[Block]:
         )
     published = noised_at_seals(policy)
     uncapped = f" The cap does not cover {named(published)}, on which every seal spends." if published else ""
+    if shared := sum(sketch.epsilon for sketch in policy.sketches.values()):
+        uncapped += f" The sketches for partners add up to epsilon {figure(shared)} to each seal."
     passed = " Seals have passed it, as it was higher or did not exist then." * (
         found["seals_capped"]["epsilon"] > found["seals_cap"]["epsilon"]
     )
