@@ -11,16 +11,15 @@ from datetime import date
 
 from chunks.drafting.time_formats import Moments, counted_format, short_year_format
 from chunks.drafting.votes import Votes, take_votes
-from chunks.reading.cells import Field, label_key, select_values, stands_for_null
-from chunks.reading.styles import survey
+from chunks.reading.cells import Field, label_key, select_values
 from chunks.reading.units import is_currency
-from chunks.store.duck import Connection, one_row
+from chunks.store.duck import Connection
 from policy.model import Column
 from policy.types import BOOLEAN, DATE, DOUBLE, INTEGER, TEXT, TIMESTAMP, SqlType, quote_name
 
 _TWO_WAYS = "is ambiguous, as it can be read in two ways: declare its `format`"
 _DATE_WORDS = r"(?i)date|day|time|birth|dob|(^|_)dt($|_)|_(at|on)$"
-_CALENDAR_PARTS = ("month", "week", "day", "hour")
+_CALENDAR_PARTS = ("year", "month", "week", "day", "hour")
 _MANY_VALUES, _MOST_LABELS = 20, 100
 _SLIPS = "spells one value in two ways, such as another case: declare its `values` to read them as one"
 
@@ -146,19 +145,15 @@ def _guess(name: str, votes: Votes, native: SqlType | None, is_time: bool, rest:
             BOOLEAN,
             doubt=_strays(votes.any(lambda cell: cell.text.lower() not in ("true", "false")), BOOLEAN),
         )
-    padding = r"\d{16,}" if name.lower() in _CALENDAR_PARTS else r"0\d+|\d{16,}"
+    is_calendar = name.lower() in _CALENDAR_PARTS and votes.most(lambda cell: cell.text.isdigit())
+    padding = r"\d{16,}" if is_calendar else r"0\d+|\d{16,}"
     if votes.cells and not votes.few(lambda cell: bool(re.fullmatch(padding, cell.text))):
         return Guess(TEXT, padded=votes.most(lambda cell: cell.text.isalnum()))
     number = _number(votes, rest)
+    if number and number.whole and is_calendar:
+        return replace(number, type=INTEGER)
     # Where a file could have stored numbers, digits as text are a code.
-    is_code = (
-        native
-        and number
-        and number.whole
-        and not number.unit
-        and name.lower() not in (*_CALENDAR_PARTS, "year")
-    )
-    if number and not is_code:
+    if number and not (native and number.whole and not number.unit):
         return number
     labels = {cell.text for cell in votes.cells}
     has_slips = len(set(map(label_key, labels))) < len(labels) <= _MOST_LABELS
@@ -223,64 +218,3 @@ def _time(name: str, votes: Votes, is_time: bool, rest: _Rest) -> Guess | None:
             kind, dividers[0].join(["%d", "%m", "%Y"] if order == "day" else ["%m", "%d", "%Y"]), doubt
         )
     return Guess(kind, doubt=doubt, style=votes.order)
-
-
-_MONEY = SqlType("decimal", 18, 2)
-_TRIAL_VALUES = 300
-_STRAYS, _VALUES_PER_STRAY = 3, 10
-"""A few odd cells among numbers or dates are faults for ingest to name, and don't make the column text."""
-_OLD_WORDS = r"(?i)date|day|time|birth|dob|(^|_)dt($|_)|_(at|on)$"
-
-
-@dataclass(frozen=True)
-class OldGuess:
-    type: SqlType
-    values_sql: str
-    """The column's values in that type, as `value`."""
-    doubt: str = ""
-
-
-def guess_type(db: Connection, cells: str, name: str, *, is_time: bool) -> OldGuess:
-    """`cells` is a table of the column's distinct texts, as `c0`, without NULL."""
-    count, flags, padded, compact_days, clocks = one_row(
-        db,
-        rf"""SELECT count(*), bool_and(lower(c0) IN ('true', 'false')),
-                    bool_or(regexp_full_match(c0, '0\d+|\d{{19,}}')),
-                    bool_and(regexp_full_match(c0, '(19|20)\d\d[01]\d[0-3]\d')), bool_or(contains(c0, ':'))
-             FROM {cells}""",
-    )
-    time = TIMESTAMP if clocks else DATE
-    if is_time:
-        return _read_as(db, cells, time, strays=count) or OldGuess(time, f"SELECT NULL::{time.sql} AS value")
-    candidates = [INTEGER, _MONEY, DOUBLE, time]
-    if not count or padded:  # 007 is a code, and would lose its zeros
-        candidates = []
-    elif flags:
-        candidates = [BOOLEAN]
-    elif compact_days and (count > 20 or re.search(_DATE_WORDS, name)):
-        candidates = [DATE, INTEGER]
-    for strays in sorted({0, min(_STRAYS, count // _VALUES_PER_STRAY)}):
-        for kind in candidates:
-            if guess := _read_as(db, cells, kind, strays):
-                return guess
-    return OldGuess(TEXT, f"SELECT c0 AS value FROM {cells}")
-
-
-def _read_as(db: Connection, cells: str, kind: SqlType, strays: int) -> OldGuess | None:
-    """Tries to read the cells as `kind`: a few first, since most wrong types fail there, and cheaply."""
-    field, doubt, read = Field(0, "value", kind), "", ""
-    for limit in (f" LIMIT {_TRIAL_VALUES}", ""):
-        scan = f"SELECT c0, 0 AS line, false AS blank FROM {cells}{limit}"
-        if field.needs_style:
-            (found,) = survey(db, scan, [field], ";")
-            undecided = found.ambiguous and found.style is None
-            doubt = "can be read in two ways: declare its `format`" if undecided else ""
-            field = replace(field, style=found.style or (("day" if kind.is_time else ".") if doubt else None))
-        read = select_values(scan, [field])
-        odd = f"_line_odd[1] IS NOT NULL AND NOT {stands_for_null(field, '_line_odd[1]')}"
-        good, bad = one_row(db, f"SELECT count({field.stored}), count(*) FILTER ({odd}) FROM ({read})")
-        if bad > strays or not good:
-            return None
-        if bad:
-            doubt = f"has a few cells that are not of type {kind}: correct them, or declare it as text"
-    return OldGuess(kind, f"SELECT {field.stored} AS value FROM ({read})", doubt)

@@ -26,4 +26,4 @@ def test_one_currency_in_all_batches(spark, tmp_path):
     assert stored.order("id").select("amount").fetchall() == [(1234.5,), (None,), (None,)]
     file.write_text("id,amount\nd,EUR 5.00\n")
     with pytest.raises(BadInput, match="amount"):
-        commands.ingest(home, spark, [("sales", str(file))])
+        commands.ingest(home, spark, [("sales", str(file))], append=True)

@@ -53,6 +53,7 @@ ALONE = {
     "percent": (each("{}.5%"), "double", "1,234.56 %", 0.5),
     "term": (["1 month", *each("{} months", range(2, 41))], "double", None, 1),
     "marked": (["N/A", "-"] * 15 + each("{}", range(10)), "double", None, None),
+    "month": (each(lambda n: f"{n % 12 + 1:02}"), "integer", None, 1),
     "zip": (each("0{}1"), "text", None, "001"),
     "sku": (each("SKU {}"), "text", None, "SKU 0"),
     "seat": (each(lambda n: f"{n + 1}{'ABCDEF'[n % 6]}"), "text", None, "1A"),
