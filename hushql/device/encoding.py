@@ -44,13 +44,13 @@ class Tally:
         self._config, self._search = config, config.search if isinstance(config.search, Search) else None
         self._rows: list[list[Entry]] = []
         self._totals = [Counter[int]() for _ in config.statistics]
-        self._spelled = b""
+        self._spelled, self._held, self._read = b"", 0, 0
         # Worked out now, or else only a device with a matching row would take the time for them.
         _ = config.group_numbers, [key.places for key in config.keys], self._search and self._search.places
 
     def read(self, rows: Sequence[Row], deadline: float = math.inf) -> None:
         """Takes matching rows in random order, up to the limit. Raises TimeoutError at the deadline."""
-        config, left = self._config, list(rows)
+        config, left, self._held = self._config, list(rows), len(rows)
         while left and len(self._rows) < config.most_rows:
             place = secrets.randbelow(len(left))
             left[place], left[-1] = left[-1], left[place]
@@ -63,12 +63,14 @@ class Tally:
                 for totals, entry in zip(self._totals, entries, strict=True):
                     if entry:
                         totals[entry[0]] += entry[1]
+            self._read += 1
 
     def blocks(self) -> Blocks:
         config = self._config
         if self._search and self._search.questions:
             return self._answers(self._search)
-        blocks = [block for place in range(len(config.statistics)) for block in self._blocks_of(place)]
+        times = self._times()
+        blocks = [block for place in range(len(config.statistics)) for block in self._blocks_of(place, times)]
         if config.noise == "local":
             cells = config.cells(config.statistics[0])
             return [randomise(cells - 1 if blocks[0] is None else blocks[0], cells, float(config.epsilon))]
@@ -89,8 +91,16 @@ class Tally:
             return bucket
         return search.places.get((bucket, len(data)), search.places.get((bucket, 0)))
 
-    def _blocks_of(self, place: int) -> Blocks:
-        config, statistic, count = self._config, self._config.statistics[place], len(self._rows)
+    def _times(self) -> int:
+        """How often each row counts. If time ran out, those that were read stand for all."""
+        if not (self._config.tiered and self._rows):
+            return 1
+        return min(
+            (self._held + secrets.randbelow(self._read)) // self._read, TIER_ROWS[-1] // len(self._rows)
+        )
+
+    def _blocks_of(self, place: int, times: int) -> Blocks:
+        config, statistic, count = self._config, self._config.statistics[place], len(self._rows) * times
         tier = sum(count > rows for rows in TIER_ROWS) if config.tiered else 0
         if statistic.kind == "tier":
             return [tier if count else None]
@@ -99,12 +109,12 @@ class Tally:
             room = TIER_ROWS[tier] if config.tiered else picks
             start = secrets.randbelow(room)
             chosen = ((start + pick * room) // picks for pick in range(picks))
-            entries = ((self._rows[row][place] if row < count else None) or (0, 0) for row in chosen)
+            entries = ((self._rows[row // times][place] if row < count else None) or (0, 0) for row in chosen)
             weights = digit_weights(statistic.most)
             return [
                 b for cell, amount in entries for b in _spell(amount, weights, cell * config.tiers + tier)
             ]
-        most, scale = config.sensitivity(statistic), TIER_ROWS[-1] // TIER_ROWS[tier]
+        most, scale = config.sensitivity(statistic), TIER_ROWS[-1] // TIER_ROWS[tier] * times
         amounts = [
             self._totals[place][cell] * scale for cell in range(config.cells(statistic) // config.tiers)
         ]

@@ -8,8 +8,8 @@ import pytest
 from gateway.doors.rounds.accounts import RoundAccount
 from hushql.device import Device, client
 from hushql.errors import InterfaceError
-from policy.errors import BadInput, BudgetExhausted, Unavailable
-from tests.support.datasets import make_dataset
+from policy.errors import BudgetExhausted, Unavailable
+from tests.support.cli import hushql
 from tests.support.rounds import aggregators, config_of
 
 POLICY = """
@@ -70,14 +70,19 @@ def test_a_lost_reply_to_a_scheduled_opening_costs_nothing_more(tmp_path):
     ("old", "new", "cause"),
     [
         ("every: week", "every: month", "fills one chunk"),
+        ("COUNT(*)", "COUNT(DISTINCT day)", "cannot collect"),
+        ("epsilon: 2000000", "epsilon: 2", "more than the whole budget"),
         ("noise: seal", "noise: rest", "needs `noise: seal`"),
         ("min_batch: 2", "duration: soon", "not a duration"),
         ("  rows: {every", "  rose: {every", "no rollup rose"),
     ],
 )
 def test_a_schedule_that_could_not_run_is_refused(tmp_path, old, new, cause):
-    with pytest.raises(BadInput, match=cause):
-        make_dataset(tmp_path, POLICY.replace(old, new))
+    (tmp_path / "good.yaml").write_text(POLICY)
+    (tmp_path / "bad.yaml").write_text(POLICY.replace(old, new))
+    assert cause in hushql("init", tmp_path / "home", "--policy", tmp_path / "bad.yaml").err
+    assert hushql("init", tmp_path / "home", "--policy", tmp_path / "good.yaml").status == 0
+    assert cause in hushql("policy", "apply", tmp_path / "home", tmp_path / "bad.yaml").err
 
 
 @pytest.mark.parametrize(

@@ -1,17 +1,19 @@
 """Devices total their rows, so that a round's counts and sums are those of all rows."""
 
+import itertools
 import random
 import statistics
 from datetime import UTC, date, datetime
 from decimal import Decimal
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
 from federated import totals
-from hushql.device import field
+from hushql.device import field, forms
 from hushql.device.config import TIER_ROWS
-from hushql.device.encoding import encode
+from hushql.device.encoding import Tally, encode
 from hushql.device.sharing import Layout
 from tests.support.rounds import EXACT, POLICY, aggregators, config_of
 
@@ -96,6 +98,18 @@ def test_picked_rows_stand_for_all_and_their_error_is_known(picks):
     [counts] = totals.estimates(config, opened(config, [[{"x": 0}] * 2 + [{"x": 1}] * 7] * 1500))
     assert (np.abs(counts.value - [3000, 10_500]) < 5.5 * np.sqrt(counts.variance)).all()
     assert (np.sqrt(counts.variance) < 0.1 * counts.value).all()
+
+
+@pytest.mark.parametrize(("held", "wanted"), [(300, 300), (9000, 4000)])
+def test_the_rows_that_were_read_in_time_stand_for_all(monkeypatch, held, wanted):
+    listed = [{"kind": "count", "epsilon": EXACT}, {"kind": "tier", "epsilon": EXACT}]
+    config = config_of(tiered=True, statistics=listed)
+    monkeypatch.setattr(forms, "time", SimpleNamespace(monotonic=itertools.count(1).__next__))
+    tally, layout = Tally(config), Layout(config)
+    with pytest.raises(TimeoutError):
+        tally.read([{}] * held, deadline=300)  # A row takes three ticks.
+    share = totals.noisy_share(config, layout.vector(tally.blocks())[layout.x])
+    assert totals.estimates(config, field.to_signed(share))[0].value == [wanted]
 
 
 def test_a_report_that_fills_several_groups_is_rejected(tmp_path):
