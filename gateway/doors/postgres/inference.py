@@ -29,7 +29,7 @@ _STAND_INS: dict[PgType, Value] = {
 _TEXT_STAND_INS = ("1", "day", "2000-01-01", "1 day", "%Y", None)
 _TEXT_BY_PLACE = {"unit": "day", "zone": "UTC", "format": "YYYY"}
 _COMPARED = (exp.Predicate, exp.Coalesce, exp.Nullif, exp.Greatest, exp.Least)
-_WHOLE_ARGUMENTS = ("decimals", "start", "length", "part_index", "num_buckets")
+_WHOLE_ARGUMENTS = ("decimals", "start", "length", "part_index")
 _ARITHMETIC = (exp.Add, exp.Sub, exp.Mul, exp.Div, exp.Mod)
 _OF_SQLGLOT = {"TIMESTAMPNTZ": pg.TIMESTAMP, "TIMESTAMPTZ": pg.TIMESTAMPTZ, "INTERVAL": pg.INTERVAL}
 
@@ -45,11 +45,16 @@ def parameter_types(query: exp.Expr, tables: Mapping[str, Mapping[str, str]]) ->
         )
         query = qualify(query, dialect="duckdb", schema=schema, validate_qualify_columns=False)
         query = annotate_types(query, schema=schema, dialect="duckdb")
-    return {
-        number: type
-        for node in query.walk()
-        if (number := parameter_number(node)) and (type := _expected(node))
-    }
+        # One parameter's type may give the next its own, as in `x % $1 = $2`.
+        for node, type in _typed(query):
+            if type.category in "ND" and not isinstance(node.parent, exp.Cast):
+                node.replace(exp.cast(node, type.spelling, dialect="postgres"))
+        query = annotate_types(query, schema=schema, dialect="duckdb")
+    return {parameter_number(node) or 0: type for node, type in _typed(query)}
+
+
+def _typed(query: exp.Expr) -> list[tuple[exp.Expr, PgType]]:
+    return [(node, type) for node in query.walk() if parameter_number(node) and (type := _expected(node))]
 
 
 def _expected(node: exp.Expr) -> PgType | None:
@@ -64,7 +69,11 @@ def _expected(node: exp.Expr) -> PgType | None:
         return (_expected(parent) or pg.TEXT).element
     if isinstance(parent, exp.Limit | exp.Offset | exp.Fetch) or node.arg_key in _WHOLE_ARGUMENTS:
         return pg.INT8
-    if isinstance(parent, exp.PercentileCont | exp.PercentileDisc):
+    if isinstance(parent, exp.Left | exp.Right) and node.arg_key == "expression":
+        return pg.INT8
+    if anonymous_name(parent) == "width_bucket":
+        return pg.INT8 if node.index == 3 else pg.NUMERIC
+    if isinstance(parent, exp.PercentileCont | exp.PercentileDisc | exp.Pow):
         return pg.FLOAT8
     if isinstance(parent, exp.Where | exp.Connector | exp.Not):
         return pg.BOOL

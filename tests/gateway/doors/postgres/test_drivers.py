@@ -63,6 +63,7 @@ PARAMETERS = [
     ("day = ANY($1) OR price = ANY($2)", [[date(2024, 1, 31)], [Decimal("2.50"), None]], ["a", "b'c"]),
     ("date_trunc($1, day) = $2::date", ["month", date(2024, 2, 1)], ["b'c"]),
     ("date_trunc($1, day) = '2024-01-01' AND name LIKE $2", ["year", "b%"], ["b'c"]),
+    ("length(name) % $1 = $2 AND left(name, $3) <> $4", [3, 1, 1, "d"], ["a"]),
     ("to_char(day, $1) = $2", ["YYYY-MM", "2024-01"], ["a"]),
     ('"at" + $1::interval > $2::timestamp', [timedelta(days=1, hours=1), datetime(2024, 3, 1)], ["b'c"]),
 ]
