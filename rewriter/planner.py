@@ -119,7 +119,7 @@ def _plan(
 def _finish(
     query: Query, releases: Releases, models: list[ModelTable]
 ) -> tuple[str, tuple[OutputColumn, ...], bool]:
-    noisy_columns = {**releases.drafts.intervals, **{model.estimate: None for model in models}}
+    noisy_columns = {**releases.drafts.intervals, **{model.estimate: model.ends for model in models}}
     intervals = Intervals(noisy_columns, releases.withholding, releases.drafts.complete, releases.names)
     relation = intervals.carry(query.relation)
     values = [intervals.carry(expr) for _, expr in query.outputs]
