@@ -190,7 +190,7 @@ def _number(votes: Votes, rest: _Rest) -> Guess | None:
     if mark and (not is_plain or (unsure.cells and not votes.mark)):
         spelling = f"{'1,234.56' if mark == '.' else '1.234,56'} {shown}".strip()
     whole = votes.few(lambda cell: bool(((cell.with_comma if mark == "," else cell.with_point) or 0) % 1))
-    return Guess(DOUBLE, spelling, doubt, whole, unit, style=mark or ".")
+    return Guess(DOUBLE, spelling, doubt, whole, shown, style=mark or ".")
 
 
 def _time(name: str, votes: Votes, is_time: bool, rest: _Rest) -> Guess | None:

@@ -33,6 +33,7 @@ _WORDS = (
     "원",
 )
 _SAME = {"€": "EUR", "eur": "EUR", "euro": "EUR", "£": "GBP", "us$": "USD", "usd": "USD", "lbs": "lb"}
+_SAME |= {"m2": "m²", "m3": "m³"}
 _SAME |= {"usd$": "USD", "zł": "PLN", "kč": "CZK", "₹": "INR", "₩": "KRW", "円": "JPY", "원": "KRW"}
 GROUPED_BY_COMMAS = ["$", "USD", "GBP", "¥", "JPY", "CNY", "INR", "KRW"]
 """Nobody writes these with a comma and three decimals."""

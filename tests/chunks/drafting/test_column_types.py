@@ -1,5 +1,6 @@
 """Types and formats that a draft finds, and that no one person can tip."""
 
+from dataclasses import replace
 from datetime import date, datetime, timedelta
 
 import duckdb
@@ -52,6 +53,7 @@ ALONE = {
     "euros": (each("{},50 €"), "double", "1.234,56 EUR", 0.5),
     "percent": (each("{}.5%"), "double", "1,234.56 %", 0.5),
     "term": (["1 month", *each("{} months", range(2, 41))], "double", None, 1),
+    "area": (each("{}.5 m2"), "double", "1,234.56 m²", 0.5),
     "marked": (["N/A", "-"] * 15 + each("{}", range(10)), "double", None, None),
     "month": (each(lambda n: f"{n % 12 + 1:02}"), "integer", None, 1),
     "zip": (each("0{}1"), "text", None, "001"),
@@ -106,11 +108,7 @@ def test_one_person_with_many_rows_tips_nothing(odd):
         {name: cells + [odd] * 500 for name, cells in columns.items()}, people=[*range(40), *[99] * 500]
     )
     for name in columns:
-        assert (after[name].type, after[name].format, after[name].whole) == (
-            before[name].type,
-            before[name].format,
-            before[name].whole,
-        )
+        assert replace(after[name], doubt="") == before[name]
 
 
 @pytest.mark.parametrize(
