@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 
 import numpy as np
 import pyarrow as pa
@@ -19,11 +19,7 @@ class Irregular(Exception):
 
 
 def load(db: Connection, into: str, scan: Scan, fields: list[Field], job: Job) -> None:
-    # The search for common subexpressions takes time with the square of the columns.
-    with (
-        _settings(db, preserve_insertion_order=True, disabled_optimizers="common_subexpressions"),
-        _reporting(db, job),
-    ):
+    with _settings(db, preserve_insertion_order=True), many_columns(db), _reporting(db, job):
         (rows,) = one_row(db, f"CREATE OR REPLACE TABLE {into} AS {select_values(scan.sql, fields)}")
     if scan.first_line is None:
         return
@@ -46,6 +42,11 @@ def _renumber(db: Connection, into: str, lines: NDArray[np.int64], first_line: i
         db.execute(f"UPDATE {into} SET _line = _line_new FROM _line_moves WHERE _line = _line_old")
     finally:
         db.unregister("_line_moves")
+
+
+def many_columns(db: Connection) -> AbstractContextManager[None]:
+    """For `select_values`. DuckDB's search for common subexpressions grows with the square of the columns."""
+    return _settings(db, disabled_optimizers="common_subexpressions")
 
 
 @contextmanager
