@@ -100,7 +100,8 @@ def settle_bound(
     new = _choose(measure, use, allowance, run_counts, chunk_counts)
     if old and not old.starved and new.rough:
         # A small run must not undo what a larger one found, but it may show that amounts have risen.
-        scaled = _for_use(measure, old, use)
+        # Its length says nothing then: an empty century at a month's rate would drown every total.
+        scaled = _for_use(measure, old, replace(use, span=min(use.span, _LIKE_SPANS * old.span)))
         if new.starved or (use.reuses and new.run <= scaled.run):
             new = KnownBound(use.span, scaled.run, scaled.chunk, new.clipped_people, rough=True)
     _remember(known, meaning, new)

@@ -274,3 +274,14 @@ def test_a_missing_file_or_driver_is_named(tmp_path, monkeypatch):
     assert "has a `source`" in fails("sync", home)
     monkeypatch.setitem(sys.modules, "psycopg", None)
     assert "`postgres` extra" in fails("ingest", home, f"postgresql://127.0.0.1:{free_port()}/shop#orders")
+
+
+@pytest.mark.thorough
+@pytest.mark.parametrize("shop", ["duckdb"], indirect=True)
+def test_an_empty_century_gets_no_bound_for_a_century(shop, tmp_path):
+    shop.run("INSERT INTO orders SELECT n, 'p' || n, '2024-01-15', 10 FROM range(10, 500) t(n)")
+    home = new_home(tmp_path, policy(shop.url(), end=", to: 2024-01-31").replace("2024-01-01", "1900-01-01"))
+    succeeds("ingest", home, shop.url(), "--period", "2024-01")
+    assert "Taking 1900-01-01 to 2023-12-31." in succeeds("sync", home)
+    month, century = (each.run.bounds["sales"] for each in Home.open(home).contents().runs)
+    assert month and all(century[name].run <= 2 * month[name].run for name in month)
