@@ -34,8 +34,8 @@ def bind_expr(node: exp.Expr, scope: Scope) -> Expr:
 def _bound(node: exp.Expr, scope: Scope) -> Expr:
     bind, meaning = partial(bind_expr, scope=scope), scope.binder.meaning
     if number := parameter_number(node):
-        given = scope.binder.params[number - 1]
-        value = casts.local(given, scope.binder.zone) if isinstance(given, datetime) else literal(given)
+        sent = scope.binder.params[number - 1]
+        value = casts.local(sent, scope.binder.zone) if isinstance(sent, datetime) else literal(sent)
         return meaning.typed("parameter", value, [])
     if isinstance(node, exp.Column):
         return _column(node, scope)

@@ -47,9 +47,9 @@ def bind_time(node: exp.Expr, bind: Bind, meaning: Dialect) -> Expr | None:
             return _in_zone(bind(node.expressions[1]), bind(node.expressions[0]), meaning)
         case exp.DateBin():
             only(node, ("this", "expression"))
-            span = _span(node.this, bind)
+            width = _span(node.this, bind)
             for unit in spans.UNITS:
-                if span == spans.of_units(literal(1), unit):
+                if width == spans.of_units(literal(1), unit):
                     return dates.truncate(unit, bind(node.expression))
             raise Refused(f"{shown(node)} is supported only for a width of 1 unit.", "Use DATE_TRUNC.")
     return None

@@ -7,7 +7,7 @@ stored answers in any dialect.
 from dataclasses import dataclass, replace
 
 from policy.types import DOUBLE, SqlType
-from rewriter.scalars.coercion import LONG_WHOLE, as_whole, is_integer
+from rewriter.scalars.coercion import LONG_WHOLE, as_whole, is_integer, widen
 from rewriter.tree import Call, Expr
 
 INT4, INT8, NUMERIC, FLOAT8 = NUMBERS = ("int4", "int8", "numeric", "float8")
@@ -39,6 +39,8 @@ def declare(value: Expr, name: str, places: int | None = None) -> Expr:
         return value
     if value.type is LONG_WHOLE and name == INT4:
         value = as_whole(value, name)
+    if name == FLOAT8 and value.type.scale:
+        value = widen(value, DOUBLE)
     return replace(value, type=_Declared(value.type.kind, value.type.digits, value.type.scale, name, places))
 
 

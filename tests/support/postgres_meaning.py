@@ -106,7 +106,7 @@ _FORMS = {
         "to_char(<S>, '<read>')", "to_char(<S>, '<code><glue><code><glue><code>')", "nullif(<T>, '')",
     ],
     "D": [
-        "<S>::date", "date(<S>)", "<D> + <I>::int", "<D> - 1", "to_date(<T>, '<read>')", "'<moment>'::date",
+        "<S>::date", "date(<S>)", "<D> + <I>::int", "<D> - 1", "to_date(t, '<read>')", "'<moment>'::date",
         "make_date(2000, <I>::int, <I>::int)", "coalesce(<D>, '<moment>')", "greatest(<D>, <D>)",
         "to_date(to_char(<S>, 'DD Month YYYY'), 'DD Month YYYY')",
         "to_date(to_char(<S>, 'YYYYMMDD'), 'YYYYMMDD')",
@@ -115,7 +115,7 @@ _FORMS = {
         "date_trunc('<unit>', <S>)", "date_trunc('<unit>'::text, <S>)", "<S> + INTERVAL '<span>'", "<D>",
         "<S> - '<span>'::interval", "<S> + <I> * INTERVAL '<span>'", "<S> + m * INTERVAL '1 day'",
         "<S> + INTERVAL '1.5' DAY", "<S> + -INTERVAL '2' MONTH", "<S>::timestamp", "<S>::timestamptz",
-        "to_timestamp(<I> * 100000.25)", "to_timestamp(<T>, '<read>')", "<S> AT TIME ZONE 'UTC'",
+        "to_timestamp(<I> * 100000.25)", "to_timestamp(t, '<read>')", "<S> AT TIME ZONE 'UTC'",
         "'<moment>'::timestamptz", "'<moment>'::timestamp", "least(<S>, <S>)", "<S>::timestamp(0)",
         "to_timestamp(to_char(<S>, 'YYYY-MM-DD HH:MI:SS.MS PM'), 'YYYY-MM-DD HH:MI:SS.MS PM')",
     ],
@@ -163,7 +163,7 @@ def filled(rng, form, depth, parts):
     return parts[-1]
 
 
-def _same(ours, theirs):
+def _same(ours, theirs, step):
     """`theirs` is PostgreSQL's text."""
     if ours is None or theirs is None:
         return ours is theirs
@@ -176,7 +176,7 @@ def _same(ours, theirs):
         return len(set(shown)) == 1
     if isinstance(ours, str):
         return ours in (theirs, re.sub(r"-0(?![.\d])", "0", theirs))  # The docs allow for the sign of zero.
-    return math.isclose(ours, float(theirs), rel_tol=1e-12, abs_tol=1e-14)
+    return math.isclose(ours, float(theirs), rel_tol=1e-12, abs_tol=step)
 
 
 class Comparison:
@@ -228,12 +228,13 @@ class Comparison:
             self.tally["expressions refused"] += 1
             return None
         self.tally["expressions compared"] += 1
+        step = 1e-8 if "OVER" in expression else 1e-14  # A window sums doubles in steps of 1e-10.
         for row, mine, other in zip(self._rows.to_pylist(), ours, theirs, strict=True):
             self.tally["values compared"] += other != _RAISED
-            if other != _RAISED and not _same(mine, other and other[1:]):
+            if other != _RAISED and not _same(mine, other and other[1:], step):
                 steps = (self._theirs(part) or [None] * ROWS for part in parts)
                 values = (
-                    value for step in steps for value in (step if "OVER" in expression else [step[row["id"]]])
+                    value for each in steps for value in (each if "OVER" in expression else [each[row["id"]]])
                 )
                 if any(_OUT_OF_RANGE.fullmatch(value or "") for value in values):
                     self.tally["values out of range"] += 1

@@ -170,7 +170,7 @@ def _rounding(name: str, value: Expr, places: Expr | None = None) -> Expr:
     value = as_number(value, name.upper())
     if name_of(value) == NUMERIC or places:
         return rounded(name, value, places_in(name, places))
-    ties = name == "round" and (value.type == DOUBLE or value.type.scale)
+    ties = name == "round" and value.type == DOUBLE
     return declare(numbers.round_half_even(value) if ties else rounded(name, value), FLOAT8)
 
 
