@@ -72,7 +72,7 @@ def per_person(aggregate: Aggregate, grouped: Aggregate, table: str, facts: Fact
         return Col(column.type, column.id, (table, spell(canonical(expr, names))))
 
     renaming: dict[Col, Expr] = {}
-    keys = []
+    keys: list[tuple[Col, Expr]] = []
     for column, key in grouped.keys:
         if unwidened(key) in ids or (time and _same_within_chunks(key, time, table, facts)):
             renaming[column] = key

@@ -28,9 +28,10 @@ from mechanisms.noise import Norm, root_above
 from policy.errors import Refused
 from rewriter.plan import Presence
 from sketches.bitmap import STORED
+from sketches.joint import MAX_RELATIVE_ERROR, describe_error, predicted_error
 
 _STEPS = 2**24
-_BLOCK = 2048
+_VALUES_AT_ONCE = 2**19
 
 Statistic = Callable[[Floats], Floats]
 """From a row for each layer and a column for each position, to a row for each total. Columns never mix."""
@@ -59,11 +60,32 @@ def unflipped(bits: Bools, chance: float) -> Floats:
     return np.asarray((1 - chance - bits) / (1 - 2 * chance))
 
 
-def layers_of(session: QuerySession, presence: Presence) -> list[Layer]:
-    """One for each period, and then one for each year whose union has less noise than its periods.
+def checked_layers(session: QuerySession, presence: Presence) -> list[Layer]:
+    """It reads no value, so it can refuse before the charge what would be mostly noise."""
+    layers = layers_of(session, presence)
+    chances = [
+        q
+        for layer in everyone(layers, len(presence.periods), years=not presence.counted)
+        for q in layers[layer].chances
+    ]
+    if chances and (error := predicted_error(STORED, chances)) > MAX_RELATIVE_ERROR:
+        raise Refused(
+            f"Following people over this time takes {len(chances):,} noisy sketches. Its error would be "
+            f"{describe_error(error)}, and the limit is {MAX_RELATIVE_ERROR:.0%}.",
+            "Ask for less time, or for longer periods.",
+        )
+    return layers
 
-    It reads no value, so its refusals can come before the charge.
-    """
+
+def everyone(layers: Sequence[Layer], periods: int, *, years: bool = True) -> list[int]:
+    """The layers that hold each period once."""
+    whole = range(periods, len(layers)) if years else range(0)
+    within = sum(layers[number].periods for number in whole)
+    return [*whole, *(number for number in range(periods) if not within >> number & 1)]
+
+
+def layers_of(session: QuerySession, presence: Presence) -> list[Layer]:
+    """One for each period, and then one for each year whose union has less noise than its periods."""
     periods, base = presence.periods, presence.base
     if not (base.sealed and base.at_rest):
         return [Layer(1 << number, ()) for number in range(len(periods))]
@@ -114,10 +136,11 @@ class Positions:
         """The statistic's sum over all positions, with `weights` by level. `limits` are P and N."""
         step = sum(limits) / _STEPS
         totals = np.zeros(len(statistic(np.ones((len(self._layers), 1)))), np.int64)
+        block = max(_VALUES_AT_ONCE // len(totals), 1024)
         for level in np.flatnonzero(weights > 0).tolist():
             emptiness = self._emptiness(level)
-            for start in range(0, STORED.buckets, _BLOCK):
-                vectors = np.nan_to_num(statistic(emptiness[:, start : start + _BLOCK]), posinf=0, neginf=0)
+            for start in range(0, STORED.buckets, block):
+                vectors = np.nan_to_num(statistic(emptiness[:, start : start + block]), posinf=0, neginf=0)
                 for sign, limit in zip((1, -1), limits, strict=True):
                     part = np.maximum(sign * vectors, 0)
                     size = np.maximum(np.linalg.norm(part, norm, axis=0), max(limit, step))

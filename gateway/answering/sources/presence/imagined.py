@@ -33,7 +33,7 @@ class Imagined:
             here = present[members(layer.periods)].any(axis=0)
             for number, chance in enumerate(layer.chances or [0.0]):
                 row *= unflipped(
-                    (here & (number == 0)) ^ (self.random.random(len(here)) < chance * flips), chance
+                    (here & (number == 0)) ^ (self.random.random(len(row)) < chance * flips), chance
                 )
         return rows
 

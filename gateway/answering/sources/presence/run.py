@@ -6,46 +6,27 @@ import numpy as np
 import pyarrow as pa
 
 from chunks.querying.engine import QuerySession
-from chunks.querying.presence import Layer, Positions, Statistic, layers_of
+from chunks.querying.presence import Positions, Statistic, checked_layers, everyone
 from gateway.answering.results.measured import Measured
 from gateway.answering.results.span import Span
 from gateway.answering.results.statistics import Total
 from gateway.answering.shares import ReleaseFunds
 from gateway.answering.sources.presence.counts import Counts
 from gateway.answering.sources.presence.empty_groups import without_empty
-from gateway.answering.sources.presence.imagined import RATES, Imagined, members
+from gateway.answering.sources.presence.imagined import RATES, Imagined
 from gateway.answering.sources.presence.unions import Estimates, Unions, people_of
 from mechanisms import measurements
 from mechanisms.allowance import Allowance
 from mechanisms.arrays import Floats
 from mechanisms.band_estimates import TAIL
-from policy.errors import Refused
 from rewriter.plan import Presence, Release
 from rewriter.presence.events import MOST_TERMS, Event
 from sketches.bitmap import STORED
-from sketches.joint import MAX_RELATIVE_ERROR, describe_error, predicted_error
 
 NOTE = "People are followed across sealed time by sketches, whose error the intervals allow for."
 _FIRST_LOOK, _DEVIATIONS = 0.04, 2.1
 _MOST_LEVELS, _LEAST_WEIGHT = 14, 0.03
 _MANY_GROUPS = 8
-
-
-def checked_layers(session: QuerySession, presence: Presence) -> list[Layer]:
-    """Refuses, for free, what would be mostly noise."""
-    layers = layers_of(session, presence)
-    chances = [
-        q
-        for layer in _everyone(layers, len(presence.periods), years=not presence.counted)
-        for q in layers[layer].chances
-    ]
-    if chances and (error := predicted_error(STORED, chances)) > MAX_RELATIVE_ERROR:
-        raise Refused(
-            f"Following people over this time takes {len(chances):,} noisy sketches. Its error would be "
-            f"{describe_error(error)}, and the limit is {MAX_RELATIVE_ERROR:.0%}.",
-            "Ask for less time, or for longer periods.",
-        )
-    return layers
 
 
 def measure_presence(session: QuerySession, release: Release, funds: ReleaseFunds) -> Measured:
@@ -96,12 +77,6 @@ def _estimated(
     return totals.estimate(noisy, std, weights)
 
 
-def _everyone(layers: Sequence[Layer], periods: int, *, years: bool = True) -> list[int]:
-    """The layers that hold each period once."""
-    whole = range(periods, len(layers)) if years else range(0)
-    return [*whole, *members(2**periods - 1 - sum(layers[number].periods for number in whole))]
-
-
 def _limits(statistic: Statistic, imagined: Imagined, norm: int) -> tuple[float, float]:
     """The norms to clip to, which hardly any position exceeds."""
     found = statistic(imagined.extremes())
@@ -113,7 +88,7 @@ def _limits(statistic: Statistic, imagined: Imagined, norm: int) -> tuple[float,
 
 def _how_many(positions: Positions, imagined: Imagined, allowance: Allowance) -> float:
     """Roughly. Levels that are full count 1 each and empty ones 0, so all together show the logarithm."""
-    layers, norm = _everyone(imagined.layers, imagined.periods), allowance.noise.norm
+    layers, norm = everyone(imagined.layers, imagined.periods), allowance.noise.norm
 
     def filled(emptiness: Floats) -> Floats:
         return np.asarray(1 - emptiness[layers].prod(axis=0, keepdims=True))
