@@ -53,7 +53,8 @@ class SketchKeeper:
         scheme = scheme_of(self._secret, spec.type, spec.buckets, spec.precision)
         exact = exact_bitmap(hash_under(self._secret, values, spec.type), scheme.shape)
         [bits], per_bit = measurements.flip_bits(Bounded([exact], spec.cap), allowance)
-        flips = (Flip(random_label().hex(), spec.cap),)
+        is_id = spec.column == self._work.policy.id_column(spec.table)  # Then no cap can leave anything out.
+        flips = (Flip(random_label().hex(), None if is_id else spec.cap),)
         file = self._work.scratch / f"{name}.sketch"
         file.write_bytes(to_bytes(Sketch.of_bits(scheme, flip_chance(per_bit), bits, flips)))
 
