@@ -15,6 +15,7 @@ from chunks.drafting import identifiers as names
 from chunks.drafting.column_types import Guess, guess_types, typed_sql
 from chunks.drafting.tables import Export
 from chunks.reading import Progress
+from chunks.reading.loading import many_columns
 from chunks.store.duck import Connection, one_row
 from policy.types import BOOLEAN, DOUBLE, INTEGER, TEXT, SqlType, quote_name
 
@@ -68,7 +69,8 @@ def profile_columns(db: Connection, export: Export, today: date, progress: Progr
     # Whole people, so that a large table takes no longer than one that tells as much.
     chosen = f"hash({quote_name(person)}) % {max(export.rows // _PROFILED_ROWS, 1)} = 0"
     sample = f"(FROM {export.relation} WHERE {chosen})"
-    db.execute(f"CREATE OR REPLACE TABLE {_TYPED} AS {typed_sql(sample, guesses, keep=[person])}")
+    with many_columns(db):
+        db.execute(f"CREATE OR REPLACE TABLE {_TYPED} AS {typed_sql(sample, guesses, keep=[person])}")
     profiles = []
     for place, name in enumerate(export.header):
         if progress:
