@@ -14,10 +14,10 @@ import pyarrow as pa
 from chunks.querying.at_rest import RestRollupSource
 from chunks.querying.coverage import cover
 from chunks.querying.engine import Engine, QuerySession
+from chunks.querying.presence import checked_layers
 from chunks.store.home import Snapshot
 from gateway.answering.results.estimating import MOST_ROWS, offer_keys
 from gateway.answering.results.tables import empty_release, publish_rest
-from gateway.answering.sources.presence.run import checked_layers
 from gateway.answering.time_price import check_fan_out, public_count, release_price
 from policy.errors import TooLarge
 from rewriter.facts import Facts

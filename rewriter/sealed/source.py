@@ -69,7 +69,8 @@ def choose_sources(
             f"{_erased(erased[0], facts)}, and rollups cannot answer subqueries, outer joins, self-joins, "
             "windows or groupings within a person.",
             _open_time_hint(erased[0], facts)
-            or "Ask for aggregates of the rollups' measures by their dimensions.",
+            or "Ask for aggregates of the rollups' measures by their dimensions. Across time, people can be "
+            "counted by when they had rows, in a query that reads only one table's person and time.",
         )
     table = finest_table(tables, facts.policy)
     scan, chunks = next(pair for pair in touched if pair[0].table == table)

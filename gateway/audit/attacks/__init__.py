@@ -6,6 +6,7 @@ from gateway.audit.attacks import (
     home,
     keys,
     models,
+    people,
     published,
     reuse,
     signals,
@@ -18,6 +19,7 @@ from gateway.audit.lab import Attack
 ATTACKS: tuple[Attack, ...] = (
     *totals.ATTACKS,
     *estimates.ATTACKS,
+    *people.ATTACKS,
     *reuse.ATTACKS,
     *keys.ATTACKS,
     *signals.ATTACKS,
