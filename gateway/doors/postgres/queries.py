@@ -183,6 +183,7 @@ class Queries:
             request.dialect,
             weighting=fit.weighting if fit else None,
             listing=not fit,
+            approximate=request.approximate,
         )
 
     def _ask_catalog(self, query: Query, params: Sequence[Any], options: Options) -> Result:

@@ -1,8 +1,11 @@
 """The kinds of statement that BI tools send as they connect, sync, pool and filter."""
 
+from datetime import date
+
 import pytest
 
-from tests.support.postgres import SYNC, BareClient, bind, execute, frame, kinds, parse
+from tests.support.postgres import SYNC, BareClient, bind, execute, frame, kinds, open_door, parse
+from tests.support.resting import make_visits
 
 psycopg = pytest.importorskip("psycopg", reason="needs the psycopg package")
 
@@ -103,3 +106,16 @@ def test_set_config_sets_only_when_it_is_executed(db, door):
 def test_what_the_planner_refuses_does_not_get_another_meaning_in_the_catalog(db, source):
     with pytest.raises(psycopg.Error):
         db.execute(f"SELECT to_char(DATE '1997-03-09', 'RM') {source}")
+
+
+def test_a_breakdown_is_modelled_once_the_session_asks_for_it(tmp_path):
+    rows = [{"pid": n, "day": date(2024, 1, 5), "a": n % 2 == 0, "b": n % 3 == 0} for n in range(600)]
+    rollups = {key: f"sql: 'SELECT {key}, COUNT(*) FROM visits GROUP BY ALL'" for key in "ab"}
+    sql = "SELECT COUNT(*) FROM visits WHERE a AND b"
+    with make_visits(tmp_path, rows, rollups) as data:
+        data.seal(date(2024, 3, 1))
+        with open_door(data) as door, door.for_new_analyst(10**6).connect() as db:
+            with pytest.raises(psycopg.NotSupportedError, match="no rollup covers"):
+                db.execute(sql)
+            db.execute("SET hushql.approximate = on")
+            assert db.execute(sql).fetchone()[0] == pytest.approx(100, abs=5)
