@@ -142,7 +142,7 @@ def test_marks_for_missing_and_a_currency_hold_from_batch_to_batch(tmp_path):
     rules = policy("unit: who; missing_unit: skip; null_values: [guest, -999]")
     with make_dataset(tmp_path, rules, orders=first) as data:
         assert rounded(data, TOTALS) == [2, 5]
-        with pytest.raises(BadInput, match="€5"):
+        with pytest.raises(BadInput, match="mixes the currencies"):
             data.ingest(orders=[ORDERS[0] | {"paid": "€5"}])
 
 
