@@ -63,6 +63,7 @@ def _rollup(node: Node) -> Rollup:
         "sketches": Node.flag,
         "publish": Node.positive,
         "bounds_from": Node.name,
+        "priority": Node.positive,
         "min_people": lambda entry: entry.whole(0, 10**12),
         "bounds": lambda entry: {name: float(bound.positive()) for name, bound in entry.entries().items()},
     }

@@ -126,6 +126,7 @@ class Rollup(Section):
     """With `noise: rest`, whether it may keep sketches beyond the table's one of all people."""
     publish: Decimal | None = None
     """The epsilon at which each ingest or seal publishes what it sealed."""
+    priority: Decimal = Decimal(1)
     min_people: int | None = None
     bounds: Mapping[str, float] = {}
     bounds_from: str | None = None

@@ -33,8 +33,10 @@ _OF_NUMBER = f"(floor({_STEPS}) + ceil({_STEPS})) / 2 * {_STEP}"
 _OF_DATE = {unit: f"CAST(date_trunc('{unit}', {{0}}) AS DATE)" for unit in ("month", "year")}
 _UNITS: dict[str, Grain] = {"year": "year", "quarter": "quarter", "month": "month"}
 _FIRST_DAY, _LAST_DAY = date(1900, 1, 1), date(2100, 1, 1)
-_POINTS, _MOST_BANDS = 360, 2500
+_POINTS, _MOST_BANDS = 366, 2500
 _FAR = 1e15
+_TESTS = ("lt", "ge", "eq", "ne", "in", "same", "is_null")
+_ROUNDINGS = ("floor", "ceil", "round", "trunc", "cast")
 
 
 def band(value: Expr, unit: Expr | None = None) -> Expr:
@@ -112,13 +114,17 @@ class Bands:
         return 3650 if self.column.type.is_time else max(round(abs(edge)), 1)
 
     def _marks(self, exprs: Sequence[Expr]) -> list[float]:
-        """Each literal and its neighbours, and both far ends."""
+        """Each literal and its neighbours, and points all along the open bands."""
         far = [1.0, float(date.max.toordinal())] if self.column.type.is_time else [-_FAR, _FAR]
         found = _literals(self.column, exprs)
         near = (
             each + sign * (self._unit or max(abs(each), 1) * 1e-10) for each in found for sign in (-1, 0, 1)
         )
-        return sorted({*far, *(each for each in near if far[0] < each < far[1])})
+        ladder = (
+            () if self.column.type.is_time else (s * 10 ** (k / 16) for s in (-1, 1) for k in range(-64, 240))
+        )
+        outside = (each for each in ladder if not self.edges[0] <= each < self.edges[-1])
+        return sorted({*far, *outside, *(each for each in near if far[0] < each < far[1])})
 
     def _typed(self, number: str) -> str:
         type = self.column.type
@@ -138,9 +144,10 @@ def unlisted_bands(column: Col, kind: str, exprs: Sequence[Expr]) -> Bands:
         days |= {*chunks_between(date(1990, 1, 1), date(2040, 1, 1), "month")} if kind == "month" else set()
         return Bands(column, tuple(sorted(float(day.toordinal()) for day in days)))
     powers = {0, 1, 2, *(math.floor(math.log10(abs(each))) for each in near if 1e-4 <= abs(each) < _FAR)}
-    sizes = {float(f"{n / 2}e{power}") for power in powers for n in range(2, 21)} | {2e3, 5e3, 9e3}
+    sizes = {float(f"{n / 2}e{power}") for power in powers for n in range(2, 21)}
     edges = {0.0, *sizes, *(-each for each in sizes if min(near, default=0) < 0)}
     edges |= {each + (abs(each) or 1) * JUST_ABOVE for each in edges}
+    edges |= {n * 10.0**power for n in (1, 2, 5) for power in range(3, 7)} | {-1.0, -10.0, -100.0, -1000.0}
     whole = range(101) if column.type.kind == "integer" else ()
     return Bands(column, tuple(sorted(edges | {*map(float, whole)})))
 
@@ -166,21 +173,51 @@ def fixed_bands(key: Expr, exprs: Sequence[Expr], policy: Policy) -> Bands | Non
 
 
 def hides_a_value(expr: Expr, bands: Bands) -> bool:
-    """Whether it tests for a single value that the points may miss, as `x * 100 = 3765` does."""
-    tests = (call for call in tree.find(Call, expr) if call.op in ("eq", "ne", "in", "same"))
-    sides = (unguarded(side) for test in tests for side in test.args)
-    return any(side != bands.column and not is_stepped(side, bands) for side in sides)
+    """Whether the points may miss one of its values, as for `x = FLOOR(x)`."""
+    column = bands.column
+    if not isinstance(expr, Call) or column.type.is_time or _undone(expr, column, set()) is not None:
+        return False
+    varying = [arg for arg in expr.args if not isinstance(arg, Lit)]
+    is_seen = expr.op in ("case", "coalesce") or (expr.op in _TESTS and len(varying) == 1)
+    return any(
+        hides_a_value(arg, bands)
+        if _undone(arg, column, set()) is None
+        else not (is_seen or is_stepped(arg, bands))
+        for arg in varying
+    )
+
+
+def _undone(expr: Expr, column: Col, values: set[float]) -> set[float] | None:
+    """Where the column is about when `expr` reaches the values. None unless it only rises or only falls."""
+    if expr == column:
+        return values
+    if not (isinstance(expr, Call) and expr.type.is_number):
+        return None
+    own, *others = sorted(expr.args, key=lambda arg: isinstance(arg, Lit))
+    if not all(isinstance(each, Lit) for each in others):
+        return None
+    by, is_first = (_number(others[0]) if others else None) or 0, own is expr.args[0]
+    if expr.op in (*_ROUNDINGS, "intdiv"):
+        values = {value + step for value in values for step in (-1, -0.5, 0, 0.5, 1)}
+    if expr.op in ("add", "sub"):
+        values = {v - by if expr.op == "add" else v + by if is_first else by - v for v in values}
+    elif by and (expr.op == "mul" or (is_first and expr.op in ("div", "intdiv"))):
+        values = {value / by if expr.op == "mul" else value * by for value in values}
+    elif expr.op not in (*_ROUNDINGS, "widen", "finite", "whole", "least", "greatest"):
+        return None
+    return _undone(own, column, values)
 
 
 def is_stepped(expr: Expr, bands: Bands) -> bool:
     """Whether it has few enough values in a band for the points to find them."""
     if expr == bands.column:
-        return expr.type.kind == "integer" and max(map(abs, bands.edges)) <= 10_000
+        return expr.type.kind == "integer" and {3, 4} <= {*bands.edges}
     if not isinstance(expr, Call) or expr.type.kind == "boolean":
         return True
-    steps = expr.op in ("floor", "ceil", "round", "trunc", "intdiv", "sign", "difference", dates.BY_DAY)
-    whole = expr.op == "cast" and expr.type.kind == "integer"
-    return steps or whole or all(is_stepped(arg, bands) for arg in expr.args)
+    steps = expr.op in (*_ROUNDINGS, "intdiv", "sign", "difference", dates.BY_DAY)
+    return (steps and (expr.op != "cast" or expr.type.kind == "integer")) or all(
+        is_stepped(arg, bands) for arg in expr.args
+    )
 
 
 def _width(key: Expr) -> tuple[Col, float, bool] | None:
@@ -198,15 +235,21 @@ def _width(key: Expr) -> tuple[Col, float, bool] | None:
 
 
 def _only_compared(column: Col, expr: Expr) -> bool:
-    tests = isinstance(expr, Call) and expr.op in ("lt", "ge", "eq", "ne", "in", "is_null")
+    tests = isinstance(expr, Call) and expr.op in _TESTS
     if tests and all(isinstance(arg, Lit) or unguarded(arg) == column for arg in getattr(expr, "args", ())):
         return True
     return expr != column and all(_only_compared(column, arg) for arg in getattr(expr, "args", ()))
 
 
 def _literals(column: Col, exprs: Sequence[Expr]) -> set[float]:
-    alike = (each for each in tree.find(Lit, *exprs) if each.type.is_time == column.type.is_time)
-    return {number for each in alike if (number := _number(each)) is not None}
+    """The values of the column that it is compared with, also through arithmetic."""
+    found = set()
+    for test in (call for call in tree.find(Call, *exprs) if call.op in _TESTS):
+        alike = (each for each in test.args if each.type.is_time == column.type.is_time)
+        compared = {number for each in alike if (number := _number(each)) is not None}
+        for side in test.args:
+            found |= compared if column.type.is_time else _undone(side, column, compared) or set()
+    return set(filter(math.isfinite, found))
 
 
 def _number(expr: Expr) -> float | None:

@@ -202,7 +202,7 @@ def modelled(
         if not own or (total == ROWS and frozenset().union(*own) != {*columns}):
             return None
     releases: list[Release] = []
-    parts, sources, tables = {}, [], []
+    parts, sources, tables = {}, {}, []
     for kept, totals in served.items():
         together = attempt(f"{wanted.release.name}_part{len(parts)}", kept, totals)
         for each in [totals] if together else [[total] for total in totals]:
@@ -213,16 +213,22 @@ def modelled(
             releases += [*found[:-1], _as_part(last)]
             parts[part.name] = _measures(part, {total: split.totals[total] for total in each})
             source = last.sealed or last.noisy
-            sources.append((source.rollup if source else "", tuple(spell(c) for c in columns if c in kept)))
+            sources[part.name] = (
+                source.rollup if source else "",
+                tuple(spell(c) for c in columns if c in kept),
+            )
             tables.append(
                 (part, [c for v, c in split.variables.items() if split.column_of(v) in (None, *kept)])
             )
-    sources = list(dict.fromkeys(sources))
-    note = _MODELLED.format("; by ".join(f"{' and '.join(by)} (rollup {name})" for name, by in sources))
-    estimate = replace(split.estimate(parts, *_joined(tables, names), note), sources=tuple(sources))
+    note = _MODELLED.format(
+        "; by ".join(f"{' and '.join(by)} (rollup {name})" for name, by in dict.fromkeys(sources.values()))
+    )
+    estimate = replace(split.estimate(parts, *_joined(tables, names), note), sources=sources)
     keyed = tree.columns_read(key for _, key in wanted.draft.aggregate.keys)
-    cut = {c for kept, (part, _) in zip(served, tables, strict=False) if not part.sealed for c in kept}
-    estimate = _listing(estimate, hide_empty=bool(keyed & cut) or any(map(_hides_empty, releases)))
+    cut = {name for part, _ in tables if not (part.sealed or part.noisy) for name in sources[part.name][1]}
+    estimate = _listing(
+        estimate, hide_empty=bool({*map(spell, keyed)} & cut) or any(map(_hides_empty, releases))
+    )
     return [*releases[:-1], replace(releases[-1], completes=(*releases[-1].completes, estimate))]
 
 
@@ -265,7 +271,9 @@ def _as_aggregate(total: Total) -> Agg:
 def _adds_up(part: Release) -> bool:
     """Counts of people add up over groups only if a released bound says that each person is in one."""
     distinct = [each for each in part.measures if each.kind == "distinct"]
-    sealed = part.sealed.measures if part.sealed and not (part.rows_sql or part.noisy) else {}
+    sealed = (
+        part.sealed.measures if part.sealed and not (part.rows_sql or part.noisy or part.disjoint) else {}
+    )
     return all(m.once_per_group and m.name in sealed and sealed[m.name].bound <= 1 for m in distinct)
 
 

@@ -502,8 +502,8 @@ class Estimate:
     terms: Mapping[str, tuple[Term, ...]]
     """By measure."""
     note: str
-    sources: tuple[tuple[str, tuple[str, ...]], ...] = ()
-    """If it is modelled: each rollup that it reads, with the columns."""
+    sources: Mapping[str, tuple[str, tuple[str, ...]]] = field(default_factory=dict)
+    """If it is modelled: by part, the rollup that it reads and the columns."""
 
 
 @dataclass(frozen=True)

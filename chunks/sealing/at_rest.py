@@ -174,7 +174,8 @@ class AtRest:
         noise, sketches = self._allowances.setdefault(
             run, (Allowance.at_rest(self._rho), Allowance(self._rho))
         )
-        weights = {each.name: sum(map(shares.rest_weight, each.measures)) for each in self._plans}
+        priorities = {name: Fraction(each.priority) for name, each in self._work.policy.rollups.items()}
+        weights = {p.name: priorities[p.name] * sum(map(shares.rest_weight, p.measures)) for p in self._plans}
         return noise.part(Fraction(weights[plan.name]) / sum(weights.values())), sketches
 
     def _wants_sketches(self, plan: RollupPlan, measure: Measure) -> bool:

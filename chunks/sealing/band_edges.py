@@ -1,10 +1,10 @@
 """The edges that a seal keeps of a `BAND` dimension. A value goes to the last edge at or below it.
 
-Privacy: the edges follow from the policy and from the *ranges* that `listing` selected privately: powers of
-ten for numbers, years for dates. Sparse stretches get wide bands, so no row is pooled.
+Privacy: the edges follow from the policy and from the *ranges* that `listing` selected privately: from 1,
+2 or 5 times a power of ten for numbers, and years for dates.
+Sparse stretches get wide bands, so no row is pooled.
 """
 
-import math
 from collections.abc import Collection
 from datetime import date
 
@@ -15,8 +15,9 @@ import pyarrow.compute as pc
 from rewriter.bands import JUST_ABOVE
 
 _LOWEST = -1e300
-_ROUND, _COARSE, _HALVES = (1, 2, 5), (1, 1.2, 1.5, *range(2, 10)), [n / 2 for n in range(2, 20)]
-_TENTHS = [n / 10 for n in range(11, 20)]
+_FINE = {1: range(11, 20), 2: range(25, 50, 5), 5: range(55, 100, 5)}
+_COARSE = {1: (12, 15), 2: (30, 40), 5: range(60, 100, 10)}
+"""By the first digit of a range that was selected, its further edges."""
 _MOST_YEARS_BY_MONTH, _BIRTHS = 10, range(1900, 2050)
 
 
@@ -24,8 +25,10 @@ def ranges_of(keys: pa.ChunkedArray) -> pa.ChunkedArray:
     """What `listing` selects among."""
     if pa.types.is_date(keys.type):
         return pc.year(keys)
-    size = pc.max_element_wise(pc.abs(keys), 1e-4, skip_nulls=False)
-    return pc.multiply(pc.sign(keys), pc.power(10.0, pc.floor(pc.add(pc.log10(size), 1e-12))))
+    size = np.maximum(np.abs(values := keys.to_numpy()), 1e-4) * (1 + 1e-12)
+    power = 10 ** np.floor(np.log10(size))
+    first = np.select([size >= 5 * power, size >= 2 * power], [5, 2], 1)
+    return pa.chunked_array([pa.array(np.sign(values) * first * power, from_pandas=True)])
 
 
 def edges_of(kind: str, ranges: Collection[float], *, alone: bool, whole: bool) -> pa.Array:
@@ -44,24 +47,31 @@ def edges_of(kind: str, ranges: Collection[float], *, alone: bool, whole: bool) 
 
 
 def _numbers(ranges: Collection[float], alone: bool, whole: bool) -> set[float]:
-    edges, finer = {0.0}, set[float]()
+    edges, points = {0.0}, {0.0}
     for sign in (1, -1):
-        full = {round(math.log10(each * sign)) for each in ranges if each * sign > 0}
-        if not full and (sign < 0 or any(ranges)):
+        selected = [tuple(map(int, f"{abs(each):.0e}".split("e"))) for each in ranges if each * sign > 0]
+        if not selected and (sign < 0 or any(ranges)):
             continue
-        powers = range(min(full, default=1) - 1, min(max(full, default=4) + 2, 299))
-        for power in powers:
-            steps = (
-                (_HALVES if alone else _COARSE) if power in full else _ROUND if power > powers[0] else (1,)
-            )
-            edges |= {float(f"{sign * step}e{power}") for step in (*steps, 10)}
-            finer |= {float(f"{sign * step}e{power}") for step in _TENTHS if alone and power in full}
-    points = edges if alone else {0.0}
-    if not whole:
-        return edges | finer | {each + (abs(each) or 1) * JUST_ABOVE for each in points}
-    if alone and 10 in ranges:  # Ages, months and hours are cut anywhere.
-        finer |= set(map(float, range(1, 100)))
-    return {each for each in edges | finer | {point + 1 for point in points} if each.is_integer()}
+        powers = [power for _, power in selected] or [1, 4]
+        edges |= {float(f"{sign}e{power}") for power in (min(powers) - 1, min(max(powers) + 2, 300))}
+        edges |= {
+            float(f"{sign * n}e{power}") for power in range(min(powers), max(powers) + 2) for n in _FINE
+        }
+        for first, power in selected:
+            own = {
+                n: float(f"{sign * n}e{power - 1}")
+                for n in (10 * first, *(_FINE if alone else _COARSE)[first])
+            }
+            edges |= {*own.values()}
+            points |= {
+                edge for n, edge in own.items() if (alone and n % 5 == 0) or (power == 0 and n % 10 == 0)
+            }
+            if whole and alone and power == 1:  # Ages, months and hours are cut anywhere.
+                edges |= {float(sign * n) for n in range(10 * first, max(own) + 5) if first > 1}
+    if whole:
+        small = range(11) if min(filter(None, map(abs, ranges)), default=0) < 20 else ()
+        return {float(each) for each in (*edges, *small, *(point + 1 for point in points)) if each % 1 == 0}
+    return edges | {each + (abs(each) or 1) * JUST_ABOVE for each in points}
 
 
 def as_numbers(edges: pa.ChunkedArray | pa.Array) -> tuple[float, ...]:

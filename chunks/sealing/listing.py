@@ -78,7 +78,7 @@ class Listing:
         """The private columns of which no value is listed, for want of epsilon."""
 
     def fund(self, allowance: Allowance) -> None:
-        weights = [self._weights.get(each, shares.PAIRED_KEYS) for each in self._selections]
+        weights = [self._weights.get(each, shares.YEARS) for each in self._selections]
         edges, keys = shares.for_grids(allowance, self.claim, len(self._histograms), weights)
         self._for_edges = dict(zip(self._histograms, edges, strict=True))
         self._for_keys = dict(zip(self._selections, keys, strict=False))

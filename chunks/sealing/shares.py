@@ -27,7 +27,7 @@ NOISY_BOUND = Fraction(1, 5)
 """Of a noisy measure's epsilon: its bound."""
 EDGES = Fraction(1, 4)
 """Of what a noisy histogram has after its bound: the edges of its bins, unless they are listed."""
-LONE_KEYS, PAIRED_KEYS, BAND_RANGES = Fraction(4), Fraction(1), Fraction(1, 2)
+YEARS, LONE_KEYS, PAIRED_KEYS, BAND_RANGES = Fraction(8), Fraction(4), Fraction(2), Fraction(1)
 """Among Gaussian selections. A dimension that is never beside another is taken to have many small values."""
 _LEAST_FLIP_EPSILON = Fraction(1, 2)
 """With no more than this for each bit, even two or three sketches unite to little more than noise."""

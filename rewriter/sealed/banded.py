@@ -21,7 +21,7 @@ from rewriter.scalars import logic
 from rewriter.tree import Col, Expr, Lit
 
 RUN_COLUMN = Col(INTEGER, "cell_run")
-_MOST_PIECES = 5000
+_MOST_PIECES = 8000
 _Values = tuple[Value, ...]
 
 

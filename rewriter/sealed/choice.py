@@ -6,12 +6,13 @@ from dataclasses import dataclass
 
 from policy.types import BOOLEAN
 from rewriter.facts import PublishedRun
-from rewriter.plan import NoisySource, SealedSource
+from rewriter.plan import NoisySource, SealedMeasure, SealedSource
 from rewriter.sealed.matching import Match
 from rewriter.sealed.noisy import dimensions_read
 
 ABOUT_AS_ACCURATE = 2.0
 """A free source wins unless it has more than this many times the noise of a paid one."""
+_USUAL_GROUPS = 30
 
 
 @dataclass(frozen=True)
@@ -88,7 +89,16 @@ def _expected_noise(candidate: Candidate) -> tuple[int, int, float]:
         candidate.matched,
         list(candidate.sealed.measures.values() if candidate.sealed else ()),
     )
-    noise = sum(math.log(measure.bound) for measure in measures if measure.bound) / max(len(measures), 1)
+    runs = candidate.sealed.rest.runs.values() if candidate.sealed and candidate.sealed.rest else ()
+
+    def variance(measure: SealedMeasure) -> float:
+        """At an epsilon of 1, with what is at rest in a usual group."""
+        stored = (
+            run.measures[term.stored].variances[0] * run.cells for run in runs for term in measure.terms[:1]
+        )
+        return 2 * float(measure.bound) ** 2 + sum(stored) / _USUAL_GROUPS
+
+    noise = sum(math.log(variance(each)) / 2 for each in measures if each.bound) / max(len(measures), 1)
     fineness = sum(1 if expr.type == BOOLEAN else 2 for _, expr in matched.shape.dimensions)
     unsure = sum(measure.starved or measure.blind for measure in measures)
     cutting = sum(math.log(each.bands) for each in matched.cuts)  # Finer bands leave less to interpolate.

@@ -7,7 +7,7 @@ from rewriter.evaluate import evaluate
 from rewriter.render import PUBLIC
 from rewriter.scalars import dates, logic
 from rewriter.scalars.coercion import unguarded, widen
-from rewriter.tree import Col, Expr, Lit, Named
+from rewriter.tree import Call, Col, Expr, Lit, Named
 
 _CYCLE = date(2000, 1, 1), date(2027, 12, 31)
 """Weekdays and dates pair up in every way within these 28 years."""
@@ -38,6 +38,7 @@ def over_days(expr: Expr, time: Col, dimensions: Named) -> Expr | None:
 
 def _recurs(expr: Expr, time: Col) -> bool:
     """Whether it reads only the day of the week or of the month."""
-    if time in expr.children:
-        return timeline.by_day(expr, time) and any(part in PUBLIC.expr(expr) for part in _RECURRING)
+    if isinstance(expr, Call) and time in expr.args:
+        plain = expr.op == dates.BY_DAY and all(isinstance(arg, Lit) for arg in expr.args[1:])
+        return plain and any(part in PUBLIC.expr(expr) for part in _RECURRING)
     return expr != time and all(_recurs(child, time) for child in getattr(expr, "args", ()))

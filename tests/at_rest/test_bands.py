@@ -6,7 +6,7 @@ from datetime import date, datetime, timedelta
 import pytest
 
 from policy.errors import BadInput, Refused
-from tests.support.resting import make_visits, plain, stored
+from tests.support.resting import make_visits, only, plain, stored
 
 _random = random.Random(5)
 ROWS = [
@@ -117,6 +117,21 @@ def test_the_interval_holds_the_whole_band(data):
     assert [[low, high]] == plain(ROWS, ends)
 
 
+@pytest.mark.parametrize("test", ["price * 100 = -1500", "price / 1000 BETWEEN -0.0151 AND -0.0149"])
+def test_a_window_within_an_open_band_is_seen(tmp_path, test):
+    rows = [{"pid": n, "price": 15.0 if n > 5 else -15.0} for n in range(1000)]
+    rollups = {"r": "sql: 'SELECT BAND(price), COUNT(*) FROM visits GROUP BY 1', bounds: {COUNT(*): 1}"}
+    with make_visits(tmp_path, rows, rollups, seal="{epsilon: 1, rest_rho: 1.0e+15}", time="") as made:
+        _, low, high = only(made.ask(sql := f"SELECT COUNT(*) FROM visits WHERE {test}"))
+    assert low <= plain(rows, sql)[0][0] <= high
+
+
+def test_a_date_that_is_shifted_by_its_weekday_is_no_weekday(data):
+    monday = "day::DATE - DAYOFWEEK(day)::INT"
+    with pytest.raises(Refused, match="no rollup covers"):
+        data.ask(f"SELECT shop, COUNT(*) FROM visits WHERE {monday} >= '2023-12-17' GROUP BY 1")
+
+
 def test_a_median_is_read_on_the_edges(data):
     _, [(exact, _, low, high)] = compare(data, "SELECT MEDIAN(price) FROM visits WHERE age >= 50")
     assert low <= exact <= high
@@ -127,7 +142,9 @@ def test_a_median_is_read_on_the_edges(data):
     [
         ("SELECT MEDIAN(price) FROM visits WHERE age > 137", "cuts one"),
         ("SELECT price, COUNT(*) FROM visits GROUP BY 1", "finer than those"),
-        ("SELECT COUNT(*) FROM visits WHERE price * 100 = 3765", "finer than those"),
+        ("SELECT COUNT(*) FROM visits WHERE price = FLOOR(price)", "finer than those"),
+        ("SELECT COUNT(*) FROM visits WHERE ABS(price) BETWEEN 10 AND 20", "finer than those"),
+        ("SELECT COUNT(*) FROM visits WHERE price::TEXT LIKE '%.99'", "finer than those"),
         ("SELECT BAND(price), COUNT(*) FROM visits GROUP BY 1", "whole dimension"),
     ],
 )

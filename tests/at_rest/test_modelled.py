@@ -66,6 +66,20 @@ def test_pairs_give_a_chain(data, sql):
     assert all(low - 0.01 <= exact <= high + 0.01 for exact, _, low, high in found)
 
 
+def test_rows_with_pooled_values_are_in_no_cell(tmp_path):
+    rows = [{"pid": n, "k": "xyz"[n % 3], "c": "US" if n % 2 else f"rare{n}"} for n in range(1800)]
+    rollups = {name: f"sql: 'SELECT {name}, COUNT(*) FROM visits GROUP BY 1'" for name in "kc"}
+    with make_visits(tmp_path, rows, rollups, time="") as made:
+        answer = made.ask("SELECT k, c, COUNT(*) FROM visits GROUP BY ALL", approximate=True)
+    assert answer["rows"] == [[k, "US", 300] for k in "xyz"]
+    assert all(low <= 300 <= high for *_, (low, high) in answer["intervals"])
+
+
+def test_an_error_that_the_limits_rule_out_is_not_chased(data):
+    answer = data.ask(THREE, approximate=True, fresh=True, error=0.001, epsilon=100)
+    assert answer["cost"]["epsilon"] < 10 and "can't be reached" in answer["notes"][-1]
+
+
 def test_the_interval_holds_where_the_model_is_wrong(data):
     found = cells(data, "SELECT plan, web, odd, COUNT(*) FROM visits GROUP BY ALL")
     assert max(abs(value / exact - 1) for exact, value, *_ in found) > 0.2

@@ -24,7 +24,7 @@ _AIM = 1.1
 _LEAST_GROWTH, _BLIND_GROWTH = 1.25, 4
 _START_ANEW = 3
 """So many times the epsilon leaves the earlier draw little weight, and buys better bounds and more keys."""
-_MOST_STEPS = 6
+_MOST_STEPS, _LEAST_GAIN = 6, 0.9
 _NEARLY = 0.7
 """A measurement at this share of the largest epsilon is not topped up to all of it."""
 
@@ -78,9 +78,12 @@ def to_accuracy(
             if not best:
                 raise
             break
+        before = reached
         spent, level, reached = spent + cost, math.hypot(each.step, each.held_epsilon), relative_error(reply)
         if not best or reached <= error or len(reply["rows"]) > len(best["rows"]):  # Small groups show late.
             best, error = reply, reached
+        if whole.plan.estimates and _LEAST_GAIN * before < reached < math.inf:  # Its limits are no noise.
+            break
     if not best:
         return purchase(whole, account, dry_run=False, fresh=request.fresh)  # This says why it can't be had.
     best = best | {"notes": [*best["notes"], _outcome(error, target, most, spent)]}

@@ -6,7 +6,7 @@ they are the limits that the parts imply, however each part's group is divided a
 """
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pyarrow as pa
@@ -33,6 +33,12 @@ class _Margin:
 
     total: Total
     group: Ints
+    placed: float = 1
+    """The share of it that the rows stand for. The rest has values that other parts pool."""
+
+    @property
+    def target(self) -> Floats:
+        return self.total.value * self.placed
 
     def sums(self, by_row: Floats) -> Floats:
         return np.bincount(self.group, by_row, len(self.total.value)).astype(np.float64)
@@ -59,15 +65,20 @@ def estimated(
     if not all(each.groups for each in own):
         return Measured(keys.slice(0, 0), 0), []
     margins: dict[str, list[_Margin]] = {}
+    placed = _placed(estimate, parts)
     for name, measures in estimate.parts.items():
         for stored, measure in measures.items():
-            margin = _Margin(parts[name].totals[measure], rows[name].to_numpy().astype(np.int64))
+            margin = _Margin(
+                parts[name].totals[measure], rows[name].to_numpy().astype(np.int64), placed[name]
+            )
             margins.setdefault(stored, []).append(margin)
     start = rows[WEIGHT].to_numpy()
     if len(own) > 1:  # The rows are counted first, and other totals follow them.
         start = np.maximum(_fit(start, next(iter(margins.values()))), _TINY)
     fitted = {stored: _fit(start, each) for stored, each in margins.items()}
 
+    passes_pool = len(own) == 1 and groups > len(keys) > 0 and own[0].groups > len(own[0].keys)
+    passes_pool &= all([term.coefficient for term in each] == [1] for each in estimate.terms.values())
     totals = {}
     for measure in release.measures:
         terms = []
@@ -76,6 +87,8 @@ def estimated(
             inside = _indicator(group[counted], counted, (groups, len(rows)))
             terms.append((float(term.coefficient), inside, term.stored))
         totals[measure.name] = _total(measure, groups, terms, margins, fitted, start)
+        if passes_pool:
+            totals[measure.name] = _with_pool(totals[measure.name], margins[terms[0][2]][0])
     pooled = (
         t.evidence[len(each.keys) :] for each in own if each.keys.num_columns for t in each.totals.values()
     )
@@ -87,10 +100,38 @@ def estimated(
         keys,
         groups,
         totals,
-        misses_rows=any((evidence > STANDS_OUT).any() for evidence in pooled),
+        misses_rows=not passes_pool and any((evidence > STANDS_OUT).any() for evidence in pooled),
         withheld_people=max(each.withheld_people for each in own),
     )
     return measured, [estimate.note] * any(each.any() for each in shows)
+
+
+def _placed(estimate: Estimate, parts: Mapping[str, Measured]) -> dict[str, float]:
+    """`_Margin.placed`, by part. Pools of parts that share no column are taken to be independent."""
+    listed = dict.fromkeys(estimate.parts, 1.0)
+    for name in estimate.sources:
+        rows = next(each for each in parts[name].totals.values() if each.measure.label == "COUNT(*)")
+        if len(rows.value) > len(parts[name].keys) and rows.value[-1] > rows.noise[-1]:
+            listed[name] = max(1 - rows.value[-1] / max(rows.value.sum(), 1), _TINY)
+    in_all, counted = 1.0, set[str]()
+    for name in sorted(estimate.sources, key=listed.__getitem__):
+        if counted.isdisjoint(columns := estimate.sources[name][1]) and listed[name] < 1:
+            in_all, counted = in_all * listed[name], counted.union(columns)
+    return {name: in_all / share for name, share in listed.items()}
+
+
+def _with_pool(total: Total, margin: _Margin) -> Total:
+    """Its last group takes the rows that its only part pools, in the share that it takes of the others."""
+    own, last = margin.total, np.arange(len(total.value)) == len(total.value) - 1
+    share = float(np.clip(total.value.sum() / (own.value[:-1].sum() or 1), 0, 1))
+    pool, ends = own.value[-1] * last, np.array([-share, 1 - share]) * own.value[-1]
+    return replace(
+        total,
+        value=total.value + share * pool,
+        noise=np.hypot(total.noise, own.noise[-1] * last),
+        clipping=total.clipping + Span(ends.min() * last, ends.max() * last),
+        evidence=np.maximum(total.evidence, own.evidence[-1] * last),
+    )
 
 
 def _groups(release: Release, rows: pa.Table, domain: pa.Table | None) -> tuple[pa.Table, Ints, int]:
@@ -118,13 +159,13 @@ def _fit(start: Floats, margins: Sequence[_Margin]) -> Floats:
     for _ in range(_ROUNDS if len(margins) > 1 else 1):
         if adds:
             lacking = (
-                ((each.total.value - each.sums(fitted)) / np.maximum(each.sums(start), _TINY))[each.group]
+                ((each.target - each.sums(fitted)) / np.maximum(each.sums(start), _TINY))[each.group]
                 for each in margins
             )
             step = start * sum(lacking) / len(margins)
         else:
             # An empty group's noise counts as a little, or its logarithm would outweigh all others.
-            floors = [np.maximum(each.total.value, each.total.noise / 50 + _TINY) for each in margins]
+            floors = [np.maximum(each.target, each.total.noise / 50 + _TINY) for each in margins]
             ratios = (
                 np.log(floor / np.maximum(each.sums(fitted), _TINY))[each.group]
                 for floor, each in zip(floors, margins, strict=True)
@@ -178,7 +219,9 @@ def _limits(inside: sparse.csr_array, margins: Sequence[_Margin]) -> Span:
     for margin in margins:
         total, met = margin.total, inside @ margin.members
         touched, whole = met.sign(), met.copy()
-        whole.data = 1.0 * (met.data == margin.sums(np.ones(len(margin.group)))[met.indices])
+        whole.data = (
+            1.0 * (met.data == margin.sums(np.ones(len(margin.group)))[met.indices]) * (margin.placed >= 1)
+        )
         least, most = total.value + total.clipping.low, total.value + total.clipping.high
         partly, squares = touched - whole, total.noise**2
         negative = least + 2 * total.noise < 0
