@@ -25,6 +25,7 @@ _FEW_NUMBERS, _FEW_COUNTS, _MOST_IDS, _MOST_TEXTS = 20, 5, 200, 1000
 _LISTED_VALUES, _PEOPLE_PER_LISTED_VALUE = 25, 10
 _PROFILED_ROWS = 300_000
 _TYPED, _VOTES = "typed_rows", "column_votes"
+_FLAGS = (("0", "1"), ("1", "2"), ("N", "Y"), ("No", "Yes"), ("no", "yes"), ("F", "M"), ("Female", "Male"))
 _IDENTIFIES = "may identify people"
 
 Grouping = Literal["values", "bands", "births", "decades"]
@@ -41,6 +42,8 @@ class Profile:
     """Why it is ignored, if it is."""
     grouping: Grouping | None = None
     is_summed: bool = False
+    flag: tuple[str | int, ...] = ()
+    """If it is a usual kind of flag, its values. They are declared, which spares the seal a choice."""
     values: int = 0
     """Those that several people share."""
     shared: float = 0
@@ -98,6 +101,8 @@ def _profile(db: Connection, export: Export, name: str, guess: Guess) -> Profile
                    coalesce(sum(people) FILTER (people >= {several} AND {nonzero}), 0),
                    coalesce(sum(people) FILTER ({nonzero}), 0), count(*) FROM {_VOTES}""",
     )
+    if votes < several and name != export.time:  # Its type would be that of a few people's cells.
+        return Profile(name, guess.native or TEXT, seen="nearly empty so far")
     profile = Profile(
         name,
         guess.type,
@@ -128,10 +133,17 @@ def _profile(db: Connection, export: Export, name: str, guess: Guess) -> Profile
         profile.grouping = "births" if is_birth else "bands"
     elif guess.type.is_number and not _is_label(profile, guess, distinct):
         _as_amount(profile, guess, is_native=name in export.native)
-    elif votes >= several:
+    else:
         _as_label(profile, is_native=name in export.native)
+    if profile.grouping == "values" and profile.values == 2 and profile.shared > 0.98:
+        common = {
+            str(value).removesuffix(".0")
+            for (value,) in db.sql(f"SELECT value FROM {_VOTES} WHERE people >= {several}").fetchall()
+        }
+        flag = next((each for each in _FLAGS if {*each} == common), ())
+        profile.flag = flag if profile.type == TEXT else tuple(map(int, flag)) * (profile.type == INTEGER)
     if not profile.left_out and not names.is_key_name(name):
-        profile.seen = _seen(db, profile, votes)
+        profile.seen = _seen(db, profile)
     return profile
 
 
@@ -189,10 +201,8 @@ def _leave_out_repeats(profiles: list[Profile]) -> None:
             first[stem] = each.name
 
 
-def _seen(db: Connection, profile: Profile, votes: int) -> str:
+def _seen(db: Connection, profile: Profile) -> str:
     """Describes a column by its common values or a rounded range, so that no one's own value shows."""
-    if not votes:
-        return "empty so far"
     if isinstance(profile.low, date):
         return f"seen: the years {profile.low.year} to {profile.high.year}"
     if profile.grouping == "values" and profile.values <= _LISTED_VALUES and profile.type != BOOLEAN:

@@ -69,5 +69,6 @@ def is_personal_name(name: str, values: int) -> bool:
 def holds_contacts(db: Connection, votes: str) -> bool:
     """Whether the texts `value` are e-mail addresses, phone numbers or IP addresses."""
     matches = f"regexp_full_match(value, '{_CONTACT}')::INTEGER"
-    (share,) = one_row(db, f"SELECT avg({matches}) FROM (FROM {votes} ORDER BY hash(value) LIMIT 1000)")
-    return bool(share and share > 0.2)
+    sample = f"FROM {votes} ORDER BY people DESC, hash(value) LIMIT 1000"
+    matching, people = one_row(db, f"SELECT sum(people * {matches}), sum(people) FROM ({sample})")
+    return bool(people and matching > max(0.2 * people, 1))

@@ -28,7 +28,7 @@ def outlook(export: Export, columns: Sequence[Profile], rollups: Sequence[DraftR
 
     summed, broken_down = (
         with_measure("SUM", own),
-        with_measure("SUM", (e for e in own if len(e.dimensions) > 1)),
+        with_measure("SUM", (e for e in own if e.dimensions and not e.dimensions[0].is_banded)),
     )
     joined = (d.label for each in rollups if " JOIN " in each.source for d in each.dimensions)
     per_person = (d.label for each in rollups if each.source.startswith("(") for d in each.dimensions)
@@ -53,7 +53,7 @@ def outlook(export: Export, columns: Sequence[Profile], rollups: Sequence[DraftR
         _of("anything about {}", [each.name for each in columns if each.left_out]),
         _of(
             "sums of {} by other columns",
-            [each for each in summed if each not in broken_down and len(grouped) > 1],
+            [each for each in summed if each not in broken_down and broken_down],
         ),
         "values that few people have, which are pooled" * any(each.grouping == "values" for each in grouped),
         "a person's total over several months, and cohorts by another column" * bool(follows_people),

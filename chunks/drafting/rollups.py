@@ -7,7 +7,7 @@ import itertools
 import math
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 
 import duckdb
@@ -19,12 +19,13 @@ from policy.types import INTEGER, TIMESTAMP, quote_name
 
 _PEOPLE_PER_CELL = 20
 """With fewer on average, a pair of dimensions would give little but noise."""
-_PEOPLE_PER_SUM, _PEOPLE_PER_PAIRED_SUM, _PEOPLE_PER_MEDIAN = 700, 4000, 2000
+_PEOPLE_PER_SUM, _PEOPLE_PER_PAIRED_SUM, _PEOPLE_PER_MEDIAN = 1000, 4000, 2000
 _PEOPLE_PER_ROLLUP, _FEWEST_ROLLUPS, _MOST_ROLLUPS = 32, 6, 250
+_SHARE_OF_TOTALS, _SELDOM = 0.3, 0.07
 _MOST_SUMS, _MOST_MEDIANS, _MOST_PER_PERSON = 12, 3, 2
 _ROWS_FOR_MOST_ROLLUPS = 250_000
 """Each rollup is a pass over the rows, so larger tables get fewer for their pairs."""
-_PAIRED_VALUES, _FILLED_BANDS = 60, 10
+_PAIRED_VALUES, _FILLED_BANDS = 25, 10
 """The most values of a dimension that is paired, and about how many bands have people."""
 
 
@@ -45,6 +46,7 @@ class DraftRollup:
     source: str
     lender: int | None = 0
     """The place of the rollup whose bounds it takes."""
+    priority: int = 1
 
     @property
     def clauses(self) -> list[str]:
@@ -97,6 +99,7 @@ class _Room:
     joins: int
     values: int
     """Of a pair of dimensions together."""
+    by_month: bool
     tables: int
     """Pairs times their measures."""
 
@@ -111,8 +114,9 @@ class _Room:
             medians=min(max(size // _PEOPLE_PER_MEDIAN, 1), _MOST_MEDIANS),
             bands=max(size // _PEOPLE_PER_CELL, 8),
             pairs=max(min(in_a_chunk // _PEOPLE_PER_ROLLUP, passes), _FEWEST_ROLLUPS),
-            joins=max(min(size // _PEOPLE_PER_ROLLUP, passes), _FEWEST_ROLLUPS) // 4 + 2,
+            joins=max(min(size // _PEOPLE_PER_ROLLUP, passes), _FEWEST_ROLLUPS) // 4 + 4,
             values=size // _PEOPLE_PER_CELL,
+            by_month=months > 1,
             tables=in_a_chunk // _PEOPLE_PER_ROLLUP,
         )
 
@@ -125,23 +129,30 @@ def draft_rollups(
     if _people(export) and not export.has_a_row_each:
         rollups += _per_person(export, [each for each in amounts if each.grouping == "bands"])
     table = sql_name(export.name)
-    sums = (f"SUM({table}.{sql_name(each.name)})" for each in amounts[:2])
+    sums = (f"SUM({table}.{sql_name(each.name)})" for each in amounts[:1])
     measures = ("COUNT(*)", *_people(export, f"{table}."), *sums)
     for other, condition in _partners(export, exports):
         describing = [each for each in profiles[other.name] if each.grouping != "bands"]
         theirs = dimensions_of(describing, f"{sql_name(other.name)}.")
         source, first = f"{table} JOIN {sql_name(other.name)} ON {condition}", len(rollups)
-        blocks = _in_twos([each for each in theirs if each.values <= _PAIRED_VALUES])
-        for block in itertools.islice(blocks, room.joins):
+        for each in [each for each in theirs if each.values <= _PAIRED_VALUES][: room.joins]:
             lender = first if _people(export) and len(rollups) > first else 0
-            rollups.append(DraftRollup(_by(block), tuple(block), measures, source, lender))
-    return rollups
+            rollups.append(DraftRollup(_by([each]), (each,), measures, source, lender))
+    in_all = sum(len(each.measures) for each in rollups)
+    return [_prioritised(each, in_all) for each in rollups] if export.time or room.by_month else rollups
+
+
+def _prioritised(rollup: DraftRollup, measures: int) -> DraftRollup:
+    """Trends are asked for most, so they keep their share however many breakdowns there are."""
+    share = 0 if rollup.dimensions else _SHARE_OF_TOTALS
+    return replace(rollup, priority=round(share * measures / len(rollup.measures)))
 
 
 def _of_one_table(export: Export, columns: Sequence[Profile], room: _Room) -> list[DraftRollup]:
     amounts, people, rollups = _by_worth(columns), _people(export), list[DraftRollup]()
     sums = {each.name: f"SUM({sql_name(each.name)})" for each in amounts}
-    leading = [*sums.values()][: room.sums]
+    leading = [sums[each.name] for place, each in enumerate(amounts) if each.filled > _SELDOM or place < 3]
+    leading = leading[: room.sums]
     paired = leading[: room.paired_sums]
     medians = [f"MEDIAN({sql_name(c.name)})" for c in amounts if c.grouping == "bands"][: room.medians]
 
@@ -160,17 +171,22 @@ def _of_one_table(export: Export, columns: Sequence[Profile], room: _Room) -> li
     if signed := [each for each in banded if each.label in cancelling][:1]:
         add(_by(signed), signed, *sums.values(), *medians)
     add("totals", [], *people, *sums.values(), *medians)
-    for block in _in_twos(plain):
-        small = all(each.values <= _PAIRED_VALUES for each in block)
-        add(_by(block), block, *people, *([*leading, *medians] if small else leading[:1]))
+    if room.by_month:  # Counts are small by the month, and need a share to themselves.
+        add("counts", [])
+    for each in (each for each in plain if each.values > 1 or not room.by_month):
+        add(
+            _by([each]),
+            [each],
+            *people,
+            *([*leading, *medians] if each.values <= _PAIRED_VALUES else leading[:1]),
+        )
     cheap_people = people * export.has_a_row_each
     for each in (each for each in banded if each not in signed):
         own = [sums[each.label]] if each.label in sums else []
         add(_by([each]), [each], *cheap_people, *own, *(paired or leading[:1]))
     for block in _calendar(export, columns):
         add(_by(block), block, *people * (len(block) == 1), *leading[:3])
-    done = {each.dimensions for each in rollups}
-    pairs = (pair for pair in pairs_of([*plain, *_weekday(export), *banded], room.values) if pair not in done)
+    pairs = pairs_of([*plain, *_weekday(export), *banded], room.values)
     wanted = list(itertools.islice(pairs, room.pairs))
     # A model gets sums and people from a pair's counts and the totals by each of the two.
     spare = room.tables // max(len(wanted), 1)
@@ -201,20 +217,14 @@ def _by_worth(columns: Sequence[Profile]) -> list[Profile]:
     """The amounts: those that are mostly 0 come late, and flags last."""
     amounts = (each for each in columns if each.is_summed)
     return sorted(
-        amounts, key=lambda c: (c.high == 1, c.filled < 0.07, c.type == INTEGER, c.grouping != "bands")
+        amounts, key=lambda c: (c.high == 1, c.filled <= _SELDOM, c.type == INTEGER, c.grouping != "bands")
     )
 
 
 def _place(dimension: Dimension, amounts: Sequence[Profile]) -> int:
-    """Dates come after the first amounts."""
-    return next((place for place, each in enumerate(amounts) if each.name == dimension.label), 2)
-
-
-def _in_twos(dimensions: Sequence[Dimension]) -> Iterator[list[Dimension]]:
-    """Each dimension once. Those of few values share a rollup, whose totals by each are stored too."""
-    few = [each for each in dimensions if each.values <= 6 and not each.is_banded]
-    yield from (few[at : at + 2] for at in range(0, len(few), 2))
-    yield from ([each] for each in dimensions if each not in few)
+    """Births come first, and other dates after the first amounts."""
+    own = (place for place, each in enumerate(amounts) if each.name == dimension.label)
+    return next(own, -1 if "'year'" in dimension.sql else 3)
 
 
 def _weekday(export: Export) -> list[Dimension]:
@@ -237,7 +247,13 @@ def _per_person(export: Export, amounts: Sequence[Profile]) -> list[DraftRollup]
         source = f"(SELECT {unit}, {total} AS each_total FROM {table} GROUP BY {unit})"
         band = Dimension("BAND(each_total)", f"{label} a person", _FILLED_BANDS, is_banded=True)
         found.append(
-            DraftRollup(f"people by {label}", (band,), ("COUNT(*)", "SUM(each_total)"), source, None)
+            DraftRollup(
+                f"people by {label}",
+                (band,),
+                ("COUNT(*)", "SUM(each_total)", *["MEDIAN(each_total)"] * (len(found) == 1)),
+                source,
+                None,
+            )
         )
     return found
 

@@ -27,9 +27,9 @@ _HEAD = """\
 # The budget is for all queries together: ten at epsilon 1, or some sixty with Gaussian noise.
 budget: {epsilon: 10, delta: 1.0e-5, accounting: zcdp, share: true}
 query: {epsilon: 1, delta: 1.0e-6, max_epsilon: 10}  # what one query spends
-seal: {epsilon: 1}  # the most that a seal spends on bounds and keys, and a fifth of what all may
-
-tables:"""
+# The most that one seal spends on bounds, keys and bands, and that all of them together do."""
+_MANY_CHOICES = 30
+"""With more columns, a seal of epsilon 1 would pool values that hundreds of people have."""
 
 _ROLLUPS = """
 # All that is kept of sealed rows. A rollup answers totals, averages and breakdowns by any of its
@@ -56,7 +56,13 @@ def policy_text(
     rollups: Mapping[str, Sequence[DraftRollup]],
     today: date,
 ) -> str:
-    lines = [_HEAD]
+    choices = sum(bool(c.grouping and not c.flag) + c.is_summed for own in profiles.values() for c in own)
+    seal = (
+        "{epsilon: 2, lifetime_epsilon: 5}"
+        if choices > _MANY_CHOICES
+        else "{epsilon: 1}  # all: five times that"
+    )
+    lines = [_HEAD, f"seal: {seal}", "", "tables:"]
     for export in exports:
         if export.public:
             keys = ", ".join(["public: true", *_source(export)])
@@ -74,6 +80,7 @@ def policy_text(
         for name, rollup in zip(names, its_rollups, strict=True):
             lines += [f"  {name}:", "    sql: >", *(f"      {clause}" for clause in rollup.clauses)]
             lines.append("    sketches: false")
+            lines += [f"    priority: {rollup.priority}"] * (rollup.priority > 1)
             if rollup.lender is not None:
                 lines.append(f"    bounds_from: {names[rollup.lender]}")
     return "\n".join(lines) + "\n"
@@ -105,8 +112,10 @@ def _table(export: Export, columns: Sequence[Profile], today: date) -> list[str]
     lines.append("    columns:")
     for column in columns:
         if not column.left_out:
-            declared = f"{{type: {column.type}, format: {json.dumps(column.format)}}}"
-            entry = f"      {scalar(column.name)}: {declared if column.format else column.type}"
+            more = {"format": column.format, "values": column.flag}
+            keys = "".join(f", {key}: {json.dumps(value)}" for key, value in more.items() if value)
+            declared = f"{{type: {scalar(str(column.type))}{keys}}}" if keys else column.type
+            entry = f"      {scalar(column.name)}: {declared}"
             lines.append(_comment(entry, column.doubt, column.seen))
     if left_out := [column for column in columns if column.left_out]:
         lines.append(_comment("    ignore:", "never read"))

@@ -24,6 +24,7 @@ def stays(people=1000):
             "birth_date": date(1930, 1, 1) + timedelta(rng.randrange(25_000)),
             "sex_cd": rng.choice([1, 2]),
             "ward": rng.choice("abc"),
+            "remark": "",
             "days": rng.randrange(30),
             "amount": rng.randrange(5, 90),
             "reimb_ip": rng.choice([0, 0, 0, rng.randrange(9000)]),
@@ -51,7 +52,7 @@ def test_it_keeps_what_matters_and_no_physician(draft):
     table, rollups = policy["tables"]["stays"], " ".join(each["sql"] for each in policy["rollups"].values())
     assert table["ignore"] == ["attending_npi", "diagnosis_2"]
     types = [table["columns"][name] for name in ("sex_cd", "days", "amount", "reimb_ip")]
-    assert types == ["text", "integer", "double", "double"]
+    assert types == [{"type": "text", "values": ["1", "2"]}, "integer", "double", "double"]
     wanted = ["SUM(amount)", "SUM(reimb_ip)", "SUM(days)", "BAND(amount)", "BAND(birth_date, 'year')"]
     assert [each for each in (*wanted, "diagnosis_1", "SELECT admitted,") if each not in rollups] == []
     assert "SUM(sex_cd)" not in rollups
@@ -67,8 +68,14 @@ def test_it_says_what_will_survive(draft):
 @pytest.mark.parametrize(
     "odd",
     [
-        {"amount": "10.50", "days": "2.5", "admitted": "1950-06-01"},
-        {"admitted": "2031-01-01", "ward": "z", "sex_cd": "U", "reimb_ip": "-9999999", "patient": "3"},
+        {"amount": "10.50", "days": "2.5", "admitted": "1950-06-01", "remark": "17"},
+        {
+            "admitted": "2031-01-01",
+            "ward": "bob@example.org",
+            "sex_cd": "U",
+            "reimb_ip": "-9999999",
+            "patient": "3",
+        },
     ],
 )
 def test_one_row_changes_nothing_that_analysts_see(tmp_path, draft, odd):
@@ -87,5 +94,5 @@ def test_what_it_writes_grows_with_the_columns_and_no_faster(tmp_path):
 
 
 def test_pairs_have_enough_people_and_bands_come_last():
-    x, a, b, wide = Dimension("BAND(x)", "x", 10, True), *map(Dimension, "abw", "abw", (2, 3, 50))
-    assert list(pairs_of([x, a, b, wide], 100)) == [(a, b), (a, wide), (x, a), (x, b)]
+    x, a, b, wide = Dimension("BAND(x)", "x", 10, True), *map(Dimension, "abw", "abw", (2, 3, 25))
+    assert list(pairs_of([x, a, b, wide], 50)) == [(a, b), (a, wide), (x, a), (x, b)]
