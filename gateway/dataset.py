@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
-from datetime import date
+from datetime import date, timedelta
 from decimal import Decimal
 from pathlib import Path
 from typing import Any, Self
@@ -19,8 +19,9 @@ from gateway.answering.rollup_schema import describe_rollups
 from gateway.ledger import Ledger, LedgerUnavailable
 from gateway.operations.events import Events
 from gateway.operations.rates import Rates
+from policy.calendar import next_chunk
 from policy.errors import Damaged
-from policy.model import Budget, Column, Reference
+from policy.model import Budget, Column, Reference, Time
 from policy.types import SqlType
 from rewriter.facts import Facts, TableFacts
 
@@ -111,8 +112,22 @@ def _describe_table(name: str, facts: Facts) -> dict[str, Any]:
         "keep_rows": "forever" if table.public or table.keep_days is None else f"{table.keep_days}d",
         "sealed": sealed,
         "watermark": known.watermark.isoformat() if sealed == "part" else None,
+        "dates": time and _dates(known, time, facts.today),
         "columns": [_describe_column(c, type_, table.columns.get(c)) for c, type_ in known.columns.items()],
     }
+
+
+def _dates(known: TableFacts, time: Time, today: date) -> dict[str, list[str] | None]:
+    """The first and last day that batches cover, of sealed time and of open time."""
+
+    def span(chunks: list[date]) -> list[str] | None:
+        if not chunks:
+            return None
+        last = min(next_chunk(max(chunks), time.chunk) - timedelta(days=1), time.last or today)
+        return [max(min(chunks), time.first).isoformat(), last.isoformat()]
+
+    sealed = [chunk for chunk in known.covered if chunk < known.watermark]
+    return {"sealed": span(sealed), "open": span([*known.covered.difference(sealed)])}
 
 
 def _describe_column(name: str, type_: SqlType, declared: Column | None) -> dict[str, Any]:

@@ -15,6 +15,8 @@ class HushqlError(Exception):
 
     def __init__(self, message: str, hint: str = "") -> None:
         super().__init__(message)
+        self.ways_on: dict[str, object] = {}
+        """More fields for its JSON, that a program can act on."""
         self.message = message
         self.hint = hint
 

@@ -35,6 +35,8 @@ class Asked:
     sql: str
     params: tuple[Value, ...] = ()
     dialect: str = "duckdb"
+    requested_by: str = field(default="", compare=False)
+    """The analyst who left it as a request to the owner."""
 
 
 @dataclass

@@ -29,6 +29,7 @@ from rewriter.spelling import spell
 from rewriter.subjects import subject_of
 from rewriter.tree import Agg, Aggregate, Call, Col, Expr, Names, Relation
 from rewriter.tuning import tuned_rows
+from rewriter.unmatched import unmatched
 from rewriter.weighting import Sources, Weighting, weigh
 
 _CHECK_SHARE = Fraction(1, 4)
@@ -170,6 +171,11 @@ class Releases:
         )
 
     def finish(self) -> tuple[Release, ...]:
+        """A query that could get nothing but noise is refused, which is free."""
+        empty = [unmatched(draft.aggregate, self.facts) for draft in self.drafts.all() if not draft.checks]
+        if all(empty) and (first := next(iter(empty), None)):
+            raise first
+        self.notes += [f"In a part of the query: {each.message} {each.hint}" for each in empty if each]
         return tuple(each for draft in self.drafts.all() for each in self._from_any_source(draft))
 
     def _from_any_source(self, draft: Draft) -> list[Release]:

@@ -104,6 +104,11 @@ class Quote(Protocol):
         return []
 
     @property
+    def options(self) -> Json:
+        """Those with which the same request finds its answer again."""
+        return {}
+
+    @property
     def usual_epsilon(self) -> Decimal:
         """What it would cost if nothing were reused."""
         return self.cost.epsilon
@@ -132,6 +137,8 @@ def purchase(quote: Quote, account: Account, *, dry_run: bool, fresh: bool) -> J
         account.ledger.note_saving(account.caller, quote.usual_epsilon)
         return quote.present(stored) | {"cached": True} | account.bill(NOTHING)
     allowance, entry = account.charge(quote.cost, quote.line)
+    if entry is not None and quote.options:
+        account.ledger.note_options(account.caller, entry, quote.options)
     released = quote.run(allowance)
     if entry is not None:
         for key in (quote.key, *quote.other_keys):

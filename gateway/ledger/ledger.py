@@ -207,9 +207,22 @@ class Ledger:
         with suppress(LedgerUnavailable):
             shelf.put(self._database, f"queries/{caller or _OWNER}", repr(fields), fields, QUERY_LOG_BYTES)
 
+    def leave_request(self, caller: str, fields: dict[str, Any]) -> None:
+        """Keep a query that an analyst asks the owner to make answerable."""
+        wanted = fields | {"requested_by": caller}
+        shelf.put(self._database, f"queries/{caller}/wanted", repr(fields), wanted, QUERY_LOG_BYTES)
+
+    def note_options(self, caller: str | None, entry: int, options: dict[str, Any]) -> None:
+        with suppress(LedgerUnavailable):
+            shelf.put(self._database, f"options/{caller or _OWNER}", str(entry), options, QUERY_LOG_BYTES)
+
     def recent_queries(self, limit: int) -> list[dict[str, Any]]:
-        """Everyone's latest logged queries and latest charged ones, as fields of a request."""
-        logged = shelf.newest(self._database, "queries/", limit)
+        """Everyone's latest requested, logged and charged queries, as fields of a request."""
+        logged = [
+            each
+            for shelves in ("queries/*/wanted", "queries/")
+            for each in shelf.newest(self._database, shelves, limit)
+        ]
         with self._database.reading() as db:
             charged = db.execute(
                 "SELECT sql FROM entries GROUP BY sql ORDER BY max(id) DESC LIMIT ?", (limit,)
@@ -231,6 +244,7 @@ class Ledger:
                 "time": time,
                 "sql": sql,
                 "cost": {"epsilon": float(epsilon), "delta": float(delta)},
+                "options": shelf.get(self._database, f"options/{caller or _OWNER}", str(entry)) or {},
             }
             for entry, time, epsilon, delta, sql in rows
         ]

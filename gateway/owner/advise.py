@@ -37,8 +37,8 @@ def logged(home: Home) -> list[Asked]:
     queries = []
     for fields in found:
         with suppress(HushqlError):
-            request = QueryRequest(**fields)
-            queries.append(Asked(request.sql, tuple(request.params or ()), request.dialect))
+            analyst, request = fields.pop("requested_by", ""), QueryRequest(**fields)
+            queries.append(Asked(request.sql, tuple(request.params or ()), request.dialect, analyst))
     return queries
 
 
@@ -57,7 +57,7 @@ def advise_on(home: Home, queries: Sequence[Asked], *, only_missing: bool) -> tu
         most_cells = min(MOST_CELLS, max(people // PEOPLE_PER_CELL, _FEWEST_CELLS)) if people else MOST_CELLS
         advice = advise(missing if only_missing else queries, facts, counts.values, most_cells)
     remarks = [
-        f"Warning: no rollup can answer {_short(q.sql)}: {why}" for q, why in advice.unanswerable.items()
+        f"Warning: no rollup can answer {_described(q)}: {why}" for q, why in advice.unanswerable.items()
     ]
     if advice.unanswerable and not all(table.covered for table in facts.tables.values()):
         remarks.append("Until a table's first batch, only the columns that the policy lists are known.")
@@ -88,11 +88,14 @@ def _yaml(advice: Advice, facts: Facts, most_cells: int) -> str:
     """Analysts wrote the queries, so their text is quoted or kept to one line of a comment."""
     lines = ["rollups:" if advice.rollups else "rollups: {}"]
     taken = {name.lower() for name in facts.policy.rollups}
-    for rollup, served in advice.rollups.items():
+    by_need = {
+        rollup: sorted(own, key=lambda q: not q.requested_by) for rollup, own in advice.rollups.items()
+    }
+    for rollup, served in sorted(by_need.items(), key=lambda pair: not pair[1][0].requested_by):
         alone = facts.policy.model_copy(update={"rollups": {"r": Rollup(sql=str(rollup))}})
         keys = f"by {' '.join(rollup.dimensions)}" if rollup.dimensions else "totals"
         name = unused_name(as_name(f"{rollup_tables('r', alone)[0]} {keys}"[:100]), taken)
-        lines += [f"  # {_short(query.sql)}" for query in served[:3]]
+        lines += [f"  # {_described(query)}" for query in served[:3]]
         if len(served) > 3:
             lines.append(f"  # and {len(served) - 3} more")
         if advice.cells[rollup] > most_cells:
@@ -102,6 +105,10 @@ def _yaml(advice: Advice, facts: Facts, most_cells: int) -> str:
         sql = str(rollup)
         lines += [f"  {name}:", f"    sql: {json.dumps(sql, ensure_ascii=not sql.isprintable())}"]
     return "\n".join(lines)
+
+
+def _described(query: Asked) -> str:
+    return _short(query.sql) + f" (requested by {_short(query.requested_by)})" * bool(query.requested_by)
 
 
 def _short(sql: str) -> str:

@@ -3,8 +3,8 @@
 import hashlib
 import math
 import time
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from decimal import Decimal
 from fractions import Fraction
 from functools import partial
@@ -17,6 +17,7 @@ from gateway.answering.quotes.explain import explain
 from gateway.answering.quotes.forecast import forecast
 from gateway.answering.quotes.free_plan import plan_toward_published
 from gateway.answering.quotes.holdings import Holdings, Wanted, holdings
+from gateway.answering.quotes.offers import Offer, with_offers
 from gateway.answering.quotes.payment import Payment, Pricing
 from gateway.answering.quotes.request import QueryRequest
 from gateway.answering.quotes.sketch_limits import epsilon_beside_sketches
@@ -34,13 +35,14 @@ from mechanisms.cost import Cost, pure_cost
 from policy.errors import Refused
 from policy.lazy import lazy
 from policy.types import TEXT
+from rewriter.facts import PublishedRun
 from rewriter.plan import OutputColumn, Plan, Release
 from rewriter.planner import plan_query
 from rewriter.sealed.suggestion import NotCovered
+from rewriter.unmatched import Unmatched
 from rewriter.weighting import Weighting
 
 _TOPPED_UP = "This tops up noisy totals that are paid for, and has their groups. `fresh` starts anew."
-_CAN_BE_MODELLED = "With the option `approximate`, it is modelled from the rollups that cover its parts."
 
 
 class QueryQuote(Quote):
@@ -58,18 +60,27 @@ class QueryQuote(Quote):
         if any(run.noisy for run in facts.runs):
             weighed = 0 if context.account.shortfall(pure_cost(epsilon)) else float(epsilon)
         began = time.monotonic()
-        with _logged_for_advice(context.account, request):
-            planning = partial(
-                plan_query,
-                request.sql,
-                request.params or (),
+
+        def planning(asked: Offer | QueryRequest, published: frozenset[PublishedRun] = frozenset()) -> Plan:
+            listing, params = not (request.fresh or weighting), request.params or ()
+            return plan_query(
+                asked.sql,
+                params,
                 facts,
                 request.dialect,
                 weighed,
                 weighting,
-                not (request.fresh or weighting),
+                listing,
+                published,
+                asked.approximate,
             )
-            self.plan = _planned(context, request, planning)
+
+        with _logged_for_advice(context.account, request):
+            try:
+                self.plan = plan_toward_published(context, request, partial(planning, request))
+            except (NotCovered, Unmatched) as refusal:
+                with_offers(refusal, request, facts, planning)
+                raise
         self._free_seconds = self._limits.seconds - (time.monotonic() - began)
         verify_plan(context.home, context.snapshot, self.plan, on_spark=bool(context.engine.spark))
         self.dry_run = request.dry_run or self.plan.explain
@@ -81,15 +92,24 @@ class QueryQuote(Quote):
     def line(self) -> str:
         return self._request.sql
 
+    @property
+    def options(self) -> Json:
+        chosen = {"mechanism", "error", "dialect", "approximate", "weights", "gamma"}
+        amounts = {"epsilon": f"{self._epsilon:f}", "delta": str(self._delta)}
+        return amounts | self._request.model_dump(mode="json", include=chosen, exclude_defaults=True)
+
     @lazy
     def key(self) -> str:
         """Made from the plan and from exact numbers, so that spelling doesn't matter."""
-        request, account = self._request, self._context.account
-        asked = (Fraction(self._epsilon), Fraction(self._delta), self._mechanism, request.error, self.step)
+        account = self._context.account
         # The best that is paid for changes with each new measurement.
         return self._key_of(
-            *asked, account.ledger.measurements.last(account.caller) if self._wants_best else None
+            *self._asked, account.ledger.measurements.last(account.caller) if self._wants_best else None
         )
+
+    @property
+    def _asked(self) -> tuple[object, ...]:
+        return Fraction(self._epsilon), Fraction(self._delta), self._mechanism, self._request.error, self.step
 
     @property
     def other_keys(self) -> list[str]:
@@ -141,7 +161,8 @@ class QueryQuote(Quote):
         if found := shelf(self.key):
             return found
         if self._unpaid:
-            return next(filter(None, map(shelf, self.other_keys)), None) if self._wants_best else None
+            keys = [self._key_of(*self._asked, None), *self.other_keys] if self._wants_best else []
+            return next(filter(None, map(shelf, keys)), None)
         body, account = self._answer(Payment((), Wait(), FREE), Allowance(0)), self._context.account
         account.ledger.record(account.caller, self.key, body)
         return body
@@ -217,7 +238,7 @@ class QueryQuote(Quote):
 
     @property
     def _modelled(self) -> Json:
-        sources = dict.fromkeys(source for each in self.plan.estimates for source in each.sources)
+        sources = dict.fromkeys(source for each in self.plan.estimates for source in each.sources.values())
         return {"modelled": [{"rollup": name, "columns": [*by]} for name, by in sources]} if sources else {}
 
     @property
@@ -284,16 +305,6 @@ class QueryQuote(Quote):
             if step := pricing.to_reach(pricing.at(releases, self._epsilon, mechanism), tops, mechanism):
                 return step
         return pricing.at(releases, self.step or self._epsilon, self._mechanism)
-
-
-def _planned(context: Context, request: QueryRequest, planning: Callable[..., Plan]) -> Plan:
-    try:
-        return plan_toward_published(context, request, partial(planning, approximate=request.approximate))
-    except NotCovered as refusal:
-        with suppress(Refused):
-            if not request.approximate and planning(approximate=True):
-                refusal.hint = f"{_CAN_BE_MODELLED} {refusal.hint}"
-        raise
 
 
 @contextmanager

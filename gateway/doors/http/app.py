@@ -31,7 +31,7 @@ Asked = TypeVar("Asked", QueryRequest, FitRequest, VoteRequest)
 
 # The guard checks the token and the route reads the body, so FastAPI can't infer these.
 _NEEDS_TOKEN: dict[str, Any] = {"security": [{"token": []}]}
-_EXAMPLE = {"sql": "SELECT COUNT(*) FROM purchases", "epsilon": 0.5}
+_EXAMPLE = {"sql": "SELECT 1 AS one", "epsilon": 0.5}
 _KEY_HEADER = {
     "name": "Idempotency-Key",
     "in": "header",
@@ -98,6 +98,15 @@ def create_app(dataset: Dataset, stopping: threading.Event | None = None) -> Fas
     async def query(request: Request) -> Response:
         """Answer one SELECT statement, and charge its cost to your budget."""
         return await charged(request, parse_query, answer)
+
+    @app.post("/v1/requests", **_described(models.Health, 400, 413, extra=_body(QueryRequest)))
+    async def leave_request(request: Request) -> Response:
+        """Ask the owner to keep a query answerable. It is free, and `hushql advise` shows it first."""
+        caller, asked = request.scope["caller"], parse_query(await read_body(request))
+        fields = asked.model_dump(mode="json", include={"sql", "params", "dialect"}, exclude_defaults=True)
+        dataset.rates.admit(caller.name, dataset.home.policy.limits.queries_per_minute)
+        await to_thread.run_sync(ledger.leave_request, caller.name, fields, limiter=caller.workers)
+        return json_reply({"status": "ok"})
 
     @app.get("/v1/budget", **_described(models.Budget))
     def budget(request: Request) -> Response:

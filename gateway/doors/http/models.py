@@ -143,6 +143,7 @@ class HistoryEntry(BaseModel):
     time: str
     sql: str
     cost: Amount
+    options: dict[str, Any] = Field(description="The fields with which the query finds its answer again.")
 
 
 class History(BaseModel):
@@ -153,10 +154,18 @@ class Health(BaseModel):
     status: Literal["ok"]
 
 
+class Offer(BaseModel):
+    label: str
+    sql: str
+    approximate: bool
+
+
 class Problem(BaseModel):
     code: str = Field(examples=["refused", "unauthorized", "budget_exhausted", "too_large", "rate_limited"])
     message: str = Field(description="The cause.")
     hint: str = Field(description="The way out.")
+    offers: list[Offer] | None = Field(default=None, description="The nearest queries that can be answered.")
+    owner_can_help: bool | None = Field(default=None, description="Whether a new rollup would answer it.")
 
 
 class Error(BaseModel):

@@ -35,14 +35,14 @@ def failure_reply(error: Exception) -> Response:
     return reply
 
 
-def error_body(code: str, message: str, hint: str) -> dict[str, Any]:
-    return {"error": {"code": code, "message": message, "hint": hint}}
+def error_body(code: str, message: str, hint: str, **more: object) -> dict[str, Any]:
+    return {"error": {"code": code, "message": message, "hint": hint, **more}}
 
 
 def describe_failure(error: Exception) -> tuple[dict[str, Any], int]:
     """The body and the status that an analyst gets for `error`."""
     told = safe_to_show(error, "A request failed")
-    return error_body(told.code, told.message, told.hint), told.http_status
+    return error_body(told.code, told.message, told.hint, **told.ways_on), told.http_status
 
 
 def safe_to_show(error: Exception, what: str) -> HushqlError:
