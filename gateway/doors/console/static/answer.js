@@ -1,21 +1,37 @@
 // The answer's card: summary, notes, chart, table and download.
 
+import { sharpen } from "./asking.js";
 import { drawChart } from "./chart.js";
 import { downloadCsv } from "./csv.js";
-import { byId, el, fill } from "./dom.js";
-import { isNumber, label, noisyCells, spend } from "./format.js";
+import { button, byId, el, fill } from "./dom.js";
+import { amount, isNumber, label, noisyCells, spend } from "./format.js";
+import { asText, watch } from "./state.js";
 
 const PAGE_ROWS = 200;
 
+// How far the reply is drawn.
 let answer = null;
 let noisy = [];
 let shownRows = 0;
 let chartWidth = 0;
 
+watch(["answer"], (state) => showAnswer(state.answer?.reply ?? null));
+
+watch(["answer", "query", "sharper"], ({ answer, query, sharper }) => {
+  const asked = (fields) => asText({ ...fields, fresh: null, max_cost: null });
+  const isOld = Boolean(answer) && asked(answer.query) !== asked(query);
+  byId("answer").classList.toggle("old", isOld);
+  fill(byId("old"), isOld && ["This is an old answer, to ", el("code", {}, answer.query.sql)]);
+  const price = sharper && `${sharper.inSteps ? "up to " : ""}ε ${amount(sharper.cost.epsilon)} more`;
+  fill(byId("sharpen"), sharper && !isOld && button(`Sharpen, for ${price}`, sharpen));
+});
+
 /** With null, forget the answer and all that shows of it. */
-export function showAnswer(served) {
+function showAnswer(served) {
   answer = served;
   byId("answer").hidden = !answer;
+  byId("answer").classList.toggle("modelled", Boolean(answer?.modelled));
+  byId("modelled").hidden = !answer?.modelled;
   if (!answer) {
     for (const id of ["summary", "notes", "charted", "legend", "chart", "table"]) fill(byId(id));
     return;

@@ -1,7 +1,8 @@
-// One column with its intervals, as SVG: lines over time, and bars for any other keys.
+// One column with its intervals, as SVG: a heat map, lines over time, or bars.
 
 import { svg } from "./dom.js";
-import { isNumber, isTime, label, noisyCells, readInterval } from "./format.js";
+import { isNumber, isTime, label, noisyCells, readInterval, timeLetters } from "./format.js";
+import { drawHeatMap, gridKeys } from "./heatmap.js";
 
 const MOST_SERIES = 8; // The colours that base.css has.
 const MOST_BARS = 40;
@@ -11,7 +12,8 @@ const AXIS_HEIGHT = 22;
 
 export function drawChart(answer, index, width) {
   const { columns, rows } = answer;
-  const column = columns[index];
+  const [column, grid] = [columns[index], gridKeys(answer, index)];
+  if (grid) return drawHeatMap(answer, index, grid, width);
   const keys = [...columns.keys()].filter((at) => at !== index && !columns[at].noisy);
   const time = keys.find((at) => isTime(columns[at]) && rows.every((row) => Number.isFinite(instant(row[at]))));
   const splitters = keys.filter((at) => at !== time && (column.noisy || !isNumber(columns[at])));
@@ -120,12 +122,6 @@ function lines(points, series, width) {
     return svg("g", { class: `s${number}` }, svg("path", { class: "trend", d: trend.join("") }), dots);
   });
   return [bottom + AXIS_HEIGHT, [axes, marks]];
-}
-
-/** How much of an ISO time tells these apart: the year, the month, the day or the minute. */
-function timeLetters(times) {
-  const start = "0000-01-01T00:00:00";
-  return [4, 7, 10].find((n) => times.every((time) => time.slice(n) === start.slice(n, time.length))) ?? 16;
 }
 
 function whisker({ interval }, scale, pointAt, cap) {

@@ -25,3 +25,7 @@ function build(node, attributes, children) {
 }
 
 export const problemBox = ({ message, hint }) => el("p", { class: "problem" }, el("strong", {}, message), hint);
+
+export const pick = (title, click, content) => el("button", { type: "button", class: "pick", title, click }, content);
+
+export const button = (text, click) => el("button", { type: "button", click }, text);

@@ -34,6 +34,7 @@ export function setSql(sql) {
 /** Put text at the cursor, as a step that Undo takes back. */
 export function insert(text) {
   area.focus();
+  area.scrollIntoView({ block: "nearest" });
   if (!document.execCommand("insertText", false, text)) {
     area.setRangeText(text, area.selectionStart, area.selectionEnd, "end");
     area.dispatchEvent(new Event("input", { bubbles: true }));

@@ -1,9 +1,21 @@
-// What a dry run says: the cost, and the noise to expect.
+// What a preview says: the price and the noise to expect, or why it is refused and what to ask instead.
 
-import { el } from "./dom.js";
+import { leaveRequest, showFree } from "./asking.js";
+import { button, byId, el, fill, problemBox } from "./dom.js";
+import { offer } from "./form.js";
 import { amount, label, roughly, spend } from "./format.js";
+import { state, watch } from "./state.js";
 
-export function describeDryRun({ cost, remaining, mechanism, notes, explain, columns, forecast }, inSteps) {
+watch(["preview", "query", "requested", "problem"], ({ preview, query, budget, problem }) => {
+  const inSteps = query?.error ?? budget?.defaults.error;
+  const awaited = query?.sql.trim() && el("p", { class: "muted" }, "Working out the price…");
+  const refusal = preview?.problem && describeRefusal(preview.problem, preview.problem === problem);
+  fill(byId("forecast"), preview ? refusal || describeDryRun(preview.reply, inSteps, preview.hasFree) : awaited || null);
+});
+
+watch(["problem"], ({ problem }) => fill(byId("problem"), problem && problemBox(problem)));
+
+function describeDryRun({ cost, remaining, mechanism, notes, explain, columns, forecast }, inSteps, hasFree) {
   forecast ??= { noise: [], affordable: cost.epsilon <= remaining.epsilon }; // A model's dry run has none.
   const noisy = columns.some((column) => column.noisy);
   let price;
@@ -21,6 +33,7 @@ export function describeDryRun({ cost, remaining, mechanism, notes, explain, col
   }
   return [
     el("p", {}, price),
+    hasFree && el("p", {}, "A rougher answer is paid for already. ", button("Show it, free", showFree)),
     forecast.noise.length > 0 && [
       el("ul", { class: "expected", "aria-label": "Expected noise" }, forecast.noise.map(describeNoise)),
       el("p", {}, el("small", {}, "Noise on each group's total, 19 times in 20. Intervals also allow for clipping.")),
@@ -30,8 +43,18 @@ export function describeDryRun({ cost, remaining, mechanism, notes, explain, col
   ];
 }
 
-export const describeRefusal = ({ message, hint }) =>
-  el("p", { class: "refusal" }, el("strong", {}, message), " ", hint);
+/** Where buttons give the ways on, the hint that spells them out is folded. */
+function describeRefusal({ message, hint, offers = [], owner_can_help }, isShownBelow) {
+  const ways = offers.map(({ label, sql, approximate }) => button(label, () => offer({ sql, approximate })));
+  const isLeft = state.requested === state.query.sql;
+  if (owner_can_help) ways.push(isLeft ? el("small", {}, "The owner has your request.") : button("Ask the owner to keep this", leaveRequest));
+  const details = owner_can_help ? el("details", {}, el("summary", {}, "More"), hint) : el("p", {}, hint);
+  return [
+    !isShownBelow && el("div", { class: "refusal" }, el("strong", {}, message), " ", details),
+    ways.length > 0 && el("div", { class: "ways" }, ways),
+    isShownBelow && !ways.length && el("p", { class: "muted" }, "Refused, and nothing was charged."),
+  ];
+}
 
 const repeatsPrice = (note) => note.startsWith("An answer to this query is stored");
 

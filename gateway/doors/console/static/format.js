@@ -1,8 +1,8 @@
-// Cells as text. Noisy numbers are rounded as in the shell: to two digits of their margin.
+// Cells as text. Each noisy number is rounded to two digits of its margin.
 
 // Control characters, and marks that reorder or break a line.
 const UNSAFE = /[\x00-\x1f\x7f-\x9f\u061c\u200e\u200f\u2028-\u202e\u2066-\u2069]/g;
-const MOST_DIGITS = 10;
+const MOST_DIGITS = 6;
 
 export const isNumber = (column) => /^(BIGINT|HUGEINT|DOUBLE|DECIMAL)/.test(column.type);
 export const isTime = (column) => column.type === "DATE" || column.type === "TIMESTAMP";
@@ -15,7 +15,16 @@ export function visible(text, keep = "") {
   });
 }
 
-export const label = (value) => (value === null ? "NULL" : visible(String(value)));
+export function label(value) {
+  const hasDust = typeof value === "number" && !Number.isInteger(value);
+  return value === null ? "NULL" : visible(String(hasDust ? Number(value.toPrecision(12)) : value));
+}
+
+/** How much of an ISO time tells these apart: the year, the month, the day or the minute. */
+export function timeLetters(times) {
+  const start = "0000-01-01T00:00:00";
+  return [4, 7, 10].find((n) => times.every((time) => time.slice(n) === start.slice(n, time.length))) ?? 16;
+}
 
 /** An epsilon or a delta. */
 export function amount(value) {
@@ -36,34 +45,47 @@ export function readInterval(ends, column) {
 }
 
 /** For each row of a noisy column: its `number`, its `margin` and both `ends`, as text. */
-export function noisyCells(answer, index) {
-  const cells = answer.rows.map((row, at) => ({
-    value: row[index] === null ? null : Number(row[index]),
-    interval: readInterval(answer.intervals[at][index], answer.columns[index]),
-  }));
-  const places = cells.reduce((most, cell) => Math.max(most, placesFor(cell)), 0);
-  const digits = new Intl.NumberFormat("en-US", { minimumFractionDigits: places, maximumFractionDigits: places });
-  const unit = 10 ** places;
-  const rounded = (number, round) =>
-    Number.isFinite(number) ? digits.format(round(number * unit) / unit + 0) : "unbounded";
-
-  return cells.map(({ value, interval }) => {
-    const number = value === null ? "NULL" : rounded(value, Math.round);
-    if (value === null || !interval) return { number, margin: "", ends: "" };
+export function noisyCells({ rows, intervals, columns, modelled }, index) {
+  return rows.map((row, at) => {
+    if (row[index] === null) return { number: "NULL", margin: "", ends: "" };
+    const [value, interval] = [Number(row[index]), readInterval(intervals[at][index], columns[index])];
+    const places = placesFor(value, interval, /INT/.test(columns[index].type));
+    const to = (round, number) => round(Number((number * 10 ** places).toPrecision(14))) / 10 ** places + 0;
+    const decimals = { minimumFractionDigits: Math.max(places, 0), maximumFractionDigits: Math.max(places, 0) };
+    const text = (number) => (Number.isFinite(number) ? number.toLocaleString("en-US", decimals) : "unbounded");
+    const shown = to(Math.round, value);
+    const number = `${modelled ? "≈" : ""}${text(shown)}`;
+    if (!interval) return { number, margin: "", ends: "" };
     // Rounding outwards keeps the printed interval as safe as the real one.
-    const ends = `[${rounded(interval[0], Math.floor)}, ${rounded(interval[1], Math.ceil)}]`;
-    const margin = marginOf(value, interval);
-    return { number, ends, margin: Number.isFinite(margin) ? `± ${rounded(margin, Math.ceil)}` : ends };
+    const ends = `[${text(to(Math.floor, interval[0]))}, ${text(to(Math.ceil, interval[1]))}]`;
+    const margin = marginOf(shown, interval);
+    return { number, ends, margin: Number.isFinite(margin) && !modelled ? `± ${text(to(Math.ceil, margin))}` : ends };
   });
+}
+
+/** The median cell's half-width over its value, or null. */
+export function relativeError({ rows, intervals, columns }) {
+  const errors = rows.flatMap((row, at) =>
+    row.map((value, index) => {
+      const [low, high] = readInterval(intervals[at][index], columns[index]) ?? [];
+      return (high - low) / 2 / Math.abs(Number(value));
+    }),
+  );
+  const known = errors.filter(Number.isFinite).sort((a, b) => a - b);
+  return known[known.length >> 1] ?? null;
 }
 
 /** The longer side, so that value ± margin holds all of a lopsided interval. */
 const marginOf = (value, [low, high]) => Math.max(Math.abs(value - low), Math.abs(high - value));
 
-function placesFor({ value, interval }) {
-  if (value === null || Number.isInteger(value)) return 0;
-  const magnitude = (number) => Math.floor(Math.log10(Math.abs(number)));
-  const margin = interval ? marginOf(value, interval) : 0;
-  const wanted = margin && Number.isFinite(margin) ? 1 - magnitude(margin) : 5 - magnitude(value);
-  return Math.max(0, Math.min(wanted, MOST_DIGITS - 1 - magnitude(value), 20));
+/** Decimal places, which are negative for tens and hundreds. A value keeps at least its first two digits. */
+function placesFor(value, interval, isWhole) {
+  const magnitude = (number) => Math.floor(Math.log10(Math.abs(number) || 1));
+  const sides = (interval ?? []).map((end) => Math.abs(end - value)).filter(Number.isFinite);
+  const margin = Math.max(0, ...sides);
+  const most = isWhole ? 0 : Math.max(MOST_DIGITS - 1 - magnitude(value), 0);
+  let places = Math.min(margin ? Math.max(1 - magnitude(margin), Math.min(1 - magnitude(value), 0)) : most, most, 20);
+  const isExact = (at) => Number(value.toFixed(at)) === Number(value.toPrecision(MOST_DIGITS));
+  while (margin < Math.abs(value) * 1e-9 && places > 0 && isExact(places - 1)) places--;
+  return places;
 }

@@ -37,14 +37,14 @@ function describeRoute(path, method, { description, parameters = [], requestBody
   const curl = [
     `curl ${new URL(path.slice(1), location.href)}`,
     security && '-H "Authorization: Bearer $HUSHQL_TOKEN"',
-    body && `-d '${body.example ? JSON.stringify(body.example) : "{...}"}'`,
+    body && `-H "Content-Type: application/json" -d '${JSON.stringify(body.example)}'`,
   ];
   return el(
     "section",
     { class: "card" },
     el("h2", {}, el("span", { class: "tag" }, method.toUpperCase()), " ", path),
     el("p", {}, description),
-    el("pre", { class: "muted" }, curl.filter(Boolean).join(" \\\n  ")),
+    (!body || body.example) && el("pre", { class: "muted" }, curl.filter(Boolean).join(" \\\n  ")),
     body && (body.schema.$ref ? el("p", {}, "Body: ", typeOf(body.schema)) : fields(body.schema)),
     table(
       ["Parameter", "In", "Type", "Meaning"],
@@ -61,7 +61,7 @@ try {
   const { info, paths, components } = await (await fetch("openapi.json")).json();
   fill(
     byId("reference"),
-    el("p", {}, `${info.summary} Version ${info.version}.`),
+    el("p", {}, `${info.summary} Version ${info.version}. The examples are free, and take your token from `, el("code", {}, "HUSHQL_TOKEN"), "."),
     Object.entries(paths).map(([path, methods]) =>
       Object.entries(methods).map(([method, route]) => describeRoute(path, method, route)),
     ),

@@ -1,6 +1,6 @@
 import csv
 import io
-import uuid
+import re
 from datetime import date
 
 import httpx
@@ -9,8 +9,8 @@ from playwright.sync_api import expect
 
 from gateway.doors.http.app import create_app
 from gateway.doors.terminal.answers import csv_cell
-from hushql.rounding import noisy_cells, read_interval
 from tests.support.browser import chromium
+from tests.support.console import console_in
 from tests.support.datasets import make_dataset
 from tests.support.serving import serving_app
 
@@ -60,51 +60,10 @@ def browser():
         yield browser
 
 
-class Console:
-    def __init__(self, page, data, url):
-        self.page, self.data, self.url, self.analyst = page, data, url, uuid.uuid4().hex
-        self.token = data.ledger.add_analyst(self.analyst, 10)
-
-    def sign_in(self):
-        self.page.goto(self.url)
-        expect(self.page.get_by_label("Token")).to_be_focused()
-        self.page.keyboard.insert_text(self.token)
-        self.page.keyboard.press("Enter")
-        expect(self.page.locator("#sql")).to_be_focused()
-
-    def run(self, sql):
-        self.page.fill("#sql", sql)
-        self.page.keyboard.press("Control+Enter")
-        expect(self.page.locator("#run")).to_have_text("Run")
-
-    def tab_to(self, selector):
-        for _ in range(30):
-            self.page.keyboard.press("Tab")
-            if self.page.locator(f"{selector}:focus").count():
-                return
-        raise AssertionError(f"Tab never reached {selector}")
-
-    def shows(self, selector, text):
-        expect(self.page.locator(selector)).to_contain_text(text)
-
-    @property
-    def spent(self):
-        return self.data.spent(self.analyst)["epsilon"]
-
-
 @pytest.fixture
 def console(browser, gateway):
-    """Any script error, policy violation, dialog or request to another origin fails the test."""
-    data, url = gateway
-    faults = []
-    with browser.new_context() as context:
-        page = context.new_page()
-        page.on("pageerror", faults.append)
-        page.on("dialog", lambda dialog: (faults.append(dialog.message), dialog.dismiss()))
-        page.on("console", lambda line: "Failed to load" in line.text or faults.append(line.text))
-        page.on("request", lambda asked: asked.url.startswith(url) or faults.append(asked.url))
-        yield Console(page, data, url)
-    assert faults == []
+    with console_in(browser, *gateway) as opened:
+        yield opened
 
 
 def test_from_token_to_csv_by_keyboard_with_hostile_keys(console):
@@ -126,10 +85,12 @@ def test_from_token_to_csv_by_keyboard_with_hostile_keys(console):
     stored = console.data.ask(BY_KEY, console.analyst, epsilon=3)
     keys = page.locator("#table td:first-child").all_text_contents()
     assert keys == [key.replace("\u202e", "\\u202e") for key in sorted(KEYS)]
-    spans = [read_interval(row[1], "BIGINT") for row in stored["intervals"]]
-    shell = noisy_cells([row[1] for row in stored["rows"]], spans)
-    shown = page.locator("#table :is(.value, .margin)").all_text_contents()
-    assert shown == [part.strip() for cell in shell for part in cell]
+    values, margins = (
+        [int(re.sub(r"\D", "", cell)) for cell in page.locator(f"#table {kind}").all_text_contents()]
+        for kind in (".value", ".margin")
+    )
+    for value, margin, (_, (low, high)) in zip(values, margins, stored["intervals"], strict=True):
+        assert value - margin <= low <= value <= high <= value + margin <= high + 1.2 * (high - low) + 2
     assert page.locator("#chart .interval").count() == len(KEYS)
     assert page.locator("main :is(script, img, b)").count() == 0
 
@@ -212,7 +173,7 @@ def test_tokens_that_are_wrong_kept_revoked_and_forgotten(console):
     page.reload()
     expect(page.locator("#sql")).to_have_value(BY_KEY)
     console.data.ledger.revoke(console.analyst)
-    console.run(BY_KEY)
+    page.evaluate("document.getElementById('query').requestSubmit()")
     expect(page.get_by_label("Token")).to_be_focused()
     assert console.token not in page.evaluate("JSON.stringify([sessionStorage, localStorage, location])")
 
