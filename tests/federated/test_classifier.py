@@ -113,6 +113,7 @@ FIRST_ROLLUP = (
 )
 
 
+@pytest.mark.thorough
 def test_the_printed_rollup_ranks_small_scores(tmp_path):
     scores = 1 / (1 + np.exp(-LOGITS))
     with scored(tmp_path, scores, RARE, hushql("evaluate", "unused", "t", "--rollup").out) as data:
@@ -120,6 +121,7 @@ def test_the_printed_rollup_ranks_small_scores(tmp_path):
     assert found["auc"]["value"] == pytest.approx(metrics.roc_auc_score(RARE, scores), abs=0.01)
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize("kept", ["rows", "by odds", "first"])
 def test_bins_from_0_to_1_refuse_other_scores(tmp_path, kept):
     rollups = {

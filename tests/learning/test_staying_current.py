@@ -30,6 +30,7 @@ def send(data, month, rows):
     data.ingest(date(2024, month, 1), date(2024, month, 28), customers=pa.Table.from_pylist(own))
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize("extra", ["", "noise: seal"])
 def test_a_new_level_keeps_the_history(tmp_path, extra):
     text, names = policy("tier", "calls", table=MONTHS, extra=extra), ("tier", "calls")
@@ -57,6 +58,7 @@ def test_a_new_level_keeps_the_history(tmp_path, extra):
                 assert np.mean(one == other if name == "tier" else np.isclose(one, other, rtol=0.02)) > 0.97
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize("noise", [3, 30])
 def test_intervals_hold_the_true_coefficients(noise):
     dice, held, widths = np.random.default_rng(noise), [], []
@@ -77,6 +79,7 @@ def test_intervals_hold_the_true_coefficients(noise):
     assert np.mean(held) >= 0.9 and np.mean(widths) < 0.25  # The slope is 0.3.
 
 
+@pytest.mark.thorough
 def test_a_registered_model_is_watched_without_rows(tmp_path):
     file = tmp_path / "m.json"
     flipped = [row | {"lost": row["lost"] or row["id"] % 3 == 0} for row in ROWS]

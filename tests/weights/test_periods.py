@@ -55,7 +55,13 @@ def fit(data, *flags):
     return hushql("weights", "fit", data.path, "everyone", *flags)
 
 
-@pytest.mark.parametrize(("keep", "noise"), [("forever", "rest"), ("0d", "rest"), ("0d", "seal")])
+@pytest.mark.parametrize(
+    ("keep", "noise"),
+    [
+        ("0d", "rest"),
+        *(pytest.param(*each, marks=pytest.mark.thorough) for each in [("forever", "rest"), ("0d", "seal")]),
+    ],
+)
 def test_a_replaced_population_leaves_the_earlier_month_its_own_fit(tmp_path, keep, noise):
     with start(tmp_path, keep, noise) as data:
         for month in (1, 2):
@@ -84,6 +90,7 @@ def test_sealed_months_are_not_counted_together(tmp_path):
         assert "can't be counted once" in fit(data).err and not data.spent()["epsilon"]
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize(("column", "spelled"), [("period", "2024-0{}"), ("as_of", "2024-0{}-15")])
 def test_a_population_with_periods_is_fitted_for_each(tmp_path, column, spelled):
     with start(tmp_path) as data:
