@@ -149,6 +149,9 @@ def test_a_fit_is_charged_once_and_delta_only_when_used(sealed):
     assert smaller["cost"]["epsilon"] == 0 and len(smaller["model"]["coefficients"]) == 2
     table = sealed.ask("SELECT term, estimate FROM model_coefficients('LOST')", "ann", mechanism="laplace")
     assert table["rows"] == [[each["term"], each["estimate"]] for each in first["model"]["coefficients"]]
+    assert [ends[1] for ends in table["intervals"]] == [
+        [c["low"], c["high"]] for c in first["model"]["coefficients"]
+    ]
     assert table["cached"] and [column["noisy"] for column in table["columns"]] == [False, True]
     assert fit(sealed, "lost", "ann", mechanism="laplace", fresh=True)["model"] != first["model"]
     with pytest.raises(BudgetExhausted):

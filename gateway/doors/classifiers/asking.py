@@ -56,7 +56,7 @@ class Asker:
         whole = left = self.epsilon or Decimal(str(planned["cost"]["epsilon"])) or None
         for _ in range(_MOST_LOOKS):
             look = whole and whole * _LOOK
-            value, variance = counts_of(self._ask(grid, look), grid.numbers)
+            value, variance = counts_of(self._ask(grid, look), grid.numbers, clipping=False)
             left, noise = left and look and left - look, np.sqrt(np.median(variance))
             value = value * (value.sum(axis=0) > max(5 * noise, 0.5))
             if not (rows := value.sum(axis=0)).any():

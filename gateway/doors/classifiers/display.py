@@ -112,6 +112,7 @@ def watch_plotter(path: Path) -> Callable[[Sequence[Watched]], None]:
                 [each.period for each in moved], [getattr(each, name).value for each in moved], "rx", ms=10
             )
             axes.set(title=title)
+            axes.set_xticks([each.period for each in found[:: len(found) // 12 + 1]])
             axes.tick_params(axis="x", labelrotation=45)
             if usual is not None:
                 axes.axhline(usual, color="grey", linestyle=":")

@@ -136,15 +136,16 @@ class Scores:
         return f"{spell_name(self.table)} WHERE {self.score} IS NOT NULL AND {label} IS NOT NULL"
 
 
-def counts_of(answer: Mapping[str, Any], numbers: range) -> tuple[Floats, Floats]:
-    """Counts and variances, by label and bin. An interval's wider side stands for noise and clipping both."""
+def counts_of(answer: Mapping[str, Any], numbers: range, *, clipping: bool = True) -> tuple[Floats, Floats]:
+    """Counts and variances, by label and bin. An interval's wider side allows for `clipping` too."""
     value, variance = np.zeros((2, 2, len(numbers)))
     for (positive, number, examples), intervals in zip(answer["rows"], answer["intervals"], strict=True):
         if positive is None or number is None:
             continue
         examples, place = examples or 0.0, (int(positive), numbers.index(int(number)))
         ends = intervals[2] or (examples, examples)
-        width = max(_UNKNOWN if end is None else abs(end - examples) for end in ends)
+        sides = [_UNKNOWN if end is None else abs(end - examples) for end in ends]
+        width = max(sides) if clipping else min(sides)
         value[place], variance[place] = examples, (width / Z) ** 2
     return value, variance
 

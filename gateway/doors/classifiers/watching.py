@@ -79,7 +79,8 @@ def watch(steps: range, answers: Mapping[date, Json]) -> list[Watched]:
     found: list[Watched] = []
     base: dict[str, tuple[float, float]] = {}
     for period, answer in answers.items():
-        value, variance = _trimmed(*counts_of(answer, steps))
+        # Every figure is a ratio, of the rows as the seal's bound weighs them.
+        value, variance = _trimmed(*counts_of(answer, steps, clipping=False))
         rows, evaluation = float(value.sum()), evaluation_of(value, variance, np.arange(len(steps) + 1.0))
         bins = zip(_chance(log_odds).tolist(), evaluation.calibration, strict=True)
         calibration = [CalibrationBin(score, each.examples, each.positive_share) for score, each in bins]
