@@ -30,7 +30,7 @@ tables:
       month: date
       age: {min: 18, max: 95}
       educ: {min: 1, max: 16}
-      income: {min: 0, max: 500000}
+      income: {min: 0, max: 500}
       sex: {values: [0, 1]}
       race: {values: [1, 2, 3, 4, 5, 6]}
       event: boolean
@@ -136,6 +136,7 @@ def judge_evaluate(folder: Path, frames: list[pd.DataFrame]) -> None:
 def judge_other_data(folder: Path, path: Path, dice: np.random.Generator) -> None:
     """Seven copies of a census sample, with a rare monthly event that follows the odds of being married."""
     people = pd.concat([pd.read_csv(path)] * 7, ignore_index=True)
+    people["income"] /= 1000
     x = np.column_stack(
         [people[["age", "educ", "income", "sex"]], pd.get_dummies(people.race, drop_first=True)]
     )
