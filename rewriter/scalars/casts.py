@@ -1,6 +1,6 @@
 """CAST, which always behaves as TRY_CAST."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from datetime import datetime
 
 from policy.calendar import parse_moment, wall_time
@@ -35,6 +35,12 @@ def in_zone(value: Expr, zone: Callable[[], str]) -> Expr:
         raise Refused(
             f"{value.value!r} is not a valid TIMESTAMPTZ.", "Write it as '1998-12-31 23:30:00+02'."
         ) from None
+
+
+def parse_strictly(value: Expr, type: SqlType, readings: Mapping[str, str]) -> Expr:
+    """Casts text that fits one of our own patterns, by that pattern's SQL. Any other text is NULL."""
+    whens = (f"WHEN regexp_full_match({{0}}, '{pattern}') THEN {sql}" for pattern, sql in readings.items())
+    return call("parse", f"CASE {' '.join(whens)} END", type, value)
 
 
 def cast(value: Expr, type: SqlType) -> Expr:

@@ -8,7 +8,7 @@ from policy.errors import Refused
 from policy.types import BOOLEAN, DOUBLE, TEXT, TIMESTAMP, SqlType
 from rewriter.binding.dialects.base import Dialect, Functions, Target
 from rewriter.scalars import casts, logic, numbers, text
-from rewriter.scalars.coercion import FALSE, TRUE, as_number, literal, literal_whole
+from rewriter.scalars.coercion import as_number, literal, literal_whole, try_cast
 from rewriter.scalars.declared import (
     FLOAT8,
     INT4,
@@ -148,8 +148,8 @@ class Standard(Dialect, ABC):
             value = self.to_text(value)
             return text.end_of("left", value, literal(target.sizes[0])) if target.sizes else value
         if type == BOOLEAN and value.type == TEXT:
-            tests = [text.matches("regexp_full_match", value, literal(words)) for words in self.truths]
-            return self._readable(logic.case(list(zip(tests, (TRUE, FALSE), strict=True))), value, target)
+            truth = casts.parse_strictly(value, type, dict(zip(self.truths, ("TRUE", "FALSE"), strict=True)))
+            return self._readable(truth, value, target)
         if type.kind == "integer":
             return declare(self._to_integer(value, target), INT4 if target.name in _BITS else INT8)
         if type.kind == "decimal":
@@ -162,8 +162,8 @@ class Standard(Dialect, ABC):
     def _to_integer(self, value: Expr, target: Target) -> Expr:
         given = value
         if value.type == TEXT:  # DuckDB would also read a fraction, an exponent and hexadecimal digits.
-            digits = text.matches("regexp_full_match", value, literal(r"\s*[+-]?\d+\s*"))
-            value = self._readable(logic.case([(digits, value)]), value, target)
+            whole = casts.parse_strictly(value, target.type(), {r"\s*[+-]?\d+\s*": try_cast(target.type())})
+            value = self._readable(whole, value, target)
         elif value.type == DOUBLE:
             value = rounded("round", value) if is_inexact(value) else self.to_whole(value)
         value = casts.cast(value, target.type())
