@@ -15,7 +15,18 @@ from rewriter.ranges import Range, range_of
 from rewriter.scalars import dates, logic, numbers
 from rewriter.scalars.coercion import TRUE, as_double, call, literal, unguarded, unwidened, widen
 from rewriter.spelling import spell
-from rewriter.tree import COVARIANCES, QUANTILES, VARIANCES, Agg, Call, Col, Expr, Lit, is_null_literal
+from rewriter.tree import (
+    COVARIANCES,
+    JUST_PAST,
+    QUANTILES,
+    VARIANCES,
+    Agg,
+    Call,
+    Col,
+    Expr,
+    Lit,
+    is_null_literal,
+)
 
 _BITS = {"double": 8, "integer": 12, "date": 16, "timestamp": 26}
 """Bins per octave, as a power of two: whole numbers below 8,192 and all dates get a bin of their own."""
@@ -92,6 +103,12 @@ def _count(value: Expr, rows: Tracked) -> Total:
     link = link_of(value, rows.links)
     never_null = (link and not link.nullable) or (isinstance(value, Lit) and value.value is not None)
     return ROWS if never_null else Total("count", value)
+
+
+def share_of(agg: Agg) -> float:
+    """A quantile's share. A noisy draw needs a wider step than `JUST_PAST` to settle a tie."""
+    is_past = agg.quantile - round(agg.quantile, 9) > JUST_PAST / 2 and agg.func == "quantile_disc"
+    return min(agg.quantile + 1e-6 * is_past, 1)
 
 
 def witness_of(agg: Agg, totals: Mapping[Total, str], rows: Tracked) -> str | None:

@@ -25,6 +25,8 @@ _DERIVED = ("children", "size", "depth")
 VARIANCES = ("var_pop", "var_samp", "stddev_pop", "stddev_samp")
 COVARIANCES = ("covar_pop", "covar_samp", "corr", "regr_slope", "regr_intercept", "regr_r2")
 QUANTILES = ("quantile_cont", "quantile_disc")
+JUST_PAST = 2.0**-40
+"""Added to a discrete quantile's share, so that between two values it takes the larger."""
 
 
 class TooComplex(TooLarge):

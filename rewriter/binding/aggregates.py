@@ -12,7 +12,7 @@ from rewriter.binding.scope import Bind
 from rewriter.binding.sketches import bind_sketch
 from rewriter.scalars import logic, numbers
 from rewriter.scalars.coercion import TRUE, as_double, as_number, call, exact_type, literal, widen
-from rewriter.tree import COVARIANCES, QUANTILES, VARIANCES, Agg, Expr, Lit
+from rewriter.tree import COVARIANCES, JUST_PAST, QUANTILES, VARIANCES, Agg, Expr, Lit
 
 _NAMES: dict[type[exp.Expr], str] = {
     exp.Count: "count", exp.CountIf: "count_if", exp.ApproxDistinct: "count_distinct", exp.Sum: "sum",
@@ -26,7 +26,6 @@ _NAMES: dict[type[exp.Expr], str] = {
 }  # fmt: skip
 _PAIRS = (*COVARIANCES, *QUANTILES, "arg_min", "arg_max")
 _ROWS_DIGITS = 11  # no query lives to add 10 ** 11 rows
-_JUST_PAST = 1e-8
 _MOST_GROUPED = 32  # one bit each, in a number of 10 digits
 
 
@@ -78,7 +77,7 @@ def _ordered_set(node: exp.Expr, bind: Bind) -> Agg | None:
     if not keys[0].args.get("desc"):
         return agg
     # Between two values, a discrete quantile takes the first in the order, which is now the larger.
-    return replace(agg, quantile=min(1 - agg.quantile + _JUST_PAST * (agg.func == "quantile_disc"), 1))
+    return replace(agg, quantile=min(1 - agg.quantile + JUST_PAST * (agg.func == "quantile_disc"), 1))
 
 
 def aggregate(name: str, args: list[Expr], *, distinct: bool = False) -> Agg:
