@@ -56,7 +56,8 @@ class _Finder:
         self._keys = [key for _, key in keys]
         public_keys = [(column, self._made_public(key)) for column, key in keys]
         conditions = (tree.substitute(condition, self._listed) for condition in self._block.conditions)
-        filters = list(filter(self._is_public_filter, conditions))
+        keyed = {source for _, key in public_keys for source in self._sources_of(key)}
+        filters = [c for c in conditions if self._is_public_filter(c) and not self._only_multiplies(c, keyed)]
         together = Components(map(self._sources_of, [*filters, *(key for _, key in public_keys)]))
         parts: dict[frozenset[Relation], list[tuple[Col, Expr]]] = {}
         for column, key in public_keys:
@@ -72,6 +73,13 @@ class _Finder:
 
     def _sources_of(self, node: Node) -> set[Relation]:
         return {self._sources[column] for column in tree.free_columns(node)}
+
+    def _only_multiplies(self, test: Expr, keyed: set[Relation]) -> bool:
+        """An inequality with a table that gives no key narrows little, and pairs most rows of the two."""
+        sources = self._sources_of(test)
+        return (
+            isinstance(test, Call) and test.op in ("lt", "ge") and len(sources) > 1 and not sources <= keyed
+        )
 
     def _is_public_filter(self, test: Expr) -> bool:
         read = tree.free_columns(test)
