@@ -92,6 +92,7 @@ def test_no_rows_add_more_than_the_sensitivity(picks):
 
 
 @pytest.mark.parametrize("picks", [1, 4])
+@pytest.mark.thorough
 def test_picked_rows_stand_for_all_and_their_error_is_known(picks):
     listed = [{"kind": "histogram", "value": X, "levels": 2, "picks": picks}, {"kind": "tier"}]
     config = config_of(tiered=True, statistics=[each | {"epsilon": EXACT} for each in listed])

@@ -121,6 +121,7 @@ def test_a_bad_sketch_is_refused_with_the_policy(tmp_path, changes, cause):
     assert cause in refusal.value.message + refusal.value.hint
 
 
+@pytest.mark.thorough
 def test_the_advised_error_is_the_one_that_an_overlap_then_has():
     sizes = overlap_sizes(20_000, 200_000, 5000, 2, 3)
     for size in (sizes[0], sizes[3]):
