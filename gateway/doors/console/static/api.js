@@ -3,11 +3,14 @@
 const RETRY_STATUSES = [429, 502, 503, 504];
 const PAUSES_MS = [200, 600, 1800];
 const LONGEST_WAIT_MS = 60_000;
+const MAY_BE_CHARGED =
+  "This query may have been charged. Once the gateway is back, Run fetches the answer for free if there is one, " +
+  "and otherwise tells you what became of the charge.";
 
 export class Problem extends Error {
-  constructor({ code, message, hint }) {
+  constructor({ message, ...fields }) {
     super(message);
-    Object.assign(this, { code, hint });
+    Object.assign(this, fields);
   }
 }
 
@@ -24,6 +27,7 @@ export class Gateway {
   budget = () => this.#send("v1/budget");
   history = () => this.#send("v1/history?limit=100");
   dryRun = (query) => this.#send("v1/query", JSON.stringify({ ...query, dry_run: true }));
+  leaveRequest = (query) => this.#send("v1/requests", JSON.stringify(query));
 
   async run(query) {
     const body = JSON.stringify(query);
@@ -37,7 +41,8 @@ export class Gateway {
         const pause = Math.max(PAUSES_MS[attempt], problem.waitMs || 0);
         const mayPass = (lost || RETRY_STATUSES.includes(problem.status)) && pause <= LONGEST_WAIT_MS;
         if (attempt === PAUSES_MS.length || !mayPass) {
-          if (lost || attempt) this.#unanswered.set(body, key);
+          if (lost || (attempt && problem.code !== "reply_lost")) this.#unanswered.set(body, key);
+          if (lost) problem.hint = MAY_BE_CHARGED;
           throw problem;
         }
         await new Promise((resolve) => setTimeout(resolve, pause));
@@ -58,7 +63,7 @@ export class Gateway {
       });
       served = JSON.parse(await reply.text(), keepLargeIntegers);
     } catch {
-      const hint = "Check your connection, and that hushql serve is running. Trying again never pays twice.";
+      const hint = "Check your connection, and that hushql serve is running.";
       throw new Problem({ code: "no_reply", message: "No reply from the gateway.", hint });
     }
     if (reply.ok) return served;
