@@ -61,7 +61,7 @@ def held(monkeypatch):
 
 def problem(reply):
     body = reply.json()
-    assert models.Error.model_validate(body).model_dump() == body
+    assert models.Error.model_validate(body).model_dump(exclude_unset=True) == body
     return reply.status_code, body["error"]["code"]
 
 
