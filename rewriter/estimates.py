@@ -202,7 +202,7 @@ def modelled(
         if not own or (total == ROWS and frozenset().union(*own) != {*columns}):
             return None
     releases: list[Release] = []
-    parts, sources, tables = {}, {}, []
+    parts, sources, tables = dict[str, dict[str, str]](), {}, []
     for kept, totals in served.items():
         together = attempt(f"{wanted.release.name}_part{len(parts)}", kept, totals)
         for each in [totals] if together else [[total] for total in totals]:

@@ -241,7 +241,7 @@ def _calendar(export: Export, columns: Sequence[Profile]) -> Iterator[list[Dimen
 
 def _per_person(export: Export, amounts: Sequence[Profile]) -> list[DraftRollup]:
     """People by how many rows they have in a chunk, and by how much of each main amount."""
-    unit, table, found = sql_name(str(export.unit)), sql_name(export.name), []
+    unit, table, found = sql_name(str(export.unit)), sql_name(export.name), list[DraftRollup]()
     wanted = [("rows", "COUNT(*)"), *((each.name, f"SUM({sql_name(each.name)})") for each in amounts)]
     for label, total in wanted[: 1 + min(export.size // _PEOPLE_PER_MEDIAN, _MOST_PER_PERSON)]:
         source = f"(SELECT {unit}, {total} AS each_total FROM {table} GROUP BY {unit})"
@@ -280,7 +280,7 @@ def _partners(export: Export, exports: Mapping[str, Export]) -> list[tuple[Expor
         parent = exports[export.unit.parent]
         return [(parent, equal(export.unit.via, parent, export.unit.key))]
     return [
-        (other, equal(str(export.unit), other, other.unit))
+        (other, equal(str(export.unit), other, str(other.unit)))
         for other in exports.values()
         if other.has_a_row_each
         and not other.time

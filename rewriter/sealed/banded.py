@@ -93,7 +93,7 @@ class Banded:
         return [each.start.value for each in bands[place : place + 2]]
 
     def _by_band(self, like: Expr, values: Mapping[tuple[int, ...], Sequence[Value]], of_null: Value) -> Expr:
-        branches = [(logic.is_null(self._dimension), Lit(like.type, of_null))]
+        branches: list[tuple[Expr, Expr]] = [(logic.is_null(self._dimension), Lit(like.type, of_null))]
         for number, (runs, bands) in enumerate(self._bands.items(), 1):
             own = [logic.in_list(RUN_COLUMN, [Lit(INTEGER, run) for run in runs])] * (
                 number < len(self._bands)

@@ -19,7 +19,8 @@ from rewriter.render import PUBLIC
 from rewriter.scalars import logic
 from rewriter.scalars.coercion import unrounded
 from rewriter.sealed import sketch_noise
-from rewriter.sealed.matching import CHUNK_COLUMN, Match, Mismatch
+from rewriter.sealed.matching import Match, Mismatch
+from rewriter.sealed.periods import CHUNK_COLUMN
 from rewriter.tree import Call, Col, Expr, Lit
 
 

@@ -67,10 +67,8 @@ def estimated(
     margins: dict[str, list[_Margin]] = {}
     placed = _placed(estimate, parts)
     for name, measures in estimate.parts.items():
-        for stored, measure in measures.items():
-            margin = _Margin(
-                parts[name].totals[measure], rows[name].to_numpy().astype(np.int64), placed[name]
-            )
+        for stored, kept in measures.items():
+            margin = _Margin(parts[name].totals[kept], rows[name].to_numpy().astype(np.int64), placed[name])
             margins.setdefault(stored, []).append(margin)
     start = rows[WEIGHT].to_numpy()
     if len(own) > 1:  # The rows are counted first, and other totals follow them.
