@@ -14,7 +14,15 @@ from rewriter import tree
 from rewriter.binding import aggregates, time_syntax, windows
 from rewriter.binding.dialects.base import TYPES, Target
 from rewriter.binding.functions import HARMLESS_OPTIONS, SHAPES
-from rewriter.binding.parse import SEE_DOCS, anonymous_name, only, parameter_number, shown, unsupported
+from rewriter.binding.parse import (
+    SEE_DOCS,
+    anonymous_name,
+    only,
+    parameter_number,
+    shown,
+    unsupported,
+    written_name,
+)
 from rewriter.binding.scope import Query, Scope
 from rewriter.scalars import casts, logic, text
 from rewriter.scalars.coercion import TRUE, literal, unify
@@ -51,6 +59,8 @@ def _bound(node: exp.Expr, scope: Scope) -> Expr:
     )
     if found:
         return found
+    if written_name(node) in meaning.names_otherwise:
+        raise unsupported(node)
     if type(node) in SHAPES and SHAPES[type(node)][0] in meaning.functions:
         name, places = SHAPES[type(node)]
         only(node, (*places.split(), *HARMLESS_OPTIONS))
@@ -114,7 +124,10 @@ def _special_form(node: exp.Expr, scope: Scope) -> Expr | None:
             return _negated(logic.not_distinct(logic.as_condition(value), bind(target)), node)
         case exp.In():
             only(node, ("this", "expressions"))
-            value, *options = meaning.alike([bind(part) for part in (node.this, *node.expressions)])
+            value, options = bind(node.this), [bind(option) for option in node.expressions]
+            if not all(isinstance(option, Lit) for option in options):
+                return logic.any_of(meaning.apply("=", [value, option]) for option in options)
+            value, *options = meaning.alike([value, *options])
             return logic.in_list(value, options)
         case exp.Case():
             subject = bind(node.this) if node.this else None

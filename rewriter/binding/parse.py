@@ -142,6 +142,11 @@ def anonymous_name(node: object) -> str:
     return node.name.lower() if isinstance(node, exp.Anonymous) else ""
 
 
+def written_name(node: exp.Expr) -> str:
+    """The lower-case name by which a function was called. Empty for other nodes."""
+    return str(node.meta.get(_WRITTEN, "")).lower()
+
+
 def parameter_number(node: exp.Expr) -> int | None:
     text = ""
     if anonymous_name(node) == PARAMETER and node.expressions:
@@ -195,6 +200,6 @@ SEE_DOCS = "docs/analysts/sql.md lists the SQL that hushql takes."
 
 
 def unsupported(node: exp.Expr) -> Refused:
-    if isinstance(node, exp.Func) and (name := node.meta.get(_WRITTEN)):
+    if name := written_name(node):
         return Refused(f"The function {named(name.upper())} is not supported.", SEE_DOCS)
     return Refused(f"{shown(node)} is not supported.", SEE_DOCS)

@@ -107,6 +107,8 @@ def _span(node: exp.Expr, bind: Bind) -> spans.Span | None:
     is_cast = isinstance(node, exp.Cast) and node.args["to"].is_type("interval")
     if not (is_cast or isinstance(node, exp.Interval)) or node.this is None:
         return None
+    if isinstance(node.args.get("unit"), exp.IntervalSpan):
+        raise Refused(f"{shown(node)} is not supported.", "Add each unit as an interval of its own.")
     amount, unit = bind(node.this), node.text("unit")
     if unit and not node.args.get("fraction_in_string"):  # '1.5 days' keeps its fraction; '1.5' DAY doesn't
         return spans.of_units(amount, unit)

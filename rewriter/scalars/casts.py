@@ -1,5 +1,6 @@
 """CAST, which always behaves as TRY_CAST."""
 
+import re
 from collections.abc import Callable, Mapping
 from datetime import datetime
 
@@ -30,7 +31,7 @@ def in_zone(value: Expr, zone: Callable[[], str]) -> Expr:
     if value.value is None:
         return value
     try:
-        return local(parse_moment(str(value.value)), zone)
+        return local(parse_moment(re.sub(r"(?i) (UTC|GMT)$", "+00:00", str(value.value))), zone)
     except ValueError:
         raise Refused(
             f"{value.value!r} is not a valid TIMESTAMPTZ.", "Write it as '1998-12-31 23:30:00+02'."

@@ -111,7 +111,7 @@ def field(value: Expr, separator: Expr, place: Expr) -> Expr:
 
 def reverse_code_points(value: Expr) -> Expr:
     """The engine's REVERSE keeps an accent behind its letter."""
-    template = "array_to_string(list_reverse(string_split({0}, '')), '')"
+    template = "coalesce(list_aggr(list_reverse(string_split({0}, '')), 'string_agg', ''), left({0}, 0))"
     return call("reverse_code_points", template, TEXT, as_text(value, "REVERSE"))
 
 

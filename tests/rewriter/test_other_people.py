@@ -52,6 +52,15 @@ def test_a_joins_cap_does_not_tie_a_persons_chunks_together(tmp_path):
         assert subjects_changed(data, sql.format(0), sql.format(20)) == 1
 
 
+@pytest.mark.parametrize("operation", ["EXCEPT", "INTERSECT", "EXCEPT ALL", "INTERSECT ALL"])
+def test_one_persons_rows_on_the_other_side_of_a_set_operation_reach_nobody_else(open_shop, operation):
+    sql = (
+        f"SELECT COUNT(*) FROM (SELECT channel, pid FROM orders {operation} "
+        "SELECT channel, pid FROM orders WHERE qty > 2 AND pid <> {})"
+    )
+    assert subjects_changed(open_shop, sql.format(-1), sql.format(7)) == 1
+
+
 def test_a_quoted_divisor_cannot_overflow_on_one_persons_row(open_shop):
     lowest = "CAST(CASE WHEN pid = 7 THEN '-9223372036854775808' ELSE '0' END AS BIGINT)"
     assert open_shop.rows(f"SELECT COUNT(*) FROM people WHERE {lowest} // '-1' > 0", epsilon=SHARP) == [[1]]

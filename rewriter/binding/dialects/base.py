@@ -56,6 +56,8 @@ class Dialect:
     like_escape: Expr | None = None
     counts_whole_units = False
     """Whether DATE_DIFF does, or counts the boundaries crossed."""
+    names_otherwise: tuple[str, ...] = ()
+    """Functions of DuckDB's whose names mean something else here, which is not built."""
 
     def __init__(self, zone: Callable[[], str]) -> None:
         self.zone = zone

@@ -5,16 +5,17 @@ from decimal import Decimal
 from functools import partial
 
 from policy.errors import Refused
-from policy.types import BOOLEAN, DOUBLE, TEXT, TIMESTAMP
+from policy.types import BOOLEAN, DATE, DOUBLE, TEXT, TIMESTAMP
 from rewriter.binding.dialects.base import Functions, Target
 from rewriter.binding.dialects.standard import Standard, places_in, replace_every_match, rounded
-from rewriter.scalars import casts, dates, formats, logic, numbers, patterns, text
+from rewriter.scalars import casts, dates, formats, logic, numbers, patterns, spans, text
 from rewriter.scalars.coercion import as_number, as_time, as_whole, literal, literal_text, widen
 from rewriter.scalars.declared import (
     FLOAT8,
     INT4,
     INT8,
     NUMERIC,
+    TIMES,
     as_written,
     declare,
     name_of,
@@ -27,11 +28,13 @@ _INT4_RESULTS = ("length", "strlen", "octet_length", "strpos", "width_bucket")
 _NUMERIC_OF_NUMERICS = ("sqrt", "ln", "exp", "log", "log10", "power")
 _IN_A_ZONE = ("now", "to_timestamp")
 _NUMBER = re.compile(r"\s*[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d{1,3})?\s*", re.ASCII)
+_AFTER_MIDNIGHT = r"[ T]12:[\d:. ]*[Aa][Mm]"
 _NULL = literal(None)
 
 
 class Postgres(Standard):
     like_escape = literal("\\")
+    names_otherwise = ("regexp_matches",)
     whitespace = " "
     truths = r"(?i)\s*(t|tru?|true|y|yes?|on|1)\s*", r"(?i)\s*(f|fal?|false?|no?|off?|0)\s*"
 
@@ -77,11 +80,11 @@ class Postgres(Standard):
     def alike(self, values: list[Expr]) -> list[Expr]:
         """A quoted literal takes the others' type, so beside a date it loses its time of day."""
         kind = "boolean" if any(value.type == BOOLEAN for value in values) else widest(values)
-        if kind not in ("boolean", "date", "timestamptz"):
+        if kind is None or kind not in ("boolean", *TIMES):
             return values
         target = Target(kind.upper())
         read = (self.cast(v, target) if isinstance(v, Lit) and v.type == TEXT else v for v in values)
-        return [_as_date(value) if kind == "timestamptz" else value for value in read]
+        return [_as_date(value) if any(each.type == DATE for each in values) else value for value in read]
 
     def typed(self, name: str, result: Expr, operands: list[Expr]) -> Expr:
         if name in _INT4_RESULTS:
@@ -109,6 +112,8 @@ class Postgres(Standard):
         return {INT4: INT8, INT8: NUMERIC}.get(kind, kind)
 
     def cast(self, value: Expr, target: Target) -> Expr:
+        if target.name.startswith("TIMESTAMP") and value.type == TEXT and not target.sizes:
+            return self._read_timestamp(value, target)
         if target.name != "DECIMAL" or target.sizes:
             return super().cast(value, target)
         if isinstance(value, Lit) and value.type == TEXT and _NUMBER.fullmatch(written := str(value.value)):
@@ -118,6 +123,16 @@ class Postgres(Standard):
         if value.type.is_exact or name_of(value) == NUMERIC:
             return declare(value, NUMERIC, places_of(value))
         return declare(casts.cast(value, DOUBLE), NUMERIC)
+
+    def _read_timestamp(self, value: Expr, target: Target) -> Expr:
+        """DuckDB takes 12:30 AM for half past noon, and cuts a seventh digit where Postgres rounds it."""
+        if not isinstance(value, Lit):
+            return super().cast(text.reshaped(value, f"(?s)^.*{_AFTER_MIDNIGHT}.*", ""), target)
+        if re.search(_AFTER_MIDNIGHT, written := str(value.value)):
+            raise Refused(f"{written!r} is not supported as a timestamp.", "Write its hour as 00.")
+        moment = super().cast(value, target)
+        carry = spans.of_units(literal(int(bool(re.search(r":\d\d\.\d{6}[5-9]", written)))), "microsecond")
+        return declare(spans.shift(moment, carry), name_of(moment))
 
     def to_text(self, value: Expr) -> Expr:
         kind = name_of(value)

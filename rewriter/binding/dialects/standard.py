@@ -7,8 +7,8 @@ from decimal import Decimal
 from policy.errors import Refused
 from policy.types import BOOLEAN, DOUBLE, TEXT, TIMESTAMP, SqlType
 from rewriter.binding.dialects.base import Dialect, Functions, Target
-from rewriter.scalars import casts, logic, numbers, text
-from rewriter.scalars.coercion import as_number, literal, literal_whole, try_cast
+from rewriter.scalars import casts, logic, numbers, patterns, text
+from rewriter.scalars.coercion import as_number, is_integer, literal, literal_whole, try_cast
 from rewriter.scalars.declared import (
     FLOAT8,
     INT4,
@@ -53,6 +53,12 @@ def _divides_by_a_whole_number(value: Expr, places: int) -> bool:
     return whole and as_written(top).type.is_exact
 
 
+def _remainder(left: Expr, right: Expr) -> Expr:
+    if any(map(is_inexact, (left, right))) and not is_integer(as_number(right, "%").type):
+        raise Refused("% of a quotient by a fraction is not supported.", "ROUND the quotient to some places.")
+    return numbers.modulo(left, right)
+
+
 def places_in(name: str, places: Expr | None) -> int:
     return (
         literal_whole(places, f"The places of {name.upper()}", -_MOST_PLACES, _MOST_PLACES) if places else 0
@@ -77,6 +83,7 @@ class Standard(Dialect, ABC):
         return {
             "||": lambda left, right: text.concatenate(self.to_text(left), self.to_text(right)),
             "date": lambda value: self.cast(value, Target("DATE")),
+            "%": _remainder,
             "reverse": text.reverse_code_points,
         }
 
@@ -196,6 +203,8 @@ class Standard(Dialect, ABC):
 
 
 def replace_every_match(value: Expr, pattern: str, new: str) -> Expr:
+    if pattern.startswith("^") and "(?" not in pattern and patterns.is_a_sequence(pattern):
+        return text.replace_matches(value, literal(pattern), literal(new))
     if new and text.matches_nothing(pattern):  # RE2 skips an empty match that follows another.
         raise Refused(
             "REGEXP_REPLACE can't replace every match of a pattern that also matches empty text.",

@@ -104,7 +104,7 @@ _IN_POSTGRES = [
     "REVERSE($)", "SUBSTR($, j, j)", "SUBSTRING($ FROM '(.)9+')", "SPLIT_PART($, u, j)", "TRIM($)",
     "$ ~* '\\y9.'", "$ SIMILAR TO '(a|9)%'", "REGEXP_REPLACE($, '[^9]+', '<\\&>', 'g')",
     "EXTRACT(second FROM $)", "TO_CHAR($, 'Month FMYYYY WW Q D am HH:MI:SS.MS')", "TO_DATE($, 'YYYY-MM-DD')",
-    "TO_TIMESTAMP($, 'YYYY-MM-DD HH24:MI:SS.US')", "$ = ANY('{1,NULL}')",
+    "TO_TIMESTAMP($, 'YYYY-MM-DD HH24:MI:SS.US')", "$ = ANY('{1,NULL}')", "CAST($ AS TIMESTAMP)",
 ]  # fmt: skip
 _IN_TRINO = [
     "$ / k", "TRY_CAST($ AS SMALLINT)", "CAST($ AS DECIMAL)", "SUBSTR($, j, j)", "SPLIT_PART($, u, j)",
