@@ -590,6 +590,8 @@ class RollupPlan:
     axes: tuple[NoisyKeys, ...] | None = None
     """With `noise: rest`, each dimension by itself."""
     filtered: bool = False
+    row_a_chunk: bool = False
+    """It totals each person's rows first, so that they have at most one row in a chunk."""
     sketch_key: str = SKETCH_KEY
 
     @property

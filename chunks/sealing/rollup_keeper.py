@@ -120,6 +120,8 @@ class RollupKeeper:
                     run_counts=partial(rung_counts, f"n{index}"),
                     chunk_counts=partial(rung_counts, f"top{index}"),
                 )
+                if self.plan.row_a_chunk and measure.kind == "count":
+                    own[measure.name] = replace(own[measure.name], chunk=min(own[measure.name].chunk, 1))
                 self._reused |= {measure.name} if reused else set()
                 self._allowance.take_back(share)
         self.bounds = {each.name: own[each.scaled_like or each.name] for each in self.plan.measures}
@@ -167,6 +169,7 @@ class RestRollupKeeper(RollupKeeper):
     def _use_of(self, measure: Measure) -> Use:
         span = super()._use_of(measure).span
         only_chunks = measure.once_per_group and not self.plan.dimensions
+        only_chunks |= self.plan.row_a_chunk and measure.kind == "count"
         return Use(
             span,
             by_chunk=not spans_decades(self._chunks),
