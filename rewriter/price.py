@@ -7,6 +7,7 @@ but in a join one table is taken to describe them, and counts as 2 rows: the fir
 and no parent, and is read once. A table whose unit is a key that another table references counts as 1 row.
 """
 
+import math
 from collections import Counter
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
@@ -19,6 +20,7 @@ from rewriter import tree
 from rewriter.arrange import arranged
 from rewriter.facts import Facts
 from rewriter.people.tracked import unit_columns
+from rewriter.ranges import parent_keys
 from rewriter.references import unique_keys
 from rewriter.render import PUBLIC
 from rewriter.row_costs import STORED_TEXT, cost_of, length_of
@@ -39,6 +41,8 @@ _BATCH, _FEW_CALLS = 400, 16
 so many nanoseconds, and is priced after a statement's first few functions."""
 
 _DESCRIBING_ROWS = 2
+_KEYS_OF_A_PERSON = 10
+"""A person's rows in a parent are taken to spread over at least so many of its keys."""
 # In nanoseconds, for each row.
 _COLUMN, _BYTE, _PASS, _HASH, _SORT, _FRAME, _GROUP = 3, 0.3, 10, 45, 700, 2000, 4000
 _KEEPS_VALUES = (*tree.QUANTILES, "arg_min", "arg_max", "merge")
@@ -83,6 +87,14 @@ class _Rows:
     repeats: float = 1
     keys: tuple[frozenset[Col], ...] = ()
     """Sets of columns on which one person's rows are unique."""
+    parent_keys: frozenset[Col] = frozenset()
+
+    def for_each(self, exprs: Iterable[Expr]) -> "_Rows":
+        """Those that share one value of the expressions."""
+        if self.parent_keys.isdisjoint(exprs):
+            return self
+        most = math.ceil(self.most / _KEYS_OF_A_PERSON)
+        return replace(self, most=most, joined=min(self.joined, most))
 
     def unique_on(self, exprs: Iterable[Expr]) -> bool:
         return any(map(set(exprs).issuperset, self.keys))
@@ -202,7 +214,8 @@ class _Pricer:
         most = self._policy.limits.person_rows
         rows = _Rows(most, most)
         if isinstance(node, tree.Scan):
-            keys = unique_keys(self._policy)
+            keys, parents = unique_keys(self._policy), parent_keys(self._policy)
+            rows = replace(rows, parent_keys=frozenset(c for c in node.columns if c.origin in parents))
             rows = replace(rows, keys=tuple(frozenset([c]) for c in node.columns if c.origin in keys))
             if (node.table, self._policy.tables[node.table].unit) in keys:
                 rows = _ONE
@@ -224,7 +237,8 @@ class _Pricer:
             part, matches = "joins with public tables", self._matches(join)
             self._note_public_lengths(join.right)
             keys = left.keys if matches == 1 else ()
-            rows = _Rows(left.most * matches, left.joined * matches, left.repeats * matches, keys)
+            sizes = (left.most * matches, left.joined * matches, left.repeats * matches)
+            rows = _Rows(*sizes, keys, left.parent_keys)
         self._fan_out = max(self._fan_out, rows.repeats)
         self._evaluate(left.most, lefts)
         self._add(part, left.most, bool(lefts) * _HASH + self._width(lefts))
@@ -273,7 +287,7 @@ class _Pricer:
     def _aggregate(self, node: tree.Aggregate, rows: _Rows) -> _Rows:
         people = people_of(node.input)
         keys = {c: key for c, key in node.keys if key not in people and not self._is_unit(key)}
-        groups = replace(rows, keys=(frozenset(keys),)) if keys else _ONE
+        groups = replace(rows, keys=(frozenset(keys),), parent_keys=frozenset()) if keys else _ONE
         read = [*(key for _, key in node.keys), *(arg for _, agg in node.aggs for arg in agg.args)]
         self._evaluate(rows.most, read)
         part = "grouping within a person"
@@ -317,6 +331,9 @@ def _joined_rows(left: _Rows, right: _Rows, lefts: list[Expr], rights: list[Expr
         return left
     if left.unique_on(lefts):
         return right
+    if right.parent_keys.isdisjoint(rights):
+        left = left.for_each(lefts)
+    right = right.for_each(rights)
     most = min(left.most * right.joined, left.joined * right.most)
     return _Rows(most, min(most, left.joined * right.joined), left.repeats * right.repeats)
 

@@ -6,6 +6,7 @@ import pyarrow as pa
 import pytest
 
 from policy.errors import BadInput, Refused
+from tests.rewriter.test_hidden_work import price
 from tests.support.cli import hushql
 from tests.support.datasets import make_dataset
 from tests.support.queries import SHARP
@@ -83,3 +84,14 @@ def test_a_sealed_join_does_not_answer_for_the_child_alone(tmp_path):
         assert_right(data, JOINED)
         with pytest.raises(Refused, match="rollup"):
             data.ask("SELECT SUM(refund) FROM returns")
+
+
+def test_a_key_that_may_repeat_is_priced_between_a_unique_one_and_none(shop, tmp_path):
+    sql = "SELECT COUNT(*) FROM sales a JOIN sales b USING ({}) WHERE SIN(a.item + b.item) > 0"
+    single = pa.Table.from_pylist([row for row in SALES if row["item"] == 0])
+    with make_dataset(tmp_path, DECLARED.replace("true", "false"), sales=single) as unique:
+        assert (
+            price(unique, sql.format("ticket"))
+            < price(shop, sql.format("ticket"))
+            < price(shop, sql.format("pid"))
+        )
