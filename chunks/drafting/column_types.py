@@ -19,6 +19,8 @@ from policy.types import BOOLEAN, DATE, DOUBLE, INTEGER, TEXT, TIMESTAMP, SqlTyp
 
 _TWO_WAYS = "is ambiguous, as it can be read in two ways: declare its `format`"
 _DATE_WORDS = r"(?i)date|day|time|birth|dob|(^|_)dt($|_)|_(at|on)$"
+_MISSING = r"(?i)[?._*]+|unk\D*|missing|none|nil|tb[acd]|refused|declined|undefined|\D*(not |n.t know)\D*"
+"""Other words may stand for a value, as "free" and "unlimited" do."""
 _CALENDAR_PARTS = ("year", "month", "week", "day", "hour")
 _MANY_VALUES, _MOST_LABELS = 20, 100
 _SLIPS = "spells one value in two ways, such as another case: declare its `values` to read them as one"
@@ -96,7 +98,7 @@ def _marks(votes: Votes, guess: Guess, texts: Collection[str]) -> tuple[str, ...
     """As `null_values` hold for the whole table, a word that a text column has can't be one."""
     if not guess.doubt or not (guess.type.is_number or guess.type.is_time):
         return ()
-    words = [cell for cell in votes.cells if not re.search(r"\d", cell.text) and cell.text not in texts]
+    words = [cell for cell in votes.cells if re.fullmatch(_MISSING, cell.text) and cell.text not in texts]
     total = sum(votes.cells.values())
     return tuple(cell.text for cell in words if votes.cells[cell] > max(2.5, total / 100))
 

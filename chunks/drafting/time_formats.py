@@ -34,7 +34,8 @@ def counted_format(name: str, votes: Votes, is_time: bool, others: Moments, toda
             return votes.most(lambda cell: low <= (cell.with_point or cell.with_comma or 0) <= high)
 
         is_named = is_time or re.search(_DAY_NAME if spelling == "excel" else _TIME_NAME, words_of(name))
-        earliest = datetime(1920 if spelling == "excel" else 1980, 1, 1)
+        # Taken for a spreadsheet's, today's day numbers of R and SAS would fall in the 1950s and 60s.
+        earliest = datetime(1920 if spelling == "excel" and re.search(_BIRTH, words_of(name)) else 1980, 1, 1)
         if is_named and lie_between(earliest, datetime(today.year + 30, 1, 1)):
             return spelling
         if others and len(votes.cells) >= 10:
@@ -77,7 +78,7 @@ def short_year_format(name: str, votes: Votes, order: str | None, others: Moment
         around = {moment.year + step for moment in others for step in (-1, 0, 1)}
         if (ours <= around) != (theirs <= around):
             left = left[:-1] if ours <= around else ["year"]
-        elif len(ours) <= len(theirs):
+        elif len(ours) <= len(theirs) and (ours != {2001} or max(theirs) > today.year):  # not 24-03-01
             left = left[:-1]
         elif max(ours) > today.year >= max(theirs):
             left = ["year"]

@@ -36,6 +36,8 @@ class Field:
     """The decimal mark, or whether the "day" or the "month" comes first, as the column's cells show it."""
     unit: str = ""
     """The currency or unit beside its numbers."""
+    earlier_unit: str | None = None
+    """That of earlier files, which is empty if their numbers had none."""
     null_values: tuple[str, ...] = ()
     zone: str = "UTC"
     is_instant: bool = False

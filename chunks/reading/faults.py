@@ -205,4 +205,6 @@ def _explain(field: Field, cell: str) -> tuple[str, str]:
         hint = (
             f"The column's numbers are in {field.unit}, and can't mix with another currency or unit. {hint}"
         )
+    elif field.earlier_unit == "" and re.fullmatch(r"[-\d., ]*\d\D+", cell):
+        hint = f'Earlier files had no unit. If they meant this one, say so: format: "1,234.56 %". {hint}'
     return f"{shown(cell.removesuffix('e0'))} is not a valid {field.kind}", hint

@@ -7,6 +7,7 @@ from chunks.reading.cells import Field
 from chunks.reading.limits import MAX_COLUMNS
 from chunks.reading.source import OpenFile, column_key, loose_key
 from chunks.reading.typed import nearest_type
+from chunks.reading.units import is_currency
 from policy.errors import did_you_mean
 from policy.formats import number_unit
 from policy.model import Column
@@ -31,7 +32,9 @@ class Expected:
     folded: Collection[str] = ()
     """The id columns whose case doesn't count."""
     units: Mapping[str, str] = field(default_factory=dict)
-    """The currency or unit that a column had in earlier files."""
+    """The currency or unit that a column of numbers had in earlier files, which may be empty."""
+    has_parent: bool = False
+    """Then one person may have any number of ids."""
 
     @property
     def names(self) -> dict[str, str]:
@@ -58,7 +61,8 @@ def match_fields(
     known = {column_key(name): kind for name, kind in (expected.known or {}).items()}
     keys = list(positions) if expected.known is None else [key for key in known if key in positions]
     if expected.known is None and not public:
-        rare = source.rare(expected.id_columns) if positions.keys() - spellings.keys() else ()
+        people = None if expected.has_parent else expected.id_columns
+        rare = source.rare(people) if positions.keys() - spellings.keys() else ()
         if unasked := [key for key in keys if key not in spellings and source.names[positions[key]] in rare]:
             warn_of_rare(source, [source.names[positions.pop(key)] for key in unasked])
             keys = list(positions)
@@ -85,9 +89,9 @@ def match_fields(
             kind = TEXT  # as a double or a decimal, 17 would be spelled 17.0
         if kind is None:
             untyped.append(index)
-        declared_unit = (
-            number_unit(column.format) if column and column.format and column.type.is_number else ""
-        )
+        spelling, earlier = column.format if column and column.type.is_number else None, units.get(key)
+        # A format that names no unit lets a file do without the earlier one.
+        kept = earlier if earlier and (not spelling or is_currency(earlier)) else ""
         fields.append(
             Field(
                 index,
@@ -96,7 +100,8 @@ def match_fields(
                 column,
                 key in ids,
                 native,
-                unit=declared_unit or units.get(key, ""),
+                unit=number_unit(spelling or "") or kept,
+                earlier_unit=earlier,
                 null_values=tuple(expected.null_values),
                 zone=expected.zone,
                 is_instant=index in source.instants,

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator
 from functools import lru_cache
 from itertools import islice
@@ -90,8 +90,14 @@ class JsonSource(OpenFile):
         ]
         return lists[0] if len(lists) == 1 else ""
 
-    def rare(self, ids: Collection[str]) -> Collection[str]:
-        """The keys that neither most people have nor `_ENOUGH`. Without an id, each row is a person."""
+    def rare(self, ids: Collection[str] | None) -> Collection[str]:
+        """The keys that neither most people have nor `_ENOUGH`. Without an id, each row is a person.
+
+        With None, people can't be told apart, so most rows must have a key.
+        """
+        if ids is None:
+            rows = Counter(key for _, members in self._objects() for key in (None, *map(_key, members)))
+            return {name for name in self.names if rows[_key(name)] <= rows[None] / 2}
         unit = loose_key(next(iter(ids), ""))
         holders: dict[str, set[str]] = {_key(name): set() for name in self.names}
         people: set[str] = set()

@@ -42,7 +42,7 @@ class Partitioned(OpenFile):
     def check_cells(self, wanted: Collection[int], ids: Collection[int]) -> None:
         self.file.check_cells(set(wanted) - self.values.keys(), ids)
 
-    def rare(self, ids: Collection[str]) -> Collection[str]:
+    def rare(self, ids: Collection[str] | None) -> Collection[str]:
         return self.file.rare(ids)
 
     def rows(self, wanted: Wanted) -> Iterator[Row]:

@@ -3,6 +3,7 @@
 import glob
 import hashlib
 import os
+import re
 from collections.abc import Iterator
 from itertools import islice
 from pathlib import Path
@@ -13,7 +14,7 @@ from chunks.reading.partitions import partition_values
 from policy.errors import BadInput
 
 _NOT_DATA = (".", "_", "~$")  # hidden files, Spark's _SUCCESS, a spreadsheet's lock file
-_NOTES = ("readme", "license", "thumbs", "desktop")
+_NOTES = re.compile(r"(?i)readme(\..*)?|license(\.txt)?|thumbs\.db|desktop\.ini|.*\.md")
 
 
 def expand(pattern: str) -> list[Path]:
@@ -54,21 +55,21 @@ def _files(path: Path) -> Iterator[Path]:
 
 
 def _is_data(name: str) -> bool:
-    return (
-        not name.startswith(_NOT_DATA) and not name.endswith(".md") and Path(name).stem.lower() not in _NOTES
-    )
+    return not name.startswith(_NOT_DATA) and not _NOTES.fullmatch(name)
 
 
 def digest(path: Path) -> str:
-    """Of the content, which includes what the names of a partitioned file's folders say."""
-    found = hashlib.sha256(repr(values).encode() if (values := partition_values(path)) else b"")
+    """Of the bytes. For a partitioned file, a slash and that of its folders' values follow."""
+    found, values = hashlib.sha256(), partition_values(path)
     try:
         with open_bytes(path) as file:
             while block := file.read(BLOCK):
                 found.update(block)
     except OSError as error:
         raise unreadable(path, error) from None
-    return found.hexdigest()
+    of_bytes = found.hexdigest()
+    found.update(repr(values).encode())
+    return f"{of_bytes}/{found.hexdigest()}" if values else of_bytes
 
 
 def unreadable(path: object, error: OSError) -> BadInput:

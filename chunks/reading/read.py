@@ -28,7 +28,7 @@ class ReadReport:
     skipped: int
     warnings: list[str]
     units: dict[str, str]
-    """The currency or unit of each column that has one."""
+    """The currency or unit of each column of numbers, which may be empty."""
 
 
 def read_file(
@@ -61,7 +61,7 @@ def read_file(
                 db.execute(f"DROP TABLE IF EXISTS {into}")
             raise
     columns = {field.name: field.kind for field in table.fields}
-    units = {field.name: usual(db, field.unit) for field in table.fields if field.unit}
+    units = {f.name: f.unit and usual(db, f.unit) for f in table.fields if f.kind.is_number}
     return ReadReport(columns, rows, skipped, source.job.warnings, units)
 
 

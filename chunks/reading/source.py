@@ -158,7 +158,7 @@ class OpenFile:
     def check_cells(self, wanted: Collection[int], ids: Collection[int]) -> None:
         """Refuses cells that are too large or unsound, where that doesn't show as they are read."""
 
-    def rare(self, ids: Collection[str]) -> Collection[str]:
+    def rare(self, ids: Collection[str] | None) -> Collection[str]:
         """The columns that exist only because of a few people, who are told apart by these columns."""
         return ()
 

@@ -44,7 +44,10 @@ class Survey:
         )
 
     def applied(self, to: Field) -> Field:
-        return replace(to, style=self.style, unit=to.unit or ("" if to.is_id else self.unit))
+        unit = "" if to.is_id else self.unit
+        if unit and to.earlier_unit is not None:  # Money may lack its sign, but is 0.05 in %?
+            unit = to.earlier_unit or unit * units.is_currency(unit)
+        return replace(to, style=self.style, unit=to.unit or unit)
 
 
 def _stacked(cells_sql: str, indexes: Sequence[int]) -> str:

@@ -69,7 +69,7 @@ def _counted(cell: str, spelling: str, zone: str) -> str:
         )
         moment = f"({start} + to_microseconds(round({steps}, -3)::BIGINT))"
     else:
-        moment = on_clocks(f"make_timestamp(({steps})::BIGINT)", zone)
+        moment = on_clocks(f"make_timestamp(nullif({steps}, 0)::BIGINT)", zone)  # 0 is a zero date
     # 1.70438E+09 is what a spreadsheet leaves of a Unix time.
     is_number = rf"regexp_full_match({cell}, '-?\d+([.,]\d+)?(e0)?|\d\.\d{{9,}}[eE]\+?\d+')"
     return f"try(CASE WHEN {is_number} AND {in_range(moment)} THEN {moment} END)"

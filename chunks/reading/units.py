@@ -1,5 +1,6 @@
 """SQL for what stands beside a number: a currency, a percent sign or a unit of measure."""
 
+import re
 import unicodedata
 
 from chunks.store.duck import Connection, one_row
@@ -15,29 +16,13 @@ _ISO_4217 = (
 )
 _CODES = _ISO_4217.split()
 """Other letters before a number make it a code, such as SKU 12."""
-_WORDS = (
-    "kr",
-    "zł",
-    "kč",
-    "ft",
-    "lei",
-    "rs",
-    "rp",
-    "rm",
-    "fr",
-    "sfr",
-    "tl",
-    "\u0440\u0443\u0431",
-    "円",
-    "元",
-    "원",
-)
+_WORDS = "kr|zł|kč|ft|lei|rs|rp|rm|fr|sfr|tl|\u0440\u0443\u0431|円|元|원"
 _SAME = {"€": "EUR", "eur": "EUR", "euro": "EUR", "£": "GBP", "us$": "USD", "usd": "USD", "lbs": "lb"}
 _SAME |= {"m2": "m²", "m3": "m³"}
 _SAME |= {"usd$": "USD", "zł": "PLN", "kč": "CZK", "₹": "INR", "₩": "KRW", "円": "JPY", "원": "KRW"}
 GROUPED_BY_COMMAS = ["$", "USD", "GBP", "¥", "JPY", "CNY", "INR", "KRW"]
 """Nobody writes these with a comma and three decimals."""
-_BEFORE = rf"^([-+(]? ?)((?:[A-Z]{{1,3}} ?)?\p{{Sc}}|{'|'.join(_CODES)}|(?i:{'|'.join(_WORDS)})\.?) ?"
+_BEFORE = rf"^([-+(]? ?)((?:[A-Z]{{1,3}} ?)?\p{{Sc}}|{'|'.join(_CODES)}|(?i:{_WORDS})\.?) ?"
 _SIGNS = r"A-Za-z$\x{a2}-\x{bb}\x{c0}-\x{1fff}\x{2030}\x{20a0}-\x{214f}\x{3000}-\x{ffef}"
 """Letters and symbols, by range, since \\pL is slow to compile."""
 _AFTER = rf"(\d[.,]?[-)]?|^- ) ?(%|m[23]|(?:sq\.? |cu\.? |fl\.? )?[{_SIGNS}][{_SIGNS}/]*\.?)([-)]?)$"
@@ -46,11 +31,10 @@ _CHANGES_VALUE = "k|mn|mio|mln|mrd|b|bn|tsd|thousand|million|billion|lakh|crore|
 
 
 def is_currency(unit: str) -> bool:
-    return (
-        unit in _CODES
-        or unit.lower().rstrip(".") in _WORDS
-        or any(unicodedata.category(sign) == "Sc" for sign in unit)
-    )
+    """Not k€ or ¢: a bare number beside those may well be in euros or dollars."""
+    if unit and unicodedata.category(unit[-1]) == "Sc":
+        return not re.fullmatch(rf"(?i)({_CHANGES_VALUE}|m|t).|[¢\uffe0]", unit)
+    return unit in _CODES or bool(re.fullmatch(rf"(?i)({_WORDS})\.?|\$[a-z]{{2,3}}", unit))
 
 
 def split() -> list[str]:

@@ -56,7 +56,7 @@ def read_typed(
     fields = match(cells, sources[0], expected, work.report.warnings)
     frame = _nearest_types(cells, fields)
     fields = _with_styles(frame, fields, cells.separator)
-    rows.units |= {field.name: field.unit for field in fields if field.unit}
+    rows.units |= {field.name: field.unit for field in fields if field.kind.is_number}
     own_unit = next((field for field in fields if field.name == spec.unit), None)
     numbers = {each.place: number for number, each in enumerate(sources)}
     key, stones = work.home.key("person"), tombstones(rows)

@@ -163,3 +163,20 @@ def test_a_common_word_among_amounts_is_a_mark_unless_a_text_column_has_it():
     assert (str(found.type), found.null_values, found.doubt) == ("double", ("unknown",), "")
     found = guess({"x": amounts, "sex": ["unknown", "f"] * 20})[0]["x"]
     assert (str(found.type), found.null_values, bool(found.doubt)) == ("double", (), True)
+
+
+def test_what_could_be_misread_is_not_guessed():
+    found, _ = guess(
+        {
+            "price": [*range(30), *["free"] * 10],
+            "paid_on": each(
+                lambda t: t.strftime("%y-%m-01"),
+                [t + timedelta(days=n) for n in (-90, 0) for t in TIMES[::2]],
+            ),
+            "ship_date": each(lambda t: unix(t) // 86400, TIMES),
+            "birth_date": each(day_number, BIRTHS),
+        }
+    )
+    assert not found["price"].null_values and "null_values" in found["price"].doubt
+    assert "ambiguous" in found["paid_on"].doubt
+    assert (found["ship_date"].format, found["birth_date"].format) == (None, "excel")

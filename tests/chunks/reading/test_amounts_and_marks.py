@@ -56,6 +56,25 @@ def test_the_currency_of_earlier_files_or_of_the_format_holds(reader):
     assert values(reader, '{type: integer, format: "1.234,56"}', "EUR 1.500") == [1500]
 
 
+@pytest.mark.parametrize("scaled", ["50¢", "12 k€", "1.5 M€", "3 T€", "2 €m"])
+def test_a_bare_number_is_not_in_cents_or_thousands(reader, scaled):
+    assert "line 4, column v: '7'" in reader.refusal(column(scaled, scaled, "7"), "v: double")
+
+
+def test_a_later_file_brings_no_new_unit(reader):
+    reader.read(column("0.05"), "v: double")
+    bare, formatted = reader.report.units, 'v: {type: double, format: "1,234.56"}'
+    assert "Earlier files had no unit" in reader.refusal(column("5%"), "v: double", units=bare)
+    assert "numbers are in kg" in reader.refusal(column("5 lb"), formatted, units={"v": "kg"})
+    assert "currencies $ and EUR" in reader.refusal(column("€5"), formatted, units={"v": "$"})
+    for cell, declared, units in (
+        ("$5", "v: double", bare),
+        ("5%", 'v: {type: double, format: "1,234.56 %"}', bare),
+        ("5", formatted, {"v": "%"}),
+    ):
+        assert reader.read(column(cell), declared, units=units)[0][1] == 5
+
+
 def test_dust_is_dropped_and_small_numbers_are_not(reader):
     cells = ("1.38778e-16", "-2.8421709430404007E-14", "0.0999999999999943", "19.989999999999998")
     assert values(reader, MONEY, *cells) == [0, 0, Decimal("0.10"), Decimal("19.99")]
@@ -112,6 +131,7 @@ def test_counted_times_in_typed_files_and_at_their_edges(reader):
         assert reader.read(file, "v: {type: date, format: epoch}") == [(date(2024, 1, 4),)]
     days = values(reader, "{type: date, format: excel}", "0", "1", "61")
     assert days == [None, date(1900, 1, 1), date(1900, 3, 1)]
+    assert values(reader, "{type: date, format: epoch}", "0", "-1") == [None, date(1969, 12, 31)]
     said = reader.refusal(column("1704379860000", "1.70438E+09"), "v: {type: timestamp, format: epoch}")
     assert "(2 such rows)" in said
     assert "format: excel" in reader.refusal(column("45295"), "v: date")

@@ -46,6 +46,13 @@ def test_an_archive_is_a_folder(reader):
     assert expand(str(reader.xlsx([["a"]]))) == [reader.folder / "t.xlsx"]
 
 
+def test_only_notes_are_passed_over(tmp_path):
+    data = ["desktop.csv", "license.csv", "thumbs/a.csv"]
+    notes = ["desktop.ini", "LICENSE", "Thumbs.db", "readme.html", "about.md"]
+    path = zipped(tmp_path / "a.zip", dict.fromkeys(data + notes, "a"))
+    assert expand(str(path)) == [path / name for name in data]
+
+
 def test_unsound_archives(tmp_path):
     path = zipped(tmp_path / "a.zip", {"a.csv": "".join(f"{n}\n" for n in range(999))})
     data = path.read_bytes()
@@ -114,6 +121,12 @@ def test_few_peoples_keys_are_no_columns(reader, people, columns):
     assert ("left out 'fee'" in reader.warnings) == (people < 20)
     assert sample_file(reader.folder / "t.csv", scratch=reader.folder, expected=["id"]).names == columns
     assert len(reader.read(content, "id: text, fee: integer")[0]) == 3
+
+
+def test_one_persons_many_parent_rows_make_no_column(reader):
+    rows = [{"id": n, "n": 1} | ({"fee": 1} if n < 30 else {}) for n in range(100)]
+    reader.read("\n".join(map(json.dumps, rows)), "id: text", has_parent=True)
+    assert list(reader.report.columns) == ["id", "n"]
 
 
 def workbook(reader, **sheets):
