@@ -37,6 +37,9 @@ class Imagined:
                 )
         return rows
 
+    def nobody(self) -> Floats:
+        return self.emptiness(np.zeros((self.periods, 2048), bool))
+
     def extremes(self) -> Floats:
         """Positions of all kinds, among which a statistic has about its largest values."""
         runs, shares = stretches(self.periods), self.random.random(_RANDOM_PATTERNS) ** 2

@@ -66,11 +66,13 @@ def _estimated(
     first_look, rest = allowance.split([_FIRST_LOOK, 1 - _FIRST_LOOK])
     people = _how_many(positions, imagined, first_look)
     totals = (
-        Counts(events, presence.counted, imagined) if presence.counted else Unions(events, imagined, norm)
+        Counts(events, presence.counted, imagined)
+        if presence.counted
+        else Unions(events, imagined, rest.noise)
     )
     limits = _limits(totals.statistic, imagined, norm)
     std = rest.noise.std(sum(limits) * 2 ** (1 / norm))
-    nobody = totals.statistic(imagined.emptiness(np.zeros((imagined.periods, 2048), bool)))[: totals.asked]
+    nobody = totals.statistic(imagined.nobody())[: totals.asked]
     weights = _weights(people, float(nobody.var(axis=1).mean()), 1 / totals.asked, std)
     bounded = positions.totals(totals.statistic, weights, limits, norm)
     noisy = measurements.add_noise(bounded, rest, len(totals.statistic(np.ones((len(layers), 1)))))

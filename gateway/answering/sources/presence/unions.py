@@ -12,7 +12,8 @@ from scipy import linalg, optimize, sparse
 
 from gateway.answering.sources.presence.imagined import RATES, Imagined, members, stretches
 from mechanisms.arrays import Bools, Floats
-from rewriter.presence.events import Event
+from mechanisms.noise import Noise
+from rewriter.presence.events import Event, added
 from sketches.bitmap import STORED
 
 _BESIDE = 0.6
@@ -58,8 +59,8 @@ def people_of(fill: Floats, weights: Floats) -> Floats:
 
 
 class Unions:
-    def __init__(self, events: Sequence[Event], imagined: Imagined, norm: int) -> None:
-        self._imagined, self._sets = imagined, dict[int, int]()
+    def __init__(self, events: Sequence[Event], imagined: Imagined, noise: Noise) -> None:
+        self._imagined, self._sets, self.asked = imagined, dict[int, int](), len(events)
         entries = [
             (-factor, row, self._sets.setdefault(term, len(self._sets)))
             for row, event in enumerate(events)
@@ -72,51 +73,68 @@ class Unions:
         )
         triangle, order = linalg.qr(self._totals.toarray(), mode="r", pivoting=True)
         rank = int((np.abs(triangle.diagonal()) > 1e-9 * abs(triangle[0, 0])).sum())
-        self.asked = len(events)
-        """How many of the statistic's rows, from the first, are the totals. Other fills complete them."""
-        self._drawn = sparse.vstack(
-            [self._totals, -sparse.eye_array(len(order), format="csr")[order[rank:]]], "csr"
-        )
-        # Those others are drawn as emptiness, which is seldom negative and so less sensitive.
+        # Other fills complete the totals. They are drawn as emptiness, which is seldom negative.
+        others = -sparse.eye_array(len(order), format="csr")[order[rank:]]
+        self._drawn = sparse.vstack([self._totals, others], "csr")
         self._offset = 1.0 * (np.arange(self._drawn.shape[0]) >= self.asked)
+        self._checks = np.zeros((len(self._offset), len(imagined.layers)))
         found = self.statistic(imagined.extremes())
         scale = 1 / np.where(found.any(axis=1), np.abs(found).max(axis=1), 1)
-        own, others = (
-            np.linalg.norm(part, norm, axis=0).max(initial=1e-9)
-            for part in np.split(scale[:, None] * found, [self.asked])
-        )
-        scale[self.asked :] *= min(_BESIDE * own / others, 1)
+        parts = np.split(scale[:, None] * found, [self.asked])
+        own, beside = (np.linalg.norm(part, noise.norm, axis=0).max(initial=1e-9) for part in parts)
+        scale[self.asked :] *= min(_BESIDE * own / beside, 1)
         self._drawn, self._offset = sparse.diags_array(scale) @ self._drawn, scale * self._offset
+        flipping = STORED.buckets * self.statistic(imagined.nobody()).var(axis=1)[: self.asked]
+        if len(scale) <= _MOST_FITTED:
+            for row in np.flatnonzero(flipping > noise.std(2 * own) ** 2):
+                self._check_by_a_year(row, events[row])
 
     def statistic(self, emptiness: Floats) -> Floats:
-        return np.asarray(self._drawn @ self._fills(emptiness) + self._offset[:, None])
+        """A row for each total, and then for the other fills."""
+        found = self._drawn @ self._fills(emptiness) + self._offset[:, None]
+        for layer in np.flatnonzero(self._checks.any(axis=0)):
+            found *= 1 - self._checks[:, [layer]] * emptiness[layer]
+        return np.asarray(found)
 
     def estimate(self, noisy: Floats, std: float, weights: Floats) -> Estimates:
-        solving = linalg.solve(
-            (self._drawn.T @ self._drawn).toarray(), self._drawn.T.toarray(), assume_a="pos"
-        )
+        squares = (self._drawn.T @ self._drawn).toarray()
+        solving = linalg.solve(squares, self._drawn.T.toarray(), assume_a="pos")
         people = people_of(solving @ (noisy - self._offset * STORED.buckets * weights.sum()), weights)
         fills, growth = fill_of(people, weights)
         slopes = self._totals @ sparse.diags_array(1 / growth)
-        patterns, counted = self._patterns()
-        rows = self._drawn[
-            self._imagined.random.permutation(len(noisy))[: 2 * _MOST_FITTED]
-        ] @ sparse.diags_array(growth)
+        by_row, (patterns, counted) = slopes @ solving, self._patterns()
+        some = self._imagined.random.permutation(len(noisy))[: 2 * _MOST_FITTED]
+        rows = self._drawn[some] @ sparse.diags_array(growth)
         population = optimize.nnls(rows @ counted, rows @ people, maxiter=100 * patterns.shape[1])[0]
-        covariance = self._imagined.covariance(
-            lambda emptiness: slopes @ self._fills(emptiness), weights, patterns, population
-        )
-        flipping = np.trace(covariance) if len(covariance) == self.asked else covariance.sum()
-        drawn, likelier = slopes @ solving * std, None
-        if len(noisy) > 1.25 * self.asked and np.square(drawn).sum() > flipping:
+
+        def influence(empty: Floats) -> Floats:
+            return np.asarray(
+                by_row @ self.statistic(empty) if self._checks.any() else slopes @ self._fills(empty)
+            )
+
+        flipped = self._imagined.covariance(influence, weights, patterns, population)
+        joint, likelier = len(flipped) == self.asked, None
+        drawn = std**2 * (by_row @ by_row.T if joint else np.square(by_row).sum(axis=1)[None])
+        if (
+            len(noisy) > 1.25 * self.asked
+            and (np.trace(drawn - flipped) if joint else (drawn - flipped).sum()) > 0
+        ):
             # The other fills are far noisier than the totals. The population's are steadier.
             fitted, totals = fill_of(counted @ population, weights)[0], self._totals.toarray()
             fitted += linalg.lstsq(totals, totals @ (fills - fitted))[0]
             likelier = self._totals @ people_of(fitted, weights)
-        covariance = covariance + (
-            drawn @ drawn.T if len(covariance) == self.asked else (drawn**2).sum(axis=1)
-        )
-        return Estimates(self._totals @ people, covariance, np.zeros(self.asked), likelier)
+        return Estimates(self._totals @ people, flipped + drawn, np.zeros(self.asked), likelier)
+
+    def _check_by_a_year(self, row: int, event: Event) -> None:
+        """Where the event needs rows in a year, positions that its union shows empty are mostly noise.
+
+        The union's flips are its own, so turning those positions down adds no bias.
+        """
+        layers, terms = self._imagined.layers, self._over_layers(event)
+        for number in range(self._imagined.periods, len(layers)):
+            in_an_empty_year = added({term & ~layers[number].periods: x} for term, x in event.items())
+            if not in_an_empty_year and not any(term >> number & 1 for term in terms):
+                self._checks[row, number] = 0.9 / (1 + layers[number].noise)
 
     def _over_layers(self, event: Event) -> Event:
         """A year's union stands for its periods only where no term parts them, or noise would not cancel."""
