@@ -53,6 +53,8 @@ class RollupShape:
     layout: Layout
     per_person: Aggregate | None = None
     """If it totals each person's rows in each chunk first: that aggregate, which `aggregate` reads."""
+    finer_keys: Named = ()
+    """What else that aggregate is grouped by."""
 
     def same_bins(self, stored: str, total: Total) -> bool:
         kept = next(measure for measure, _ in self.measures if measure.name == stored)
@@ -86,10 +88,11 @@ def shape_of(name: str, facts: Facts) -> RollupShape:
         [track_scan(scan, policy) for scan in scans], block.conditions, {}, policy, notes, SEALING_CAPS
     )
     conditions = tree.uncapped(rows.relation).conditions
+    finer_keys: Named = ()
     if grouped:
         if not (within := per_person(aggregate, grouped, table, facts)):
             raise Refused("Its subquery is not grouped by the person.", _FORM)
-        aggregate, grouped = within.flat, _in_each_chunk(within, rows, table)
+        aggregate, grouped, finer_keys = within.flat, _in_each_chunk(within, rows, table), within.keys
         aggs = [tree.substitute(agg, within.renaming) for agg in aggs]
         declared = [(tree.substitute(agg, within.renaming), text, most) for agg, text, most in declared]
         scans = [leaf for leaf in tree.as_block(aggregate.input).leaves if isinstance(leaf, Scan)]
@@ -143,6 +146,7 @@ def shape_of(name: str, facts: Facts) -> RollupShape:
         names,
         layout,
         grouped,
+        finer_keys,
     )
 
 

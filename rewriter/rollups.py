@@ -185,5 +185,6 @@ def plan_rollup(name: str, facts: Facts) -> RollupPlan:
         layout=shape.layout,
         axes=axes,
         filtered=bool(shape.conditions),
+        row_a_chunk=bool(shape.per_person and not shape.finer_keys),
         sketch_key=facts.sketch_key(name),
     )

@@ -112,6 +112,13 @@ def test_the_rollup_in_a_refusal_serves_the_query(mixed, tmp_path):
         assert compared(data, ROWS, sql)[0] < 0.002
 
 
+def test_a_person_counts_once_in_a_chunk_whatever_bound_is_drawn(tmp_path):
+    with make_visits(tmp_path, ROWS, {"r": ROLLUPS["by_spend"]}, seal="{epsilon: 0.01}") as data:
+        data.seal(date(2024, 4, 1))
+        [stored] = data.home.contents().runs
+        assert stored.run.bounds["r"]["n"].chunk == 1
+
+
 def test_a_dry_run_names_the_sketches(mixed):
     assert "Sketches of the people of 2 periods" in "\n".join(mixed.ask(BOTH, dry_run=True)["explain"])
 

@@ -27,7 +27,7 @@ _PEOPLE = Scene(
     monthly=True,
 )
 _EVERY_MONTH = [Event(day=month(number)) for number in range(4)]
-_BYSTANDERS = [[Event(day=month(number % 4))] for number in range(40)]
+_BYSTANDERS = [[Event(day=month(number % 4))] for number in range(40)] + [_EVERY_MONTH] * 1000
 
 _EACH = "FROM (SELECT person, slot, SUM(amount) AS spent FROM events GROUP BY ALL)"
 _SPENT = f"SELECT slot, SUM(spent) {_EACH} GROUP BY slot"
@@ -38,13 +38,13 @@ _TOTALS = Scene(
 
 
 def _added_up(sql: str) -> Callable[[Specimen], float]:
-    return lambda specimen: sum(row[0] for row in specimen.ask(sql, epsilon=0.5, fresh=True)["rows"])
+    return lambda specimen: sum(row[0] for row in specimen.ask(sql, epsilon=0.25, fresh=True)["rows"])
 
 
 _GAMES = (
-    Pair("cohorts", _PEOPLE, _EVERY_MONTH, _added_up(_COHORTS), _BYSTANDERS, 40, ("sealed",)),
-    Pair("active months", _PEOPLE, _EVERY_MONTH, _added_up(_ALWAYS_ACTIVE), _BYSTANDERS, 40, ("sealed",)),
-    Pair("lapsed", _PEOPLE, [Event()], _added_up(_LAPSED), _BYSTANDERS, 40, ("exact",)),
+    Pair("cohorts", _PEOPLE, _EVERY_MONTH, _added_up(_COHORTS), _BYSTANDERS, 60, ("sealed",)),
+    Pair("active months", _PEOPLE, _EVERY_MONTH, _added_up(_ALWAYS_ACTIVE), _BYSTANDERS, 60, ("sealed",)),
+    Pair("lapsed", _PEOPLE, [Event()], _added_up(_LAPSED), _BYSTANDERS, 60, ("exact",)),
     Crowd("a person's total in a chunk", _TOTALS, [Event(amount=1e6)] * 5, asking(_SPENT), slots=1000,
           stores=("sealed", "exact")),
     Crowd("people by their total", _TOTALS, [Event(amount=60)] * 5, asking(_BIG_SPENDERS), slots=1000,
