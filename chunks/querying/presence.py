@@ -32,6 +32,8 @@ from sketches.joint import MAX_RELATIVE_ERROR, describe_error, predicted_error
 
 _STEPS = 2**24
 _VALUES_AT_ONCE = 2**19
+_MOST_FOR_COUNTS = 200
+"""How far undoing the flips may stretch one position's counts: 32 sketches at the default."""
 
 Statistic = Callable[[Floats], Floats]
 """From a row for each layer and a column for each position, to a row for each total. Columns never mix."""
@@ -73,6 +75,11 @@ def checked_layers(session: QuerySession, presence: Presence) -> list[Layer]:
             f"Following people over this time takes {len(chances):,} noisy sketches. Its error would be "
             f"{describe_error(error)}, and the limit is {MAX_RELATIVE_ERROR:.0%}.",
             "Ask for less time, or for longer periods.",
+        )
+    if presence.counted and math.prod(1 / (1 - 2 * q) for q in chances) > _MOST_FOR_COUNTS:
+        raise Refused(
+            f"Counting each person's periods in {len(chances):,} noisy sketches would give mostly noise.",
+            "Ask for less time, or count longer periods.",
         )
     return layers
 

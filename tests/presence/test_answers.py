@@ -119,6 +119,14 @@ def test_a_person_counts_once_in_a_chunk_whatever_bound_is_drawn(tmp_path):
         assert stored.run.bounds["r"]["n"].chunk == 1
 
 
+def test_sketches_that_are_mostly_flips_are_refused_for_free(tmp_path):
+    with make_visits(tmp_path, ROWS, {"r": ROLLUPS["people"]}, seal="{rest_rho: 0.6}") as data:
+        data.seal(date(2024, 4, 1))
+        with pytest.raises(Refused, match="noisy sketches"):
+            data.ask(ACTIVE)
+        assert not data.spent()["epsilon"]
+
+
 def test_a_dry_run_names_the_sketches(mixed):
     assert "Sketches of the people of 2 periods" in "\n".join(mixed.ask(BOTH, dry_run=True)["explain"])
 
