@@ -12,8 +12,9 @@ from chunks.sealing.workspace import Workspace
 from chunks.store.catalog import Period
 from chunks.store.report import counted
 from policy.errors import BadInput
-from policy.model import Reference
+from policy.model import Policy, Reference
 from policy.types import SqlType, quote_name
+from rewriter.ranges import parent_keys
 
 FILE = "_file"
 """The column with the position of a row's input in `Arrival.inputs`."""
@@ -35,6 +36,17 @@ class Check(NamedTuple):
     may_skip: bool = True
     leave: Leave | None = None
     """How to leave out rows that are not bad, such as an erased person's. They never stop a batch."""
+
+
+def id_columns(policy: Policy, table: str) -> list[str]:
+    """The column that leads to the person, and the keys that other tables refer to."""
+    unit = policy.tables[table].unit
+    own = unit.via if isinstance(unit, Reference) else unit
+    return [*filter(None, [own]), *_referenced_keys(policy, table)]
+
+
+def _referenced_keys(policy: Policy, table: str) -> list[str]:
+    return sorted(key for parent, key in parent_keys(policy) if parent == table)
 
 
 class Arrival(ABC, Generic[AnInput]):
@@ -63,10 +75,9 @@ class Arrival(ABC, Generic[AnInput]):
         formatted = {name for name, column in self.spec.columns.items() if column.format}
         self.units = {name: unit for name, unit in held.items() if name not in formatted}
         """The currency or unit of each column so far. A later file may not bring another."""
-        units = [each.unit for each in work.policy.tables.values() if isinstance(each.unit, Reference)]
-        self.referenced_keys = sorted({unit.key for unit in units if unit.parent == table})
+        self.referenced_keys = _referenced_keys(work.policy, table)
         self.unit_column = self.spec.unit.via if isinstance(self.spec.unit, Reference) else self.spec.unit
-        self.id_columns = [*filter(None, [self.unit_column]), *self.referenced_keys]
+        self.id_columns = id_columns(work.policy, table)
         self.required_columns = [*self.id_columns, *([self.spec.time.column] if self.spec.time else [])]
 
     @abstractmethod

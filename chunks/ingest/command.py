@@ -71,7 +71,14 @@ def ingest(
             if replacing and seen.make_room(work, table, inputs, intent.period(table), not skip_bad_rows):
                 replaced.append(table)
             new, support = seen.new_and_support(
-                work, table, inputs, first, last, table in parents, replacing=replacing
+                work,
+                table,
+                inputs,
+                first,
+                last,
+                table in parents,
+                replacing=replacing,
+                picks=picks_from_files,
             )
             if new and intent.is_unsure(table) and not work.policy.tables[table].public:
                 whole = any(each.holds_other_time for each in new)

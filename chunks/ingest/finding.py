@@ -5,6 +5,7 @@ from dataclasses import replace
 from datetime import date, timedelta
 from pathlib import Path
 
+from chunks.ingest.arrival import id_columns
 from chunks.ingest.inputs import DatabaseRows, Input, LocalFile
 from chunks.ingest.intent import Intent
 from chunks.reading import expand
@@ -14,6 +15,7 @@ from chunks.sources.buckets import Mirror
 from chunks.sources.databases import ChildrenOf, DatabaseTable, During
 from chunks.store import retention
 from chunks.store.catalog import Period
+from chunks.store.report import counted
 from policy.addresses import Address, is_database, parse_address
 from policy.errors import BadInput
 from policy.model import Reference
@@ -74,8 +76,13 @@ class Finder:
         stored = None if spec.public else work.contents.tables.get(table)
         declared = {name: column.type for name, column in spec.columns.items()}
         declared |= stored.facts.columns if stored else {}
-        source = DatabaseTable(address, self._wanted(table, address, period), declared, spec.ignore)
+        wanted, ids = self._wanted(table, address, period), id_columns(work.policy, table)
+        source = DatabaseTable(address, wanted, declared, spec.ignore, ids)
         self._tables.setdefault(table, []).append(source)
+        if orphans := source.orphans():
+            work.report.warnings.append(
+                f"{table}: left out {counted(orphans, 'row')} without a parent. They belong to no period."
+            )
         return DatabaseRows(source, source.digest(work.db, period))
 
     def _wanted(self, table: str, address: Address, period: Period | None) -> During | ChildrenOf | None:
@@ -85,7 +92,8 @@ class Finder:
         if spec.time:
             return During(spec.time.column, period, spec.time.zone, not spec.columns[spec.time.column].format)
         assert isinstance(spec.unit, Reference)
+        is_folded = self.work.policy.folds_ids and self.work.policy.id_column(table)
         match self._tables.get(spec.unit.parent):
-            case [parent] if parent.address.place == address.place and not self.work.policy.folds_ids:
+            case [parent] if parent.address.place == address.place and not is_folded:
                 return ChildrenOf(spec.unit.via, parent, spec.unit.key)
         return None

@@ -37,7 +37,9 @@ def check_rows(work: Workspace, table: str, earlier: str, way_out: str) -> None:
     stored = work.contents.tables[table]
     columns = [column for column in stored.facts.columns if column not in stored.added]
     same = [f"n.{name} IS NOT DISTINCT FROM e.{name}" for name in map(quote_name, columns)]
-    same += [f"n.{name} = e.{name}" for name in (PERSON, CHUNK) if not work.policy.tables[table].public]
+    # A row that is a person of its own would be another one each time that it is sent.
+    stamps = (CHUNK,) if work.policy.has_rows_as_people(table) else (PERSON, CHUNK)
+    same += [f"n.{name} = e.{name}" for name in stamps if not work.policy.tables[table].public]
     new, fetch = f"SELECT count(*) FROM {work.new[table]} n", work.engine_for(table).fetch
     repeated = fetch(f"{new} SEMI JOIN {earlier} e ON {' AND '.join(same)}")[0][0].as_py()
     if repeated and 2 * repeated > (count := fetch(new)[0][0].as_py()):

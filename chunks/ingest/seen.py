@@ -94,13 +94,22 @@ def new_and_support(
     has_children: bool,
     *,
     replacing: bool,
+    picks: bool,
 ) -> tuple[Periods, Periods]:
     """The inputs to count, and those seen before that bring back erased rows which other tables need.
 
     If the command `has_children` of this table, any of its inputs may show which are to be left out.
+    `picks` is for `sync`, which sends all that a source holds.
     """
     stored = work.contents.tables.get(table)
     seen = {file.digest: file for file in stored.seen} if stored and not replacing else {}
+    if picks and first and last and work.policy.time_of(table):
+        if not retention.missing_days(work.contents, table, Period(first, last)):
+            inputs = [each for each in inputs if each.digest in seen]  # The table came only to serve a join.
+        elif any(each.digest not in seen for each in inputs):  # A later period's file may hold some rows too.
+            seen = {
+                digest: file for digest, file in seen.items() if file.period and file.period.first <= last
+            }
     support: Periods = {}
     for each in inputs:
         if earlier := seen.get(each.digest):
@@ -156,7 +165,9 @@ def note_unfinished(rows: Arrival[Any], digests: Collection[str]) -> None:
     """These inputs of the batch were taken in part, so a later batch must not know them for ingested."""
     stored = rows.work.contents.tables[rows.table]
     stored.seen = [
-        replace(file, digest=f"part of {file.digest}") if file.digest in digests else file
+        replace(file, digest=f"part of {file.digest}")
+        if file.batch == rows.work.batch and file.digest in digests
+        else file
         for file in stored.seen
     ]
 

@@ -8,7 +8,6 @@ from typing import Any
 from chunks.ingest import seen
 from chunks.ingest.arrival import FILE, Arrival, Check, Leave
 from chunks.ingest.inputs import LocalFile
-from chunks.ingest.row_checks import ask_for_ancestors
 from chunks.sealing.workspace import Workspace
 from chunks.store.catalog import Period
 from chunks.store.retention import missing_days
@@ -46,6 +45,9 @@ def pick_by_parent(rows: Arrival[Any], unit: Reference) -> None:
         picked = f"{rows.id_text(unit.via)} IN ({_keys(rows.work, unit, period)})"
         others = f"{theirs} AND NOT coalesce({picked}, false)"
         _note_unfinished(rows, others)
+        if isinstance(rows.inputs[numbers[0]], LocalFile):
+            hint = "Those of later time will follow. For any that came late, ingest with --replace."
+            _leave(rows, others, f"without a parent in {period}", hint)
         _leave(rows, others)
         _report_picked(rows, numbers)
 
@@ -75,13 +77,14 @@ def _keys(work: Workspace, unit: Reference, period: Period) -> str:
 
 def _check_parents_at_hand(work: Workspace, table: str, parent: str, period: Period) -> None:
     """Without them, the period would be taken for empty."""
-    cause = f"The rows of {table} are picked by those of {parent}"
-    for ancestor in work.policy.lineage(parent):
+    cause, lineage = f"The rows of {table} are picked by those of {parent}", work.policy.lineage(parent)
+    for ancestor in lineage:
         if gaps := missing_days(work.contents, ancestor, period):
             raise Refused(
                 f"{cause}, and {ancestor} lacks {gaps[0]}.", f"Add {ancestor}=SOURCE to the command."
             )
-    if hint := ask_for_ancestors(work, parent, period):
+    # Only these very days count: the rest of their chunk may have been sealed by an earlier batch.
+    if period.first < work.watermark(parent) and (hint := work.ask_for_files(lineage, period)):
         raise Refused(f"{cause}, whose sealed rows are erased.", f"{hint} Or send both with --replace.")
 
 

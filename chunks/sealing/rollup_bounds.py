@@ -96,12 +96,13 @@ def settle_bound(
                 each for other in chooser.of_table(plan.table) for each in other.bounds.get(meaning, ())
             )
             old = _nearest(others, use.span)
+        if old and measure.adds_up:  # If the run is as full as it is long, its bands keep the rest.
+            use = _not_much_longer(use, old)
         return _with_grid(measure, _for_use(measure, old, use)), bool(old and not old.starved)
     new = _choose(measure, use, allowance, run_counts, chunk_counts)
     if old and not old.starved and new.rough:
         # A small run must not undo what a larger one found, but it may show that amounts have risen.
-        # Its length says nothing then: an empty century at a month's rate would drown every total.
-        scaled = _for_use(measure, old, replace(use, span=min(use.span, _LIKE_SPANS * old.span)))
+        scaled = _for_use(measure, old, _not_much_longer(use, old))
         if new.starved or (use.reuses and new.run <= scaled.run):
             new = KnownBound(use.span, scaled.run, scaled.chunk, new.clipped_people, rough=True)
     _remember(known, meaning, new)
@@ -137,6 +138,11 @@ def _suits(known: KnownBound, use: Use) -> bool:
     """A long run tells of short ones through its bound for one chunk. The reverse tells little."""
     shorter = known.span <= _LIKE_SPANS * use.span or known.chunk < known.run
     return known.starved or (use.span <= _LIKE_SPANS * known.span and shorter)
+
+
+def _not_much_longer(use: Use, known: KnownBound) -> Use:
+    """A run's length alone says little: an empty century at a month's rate would drown every total."""
+    return replace(use, span=min(use.span, _LIKE_SPANS * known.span))
 
 
 def _remember(known: Known, meaning: str, new: KnownBound) -> None:

@@ -49,6 +49,7 @@ class DatabaseTable:
     """The types that the policy and earlier batches give. None for a draft, where any may be text."""
     ignore: Collection[str] = ()
     """These never leave the database."""
+    ids: Collection[str] = ()
     _fetched: dict[Connection, str] = field(default_factory=dict)
 
     def __str__(self) -> str:
@@ -102,6 +103,18 @@ class DatabaseTable:
         totals = one_row(db, f"SELECT count(*), sum(md5_number_lower({row})) FROM {self._fetched[db]}")
         return hashlib.sha256(repr((list(self.columns), str(period), totals)).encode()).hexdigest()
 
+    def orphans(self) -> int:
+        """How many rows have no parent in any period, if the database can tell."""
+        if not (isinstance(self.wanted, ChildrenOf) and (link := self._link(self.wanted))):
+            return 0
+        own = f"(SELECT {link[0]} AS id FROM {self.quoted}) c"
+        parents = f"(SELECT {link[1]} AS id FROM {self.wanted.parent.quoted}) p"
+        with open_database(self.address) as source:
+            [[(count,)]] = source.rows(
+                f"SELECT count(*) FROM {own} LEFT JOIN {parents} ON c.id = p.id WHERE p.id IS NULL", 1
+            )
+        return int(count or 0)
+
     def _stream(self, source: Database, condition: str, db: Connection, into: str) -> None:
         names = list(map(quote_name, self.columns))
         db.execute(f"CREATE TABLE {into} ({', '.join(f'{name} VARCHAR' for name in names)})")
@@ -117,18 +130,23 @@ class DatabaseTable:
         found = (each for each in self.columns.items() if column_key(each[0]) == column_key(column))
         return next(((quote_name(name), kind) for name, kind in found), ("", ""))
 
+    def _link(self, wanted: ChildrenOf) -> list[str]:
+        """SQL for the column and for the parent's key. Empty if the database can't compare them."""
+        (column, kind), (key, key_kind) = self._find(wanted.column), wanted.parent._find(wanted.key)
+        if not key or kind != key_kind:
+            return []
+        # What is text here may be a uuid on one side and a varchar on the other.
+        return [f"CAST({each} AS TEXT)" if kind == "VARCHAR" else each for each in (column, key)]
+
     def _condition(self) -> str:
         if self.wanted is None:
             return "1 = 1"
-        column, kind = self._find(self.wanted.column)
         if isinstance(self.wanted, ChildrenOf):
-            parent = self.wanted.parent
-            key, key_kind = parent._find(self.wanted.key)
-            if not key or kind != key_kind:
+            if not (link := self._link(self.wanted)):
                 return "1 = 1"
-            # What is text here may be a uuid on one side and a varchar on the other.
-            column, key = (f"CAST({each} AS TEXT)" if kind == "VARCHAR" else each for each in (column, key))
-            return f"{column} IN (SELECT {key} FROM {parent.quoted} WHERE {parent._condition()})"
+            parent = self.wanted.parent
+            return f"{link[0]} IN (SELECT {link[1]} FROM {parent.quoted} WHERE {parent._condition()})"
+        column, kind = self._find(self.wanted.column)
         first, after = self.wanted.period.first, self.wanted.period.last + timedelta(days=1)
         if kind in ("DATE", "TIMESTAMP", INSTANT):
             zone = self.wanted.zone if kind == INSTANT else None
@@ -147,6 +165,11 @@ class DatabaseTable:
         declared = {column_key(each): kind for each, kind in (self.declared or {}).items()}.get(
             column_key(name)
         )
+        if kind == NUMERIC and column_key(name) in map(column_key, self.ids):
+            return column  # A double would round it.
+        if kind == NUMERIC and self.declared is None:  # A draft has yet to find the keys.
+            is_long = f"SELECT bool_or(regexp_full_match({column}, '[0-9]{{16,}}')) FROM {cells}"
+            kind = "VARCHAR" if one_row(db, is_long)[0] else kind
         if kind in (NUMERIC, MONEY) and declared and declared.is_exact:
             (scale,) = one_row(db, f"SELECT max(length(split_part({column}, '.', 2))) FROM {cells}")
             kind = f"DECIMAL(38,{min(scale or 0, 38)})"

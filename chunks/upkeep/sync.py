@@ -1,10 +1,12 @@
 """`hushql sync`: the batches that take from each table's `source` what HOME lacks.
 
 Privacy: they follow from the policy, the clock and the periods of earlier batches, which are all public.
+Whether one goes in also depends on whether a source has an unread file, or a changed snapshot.
 """
 
 from dataclasses import dataclass
 from datetime import timedelta
+from itertools import pairwise
 
 from chunks.ingest.command import ingest
 from chunks.reading import Progress
@@ -18,6 +20,8 @@ from chunks.store.report import Report
 from policy.calendar import chunk_of
 from policy.errors import BadInput
 from policy.model import Policy
+
+_DAY = timedelta(days=1)
 
 
 @dataclass(frozen=True)
@@ -55,7 +59,8 @@ def steps(policy: Policy, contents: Contents, time: Reading) -> list[Step]:
     for table in sources:
         if finished := _finished(policy, table, time):
             for gap in retention.missing_days(contents, table, finished):
-                lacking.setdefault(gap, []).append(table)
+                for part in _as_parents_come(policy, contents, table, gap):
+                    lacking.setdefault(part, []).append(table)
     found = []
     for gap in sorted(lacking, key=lambda gap: (gap.last, gap.first)):
         joined = {other for table in lacking[gap] for other in needed_by(policy, table) if other in sources}
@@ -75,10 +80,24 @@ def seal_only(home: Home) -> Report:
     return report
 
 
+def _as_parents_come(policy: Policy, contents: Contents, table: str, gap: Period) -> list[Period]:
+    """Cuts a child's gap, so that its parents are in, or come along. Sealed ones come batch by batch."""
+    starts = {gap.first}
+    for parent in policy.lineage(table)[1:]:
+        periods = retention.missing_days(contents, parent, gap)
+        if stored := contents.tables.get(parent):
+            held = (days for file in stored.seen for days in file.held)
+            periods += [days for days in held if days.first < stored.facts.watermark]
+        starts |= {
+            day for each in periods for day in (each.first, each.last + _DAY) if gap.first < day <= gap.last
+        }
+    return [Period(first, after - _DAY) for first, after in pairwise([*sorted(starts), gap.last + _DAY])]
+
+
 def _finished(policy: Policy, table: str, time: Reading) -> Period | None:
     """The days of the table's chunks that are over. A clock that is doubted ends none."""
     if not (span := policy.time_of(table)):
         return None
     today = policy.day_at(time.earliest, table)
-    last = span.last if span.last and span.last < today else chunk_of(today, span.chunk) - timedelta(days=1)
+    last = span.last if span.last and span.last < today else chunk_of(today, span.chunk) - _DAY
     return Period(span.first, last) if span.first <= last else None

@@ -135,6 +135,15 @@ def test_at_the_cap_seals_go_on_and_say_what_that_costs(tmp_path):
         assert 9 in listed(data)
 
 
+def test_at_the_cap_a_long_run_gets_no_bound_by_its_length_and_stays_whole(tmp_path):
+    with make_dataset(tmp_path, policy("epsilon: 1, lifetime_epsilon: 1")) as data:
+        send(data, 1)
+        month = last_bound(data)
+        assert send(data, 2, months=20).epsilon_spent == 0
+        assert last_bound(data).run == 2 * month.run
+        assert revenue(data, 7) == pytest.approx(45_000, rel=1e-2)
+
+
 def test_the_owner_is_told_when_a_few_people_are_beyond_every_band(tested):
     assert "of SUM(price) was too far above its bound to be kept" in send(tested, 3, 11, 1e9).warnings[0]
 
