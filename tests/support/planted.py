@@ -11,6 +11,7 @@ import pyarrow.compute as pc
 
 from chunks.bounding import clipping, grouping
 from chunks.querying.engine import QuerySession, too_large
+from chunks.querying.presence import Positions
 from chunks.sealing.at_rest import AtRest
 from chunks.sealing.model_screen import Screen
 from chunks.sealing.sensitivities import ExactCells
@@ -50,6 +51,15 @@ def no_clipping():
 def half_the_noise():
     scale = Laplace.scale
     return patch.object(Laplace, "scale", lambda self, sensitivity: scale(self, sensitivity) / 2)
+
+
+def a_position_weighs_little():
+    def lighter(*given):
+        found = totals(*given)
+        return replace(found, sensitivity=found.sensitivity / 1000)
+
+    totals = Positions.totals
+    return patch.object(Positions, "totals", lighter)
 
 
 def no_threshold():
@@ -352,6 +362,8 @@ BUGS = (
     Bug(distinct_counts_at_rest_without_noise, "a stored count of people", "sealed"),
     Bug(distinct_counts_at_rest_without_noise, "a union of sketches", "sealed"),
     Bug(histograms_at_rest_without_noise, "median, bins the seal chose", "sealed"),
+    Bug(a_position_weighs_little, "cohorts", "sealed"),
+    Bug(a_position_weighs_little, "active months", "sealed"),
     Bug(no_noise_at_rest, "HOME: a lone amount", "sealed"),
     Bug(no_noise_at_rest, "HOME: a model's chunk of one", "sealed"),
     Bug(a_tenth_of_the_noise_at_rest, "HOME: cells and margins", "sealed"),
