@@ -62,7 +62,7 @@ def from_sketches(
     """For a draft that `asks_when`. None if periods don't settle it. `plan` finds a draft's rollup."""
     aggregate, name = draft.aggregate, tree.find(Scan, draft.aggregate)[0].table
     clock = facts.policy.time_of(name)
-    if not clock or any(total.kind == "histogram" or total.flip for total in totals):
+    if not clock or any(total.flip for total in totals):
         return None
     touched = frozenset[date]().union(*(chunks for _, chunks in timeline.touched_chunks(aggregate, facts)))
     chunks = touched & facts.tables[name].covered
@@ -80,6 +80,11 @@ def from_sketches(
         ) from None
     except Unknown:
         return None
+    if any(total.kind == "histogram" for total in totals):
+        raise Refused(
+            f"{_SKETCHES.format(clock.chunk, name)}, which give counts, sums and means but no quantiles.",
+            "Count the people for each value instead, with GROUP BY.",
+        )
     base = plan(_people_by_period(f"{draft.name}_people", name, person.periods, names))
     if not base.sealed or base.noisy or (base.at_rest and base.at_rest.pool_sql):
         raise Refused(
