@@ -95,7 +95,7 @@ def track_scan(scan: Scan, policy: Policy) -> Tracked:
         return Tracked(scan)
     kinds, keys, parents = link_kinds(policy), unique_keys(policy), parent_keys(policy)
     table = policy.tables[scan.table]
-    optional = {(scan.table, table.unit)} - parents if table.missing_unit == "own_person" else set()
+    optional = {(scan.table, table.unit)} if table.missing_unit == "own_person" else set()
     links = {
         c: Link(kinds[at], scan.person, at in keys, at in optional, key=c if at in parents else None)
         for c in scan.columns
