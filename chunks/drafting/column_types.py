@@ -21,6 +21,7 @@ _TWO_WAYS = "is ambiguous, as it can be read in two ways: declare its `format`"
 _DATE_WORDS = r"(?i)date|day|time|birth|dob|(^|_)dt($|_)|_(at|on)$"
 _MISSING = r"(?i)[?._*]+|unk\D*|missing|none|nil|tb[acd]|refused|declined|undefined|\D*(not |n.t know)\D*"
 """Other words may stand for a value, as "free" and "unlimited" do."""
+_SCALED = r"(?i)[-$€£]*\d[\d.,]* ?(k|m|b|mn|bn|mio\.?|cr|dr)"
 _CALENDAR_PARTS = ("year", "month", "week", "day", "hour")
 _MANY_VALUES, _MOST_LABELS = 20, 100
 _SLIPS = "spells one value in two ways, such as another case: declare its `values` to read them as one"
@@ -157,6 +158,10 @@ def _guess(name: str, votes: Votes, native: SqlType | None, is_time: bool, rest:
     # Where a file could have stored numbers, digits as text are a code.
     if number and not (native and number.whole and not number.unit):
         return number
+    if len(votes.cells) > _MANY_VALUES and not votes.few(
+        lambda cell: bool(re.fullmatch(_SCALED, cell.text)), 0.3
+    ):
+        return Guess(TEXT, doubt="has amounts like 5k or 12 CR, which can't be summed: export plain numbers")
     labels = {cell.text for cell in votes.cells}
     has_slips = len(set(map(label_key, labels))) < len(labels) <= _MOST_LABELS
     return Guess(TEXT, doubt=_SLIPS * has_slips)

@@ -175,8 +175,10 @@ def test_what_could_be_misread_is_not_guessed():
             ),
             "ship_date": each(lambda t: unix(t) // 86400, TIMES),
             "birth_date": each(day_number, BIRTHS),
+            "revenue": each("${}.5k"),
         }
     )
     assert not found["price"].null_values and "null_values" in found["price"].doubt
     assert "ambiguous" in found["paid_on"].doubt
     assert (found["ship_date"].format, found["birth_date"].format) == (None, "excel")
+    assert "plain numbers" in found["revenue"].doubt
