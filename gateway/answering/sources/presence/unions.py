@@ -86,7 +86,7 @@ class Unions:
         self._drawn, self._offset = sparse.diags_array(scale) @ self._drawn, scale * self._offset
         flipping = STORED.buckets * self.statistic(imagined.nobody()).var(axis=1)[: self.asked]
         if len(scale) <= _MOST_FITTED:
-            for row in np.flatnonzero(flipping > noise.std(2 * own) ** 2):
+            for row in np.flatnonzero(flipping > noise.std(2 * own) ** 2).tolist():
                 self._check_by_a_year(row, events[row])
 
     def statistic(self, emptiness: Floats) -> Floats:
