@@ -190,7 +190,7 @@ class _Ridges:
         """A plain ridge, which ranks rows best, eased so that their predictions keep the right spread."""
         pulls, noise = self._pulls, self.noise(self.spread)
         best = noise / self.spread**2 / pulls  # It gives the least error if the slopes do scatter so.
-        plain = pulls + np.minimum(_RIDGE * self._blur / self.spread, _RIDGE**2 * best)
+        plain = pulls + np.minimum(_RIDGE * math.sqrt(noise) / self.spread, _RIDGE**2 * best)
         signal = pulls * (self._squares + noise) / plain
         easing = max(float((signal / (pulls + best)).sum() / (signal / plain).sum()), 1)
         return self._penalty(np.maximum(plain / easing - pulls, 0))
