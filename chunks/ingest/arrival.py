@@ -71,9 +71,7 @@ class Arrival(ABC, Generic[AnInput]):
         self.skip_bad_rows, self.left_out = skip or support, {}
         self.spec = work.policy.tables[table]
         stored = work.contents.tables.get(table)
-        held = stored.units if stored and stored.seen else {}
-        formatted = {name for name, column in self.spec.columns.items() if column.format}
-        self.units = {name: unit for name, unit in held.items() if name not in formatted}
+        self.units = dict(stored.units) if stored and stored.seen else {}
         """The currency or unit of each column so far. A later file may not bring another."""
         self.referenced_keys = _referenced_keys(work.policy, table)
         self.unit_column = self.spec.unit.via if isinstance(self.spec.unit, Reference) else self.spec.unit
@@ -136,6 +134,7 @@ class Arrival(ABC, Generic[AnInput]):
             zone=policy.zone_of(self.table),
             folded=[id_column] if id_column and policy.folds_ids else [],
             units=self.units,
+            has_parent=isinstance(spec.unit, Reference),
         )
 
     def relation(self, purpose: str) -> str:

@@ -8,6 +8,7 @@ from pathlib import Path
 from chunks.ingest.arrival import id_columns
 from chunks.ingest.inputs import DatabaseRows, Input, LocalFile
 from chunks.ingest.intent import Intent
+from chunks.ingest.moved_files import known_digests
 from chunks.reading import expand
 from chunks.reading.table_names import match_sources, table_of
 from chunks.sealing.workspace import Workspace
@@ -66,7 +67,10 @@ class Finder:
         if address and address.table:
             return [self._database_rows(table, address, intent)]
         paths = expand(self.mirror.copy(address) if address else pattern)
-        return [LocalFile(path, holds_other_time=intent.picks_from_files) for path in paths]
+        files = [LocalFile(path, holds_other_time=intent.picks_from_files) for path in paths]
+        for file, digest in zip(files, map(known_digests(self.work, table), files), strict=True):
+            file.digest = digest
+        return files
 
     def _database_rows(self, table: str, address: Address, intent: Intent) -> DatabaseRows:
         work, spec = self.work, self.work.policy.tables[table]

@@ -3,6 +3,7 @@
 import secrets
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from datetime import date
 from functools import partial, reduce
 from pathlib import Path
@@ -14,6 +15,7 @@ from chunks.ingest import command
 from chunks.ingest.arrival import Arrival
 from chunks.ingest.inputs import Input, LocalFile
 from chunks.ingest.intent import Intent
+from chunks.ingest.moved_files import known_digests
 from chunks.ingest.people import ID_LENGTHS, ONE_SPELLING, PLAIN_ID
 from chunks.ingest.reader import Reader
 from chunks.sealing.command import seal_in
@@ -61,7 +63,10 @@ class _SparkReader(Reader):
                     f"On Spark, the private table {table} can't come straight from a database.",
                     "Leave out --engine spark, or add the table to Spark's catalog and write catalog:NAME.",
                 )
-            return sources.find(self.work.engine.spark, pattern)
+            known = known_digests(self.work, table)
+            return [
+                replace(each, digest=known(each)) for each in sources.find(self.work.engine.spark, pattern)
+            ]
         if sources.is_remote(pattern) and not is_database(pattern):
             return [LocalFile(path) for path in self._copy(pattern)]
         return super().find(table, pattern, intent)
