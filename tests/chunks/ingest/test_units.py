@@ -50,6 +50,8 @@ def test_each_row_is_a_person_even_if_rows_are_equal(tmp_path, keep):
     with make_dataset(tmp_path, policy("unit: {row: true}", keep), orders=[ORDERS[2]] * 30) as data:
         assert rounded(data, TOTALS) == [30, 120]
         if keep == "forever":
+            with pytest.raises(Refused, match="could count twice"):
+                data.ingest(orders=[ORDERS[2]] * 31, append=False)
             data.ingest(orders=[ORDERS[2]] * 31)
             assert people(data) == [1] * 61
             with pytest.raises(BadInput, match="No table has a column of ids"):
@@ -102,6 +104,15 @@ def test_guests_are_people_of_their_own_and_their_id_stays_null(tmp_path):
             data.rows(each.format(""))
         with pytest.raises(Refused, match="stays own_person"):
             apply_policy(data.home, policy(more=WITH_ITEMS))
+
+
+@pytest.mark.thorough
+def test_guests_stay_uncounted_once_a_child_refers_to_the_id(tmp_path):
+    rules = "unit: who; missing_unit: own_person"
+    with make_dataset(tmp_path, policy(rules), orders=ORDERS[1:]) as data:
+        child = "notes: {unit: {via: who, references: orders.who}, keep_rows: forever}"
+        apply_policy(data.home, policy(rules, more=child))
+        assert rounded(data, "SELECT COUNT(who), COUNT(DISTINCT who) FROM orders") == [2, 2]
 
 
 @pytest.mark.thorough
