@@ -221,7 +221,7 @@ def sql(
 
     \b
     Example:
-      hushql model sql private.json > score.sql
+      hushql model sql private.json
     """
     sys.stdout.write(load_model(model_file).sql(mean=mean, outcome=outcome) + "\n")
 

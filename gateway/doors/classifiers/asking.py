@@ -3,7 +3,7 @@
 Privacy: it only sends queries, each of which is charged. Later bins follow from earlier noisy answers.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from decimal import Decimal
 from typing import Any
@@ -16,7 +16,7 @@ from gateway.doors.classifiers.histogram import Bins, Scores, counts_of
 from mechanisms.arrays import Floats
 from policy.errors import Refused
 
-Json = dict[str, Any]
+Json = Mapping[str, Any]
 USUAL_BINS = 20
 _LOOK, _MOST_LOOKS = Decimal("0.15"), 3
 """The share of epsilon for each look at how the scores are spread."""
@@ -109,7 +109,7 @@ def _with_middles(found: Evaluation, grid: Floats, rows: Floats, edges: Floats) 
     return replace(found, calibration=[replace(each, score=middle) for each, middle in pairs])
 
 
-def bill_of(answers: Sequence[Json]) -> Json:
+def bill_of(answers: Sequence[Json]) -> dict[str, Any]:
     """What several answers cost together, and what is left after the last."""
     cost = {
         key: float(sum(Decimal(str(each["cost"][key])) for each in answers)) for key in answers[0]["cost"]
