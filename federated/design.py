@@ -123,6 +123,11 @@ def design_round(wishes: Wishes, facts: Facts) -> Design:
             "A round reads one table, which names its own `unit` and keeps no rows.",
             "Give the devices a table of their own, with `keep_rows: 0d`, and leave joins to the queries.",
         )
+    if shape.per_person:
+        raise Refused(
+            "A round can't collect a rollup that totals each person's rows first.",
+            "Have each device keep its total as a row, and declare a plain rollup of those.",
+        )
     _check_noise(wishes, rollup)
     exact = wishes.noise == "none"
     conditions = [to_form(test) for test in tree.uncapped(shape.aggregate.input).conditions]
