@@ -8,7 +8,7 @@ from policy.errors import BadInput
 
 DATABASES = {"postgresql": "postgresql", "postgres": "postgresql", "sqlite": "sqlite", "duckdb": "duckdb"}
 STORES = ("s3", "gs", "gcs", "az", "abfs", "abfss")
-_URL = re.compile(r"(?s)([A-Za-z][\w.-]*)(?:\+\w+)?://(.*)")
+_URL = re.compile(r"(?s)\s*([A-Za-z][\w.:-]*)(?:\+\w+)?://(.*)")
 _LOGIN = re.compile(r"(?s)([^:]*):(.*)@([^@]*)")
 _SECRET_OPTION = re.compile(r"(?i)password|secret|_key$")
 
