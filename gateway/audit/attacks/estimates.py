@@ -5,7 +5,7 @@ from datetime import date
 
 from gateway.audit.attacks.totals import asking
 from gateway.audit.games import Crowd
-from gateway.audit.lab import Specimen
+from gateway.audit.lab import Specimen, Store
 from gateway.audit.scene import PARTS, Event, Person, Scene, day
 
 
@@ -36,7 +36,7 @@ _BANDS = _counts("slot, BAND(amount)", bound=2)
 _IN_TWO_BANDS = [Event(amount=12), Event(amount=120)] * 3
 _PAIRS = _counts("slot, part", "slot, grade", "part, grade", bound=2)
 _DAYS = replace(_counts("slot, day", bound=2), last_day=date(2020, 1, 4))
-_AT_REST = ("sealed",)
+_AT_REST: tuple[Store, ...] = ("sealed",)
 
 _GAMES = (
     Crowd("bands", _BANDS, _IN_TWO_BANDS, asking(_asking("amount >= 10")), slots=1000, stores=_AT_REST),
