@@ -17,7 +17,8 @@ from rewriter.facts import Facts
 from rewriter.sealed.suggestion import NotCovered
 from rewriter.unmatched import Unmatched
 
-_MOST_OFFERS, _MOST_TRIED, _SECONDS = 3, 24, 3
+_MOST_OFFERS, _MOST_TRIED, _SECONDS = 3, 60, 3
+_WITHOUT, _AND = "Without ", " and without "
 _CAN_BE_MODELLED = "With the option `approximate`, it is modelled from the rollups that cover its parts."
 
 
@@ -33,12 +34,16 @@ def with_offers(
 ) -> None:
     """Adds to the refusal those that `plan` accepts, and names the first in its hint."""
     offers, deadline = list[Offer](), time.monotonic() + _SECONDS
+    dropped = list[set[str]]()
     for each in itertools.islice(_candidates(refusal, request, facts), _MOST_TRIED):
         if len(offers) == _MOST_OFFERS or time.monotonic() > deadline:
             break
-        with suppress(Refused):
-            plan(each)
-            offers.append(each)
+        parts = {*each.label.removeprefix(_WITHOUT).split(_AND)}
+        if not any(earlier <= parts for earlier in dropped):
+            with suppress(Refused):
+                plan(each)
+                offers.append(each)
+                dropped.append(parts)
     refusal.ways_on = {"offers": list(map(asdict, offers)), "owner_can_help": isinstance(refusal, NotCovered)}
     if offers and offers[0].sql == request.sql:
         refusal.hint = f"{_CAN_BE_MODELLED} {refusal.hint}"
@@ -54,7 +59,7 @@ def _candidates(refusal: Refused, request: QueryRequest, facts: Facts) -> Iterat
         return
     with suppress(SqlglotError, RecursionError):
         query = sqlglot.parse_one(request.sql, read=request.dialect)
-        changes = [_with_the_nearest(query, refusal), _in_open_time(query, facts), _without_a_part(query)]
+        changes = [_with_the_nearest(query, refusal), _in_open_time(query, facts), _without_parts(query)]
         for label, changed in itertools.chain(*changes):
             yield Offer(named(label), changed.sql(request.dialect), request.approximate)
 
@@ -80,12 +85,18 @@ def _in_open_time(query: exp.Expr, facts: Facts) -> Iterator[tuple[str, exp.Expr
             yield f"Only the time from {known.watermark}, which has its rows", changed
 
 
-def _without_a_part(query: exp.Expr) -> Iterator[tuple[str, exp.Expr]]:
-    """Without one filter, and then without one column of the result."""
-    for parts, drop in ((_filters, _drop_filter), (_columns, _drop_column)):
-        for place, part in enumerate(parts(query)):
-            drop(parts(changed := query.copy())[place])
-            yield f"Without {part.unalias().sql()}", changed
+def _without_parts(query: exp.Expr) -> Iterator[tuple[str, exp.Expr]]:
+    """Without one filter or column of the result, then without two, and so on."""
+    filters, columns = range(len(_filters(query))), range(len(_columns(query)))
+    parts = [*((_filters, _drop_filter, n) for n in filters), *((_columns, _drop_column, n) for n in columns)]
+    for count in range(1, len(parts) + 1):
+        for chosen in itertools.combinations(parts, count):
+            changed, names = query.copy(), list[str]()
+            for find, drop, place in reversed(chosen):  # From the last, so that the places hold.
+                if place < len(found := find(changed)):
+                    names.insert(0, found[place].unalias().sql())
+                    drop(found[place])
+            yield _WITHOUT + _AND.join(names), changed
 
 
 def _filters(query: exp.Expr) -> list[exp.Expr]:

@@ -80,6 +80,7 @@ def test_one_empty_part_gets_a_note(data):
             "SELECT shop, channel, COUNT(*) FROM sales GROUP BY 1, 2 ORDER BY 3 DESC, shop",
             "SELECT channel, COUNT(*) FROM sales GROUP BY 1 ORDER BY 2 DESC",
         ),
+        ("SELECT MEDIAN(amount), COUNT(*) FROM sales WHERE amount > 3", "SELECT COUNT(*) FROM sales"),
         ("SELECT MEDIAN(amount), AVG(amount) FROM sales", "SELECT AVG(amount) FROM sales"),
     ],
 )

@@ -94,8 +94,8 @@ async function findSharper(answer) {
   const change = inSteps ? { error: `${Number(Math.min(50 * error, 100).toPrecision(2))}%` } : { epsilon: amount(more) };
   const query = { ...answer.query, fresh: false, ...change };
   const { reply } = inSteps || more > epsilon ? await settled(gateway.dryRun(query)) : {};
-  const isOffered = reply?.forecast?.affordable && priceOf(reply) && answer === state.answer;
-  if (isOffered) update({ sharper: { query, cost: reply.cost, inSteps } });
+  const isOffered = reply?.forecast?.affordable && priceOf(reply) && (inSteps || priceOf(reply) < more);
+  if (isOffered && answer === state.answer) update({ sharper: { query, cost: reply.cost, inSteps } });
 }
 
 export async function leaveRequest() {

@@ -9,7 +9,7 @@ import { state, watch } from "./state.js";
 watch(["preview", "query", "requested", "problem"], ({ preview, query, budget, problem }) => {
   const inSteps = query?.error ?? budget?.defaults.error;
   const awaited = query?.sql.trim() && el("p", { class: "muted" }, "Working out the price…");
-  const refusal = preview?.problem && describeRefusal(preview.problem, preview.problem === problem);
+  const refusal = preview?.problem && describeRefusal(preview.problem, preview.problem.message === problem?.message);
   fill(byId("forecast"), preview ? refusal || describeDryRun(preview.reply, inSteps, preview.hasFree) : awaited || null);
 });
 
@@ -31,6 +31,8 @@ function describeDryRun({ cost, remaining, mechanism, notes, explain, columns, f
     const limit = notes.some((note) => note.includes("max_cost")) ? "its max cost" : "you have left";
     price = el("strong", { class: "refusal" }, `Costs ${spend(cost)}, which is more than ${limit}.`);
   }
+  const plan = el("details", {}, el("summary", {}, "Plan"), el("pre", {}, explain.join("\n")));
+  if (forecast.stored) return [el("p", {}, price), plan];
   return [
     el("p", {}, price),
     hasFree && el("p", {}, "A rougher answer is paid for already. ", button("Show it, free", showFree)),
@@ -38,8 +40,8 @@ function describeDryRun({ cost, remaining, mechanism, notes, explain, columns, f
       el("ul", { class: "expected", "aria-label": "Expected noise" }, forecast.noise.map(describeNoise)),
       el("p", {}, el("small", {}, "Noise on each group's total, 19 times in 20. Intervals also allow for clipping.")),
     ],
-    el("ul", { class: "notes" }, notes.filter((note) => !repeatsPrice(note)).map((note) => el("li", {}, note))),
-    el("details", {}, el("summary", {}, "Plan"), el("pre", {}, explain.join("\n"))),
+    el("ul", { class: "notes" }, notes.map((note) => el("li", {}, note))),
+    plan,
   ];
 }
 
@@ -55,8 +57,6 @@ function describeRefusal({ message, hint, offers = [], owner_can_help }, isShown
     isShownBelow && !ways.length && el("p", { class: "muted" }, "Refused, and nothing was charged."),
   ];
 }
-
-const repeatsPrice = (note) => note.startsWith("An answer to this query is stored");
 
 function describeNoise({ measure, half_width, half_width_per_bound, sketch }) {
   let size = "error depends on the data";

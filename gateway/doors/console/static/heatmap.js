@@ -4,7 +4,7 @@ import { svg } from "./dom.js";
 import { isNumber, isTime, label, noisyCells, timeLetters } from "./format.js";
 
 const MOST_SIDE = 60;
-const ROW_HEIGHT = 20;
+const ROW_HEIGHT = 22;
 const CHAR_WIDTH = 7;
 
 /** The places of its row key and its column key, or null if it suits another chart better. */
@@ -42,12 +42,12 @@ export function drawHeatMap(answer, index, keys, width) {
       { class: "s0" },
       svg("title", {}, `${down.names[down.place(row)]} · ${across.names[across.place(row)]}: ${texts[at].number} ${texts[at].ends}`),
       svg("rect", { class: "heat", x: left, y: top, width: Math.max(side - 1, 1), height: ROW_HEIGHT - 1, "fill-opacity": shade }),
-      hasRoom && svg("text", { class: "figure", x: left + side / 2, y: top + 14, "text-anchor": "middle" }, texts[at].number),
+      hasRoom && svg("text", { class: "figure", x: left + side / 2, y: top + 15, "text-anchor": "middle" }, texts[at].number),
     );
   });
   const fits = (place) => place % every === 0 && x(place) + across.width - 10 <= width;
   const axes = [
-    down.names.map((name, place) => svg("text", { x: down.width - 6, y: y(place) + 14, "text-anchor": "end" }, name)),
+    down.names.map((name, place) => svg("text", { x: down.width - 6, y: y(place) + 15, "text-anchor": "end" }, name)),
     across.names.map((name, place) => fits(place) && svg("text", { x: x(place), y: 14 }, name)),
   ];
   const [rowName, columnName] = keys.map((at) => label(columns[at].name));
