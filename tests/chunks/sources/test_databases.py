@@ -233,6 +233,8 @@ def test_no_password_reaches_a_message_or_home(shop, tmp_path, monkeypatch):
         (f"postgresql://{USER}:{wrong}@{host}/postgres", "names no table"),
         (shop.url(login=f"{USER}:a/Wr0ng"), "its host is unclear"),
         (f"mysql://{USER}:Wr0ng@{host}/shop#orders", "does not read mysql://"),
+        (f"jdbc:postgresql://{host}/shop?password=Wr0ng#orders", "does not read jdbc:postgresql://"),
+        (f" postgresql://{USER}:Wr0ng@{host}/postgres", "names no table"),
         (shop.url("absent", f"{USER}:{PASSWORD}"), "does not exist"),
     ):
         told = fails("ingest", home, f"orders={url}")
