@@ -183,7 +183,7 @@ class _Ridges:
 
     def noise(self, spread: float) -> float:
         """The variance in each score. Noise in the features' covariances adds more with steeper slopes."""
-        return self._blur**2 + self._tangle * spread**2
+        return max(self._blur**2 + self._tangle * spread**2, 1e-30)
 
     @property
     def for_estimates(self) -> Floats:

@@ -115,3 +115,10 @@ def test_a_rollup_is_added_to_a_policy_of_any_layout(text):
     sql, wanted = "SELECT 'it''s: #  \"' " * 20, yaml.safe_load(text)
     wanted.setdefault("rollups", {})["w"] = {"sql": sql}
     assert yaml.safe_load(with_rollup(text, "w", sql)) == wanted
+
+
+def test_a_matrix_without_signal_or_noise_still_gives_a_model():
+    number = Variable(name="x", kind="number", sql="x", columns=(), min=0, max=1)
+    design = Design(family="gaussian", inputs={}, features=(number,), target=number)
+    slope = fit_private("m", GramRelease(design), np.zeros(6), GramNoise(), {}).coefficients[1]
+    assert slope.low < 0 < slope.high
