@@ -18,7 +18,9 @@ def verify_plan(home: Home, snapshot: Snapshot, plan: Plan, *, on_spark: bool) -
     paid = [release for release in plan.releases if not release.is_free]
     keys = ["keys/pick"] if paid else []
     if on_spark or any(
-        measure.kind == "distinct" or release.presence for release in plan.releases for measure in release.measures
+        measure.kind == "distinct" or release.presence
+        for release in plan.releases
+        for measure in release.measures
     ):
         keys.append("keys/sketch")
     verify(home, snapshot, tables, keys)
