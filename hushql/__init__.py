@@ -40,7 +40,7 @@ from hushql.types import (
     TimestampFromTicks,
 )
 
-__version__ = "0.3.0"
+__version__ = "0.4.0"
 
 apilevel = "2.0"
 threadsafety = 2

@@ -123,9 +123,10 @@ def _profile(db: Connection, export: Export, name: str, guess: Guess) -> Profile
         )
     is_birth = guess.type.is_time and names.is_birth_name(name)
     variety = values if profile.shared > 0.9 else max(distinct, _FEW_NUMBERS)
+    is_amount = guess.type.is_number and (guess.is_money or names.ends_as_money(name))
     if name == export.time:
         pass
-    elif (names.is_personal_name(name, variety) and not is_birth) or (
+    elif (names.is_personal_name(name, variety) and not (is_birth or is_amount)) or (
         is_text and names.holds_contacts(db, _VOTES)
     ):
         profile.left_out = _IDENTIFIES

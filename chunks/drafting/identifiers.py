@@ -23,7 +23,7 @@ _CODE = r"\b(code|cd|icd\d*|dx|diag[a-z]*|dgns|drg|cpt|hcpcs|atc|sku|mcc)( \d+)?
 _ID = r"\b(id|key|no|nr|num|number|uuid|guid)$|^id\b|[a-z]{3}key$|^.id$"
 _MONEY = (
     r"amount|price|cost|charge|pay|paid|revenue|sales|spen[dt]|total|value|balance|income|salary|wage|reimb|"
-    r"dollar|profit|discount|refund|\b(amt?|pmt|fees?|tax|tip|net|gross|sum|eur|usd|gbp)\b|pymt|acctbal"
+    r"dollar|profit|discount|refund|commission|bonus|\b(amt?|pmt|fees?|tax|tip|net|gross|sum|eur|usd|gbp)\b|pymt|acctbal"
 )
 _COUNTED = (
     r"\b(count|cnt|number|num|n|qty|quantity|units|items|calls|visits|messages|age|tenure|length|duration|size|"
@@ -57,6 +57,11 @@ def is_count_name(name: str) -> bool:
 
 def is_money_name(name: str) -> bool:
     return bool(re.search(_MONEY, words_of(name))) and not is_count_name(name)
+
+
+def ends_as_money(name: str) -> bool:
+    """The last word says what a column holds: `driver_tip` is an amount, and `sales_agent` is not."""
+    return is_money_name(words_of(name).rpartition(" ")[2])
 
 
 def is_personal_name(name: str, values: int) -> bool:

@@ -173,13 +173,12 @@ def _of_one_table(export: Export, columns: Sequence[Profile], room: _Room) -> li
     add("totals", [], *people, *sums.values(), *medians)
     if room.by_month:  # Counts are small by the month, and need a share to themselves.
         add("counts", [])
-    for each in (each for each in plain if each.values > 1 or not room.by_month):
-        add(
-            _by([each]),
-            [each],
-            *people,
-            *([*leading, *medians] if each.values <= _PAIRED_VALUES else leading[:1]),
-        )
+    for each in plain:
+        if each.values == 1 and room.by_month:  # It may vary later, but is worth little of the budget so far.
+            add(_by([each]), [each], *leading[:1])
+        else:
+            kept = [*leading, *medians] if each.values <= _PAIRED_VALUES else leading[:1]
+            add(_by([each]), [each], *people, *kept)
     cheap_people = people * export.has_a_row_each
     for each in (each for each in banded if each not in signed):
         own = [sums[each.label]] if each.label in sums else []

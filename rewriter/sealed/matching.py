@@ -229,8 +229,8 @@ class _Matcher:
                 return self._parts(total, value.args[0], where)
         if total.kind == "count" or (total.kind == "sum" and value.type == BOOLEAN):
             try:
-                cell = TRUE if value == self._time else self._over_cells(value)
-                counted = logic.negate(logic.is_null(cell)) if total.kind == "count" else cell
+                test = logic.negate(logic.is_null(value)) if total.kind == "count" else value
+                counted = TRUE if value == self._time else self._over_cells(test)
                 return self._parts(Total("count", TRUE), TRUE, logic.all_of([where, counted]))
             except Mismatch:
                 pass

@@ -69,6 +69,7 @@ def compare(data, sql):
         "SELECT AVG(CASE WHEN price > 0 THEN 1.0 ELSE 0 END) FROM visits",
         "SELECT CASE WHEN age < 20 THEN 1 WHEN age <= 65 THEN 2 ELSE 3 END, COUNT(*) FROM visits GROUP BY 1",
         "SELECT age, COUNT(*) FROM visits GROUP BY 1",
+        "SELECT shop, COUNT(age) FROM visits GROUP BY 1",
         "SELECT age // 12, COUNT(*) FROM visits GROUP BY 1",
         "SELECT LEAST(age, 4), COUNT(*) FROM visits GROUP BY 1",
         "SELECT shop, age >= 30, AVG(price) FROM visits GROUP BY ALL",

@@ -59,6 +59,16 @@ def test_it_keeps_what_matters_and_no_physician(draft):
     assert policy["budget"]["epsilon"] <= 10 and policy["budget"]["accounting"] == "zcdp"
 
 
+def test_it_keeps_a_tip_and_a_column_that_has_not_varied_yet(tmp_path):
+    rows = stays(300).assign(year="2023", driver_tip=[f"{n % 70}.50" for n in range(600)])
+    rows["sales_agent"] = [str(n % 30) for n in range(600)]
+    rows["admitted"] = [str(date(2023, 1, 1) + timedelta(n % 360)) for n in range(600)]
+    policy = yaml.safe_load(drafted(tmp_path, rows).text)
+    assert "sales_agent" in policy["tables"]["stays"]["ignore"]
+    assert "stays_by_year" in policy["rollups"]
+    assert "SUM(driver_tip)" in policy["rollups"]["stays_totals"]["sql"]
+
+
 def test_it_says_what_will_survive(draft):
     kept, lost = re.split("Won't survive", " ".join(draft.summary))
     assert all(word in kept for word in ("Will survive", "amount", "cohorts", "weekday", "--approximate"))
