@@ -68,7 +68,7 @@ def _undeclared(condition: Expr, column: Col, facts: Facts) -> Unmatched | None:
         f"{quote_value(asked[0])} is not among the declared values of {spell(column)}",
         f"Did you mean {quote_value(nearest[0])}?"
         if nearest
-        else f"They are {listed}. The owner can declare more.",
+        else f"They are {listed}. If rows have another, the owner must declare it first.",
         (asked[0], nearest[0]) if nearest else None,
     )
 

@@ -133,7 +133,7 @@ def test_an_undeclared_value_is_pooled_however_common(data):
     (a, b, (_, secret), null), answer = plain(ROWS, sql), data.ask(sql)
     assert answer["rows"] == [a, b, ["c", 0], null]
     assert {UNDECLARED_KEYS, POOLED_ROWS} & set(answer["notes"])
-    _, low, high = only(data.ask("SELECT COUNT(*) FROM visits WHERE shop = 'secret'"))
+    _, low, high = only(data.ask("SELECT COUNT(*) FROM visits WHERE shop LIKE 'sec%'"))
     assert low <= secret <= high
 
 
@@ -149,6 +149,6 @@ def test_a_first_batch_without_a_period_lists_only_the_years_that_people_are_in(
         [(cells, described)] = stored(data, next(iter(data.home.policy.rollups)))
         assert {day and day.year for day in cells[CHUNK].to_pylist()} == {2021, 2022, None}
         assert CHUNK in described.pooled
-        by_year = data.ask("SELECT YEAR(day), COUNT(*) FROM visits GROUP BY 1 ORDER BY 1", epsilon=10)
+        by_year = data.ask("SELECT YEAR(day), COUNT(*) FROM visits GROUP BY 1 ORDER BY 1", epsilon=1)
         assert by_year["rows"] == [[year, pytest.approx(300, abs=60)] for year in (2021, 2022)]
-        assert data.rows("SELECT COUNT(*) FROM visits", epsilon=10) == [[pytest.approx(601, abs=60)]]
+        assert data.rows("SELECT COUNT(*) FROM visits", epsilon=1) == [[pytest.approx(601, abs=60)]]

@@ -76,7 +76,8 @@ def test_rows_with_pooled_values_are_in_no_cell(tmp_path):
 
 
 def test_an_error_that_the_limits_rule_out_is_not_chased(data):
-    answer = data.ask(THREE, approximate=True, fresh=True, error=0.001, epsilon=100)
+    sealed = THREE.replace("GROUP", "WHERE day < '2024-03-01' GROUP")
+    answer = data.ask(sealed, approximate=True, fresh=True, error=0.001, epsilon=100)
     assert answer["cost"]["epsilon"] < 10 and "can't be reached" in answer["notes"][-1]
 
 

@@ -62,6 +62,8 @@ def to_accuracy(
             break
         if level:
             growth = _AIM * reached / target if reached < 1 else _BLIND_GROWTH
+            if whole.plan.estimates:  # Only a small step shows cheaply that more epsilon doesn't help.
+                growth = min(growth, _BLIND_GROWTH)
             wanted = level * max(growth, _LEAST_GROWTH)
         each = quote(fresh=not level or min(wanted, float(left)) > _START_ANEW * level)
         each.step = left  # So that it looks for what to top up.

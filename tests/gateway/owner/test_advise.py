@@ -28,12 +28,13 @@ def test_merges_while_cells_stay_coarse_and_names_what_no_rollup_answers(tmp_pat
         SELECT COUNT(*) FROM visits; SELECT kind, SUM(cost) FROM visits GROUP BY 1;
         SELECT COUNT(*) FROM visits WHERE site = 'a;b'; SELECT shop, COUNT(*) FROM visits GROUP BY 1;
         SELECT v.kind, COUNT(*) FROM visits v JOIN people USING (pid) GROUP BY 1;
-        SELECT AVG(n) FROM (SELECT COUNT(*) AS n FROM visits GROUP BY pid) -- no end
+        SELECT AVG(n) FROM (SELECT COUNT(*) AS n FROM visits GROUP BY pid);
+        SELECT COUNT(*) FROM visits a JOIN visits b ON a.pid = b.pid AND a.cost < b.cost -- no end
     """
     with make_dataset(tmp_path, POLICY) as data:
         rollups, said = advised(data.path, "-", stdin=workload)
-    assert len(rollups) == 3 and sum("SELECT visits.kind, COUNT" in sql for sql in rollups) == 1
-    assert said.count("no rollup can answer") == 1 and "AVG(n)" in said
+    assert len(rollups) == 4 and sum("SELECT visits.kind, COUNT" in sql for sql in rollups) == 1
+    assert said.count("no rollup can answer") == 1 and "a.cost < b.cost" in said
 
 
 def test_reads_the_log_which_is_bounded(tmp_path, monkeypatch):
