@@ -1,6 +1,7 @@
 """A release's exact, clipped totals by group, over open rows and sealed cells. Nothing here is noisy yet."""
 
-from collections.abc import Callable, Iterator
+import copy
+from collections.abc import Callable, Iterator, Sequence
 from fractions import Fraction
 from typing import Any
 
@@ -130,6 +131,14 @@ class Gathered:
             self.keys = self.keys.filter(mask[: len(self.keys)])
         self._open = self._open and self._open.regroup(place, self.groups)
         self._sealed = self._sealed and self._sealed.regroup(place, self.groups)
+
+    def combining(self, name: str, terms: Sequence[tuple[Measure, Floats]]) -> "Gathered":
+        """Of open rows alone, with a sum `name`: other measures, each times a public factor by group."""
+        if self._sealed or not self._open:
+            raise ValueError("Sealed cells were clipped one measure at a time.")
+        combined = copy.copy(self)
+        combined._open = self._open.combining(name, terms)
+        return combined
 
     def norms(self, measure: Measure, norm: int) -> Floats:
         """Each subject's norm over open rows. Distinct counts have pairs and histograms rows, in any norm."""

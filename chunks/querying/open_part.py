@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from fractions import Fraction
 from functools import partial
 from typing import Any
@@ -114,6 +114,17 @@ class OpenPart:
         pool = None if self.pool is None else int(place[self.pool])
         totals = self.totals and self.totals.regroup(place)
         return OpenPart(totals, self.shared, scans, groups, pool, self.picker.keeping(place >= 0))
+
+    def combining(self, name: str, terms: Sequence[tuple[Measure, Floats]]) -> "OpenPart":
+        """With a further sum. Each of its entries follows from the same subject's entries in that group."""
+        entries = self.totals
+        assert entries is not None
+        values = np.zeros(len(entries.group))
+        for measure, factors in terms:
+            values += factors[entries.group] * entries.numbers(self._column(measure))
+        table = entries.table.append_column(f"a{len(self.shared)}", pa.array(values))
+        totals = Entries(table, entries.group, entries.subject)
+        return replace(self, totals=totals, shared=[*self.shared, name], _amounts={}, _powers={})
 
     def key_weights(self, max_weight: int, max_groups: int) -> Ints:
         entries = self.totals
