@@ -25,10 +25,13 @@ QUERIES = {
 
 
 def batch(*months, sealing):
-    """Person -2 has large values too, so that both HOMEs select among the same powers of ten."""
+    """Person -2 has large values too, so that both HOMEs select among the same ranges."""
 
     def work(data, heavy):
-        large = pa.table({"pid": [-2], "day": [date(2024, months[0], 1)], "g": ["a"], "k": [0], "y": [2500]})
+        day = date(2024, months[0], 1)
+        large = pa.Table.from_pylist(
+            [{"pid": -2, "day": day, "g": "a", "k": 0, "y": y} for y in (600, 1500, 2500)]
+        )
         own = pa.concat_tables([rows(months, months if heavy else ()), large])
         data.ingest(date(2024, months[0], 1), date(2024, months[-1], 28), t=own)
         data.seal(date(2024, sealing, 1))
