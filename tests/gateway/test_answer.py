@@ -93,7 +93,9 @@ def test_all_parts_of_a_query_together_cost_its_epsilon(data, mechanism):
 
 
 def test_no_matching_row_is_a_noisy_row_like_any_other(data):
-    result = data.ask("SELECT COUNT(*), SUM(income), AVG(age) FROM people WHERE age > 200", epsilon=1)
+    result = data.ask(
+        "SELECT COUNT(*), SUM(income), AVG(age) FROM people WHERE age > 100 AND age % 2 = 7", epsilon=1
+    )
     ((count, total, mean),) = result["rows"]
     assert count >= 0 and total is None and 0 <= mean <= 120  # Only age has a range.
     assert result["cost"]["epsilon"] == 1
