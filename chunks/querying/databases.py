@@ -7,19 +7,20 @@ from contextlib import ExitStack, closing, suppress
 from datetime import date
 from functools import cache, cached_property, partial
 from pathlib import Path
+from typing import Any
 
 import duckdb
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from chunks.querying import sketch_functions
+from chunks.querying.recent import Recent
+from chunks.querying.rest_files import RestFiles
 from chunks.querying.sealed_part import UnpackedCells
 from chunks.querying.statements import Statements
 from chunks.store.cell_format import read_as_planned
 from chunks.store.duck import Connection, connect, one_row, parquet_scan
 from chunks.store.home import Home, Snapshot
 from chunks.store.publications import PublishedCells, published_as_planned
-from chunks.store.rest_cells import RestCells, Union, read_unions
 from policy.types import DATE, INTEGER, TEXT, SqlType, quote_name, quote_value
 from rewriter.plan import (
     CELL,
@@ -31,16 +32,15 @@ from rewriter.plan import (
     grid_table,
     has_twin,
     noisy_table,
-    pooled_column,
     rows_table,
 )
-from rewriter.rollup_shape import shape_of
 
 _MEMORY_SHARE = {"public": 0.2, "private": 0.6, "simple": 0.05}
 """Each database's share of DuckDB's default memory limit. The rest is for clipping, in numpy."""
 _HOT_SHARE = 0.5
 """The share of a database's memory limit that tables kept in memory may take."""
 _MOST_CODES = 10_000
+_NUMBERS_KEPT = 16_000_000
 _FEW_CELLS_BYTES = 32 << 20
 _BLIND_OPTIMIZERS = {
     "expression_rewriter", "in_clause", "unused_columns", "column_lifetime", "common_subexpressions",
@@ -63,12 +63,20 @@ class Database:
     """
 
     def __init__(
-        self, home: Home, snapshot: Snapshot, *, private: bool, keep_hot: bool = False, simple: bool = False
+        self,
+        home: Home,
+        snapshot: Snapshot,
+        *,
+        private: bool,
+        keep_hot: bool = False,
+        simple: bool = False,
+        rest: RestFiles | None = None,
     ) -> None:
         self.statements = Statements(self.cursor)
         self.on_disk: dict[str, dict[Path, date | None]] = {}
         """For each private table that is read from several files, the chunk in each."""
         self._simple = simple
+        self._rest = rest
         self._home = home
         self._snapshot = snapshot
         self._private = private
@@ -85,7 +93,7 @@ class Database:
         self._missing = {rows_table(table): partial(self._add_rows, table) for table in self._tables}
         if not private:
             self._missing[sketch_functions.PREFIX] = partial(self._add_sketch_functions)
-        for rollup in {rollup for run in facts.runs for rollup in run.rest if not private}:
+        for rollup in {rollup for run in facts.runs for rollup in run.rest if rest}:
             self._missing[grid_table(rollup)] = partial(self._add_grid, rollup)
         for rollup in {rollup for run in facts.runs for rollup in (run.exact if private else run.noisy)}:
             name = cells_table(rollup) if private else noisy_table(rollup)
@@ -208,21 +216,8 @@ class Database:
         db.execute(f"CREATE TABLE {name} AS FROM all_runs")
 
     def _add_grid(self, rollup: str, db: Connection) -> None:
-        """Loads the keys of a rollup's cells at rest, which are public, and none of their values."""
-        facts, parts = self._snapshot.facts, []
-        keys = [CHUNK, *(column.id for column, _ in shape_of(rollup, facts).dimensions)]
-        with closing(connect(self._scratch)) as reader:
-            for run in (run for run in facts.runs if rollup in run.rest):
-                cells = read_as_planned(reader, self._snapshot.run_files[run.id], rollup, run, facts)
-                cells = cells.select(
-                    [n for n in (*keys, *map(pooled_column, keys)) if n in cells.column_names]
-                )
-                cells = cells.append_column(RUN, pa.repeat(pa.scalar(run.id, pa.int64()), len(cells)))
-                cells = cells.append_column(CELL, pa.array(range(len(cells)), pa.int64()))
-                # The cells of a chunk that was replaced are blank, and no longer the run's.
-                own = pa.array([None, *run.chunks], pa.date32())
-                parts.append(cells.filter(pc.is_in(cells[CHUNK], own)))
-        db.register("all_runs", pa.concat_tables(parts, promote_options="permissive"))
+        assert self._rest
+        db.register("all_runs", self._rest.grid(rollup))
         db.execute(f"CREATE TABLE {grid_table(rollup)} AS FROM all_runs")
 
 
@@ -260,18 +255,6 @@ def _path_list(paths: list[Path]) -> str:
     return f"[{', '.join(map(quote_value, spellings))}]"
 
 
-def _load_at_rest(home: Home, snapshot: Snapshot, rollup: str) -> tuple[dict[int, RestCells], list[Union]]:
-    """A rollup's cells by run, and its unions. They stay out of every database, so no SQL can read them."""
-    facts, unions = snapshot.facts, snapshot.union_files.get(rollup)
-    with home.scratch() as scratch, closing(connect(scratch)) as db:
-        cells = {
-            run.id: RestCells(read_as_planned(db, snapshot.run_files[run.id], rollup, run, facts))
-            for run in facts.runs
-            if rollup in run.rest
-        }
-        return cells, read_unions(db, unions) if unions else []
-
-
 def _load_published(home: Home, snapshot: Snapshot, rollup: str) -> dict[int, PublishedCells]:
     facts, found = snapshot.facts, snapshot.published.get(rollup, {})
     with home.scratch() as scratch, closing(connect(scratch)) as db:
@@ -285,17 +268,21 @@ def _load_published(home: Home, snapshot: Snapshot, rollup: str) -> dict[int, Pu
 class Databases:
     """Everything in memory that comes from one version's data, so that closing it forgets erased rows."""
 
-    def __init__(self, home: Home, snapshot: Snapshot, keep_hot: bool) -> None:
+    def __init__(
+        self, home: Home, snapshot: Snapshot, keep_hot: bool, earlier: RestFiles | None = None
+    ) -> None:
+        self.rest = rest = RestFiles(home, snapshot, earlier)
         self.version = snapshot.facts.version
         self.scan_memory = snapshot.facts.policy.limits.scan_memory
-        self.public = Database(home, snapshot, private=False, keep_hot=keep_hot)
+        self.public = Database(home, snapshot, private=False, keep_hot=keep_hot, rest=rest)
         self.new_private = partial(Database, home, snapshot, private=True)
         self.private = self.new_private(keep_hot=keep_hot)
         self.simple_public = Database(home, snapshot, private=False, simple=True)
         self.simple_private = Database(home, snapshot, private=True, simple=True)
         self._run_files = snapshot.run_files.values()
         self.unpacked = UnpackedCells()
-        self.at_rest = cache(partial(_load_at_rest, home, snapshot))
+        self.at_rest = rest.of
+        self.sources: Recent[Any] = Recent(_NUMBERS_KEPT)
         self.published = cache(partial(_load_published, home, snapshot))
         self.finds_rows: dict[str, bool] = {}
         self.sessions = 0
