@@ -6,13 +6,15 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 _TICK_SECONDS = 0.05
+_IDLE_TICKS = 200
+"""It stays for so long, or each of a few queries a second would start it again."""
 
 
 class Watchdog:
     def __init__(self) -> None:
         self._lock = threading.Lock()
         self._checks: list[Callable[[], None]] = []
-        self._running = False
+        self._running, self._idle = False, 0
 
     @contextmanager
     def watching(self, check: Callable[[], None]) -> Iterator[None]:
@@ -22,6 +24,7 @@ class Watchdog:
                 threading.Thread(target=self._watch, name="hushql-watchdog", daemon=True).start()
                 self._running = True
             self._checks.append(check)
+            self._idle = 0
         try:
             yield
         finally:
@@ -32,7 +35,8 @@ class Watchdog:
         while True:
             time.sleep(_TICK_SECONDS)
             with self._lock:
-                self._running = bool(self._checks)
+                self._idle = 0 if self._checks else self._idle + 1
+                self._running = self._idle < _IDLE_TICKS
                 if not self._running:
                     return
                 for check in self._checks:

@@ -352,10 +352,10 @@ class Catalog:
         self._database.close()
 
     def version(self) -> int:
-        if signature(self._database.path) != self._verified or not self._verified:
+        if not self._verified or signature(self._database.path) != self._verified:
             return self.load().version
-        with self._read_errors():
-            ((version,),) = self._database.rows("SELECT version FROM catalog")
+        with self._read_errors(self._verified):
+            ((version,),) = self._database.read("SELECT version FROM catalog")
             return int(version)
 
     def load(self) -> Contents:
@@ -395,10 +395,12 @@ class Catalog:
             return version, document or b""
 
     @contextmanager
-    def _read_errors(self) -> Iterator[None]:
+    def _read_errors(self, found: Signature | None = None) -> Iterator[None]:
         path = self._database.path
         try:
-            if not (found := signature(path)) or not found[1]:  # SQLite would drop an empty file's WAL.
+            if (
+                not (found := found or signature(path)) or not found[1]
+            ):  # SQLite would drop an empty file's WAL.
                 raise Damaged(f"Cannot read {path.name}: it is missing or damaged.")
             yield
         except (sqlite3.Error, ValueError, TypeError) as error:

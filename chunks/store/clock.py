@@ -15,6 +15,7 @@ from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 from chunks.store.durable import sync
+from chunks.store.locks import read_whole
 from policy.calendar import Grain
 from policy.model import Policy
 
@@ -90,16 +91,14 @@ class Record:
         """None if it is damaged."""
         with suppress(ValueError, OverflowError):
             when, seconds, _ = data.decode().split()
-            record = cls(datetime.fromisoformat(when), timedelta(seconds=int(seconds)))
-            if record.encode() == data:
-                return record
+            if data[54:] == b" %08x\n" % zlib.crc32(data[:54]):
+                return cls(datetime.fromisoformat(when), timedelta(seconds=int(seconds)))
         return None
 
     @classmethod
     def of(cls, home: Path) -> "Record | None":
-        with suppress(OSError), (home / RECORD).open("rb") as file:
-            fcntl.flock(file, fcntl.LOCK_SH)
-            return cls.decode(file.read(64))
+        with suppress(OSError):
+            return cls.decode(read_whole(f"{home}/{RECORD}", 64))
         return None
 
 
@@ -150,7 +149,7 @@ class Timekeeper:
         if self.rehearsing:
             return judge(Record.of(self._home))[0]
         flags = os.O_RDWR | os.O_CREAT
-        with self._mutex, open(os.open(self._home / RECORD, flags, 0o600), "r+b", buffering=0) as file:
+        with self._mutex, open(os.open(f"{self._home}/{RECORD}", flags, 0o600), "r+b", buffering=0) as file:
             fcntl.flock(file, fcntl.LOCK_EX)
             before = Record.decode(file.read(64))
             reading, after = judge(before)

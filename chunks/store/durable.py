@@ -164,6 +164,11 @@ class Database:
         with self._take_turn(durable=True, writes=not sql.startswith("SELECT")) as db:
             return db.execute(sql, parameters).fetchall()
 
+    def read(self, sql: str, *parameters: object) -> list[Any]:
+        """Runs one query on what is committed. It waits for no writer."""
+        with self._borrow() as db:
+            return db.execute(sql, parameters).fetchall()
+
     def value(self, sql: str, *parameters: object) -> Any:
         """The first cell of `rows`, or None if there is no row."""
         return next((row[0] for row in self.rows(sql, *parameters)), None)
@@ -207,10 +212,10 @@ class Database:
                 yield self._in_turn
                 return
             with self._borrow() as db, ExitStack() as alone:
-                db.execute(f"PRAGMA synchronous = {'FULL' if durable else 'NORMAL'}")
                 if self.read_only:
                     db.execute(f"PRAGMA query_only = {not self._migrating}")
                 elif writes:
+                    db.execute(f"PRAGMA synchronous = {'FULL' if durable else 'NORMAL'}")
                     alone.enter_context(self._alone(db))
                 try:
                     self._in_turn = db
@@ -253,7 +258,8 @@ class Database:
             try:
                 yield db
             finally:
-                db.rollback()
+                if db.in_transaction:
+                    db.rollback()
                 if now == self._signature:
                     self._idle.append(db)
                 else:

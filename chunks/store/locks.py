@@ -12,7 +12,7 @@ from pathlib import Path
 
 
 @contextmanager
-def flock(path: Path, mode: int, *, create: bool = False) -> Iterator[bool]:
+def flock(path: Path | str, mode: int, *, create: bool = False) -> Iterator[bool]:
     """Lock a file or folder. Yields False if `mode` has LOCK_NB and someone else holds it."""
     descriptor = os.open(path, os.O_RDONLY | (os.O_CREAT if create else 0), 0o600)
     try:
@@ -22,6 +22,16 @@ def flock(path: Path, mode: int, *, create: bool = False) -> Iterator[bool]:
         except BlockingIOError:
             held = False
         yield held
+    finally:
+        os.close(descriptor)
+
+
+def read_whole(path: str, most: int) -> bytes:
+    """A small file that others overwrite in place, under an exclusive lock."""
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_SH)
+        return os.read(descriptor, most)
     finally:
         os.close(descriptor)
 
@@ -41,7 +51,7 @@ class Locks:
 
     def reader(self, version: int) -> AbstractContextManager[bool]:
         """Keeps the files of `version`, provided that it is still the current one once the lock is held."""
-        return flock(self._folder / f"readers-{version}", fcntl.LOCK_SH, create=True)
+        return flock(f"{self._folder}/readers-{version}", fcntl.LOCK_SH, create=True)
 
     def wait_for_readers(self, before: int) -> None:
         """Call once `before` is committed. No reader joins an older version then, so none can starve this."""

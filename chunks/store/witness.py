@@ -12,6 +12,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from chunks.store.durable import replace_file
+from chunks.store.locks import read_whole
 
 CATALOG_COPY = "witness/contents.json"
 CHARGES = "witness/charges"
@@ -29,9 +30,8 @@ def start_marks(folder: Path, mark: Mark) -> None:
 
 def last_mark(folder: Path) -> Mark | None:
     """None if the witness is missing or damaged."""
-    with suppress(OSError, ValueError), open(folder / CHARGES, "rb") as file:
-        fcntl.flock(file, fcntl.LOCK_SH)
-        line = file.read(100)
+    with suppress(OSError, ValueError):
+        line = read_whole(f"{folder}/{CHARGES}", 100)
         number, token, _ = map(int, line.split())
         if line == _line((number, token)):
             return number, token
@@ -41,7 +41,7 @@ def last_mark(folder: Path) -> Mark | None:
 @contextmanager
 def marking(folder: Path) -> Iterator[Callable[[Mark], None]]:
     """Opens the witness before a write, so that what is left to do after it needs no room or permission."""
-    with open(folder / CHARGES, "r+b", buffering=0) as file:
+    with open(f"{folder}/{CHARGES}", "r+b", buffering=0) as file:
 
         def record(mark: Mark) -> None:
             with suppress(OSError):

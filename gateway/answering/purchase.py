@@ -64,9 +64,12 @@ class Account:
 
         Gaussian noise needs a delta and ends zCDP's plain sums, and after that Laplace noise costs far more.
         """
-        if self.shortfall(picked):
+        try:
+            self._check_max_cost(picked)
+            far_less = self.ledger.leaves_far_less(self.caller, picked, other)
+        except BudgetExhausted:
             return not self.shortfall(other) or picked.delta > other.delta
-        return self.ledger.leaves_far_less(self.caller, picked, other) and not self.shortfall(other)
+        return far_less and not self.shortfall(other)
 
     def bill(self, cost: Cost) -> Json:
         remaining = self.ledger.budget(self.caller)["remaining"]
@@ -137,12 +140,13 @@ def purchase(quote: Quote, account: Account, *, dry_run: bool, fresh: bool) -> J
         account.ledger.note_saving(account.caller, quote.usual_epsilon)
         return quote.present(stored) | {"cached": True} | account.bill(NOTHING)
     allowance, entry = account.charge(quote.cost, quote.line)
-    if entry is not None and quote.options:
-        account.ledger.note_options(account.caller, entry, quote.options)
-    released = quote.run(allowance)
-    if entry is not None:
-        for key in (quote.key, *quote.other_keys):
-            account.ledger.record(account.caller, key, released)
-        if quote.cost.epsilon < quote.usual_epsilon:
-            account.ledger.note_saving(account.caller, quote.usual_epsilon - quote.cost.epsilon)
+    with account.ledger.together():
+        if entry is not None and (options := quote.options):
+            account.ledger.note_options(account.caller, entry, options)
+        released = quote.run(allowance)
+        if entry is not None:
+            for key in (quote.key, *quote.other_keys):
+                account.ledger.record(account.caller, key, released)
+            if quote.cost.epsilon < quote.usual_epsilon:
+                account.ledger.note_saving(account.caller, quote.usual_epsilon - quote.cost.epsilon)
     return quote.present(released) | {"cached": False} | account.bill(quote.cost)

@@ -3,8 +3,9 @@
 import fcntl
 import secrets
 import sqlite3
-from collections.abc import Iterator
-from contextlib import ExitStack, closing, contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, closing, contextmanager, suppress
+from contextvars import ContextVar
 from pathlib import Path
 
 from chunks.store import durable, witness
@@ -50,6 +51,10 @@ _FORMATS = (_FORMAT_1, _FORMAT_2, _FORMAT_3)
 FORMAT_VERSION = len(_FORMATS)
 
 
+Write = Callable[[sqlite3.Connection], object]
+_pending: ContextVar[tuple["Database", list[Write]] | None] = ContextVar("pending", default=None)
+
+
 class LedgerUnavailable(HushqlError):
     code = "unavailable"
     http_status = 503
@@ -75,7 +80,7 @@ class Database(durable.Database):
 
     def __init__(self, path: Path) -> None:
         super().__init__(path)
-        self._ready = False
+        self._ready, self._folder = False, path.parent
         try:
             self._find_witness()
             if (mark := self._witnessed()) == witness.NO_LEDGER and not self.read_only:
@@ -107,12 +112,34 @@ class Database(durable.Database):
             return
         with self._take_turn(durable) as db:
             self._require_mark(db)
-            with witness.marking(self.path.parent) as record:
+            with witness.marking(self._folder) as record:
                 with super().writing() as db:
                     yield db
                     token = secrets.randbits(63)
                     number = db.execute("INSERT INTO marks VALUES (NULL, ?)", (token,)).lastrowid
                 record((number or 0, token))
+
+    def keep(self, write: Write) -> None:
+        """A write that a power cut may undo. Inside `together`, it waits for the block's end."""
+        if (pending := _pending.get()) and pending[0] is self:
+            pending[1].append(write)
+        else:
+            with self.writing(durable=False) as db:
+                write(db)
+
+    @contextmanager
+    def together(self) -> Iterator[None]:
+        """One transaction for all that is kept inside. A full disk must not withhold what was paid for."""
+        writes: list[Write] = []
+        before = _pending.set((self, writes))
+        try:
+            yield
+        finally:
+            _pending.reset(before)
+            if writes:
+                with suppress(LedgerUnavailable), self.writing(durable=False) as db:
+                    for write in writes:
+                        write(db)
 
     def verify(self) -> None:
         """Reads the whole file, where opening it reads only what budgets and tokens rest on."""
@@ -140,7 +167,7 @@ class Database(durable.Database):
                     witness.start_marks(folder, witness.NO_LEDGER)
 
     def _witnessed(self) -> witness.Mark:
-        if not (mark := self._fixed or witness.last_mark(self.path.parent)):
+        if not (mark := self._fixed or witness.last_mark(self._folder)):
             raise LedgerDamaged(f"{witness.CHARGES}, which vouches for {self.path.name}, can't be read")
         return mark
 

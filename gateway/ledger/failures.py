@@ -60,13 +60,13 @@ class Failures:
         self._locks = locks
         self._clock = clock
 
-    def begin(self, db: sqlite3.Connection, entry: int, caller: str) -> None:
+    def begin(self, db: sqlite3.Connection, entry: int, caller: str, now: datetime) -> None:
         """Call in the transaction of a charge, which must be undone if this raises."""
         request = _request.get()
         if request is None:
             return
         self._record_deaths(db)
-        if until := self._waits_until(db, caller, request.allowed):
+        if until := self._waits_until(db, caller, request.allowed, now):
             raise self._refusal(caller, until)
         lock = self._locks / f"charged-{secrets.token_hex(8)}"
         try:
@@ -78,9 +78,7 @@ class Failures:
             ) from error
         request.ending.callback(lock.unlink, missing_ok=True)
         request.ending.push(lambda _, error, __: self._end(lock.name, error))
-        db.execute(
-            "INSERT INTO running VALUES (?, ?, ?, ?)", (entry, caller, stamp(self._clock()), lock.name)
-        )
+        db.execute("INSERT INTO running VALUES (?, ?, ?, ?)", (entry, caller, stamp(now), lock.name))
 
     def standing(self, caller: str, failures_per_day: int) -> dict[str, Any]:
         """How many failures count against the caller, and until when their paid requests are refused."""
@@ -89,13 +87,13 @@ class Failures:
                 f"SELECT count(*) FROM failures WHERE caller = ? AND {_COUNTING}",
                 (caller, stamp(self._clock() - _DAY)),
             ).fetchone()
-            until = self._waits_until(db, caller, failures_per_day)
+            until = self._waits_until(db, caller, failures_per_day, self._clock())
         return {"failures": count, "waits_until": until and stamp(until)}
 
     def refusal(self, caller: str, failures_per_day: int) -> MustWait | None:
         """What a charge would raise now."""
         with self._reading() as db:
-            until = self._waits_until(db, caller, failures_per_day)
+            until = self._waits_until(db, caller, failures_per_day, self._clock())
         return self._refusal(caller, until) if until else None
 
     def recent(self) -> list[dict[str, Any]]:
@@ -133,10 +131,12 @@ class Failures:
                 )
             db.execute("DELETE FROM running WHERE lock = ?", (lock,))
 
-    def _waits_until(self, db: sqlite3.Connection, caller: str, allowed: int) -> datetime | None:
+    def _waits_until(
+        self, db: sqlite3.Connection, caller: str, allowed: int, now: datetime
+    ) -> datetime | None:
         row = db.execute(
             f"SELECT time FROM failures WHERE caller = ? AND {_COUNTING} ORDER BY time DESC LIMIT 1 OFFSET ?",
-            (caller, stamp(self._clock() - _DAY), allowed - 1),
+            (caller, stamp(now - _DAY), allowed - 1),
         ).fetchone()
         return datetime.fromisoformat(row[0]) + _DAY if row and caller else None
 

@@ -3,7 +3,7 @@
 import sqlite3
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from datetime import UTC, date, datetime
 from decimal import Decimal
 from pathlib import Path
@@ -14,7 +14,7 @@ from chunks.store.catalog import Erasure
 from chunks.store.clock import Reading, Timekeeper
 from gateway.ledger import analysts, shelf
 from gateway.ledger.accounting import Amount, Totals
-from gateway.ledger.analysts import Number, stamp
+from gateway.ledger.analysts import Analyst, Number, stamp
 from gateway.ledger.blanking import Blanker
 from gateway.ledger.database import Database, LedgerUnavailable
 from gateway.ledger.failures import Failures
@@ -66,6 +66,7 @@ class Ledger:
         self._clock, self._time = clock, time
         self._database = Database(self.path)
         self.failures = Failures(self._database, self.path.with_name("locks"), lambda: self._read().now)
+        self.together = self._database.together
         self.measurements = Measurements(self._database, budget.share)
         with self._database.reading() as db:
             self._check_rule(db)
@@ -85,9 +86,11 @@ class Ledger:
         if self._time:
             self._time.record()
         with self._database.writing(durable=paid) as db:
-            for account, after in self._admit(db, caller, cost):
-                if not self._check_rule(db):
-                    db.execute("INSERT INTO rule VALUES (?, ?)", self._rule)
+            time = self._read()
+            changes = self._admit(db, caller, cost, time)
+            if changes and not self._check_rule(db):
+                db.execute("INSERT INTO rule VALUES (?, ?)", self._rule)
+            for account, after in changes:
                 sums = map(str, (after.epsilon, after.delta, after.rho, after.rho_delta))
                 db.execute(
                     "INSERT OR REPLACE INTO totals VALUES (?, ?, ?, ?, ?, ?, ?, ?)",
@@ -96,34 +99,39 @@ class Ledger:
             parts = map(str, (cost.epsilon, cost.delta, cost.rho, cost.rho_delta))
             entry = db.execute(
                 "INSERT INTO entries VALUES (NULL, ?, ?, ?, ?, ?, ?, ?)",
-                (stamp(self._read().now), caller or _OWNER, *parts, sql.encode(errors="replace").decode()),
+                (stamp(time.now), caller or _OWNER, *parts, sql.encode(errors="replace").decode()),
             ).lastrowid
             assert entry is not None
             if paid:
-                self.failures.begin(db, entry, caller or _OWNER)
+                self.failures.begin(db, entry, caller or _OWNER, time.now)
         return entry
 
     def check(self, caller: str | None, cost: Cost) -> None:
         """Raise what `charge` would raise, and spend nothing."""
         with self._database.reading() as db:
-            self._admit(db, caller, cost)
+            self._admit(db, caller, cost, self._read())
 
     def leaves_far_less(self, caller: str | None, cost: Cost, other: Cost) -> bool:
-        """Whether the caller or the dataset would have far less epsilon left after `cost` than `other`."""
+        """Whether the caller or the dataset would have far less epsilon left after `cost` than `other`.
 
-        def left(account: _Account, charged: Cost) -> Decimal:
-            after = account.totals.plus(charged, account.limit, self._budget.accounting)
-            return replace(account, totals=after).remaining.epsilon
-
+        It raises what `check` would of `cost`.
+        """
         with self._database.reading() as db:
-            return any(
-                left(each, cost) < _FAR_LESS * left(each, other) for each in self._accounts(db, caller)
-            )
+            changes = self._admit(db, caller, cost, self._read())
+
+        def left(account: _Account, after: Totals) -> Decimal:
+            return account.limit.less(after.spent(account.limit)).epsilon
+
+        return any(
+            left(each, after)
+            < _FAR_LESS * left(each, each.totals.plus(other, each.limit, self._budget.accounting))
+            for each, after in changes
+        )
 
     def budget(self, caller: str | None) -> dict[str, dict[str, Decimal]]:
         """The owner's is the dataset's. What remains of an analyst's is capped by the dataset's."""
         with self._database.reading() as db:
-            return _balance(self._accounts(db, caller))
+            return _balance(self._accounts(db, self._analyst(db, caller)))
 
     def record(self, caller: str | None, key: str, answer: dict[str, Any]) -> None:
         """Keep a JSON-ready answer for the caller."""
@@ -135,12 +143,12 @@ class Ledger:
 
     def note_saving(self, caller: str | None, epsilon: Decimal) -> None:
         """Counts an answer that reuse made free or cheaper, with the epsilon that this spared."""
-        with suppress(LedgerUnavailable), self._database.writing(durable=False) as db:
-            db.execute(
-                "INSERT INTO savings VALUES (?, 1, ?) ON CONFLICT (caller) "
-                "DO UPDATE SET answers = answers + 1, epsilon = epsilon + excluded.epsilon",
-                (caller or _OWNER, float(epsilon)),
-            )
+        sql = (
+            "INSERT INTO savings VALUES (?, 1, ?) ON CONFLICT (caller) "
+            "DO UPDATE SET answers = answers + 1, epsilon = epsilon + excluded.epsilon"
+        )
+        with suppress(LedgerUnavailable):
+            self._database.keep(lambda db: db.execute(sql, (caller or _OWNER, float(epsilon))))
 
     def savings(self, caller: str | None) -> dict[str, float]:
         """What reuse has saved so far, across renewals. The owner's is everyone's."""
@@ -340,17 +348,21 @@ class Ledger:
             )
         return fixed is not None
 
-    def _accounts(self, db: sqlite3.Connection, caller: str | None) -> list[_Account]:
-        """The caller's own account first, the dataset's last."""
-        dataset = self._account(db, _DATASET, self._limit)
+    def _analyst(self, db: sqlite3.Connection, caller: str | None) -> Analyst | None:
         if caller is None:
-            return [dataset]
-        analyst = analysts.named(db, caller) or analysts.require_active(None, self._read().latest)
-        return [self._account(db, caller, analyst.limit), dataset]
+            return None
+        return analysts.named(db, caller) or analysts.require_active(None, self._read().latest)
+
+    def _accounts(self, db: sqlite3.Connection, analyst: Analyst | None) -> list[_Account]:
+        """The analyst's own account first, if it is not the owner who asks, and the dataset's last."""
+        dataset = self._account(db, _DATASET, self._limit)
+        return [self._account(db, analyst.name, analyst.limit), dataset] if analyst else [dataset]
 
     def _account(self, db: sqlite3.Connection, name: str, limit: Amount) -> _Account:
-        renew, time = self._budget.renew, self._read()
-        period, begun = (chunk_of(t.date(), renew) if renew else date.min for t in (time.now, time.earliest))
+        period = begun = date.min
+        if renew := self._budget.renew:
+            time = self._read()
+            period, begun = chunk_of(time.now.date(), renew), chunk_of(time.earliest.date(), renew)
         row = db.execute(
             "SELECT period, epsilon, delta, rho, rho_delta, pure, zcdp FROM totals WHERE account = ?", (name,)
         ).fetchone()
@@ -361,17 +373,19 @@ class Ledger:
         totals = Totals(epsilon, delta, rho, rho_delta, pure=bool(row[5]), zcdp=bool(row[6]))
         return _Account(name, limit, date.fromisoformat(row[0]), totals)
 
-    def _admit(self, db: sqlite3.Connection, caller: str | None, cost: Cost) -> list[tuple[_Account, Totals]]:
+    def _admit(
+        self, db: sqlite3.Connection, caller: str | None, cost: Cost, time: Reading
+    ) -> list[tuple[_Account, Totals]]:
         """The accounts that the cost changes, each with its new totals."""
         if not all(n.is_finite() and n >= 0 for n in (cost.epsilon, cost.delta, cost.rho, cost.rho_delta)):
             raise Refused("A cost must be finite and not negative.")
-        if caller is not None:
-            analysts.require_active(analysts.named(db, caller), self._read().latest)
+        if analyst := self._analyst(db, caller):
+            analysts.require_active(analyst, time.latest)
         if not (cost.epsilon or cost.delta):
             return []
         changes = [
             (account, account.totals.plus(cost, account.limit, self._budget.accounting))
-            for account in self._accounts(db, caller)
+            for account in self._accounts(db, analyst)
         ]
         for account, after in changes:
             if not after.fits(account.limit):

@@ -28,9 +28,13 @@ def put(
     if size > room:
         return
     place = (shelf, _digest(topic)[:16] * bool(topic) + _digest(key))
-    with database.writing(durable=False) as db:
-        (used,) = db.execute("SELECT size FROM shelves WHERE shelf = ?", (shelf,)).fetchone() or (0,)
-        (old,) = db.execute("SELECT size FROM shelved WHERE shelf = ? AND key = ?", place).fetchone() or (0,)
+
+    def write(db: sqlite3.Connection) -> None:
+        used, old = db.execute(
+            "SELECT coalesce((SELECT size FROM shelves WHERE shelf = ?1), 0), "
+            "coalesce((SELECT size FROM shelved WHERE shelf = ?1 AND key = ?2), 0)",
+            place,
+        ).fetchone()
         db.execute("INSERT OR REPLACE INTO shelved VALUES (NULL, ?, ?, ?, ?)", (*place, size, body))
         used += size - old
         while used > room:
@@ -40,6 +44,8 @@ def put(
             db.execute("DELETE FROM shelved WHERE id = ?", (oldest,))
             used -= freed
         db.execute("INSERT OR REPLACE INTO shelves VALUES (?, ?)", (shelf, used))
+
+    database.keep(write)
 
 
 def get(database: Database, shelf: str, key: str) -> dict[str, Any] | None:
