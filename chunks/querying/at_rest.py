@@ -2,15 +2,19 @@
 
 Privacy: a stored value is its clipped total plus noise that depends on no row. So the sums move with one
 subject exactly as sums of exact cells would, and `ExactSource` bounds them alike. Which cell goes where, and
-every variance, follows from public keys.
+every variance, follows from public keys. Queries share that, and the stored cells in its order, but no sum.
 """
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
+from copy import copy
 from dataclasses import dataclass
 from fractions import Fraction
+from itertools import chain
+from typing import Any, TypeVar, cast
 
 import numpy as np
+import pyarrow as pa
 
 from chunks.bounding.grouping import find_keys
 from chunks.querying.engine import QuerySession
@@ -18,10 +22,13 @@ from chunks.querying.listed import MOST_ROWS, ListedSource
 from chunks.store.rest_cells import RestCells, Union
 from mechanisms.arrays import BigInts, Floats, Ints
 from mechanisms.band_estimates import TAIL
-from mechanisms.bands import RATIO, Parts
+from mechanisms.bands import MOST_BANDS, RATIO, Parts
 from mechanisms.histograms import REBIN_UNIT, common_edges, rebinning
 from rewriter.facts import RestMeasure
 from rewriter.plan import CELL, RUN, Measure, Release, Term
+
+T = TypeVar("T")
+_FEW_GROUPS = 20_000
 
 
 @dataclass(frozen=True)
@@ -35,18 +42,48 @@ class Reading:
     group: Ints
     cell: Ints
 
-    def added(self, rebinned: Ints | None = None) -> tuple[Ints, BigInts]:
-        """The groups that have cells, and a row for each with its bands or bins.
+    def values(self) -> Ints:
+        """A row for each pair, with its bands or bins."""
+        return np.asarray(self.cells.values(self.term.stored)[self.cell])
+
+
+class Stack:
+    """Rows of stored values from any number of runs, sorted by their group."""
+
+    def __init__(self, parts: Sequence[tuple[Ints, Ints]]) -> None:
+        group = np.concatenate([group for group, _ in parts])
+        order = np.argsort(group, kind="stable")
+        self.used, self._starts = np.unique(group[order], return_index=True)
+        values = np.concatenate([values for _, values in parts])[order]
+        self._halves = np.ascontiguousarray(np.stack((values.T >> 32, values.T & (2**32 - 1))))
+
+    def added(self) -> BigInts:
+        """A row for each band or bin, and a column for each of the groups that are `used`.
 
         Halves of 32 bits can't overflow. A slower path for large values alone would show in the running time.
         """
-        used, place = np.unique(self.group, return_inverse=True)
-        values = self.cells.values(self.term.stored)
-        values = (values if rebinned is None else values @ rebinned)[self.cell]
-        high, low = np.zeros((2, len(used), values.shape[1]), np.int64)
-        np.add.at(high, place, values >> 32)
-        np.add.at(low, place, values & (2**32 - 1))
-        return used, (high.astype(object) << 32) + low.astype(object)
+        high, low = np.add.reduceat(self._halves, self._starts, axis=2).astype(object)
+        return np.asarray((high << 32) + low)
+
+
+@dataclass(frozen=True)
+class _Alike:
+    """The runs of a measure that store as many `bands`, of which as many are `lifted` into the first."""
+
+    lifted: int
+    bands: int
+    variance: Floats
+    by_unit: Mapping[Fraction, Stack]
+
+
+@dataclass(frozen=True)
+class _Bins:
+    """A histogram's runs between common `edges`. `stored` has their own edges, with the groups of each."""
+
+    edges: Floats
+    stack: Stack
+    variance: Floats
+    stored: Sequence[tuple[Floats, Ints]]
 
 
 class RestRollupSource(ListedSource):
@@ -62,8 +99,63 @@ class RestRollupSource(ListedSource):
         self._pool = pool or None
         self.partial = bool(self._pool and self._pool["partial"].to_numpy().any())
         """Whether rows in the pool may belong to any group."""
-        runs = self._rows[RUN].to_numpy()
-        self._rows_of = {run: np.flatnonzero(runs == run) for run in self.plan.runs}
+        self._rows_of = _rows_by_run(self._rows, self.plan.runs)
+        self._pooled = dict.fromkeys(self.plan.runs, np.zeros(0, np.int64))
+        if self._pool:
+            cells = self._pool[CELL].to_numpy()
+            self._pooled = {
+                run: cells[rows] for run, rows in _rows_by_run(self._pool, self.plan.runs).items()
+            }
+        self._remembered: dict[Hashable, Any] = {}
+        self._last_placed: RestRollupSource | None = None
+
+    @staticmethod
+    def shared(session: QuerySession, release: Release) -> "RestRollupSource":
+        """One that other queries may be using, so call `placed` on it and never `place`."""
+        assert release.sealed
+        assert release.at_rest
+        if session.reads_release(f"{release.at_rest.cells_sql} {release.at_rest.pool_sql}"):
+            return RestRollupSource(session, release)
+        # The source holds on to both, so no other plan can come to have their ids.
+        source: RestRollupSource = session.sources.get(
+            (id(release.sealed.measures), id(release.at_rest), release.keys),
+            lambda: RestRollupSource(session, release),
+            RestRollupSource._size,
+        )
+        return source
+
+    def place(self, keys: pa.Table, groups: int) -> None:
+        super().place(keys, groups)
+        self._remembered = {}
+
+    def placed(self, keys: pa.Table, groups: int) -> "RestRollupSource":
+        """A copy after `place`. The same keys get the same copy again, with all that it has worked out."""
+        keys, last = pa.table(keys.columns, schema=self._keyed.schema), self._last_placed
+        if last and last.groups == groups and last.keys.equals(keys):
+            return last
+        placed = copy(self)
+        placed._last_placed = None
+        placed.place(keys, groups)
+        if groups <= len(self._rows) + _FEW_GROUPS:
+            self._last_placed = placed
+        return placed
+
+    def remembered(self, key: Hashable, make: Callable[[], T]) -> T:
+        """For what follows from where the cells are placed. Leave it as it is."""
+        if key not in self._remembered:
+            self._remembered[key] = make()
+        return cast(T, self._remembered[key])
+
+    def keys_with(self, *others: pa.Table) -> pa.Table:
+        return super().keys_with(*others) if any(others) else self.remembered("keys", super().keys_with)
+
+    def _size(self) -> int:
+        """About how many numbers it comes to hold."""
+        rows, size = len(self._rows) + len(self._pool or ()), 0
+        for name in (term.stored for each in self._measures.values() for term in each.terms):
+            bins = max(len(run.measures[name].edges) for run in self.plan.runs.values())
+            size += rows * (bins or MOST_BANDS) + _FEW_GROUPS
+        return size + rows * self._rows.num_columns + _FEW_GROUPS
 
     def _load(self, session: QuerySession, rollup: str) -> tuple[Mapping[int, RestCells], Sequence[Union]]:
         return session.at_rest(rollup)
@@ -84,7 +176,7 @@ class RestRollupSource(ListedSource):
             counts = self._rows[term.column].to_numpy() & (self._group >= 0)
             for run, rollup in self.plan.runs.items():
                 rows = self._rows_of[run][counts[self._rows_of[run]]]
-                pooled = self._pooled(run) if with_pool and pooling[term.stored] is term else rows[:0]
+                pooled = self._pooled[run] if with_pool and pooling[term.stored] is term else rows[:0]
                 group = np.append(self._group[rows], np.full(len(pooled), self.groups))
                 yield Reading(
                     run,
@@ -102,60 +194,84 @@ class RestRollupSource(ListedSource):
         """
         totals: dict[Fraction, BigInts] = defaultdict(lambda: np.zeros((bands, self.width), object))
         variances = np.zeros((bands, self.width + 1))
-        for readings in self._by_stored(measure):
-            first = readings[0]
-            lifted, stored = (
-                lift + first.term.lifts.get(first.run, 0),
-                first.cells.values(first.term.stored).shape[1],
-            )
-            variance = self.variances(readings)
-            joining = np.zeros((bands, stored), object)
-            for band in range(stored if bands > 1 else min(stored, lifted + 2)):
-                joining[min(max(band - lifted, 0), bands - 1), band] = RATIO ** min(band, lifted)
-            variances += np.outer((joining.astype(np.float64) ** 2).sum(axis=1), variance)
-            for reading in readings:
-                used, added = reading.added()
-                unit = reading.term.coefficient * Fraction(2) ** reading.described.grid
-                for target, band in zip(*np.nonzero(joining), strict=True):
-                    totals[unit][target, used] += added[:, band] * joining[target, band]
+        for alike in self._alike(measure):
+            lifted = lift + alike.lifted
+            read = range(alike.bands if bands > 1 else min(alike.bands, lifted + 2))
+            joining = [(min(max(band - lifted, 0), bands - 1), RATIO ** min(band, lifted)) for band in read]
+            squares = np.bincount([to for to, _ in joining], [float(by) ** 2 for _, by in joining], bands)
+            variances += squares[:, None] * alike.variance
+            for unit, stack in alike.by_unit.items():
+                joined = np.zeros((bands, len(stack.used)), object)
+                for (to, by), added in zip(joining, stack.added(), strict=False):
+                    joined[to] += added * by
+                totals[unit][:, stack.used] += joined
         return [(each, unit) for unit, each in totals.items()], variances
 
     def first_band_variances(self, measure: Measure) -> Floats:
-        """By group. It reads no value, so it may run before the charge."""
-        each = (self.variances(readings)[: self.groups] for readings in self._by_stored(measure))
-        return sum(each, np.zeros(self.groups))
+        """Of the groups that have cells. It is public, so it may run before the charge."""
+        variances = sum((alike.variance for alike in self._alike(measure)), np.zeros(self.width + 1))
+        return np.asarray(variances[np.unique(self._group[self._group >= 0])])
 
     def last_band(self, measure: Measure, lift: int) -> int | None:
         """The lowest band that is the last of a run, and so also holds everyone who was larger."""
-        stored = ((each.cells.values(each.term.stored).shape[1], each) for each in self.readings(measure))
-        return min(
-            (bands - 1 - lift - each.term.lifts.get(each.run, 0) for bands, each in stored if bands > 1),
-            default=None,
-        )
+        lasts = (each.bands - 1 - lift - each.lifted for each in self._alike(measure) if each.bands > 1)
+        return min(lasts, default=None)
 
     def edges(self, measure: Measure) -> Floats:
-        (term,) = self._measures[measure.name].terms
-        return common_edges([np.array(run.measures[term.stored].edges) for run in self.plan.runs.values()])
+        return self._bins(measure).edges
 
     def binned(self, measure: Measure, edges: Floats) -> tuple[tuple[BigInts, Fraction], Floats]:
-        """The weights between `edges`, one column after another; and by column, a bin's variance."""
-        weights, variance = np.zeros((self.width, len(edges) - 1), object), np.zeros(self.width)
-        for reading in self.readings(measure):
-            shares = rebinning(np.array(reading.described.edges), edges)
-            used, added = reading.added(shares)
-            weights[used] += added
-            variance += self.variances([reading])[:-1] * shares.shape[0] / shares.shape[1]
-        return (weights.ravel(), Fraction(1, REBIN_UNIT)), variance
+        """The weights between its `edges`, one column after another; and by column, a bin's variance."""
+        bins = self._bins(measure)
+        assert edges is bins.edges
+        weights = np.zeros((self.width, len(edges) - 1), object)
+        weights[bins.stack.used] = bins.stack.added().T
+        return (weights.ravel(), Fraction(1, REBIN_UNIT)), bins.variance.copy()
 
     def to_stored_bins(self, measure: Measure, low: Floats, high: Floats) -> tuple[Floats, Floats]:
         """Widens each group's interval to whole bins of its runs, as `binned` only guesses within those."""
         lowest, highest = low.copy(), high.copy()
-        for reading in self.readings(measure, with_pool=False):
-            edges, used = np.array(reading.described.edges), np.unique(reading.group)
+        for edges, used in self._bins(measure).stored:
             below = edges[np.maximum(np.searchsorted(edges, low[used], side="right") - 1, 0)]
             above = edges[np.minimum(np.searchsorted(edges, high[used]), len(edges) - 1)]
             lowest[used], highest[used] = np.minimum(lowest[used], below), np.maximum(highest[used], above)
         return lowest, highest
+
+    def _alike(self, measure: Measure) -> list[_Alike]:
+        def sort() -> Iterator[_Alike]:
+            kinds = defaultdict(list)
+            for readings in self._by_stored(measure):
+                first = readings[0]
+                bands = first.cells.values(first.term.stored).shape[1]
+                kinds[first.term.lifts.get(first.run, 0), bands].append(readings)
+            for (lifted, bands), stored in kinds.items():
+                parts = defaultdict(list)
+                for each in chain(*stored):
+                    unit = each.term.coefficient * Fraction(2) ** each.described.grid
+                    parts[unit].append((each.group, each.values()))
+                variance = sum(map(self.variances, stored), np.zeros(self.width + 1))
+                yield _Alike(lifted, bands, variance, {unit: Stack(own) for unit, own in parts.items()})
+
+        return self.remembered(("bands", measure.name), lambda: list(sort()))
+
+    def _bins(self, measure: Measure) -> _Bins:
+        def rebin() -> _Bins:
+            readings, parts, variance = list(self.readings(measure)), [], np.zeros(self.width)
+            edges = common_edges([np.array(each.described.edges) for each in readings])
+            kinds = defaultdict(list)
+            for each in readings:
+                kinds[each.described.edges].append(each)
+            stored = []
+            for own, alike in kinds.items():
+                shares = rebinning(np.array(own), edges)
+                for each in alike:
+                    parts.append((each.group, each.values() @ shares))
+                    variance += self.variances([each])[:-1] * shares.shape[0] / shares.shape[1]
+                used = np.unique(np.concatenate([each.group for each in alike]))
+                stored.append((np.array(own), used[used < self.groups]))
+            return _Bins(edges, Stack(parts), variance, stored)
+
+        return self.remembered(("bins", measure.name), rebin)
 
     def variances(self, readings: list[Reading]) -> Floats:
         """Of the noise at rest in one band or bin of one run's measure: by column, and for all as one."""
@@ -172,13 +288,16 @@ class RestRollupSource(ListedSource):
 
     def unlisted(self) -> Floats:
         """For each group, how many runs cover its other keys and pooled the value of one of its keys."""
+        return self.remembered("unlisted", self._unlisted).copy()
+
+    def _unlisted(self) -> Floats:
         runs = np.zeros(self.groups)
         if self._pool and self.plan.pooled_keys and len(self.keys):
             others = [n for n in range(self.keys.num_columns) if n not in self.plan.pooled_keys]
             context = (
                 find_keys([self.keys.select(others)])[1][0] if others else np.zeros(len(self.keys), np.int64)
             )
-            for rows in (rows for run, rows in self._rows_of.items() if len(self._pooled(run))):
+            for rows in (rows for run, rows in self._rows_of.items() if len(self._pooled[run])):
                 has = np.isin(np.arange(len(self.keys)), self._group[rows])
                 runs[: len(self.keys)] += (np.isin(context, context[has]) | (not others)) & ~has
         return runs
@@ -206,7 +325,8 @@ class RestRollupSource(ListedSource):
             alike[reading.run, reading.term.stored].append(reading)
         return list(alike.values())
 
-    def _pooled(self, run: int) -> Ints:
-        if not self._pool:
-            return np.zeros(0, np.int64)
-        return np.asarray(self._pool[CELL].to_numpy()[self._pool[RUN].to_numpy() == run])
+
+def _rows_by_run(table: pa.Table, runs: Iterable[int]) -> dict[int, Ints]:
+    order = np.argsort(of_row := table[RUN].to_numpy(), kind="stable")
+    ends = np.searchsorted(of_row[order], [(run, run + 1) for run in runs]).tolist()
+    return {run: order[start:end] for run, (start, end) in zip(runs, ends, strict=True)}

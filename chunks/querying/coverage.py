@@ -4,14 +4,15 @@ It reads only public keys and levels, so a refusal here can come before the char
 """
 
 from collections import defaultdict
+from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from datetime import date
 
 import numpy as np
 
-from chunks.querying.at_rest import Reading, RestRollupSource
+from chunks.querying.at_rest import Reading, RestRollupSource, Stack
 from chunks.store.rest_cells import sketch_column
-from mechanisms.arrays import Bools, Ints
+from mechanisms.arrays import Bools, Floats, Ints
 from policy.errors import Refused
 from rewriter.plan import CHUNK, Measure
 from sketches.bitmap import STORED
@@ -26,21 +27,36 @@ Flipped = tuple[float, bytes]
 """A stored sketch: the chance that a bit was flipped, and its bits."""
 
 
+@dataclass(frozen=True)
+class Counted:
+    """Groups that are one stored total, or are made of cells that add up. The rest is as in `RestMeasure`."""
+
+    stack: Stack
+    variance: Floats
+    """For each of the groups that `stack` uses."""
+    grid: int
+    ones_of: int
+
+
 @dataclass
 class Coverage:
-    counted: list[tuple[Reading, int]] = field(default_factory=list)
-    """Readings with a level. Each of their groups is one total of it, or is made of cells that add up."""
+    counted: list[Counted] = field(default_factory=list)
     united: dict[int, list[Flipped]] = field(default_factory=dict)
     """By group, the sketches to unite."""
 
 
 def cover(source: RestRollupSource, measure: Measure) -> Coverage:
     """A group that is in neither part has no cells at rest, or is never shown."""
+    return source.remembered(("coverage", measure.name), lambda: _cover(source, measure))
+
+
+def _cover(source: RestRollupSource, measure: Measure) -> Coverage:
     readings = [_once_each(each) for each in source.readings(measure, with_pool=False)]
     runs = np.bincount(np.concatenate([np.unique(each.group) for each in readings]), minlength=source.groups)
     wanted = runs > 0
     wanted[-1:] &= not source.hides_a_group
     found, alone = Coverage(), wanted & (runs == 1) & source.plan.apart
+    counted: list[tuple[Reading, int]] = []
     for reading in (_of(each, alone) for each in readings):
         level = 0
         if len(reading.group) and reading.described.ones_of:
@@ -51,7 +67,8 @@ def cover(source: RestRollupSource, measure: Measure) -> Coverage:
             level = max(fits, key=lambda each: fits[each].sum())
             reading = _of(reading, fits[level])
         wanted[reading.group] = False
-        found.counted.append((reading, level))
+        counted.append((reading, level))
+    found.counted = list(_stacked(source, counted))
 
     by_chunk: dict[int, list[tuple[date | None, Flipped | None]]] = defaultdict(list)
     found.united = {group: [] for group in np.flatnonzero(wanted).tolist()}
@@ -85,6 +102,24 @@ def cover(source: RestRollupSource, measure: Measure) -> Coverage:
                 _HINT,
             )
     return found
+
+
+def _stacked(source: RestRollupSource, counted: list[tuple[Reading, int]]) -> Iterator[Counted]:
+    """No group is in two of the readings."""
+    kinds, variance = defaultdict(list), np.zeros(source.groups)
+    for reading, level in (each for each in counted if len(each[0].group)):
+        if reading.described.ones_of:
+            used, first = np.unique(reading.group, return_index=True)
+            total = reading.cells.level(level).place[reading.cell[first]]
+            part = used, reading.cells.ones(reading.term.stored, level)[total][:, None]
+            variance[used] = sum(each.variances[level] for each in source.noises(reading))
+        else:
+            part = reading.group, reading.values()[:, :1]
+            variance[reading.group] = source.variances([reading])[reading.group]
+        kinds[reading.described.grid, reading.described.ones_of].append(part)
+    for (grid, ones_of), parts in kinds.items():
+        stack = Stack(parts)
+        yield Counted(stack, variance[stack.used], grid, ones_of)
 
 
 def _no_sketch(measure: Measure) -> Refused:

@@ -20,6 +20,7 @@ from chunks.querying.databases import Database, Databases
 from chunks.querying.gather_sql import counts_by_key
 from chunks.querying.gathered import Gathered
 from chunks.querying.long_text import check_long_text, without_long_text
+from chunks.querying.rest_files import RestFiles
 from chunks.querying.sketch_functions import refusal_in
 from chunks.querying.statements import Statement
 from chunks.store.publications import PublishedCells
@@ -72,6 +73,7 @@ class Engine:
         self._lock = threading.Lock()
         self._watchdog = Watchdog()
         self._current: Databases | None = None
+        self._rest: RestFiles | None = None
 
     @contextmanager
     def session(self, snapshot: "Snapshot", timeout: float) -> Iterator["QuerySession"]:
@@ -79,10 +81,11 @@ class Engine:
         with self._lock:
             databases = self._current
             if databases is not None and snapshot.facts.version < databases.version:
-                databases = Databases(self._home, snapshot, keep_hot=False)  # A commit overtook this query.
+                databases = Databases(self._home, snapshot, False, self._rest)  # A commit overtook it.
             elif databases is None or databases.broken or databases.version != snapshot.facts.version:
                 self._retire()
-                databases = self._current = Databases(self._home, snapshot, self._keep_hot)
+                databases = self._current = Databases(self._home, snapshot, self._keep_hot, self._rest)
+                self._rest = databases.rest
                 if self._keep_hot or self.spark:  # A server on Spark still keeps exact cells here.
                     threading.Thread(target=self._retire_when_stale, args=[databases], daemon=True).start()
             databases.sessions += 1
@@ -104,6 +107,7 @@ class Engine:
     def close(self) -> None:
         with self._lock:
             self._retire()
+            self._rest = None
 
     def _new_session(self, databases: Databases, snapshot: "Snapshot", timeout: float) -> "QuerySession":
         return QuerySession(databases, self._secret, timeout)
@@ -126,6 +130,7 @@ class Engine:
         with self._lock:
             if databases is self._current:
                 self._retire()
+                self._rest = None
 
 
 class QuerySession:
@@ -143,6 +148,8 @@ class QuerySession:
         self._narrowed: dict[tuple[Database, str], frozenset[date]] = {}
         self._faults: list[tuple[int, str]] = []
         self._statements: list[tuple[Database, Statement]] = []
+        self.sources = databases.sources
+        """Those of `RestRollupSource.shared`, which last as long as this version."""
 
     def public_rows(self, sql: str, max_rows: int) -> pa.Table:
         """Runs where there are only public tables and published releases, so its errors may be shown."""

@@ -1,7 +1,6 @@
 """The public half of a query. It runs before the charge, so whatever fails here costs nothing."""
 
 import math
-import threading
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -15,6 +14,7 @@ from chunks.querying.at_rest import RestRollupSource
 from chunks.querying.coverage import cover
 from chunks.querying.engine import Engine, QuerySession
 from chunks.querying.presence import checked_layers
+from chunks.querying.recent import Recent
 from chunks.store.home import Snapshot
 from gateway.answering.results.estimating import MOST_ROWS, offer_keys
 from gateway.answering.results.tables import empty_release, publish_rest
@@ -51,23 +51,20 @@ class Preparations:
 
     def __init__(self, engine: Engine) -> None:
         self._engine = engine
-        self._kept: dict[tuple[tuple[str, ...], int], tuple[PreparedRelease, ...]] = {}
-        self._bound: set[tuple[str, int]] = set()
-        self._counts: dict[tuple[str, int], int] = {}
-        self._lock = threading.Lock()
+        self._kept: Recent[tuple[PreparedRelease, ...]] = Recent(_PLANS_KEPT)
+        self._bound: Recent[None] = Recent(_PLANS_KEPT)
+        self._counts: Recent[int] = Recent(_COUNTS_KEPT)
 
     def of(self, plan: Plan, snapshot: Snapshot, timeout: float) -> tuple[PreparedRelease, ...]:
         """Queries that differ only in what follows their releases share one."""
-        key = (tuple(release.text for release in plan.releases), snapshot.facts.version)
-        with self._lock:
-            prepared = self._kept.get(key)
-        if prepared is None:
+
+        def prepare() -> tuple[PreparedRelease, ...]:
             with self._session(snapshot, timeout) as session:
-                prepared = self._prepare(plan, session, snapshot.facts)
-            with self._lock:
-                self._kept[key] = prepared
-                if len(self._kept) > _PLANS_KEPT:
-                    del self._kept[next(iter(self._kept))]
+                return self._prepare(plan, session, snapshot.facts)
+
+        prepared = self._kept.get(
+            (*(release.text for release in plan.releases), snapshot.facts.version), prepare
+        )
         return tuple(
             each if each.release is own else replace(each, release=replace(each.release, meaning=own.meaning))
             for each, own in zip(prepared, plan.releases, strict=True)
@@ -77,12 +74,14 @@ class Preparations:
         self, plan: Plan, prepared: Sequence[PreparedRelease], snapshot: Snapshot, timeout: float
     ) -> None:
         """SQL that can't run must fail before the charge."""
-        if (key := (plan.text, snapshot.facts.version)) not in self._bound:
+
+        def check() -> None:
             with self._session(snapshot, timeout) as session:
                 for each in prepared:
                     _stand_in(each, session)
                 _check_binds(session, plan.finish_sql)
-            self._bound = {key, *(self._bound if len(self._bound) < _PLANS_KEPT else ())}
+
+        self._bound.get((plan.text, snapshot.facts.version), check)
 
     @contextmanager
     def _session(self, snapshot: Snapshot, timeout: float) -> Iterator[QuerySession]:
@@ -107,7 +106,7 @@ class Preparations:
         for release in plan.releases:
             each = _prepare_release(release, session)
             price = self.price(each, session, facts)
-            at_rest, unites = _look_at_rest(release, session)
+            at_rest, unites = _look_at_rest(each, session)
             prepared.append(replace(each, price=price, at_rest=at_rest, unites=unites))
             _stand_in(each, session)
             _check_estimates(each, session)
@@ -117,11 +116,7 @@ class Preparations:
         """Many queries join a public table on the same key, but each has releases of its own."""
         if session.reads_release(sql):
             return public_count(session, sql)
-        if (count := self._counts.get((sql, version))) is None:
-            if len(self._counts) >= _COUNTS_KEPT:
-                self._counts.clear()
-            count = self._counts[sql, version] = public_count(session, sql)
-        return count
+        return self._counts.get((sql, version), lambda: public_count(session, sql))
 
 
 def list_keys(session: QuerySession, domain: Domain) -> pa.Table | None:
@@ -130,6 +125,11 @@ def list_keys(session: QuerySession, domain: Domain) -> pa.Table | None:
     return (
         keys.sort_by([(name, "ascending") for name in keys.column_names]) if len(keys) <= MAX_KEYS else None
     )
+
+
+def pools(release: Release) -> bool:
+    """Whether a last group, which is never shown, holds the rows of all other keys."""
+    return not release.domain.complete if release.domain else bool(release.keys) and release.regrouping.rest
 
 
 def too_many_keys() -> TooLarge:
@@ -156,7 +156,7 @@ def _check_estimates(prepared: PreparedRelease, session: QuerySession) -> None:
     release, keys = prepared.release, prepared.domain
     if release.is_part:
         if keys is None:
-            listed = RestRollupSource(session, release).keys_with() if release.at_rest else None
+            listed = RestRollupSource.shared(session, release).keys_with() if release.at_rest else None
             keys = empty_release(release).select(range(len(release.keys))) if listed is None else listed
         offer_keys(session, release, keys)
     for estimate in release.completes:
@@ -183,20 +183,23 @@ def _prepare_release(release: Release, session: QuerySession) -> PreparedRelease
     return PreparedRelease(release, keys, fan_out)
 
 
-def _look_at_rest(release: Release, session: QuerySession) -> tuple[dict[str, float], bool]:
+def _look_at_rest(prepared: PreparedRelease, session: QuerySession) -> tuple[dict[str, float], bool]:
     """`PreparedRelease.at_rest` and `unites`. It refuses, for free, a distinct count that can't be given."""
+    release = prepared.release
     if release.presence:
         checked_layers(session, release.presence)
     if not release.at_rest:
         return {}, False
-    rest, variances, unites = RestRollupSource(session, release), {}, False
-    keys = rest.keys_with()
-    rest.place(keys, len(keys) if release.keys else 1)
+    rest, variances, unites = RestRollupSource.shared(session, release), {}, False
+    keys = rest.keys_with() if prepared.domain is None else prepared.domain
+    rest = rest.placed(keys, (len(keys) if release.keys else 1) + pools(release))
     for measure in release.measures:
         if measure.kind == "distinct":
             unites |= bool(cover(rest, measure).united)
-        elif measure.adds_up and rest.groups:
-            variances[measure.name] = float(np.median(rest.first_band_variances(measure)))
+        elif not measure.adds_up:
+            rest.edges(measure)
+        elif len(found := rest.first_band_variances(measure)):
+            variances[measure.name] = float(np.median(found))
     return variances, unites
 
 

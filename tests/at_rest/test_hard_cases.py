@@ -2,20 +2,17 @@
 
 import sys
 from datetime import date
-from fractions import Fraction
 
 import numpy as np
 import pyarrow as pa
 import pytest
 
 from chunks.ingest.command import ingest
-from chunks.querying.at_rest import Reading
+from chunks.querying.at_rest import Stack
 from chunks.sealing.command import seal
-from chunks.store.rest_cells import RestCells, as_lists
 from chunks.upkeep.blur import blur
 from chunks.upkeep.policy_change import apply_policy
 from policy.errors import Refused
-from rewriter.plan import Term
 from tests.support.datasets import make_dataset
 
 
@@ -146,21 +143,20 @@ def test_small_and_huge_cells_are_added_in_one_way_and_exactly():
     """An analyst picks how often a cell repeats, so a slower way past some total would tell its value."""
 
     def lines_run(value):
-        cells = RestCells(pa.table({"m": as_lists(np.array([[value, -value]]))}))
-        reading = Reading(1, Term("m", "m", Fraction(1)), cells, None, *np.zeros((2, 1000), np.int64))
+        stack = Stack([(np.zeros(1000, np.int64), np.tile([value, -value], (1000, 1)))])
         lines, tracing = [], sys.gettrace()
 
         def trace(frame, *_):
-            if frame.f_code is Reading.added.__code__:
+            if frame.f_code is Stack.added.__code__:
                 lines.append(frame.f_lineno)
                 return trace
 
         sys.settrace(trace)
         try:
-            _, added = reading.added()
+            added = stack.added()
         finally:
             sys.settrace(tracing)
-        assert added.tolist() == [[1000 * value, -1000 * value]]
+        assert added.tolist() == [[1000 * value], [-1000 * value]]
         return lines
 
     assert lines_run(3) == lines_run(2**62 + 3) != []

@@ -6,6 +6,7 @@ from decimal import Decimal
 import pytest
 
 from chunks.querying.engine import QuerySession
+from chunks.querying.recent import Recent
 from gateway.answering import preparation
 from gateway.answering.results import finish
 from policy.errors import BudgetExhausted, Refused, TooLarge
@@ -193,7 +194,7 @@ def test_explain_returns_its_lines_as_rows(data, no_private_reads):
 
 def test_too_many_public_keys_are_selected_privately_or_refused_for_free(data, monkeypatch):
     monkeypatch.setattr(preparation, "MAX_KEYS", 2)
-    monkeypatch.setattr(data.preparations, "_kept", {})
+    monkeypatch.setattr(data.preparations, "_kept", Recent(0))
     sql, before = "SELECT sex, COUNT(*) AS many FROM people GROUP BY sex", data.spent()
     with pytest.raises(TooLarge):
         data.ask(sql, delta=0)

@@ -14,15 +14,14 @@ from chunks.querying.coverage import cover
 from chunks.querying.engine import QuerySession
 from chunks.querying.published import PublishedSource
 from chunks.store.home import Snapshot
-from gateway.answering.preparation import PreparedRelease
+from gateway.answering.preparation import PreparedRelease, pools
 from gateway.answering.results.measured import Measured
 from gateway.answering.results.span import Span
 from gateway.answering.results.statistics import DrawnQuantile, Total
 from gateway.answering.sources.exact import shares_of_loss
 from gateway.answering.sources.noisy.distinct import evidence_of_count
 from gateway.answering.sources.noisy.quantiles import quantiles_in
-from gateway.answering.sources.rest_distinct import lost_to_pool, ones_to_counts, stored_counts
-from gateway.answering.sources.run import pools
+from gateway.answering.sources.rest_distinct import lost_to_pool, ones_to_counts
 from gateway.answering.sources.totals import without_pool
 from mechanisms.band_estimates import TAIL
 from mechanisms.bands import RATIO
@@ -94,9 +93,10 @@ def _distinct(
     source: PublishedSource, measure: Measure, sealed: SealedMeasure, prepared: PreparedRelease
 ) -> Total:
     (value, variance), ones_of = np.zeros((2, source.groups)), np.zeros(source.groups, np.int64)
-    for used, counts, its_variance, described in stored_counts(source, cover(source, measure)):
-        value[used], variance[used] = counts * 2.0**described.grid, its_variance
-        ones_of[used] = described.ones_of
+    for each in cover(source, measure).counted:
+        used = each.stack.used
+        value[used], variance[used] = each.stack.added()[0] * 2.0**each.grid, each.variance
+        ones_of[used] = each.ones_of
     noise = _DEVIATIONS * np.sqrt(variance)
     evidence = evidence_of_count(value, noise)
     ones_to_counts(value, noise, ones_of)

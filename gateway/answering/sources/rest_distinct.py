@@ -8,23 +8,22 @@ the sensitivity of one, in either norm.
 """
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from fractions import Fraction
 
 import numpy as np
 
 from chunks.querying.at_rest import RestRollupSource
-from chunks.querying.coverage import Coverage, Flipped, cover
+from chunks.querying.coverage import Flipped, cover
 from chunks.store.rest_cells import unpack_flipped
 from gateway.answering.results.drawing import Bound
 from gateway.answering.results.statistics import Total
 from gateway.answering.sources.exact import ExactSource
 from gateway.answering.sources.noisy.distinct import evidence_of_count
 from mechanisms import measurements
-from mechanisms.arrays import BigInts, Floats, Ints
+from mechanisms.arrays import Floats, Ints
 from mechanisms.noise import Spread
 from policy.errors import Refused
-from rewriter.facts import RestMeasure
 from rewriter.plan import UNBOUNDED, SealedMeasure
 from sketches.bitmap import STORED, Shape
 from sketches.joint import fit_levels
@@ -42,11 +41,11 @@ def rest_distinct(exact: ExactSource, bound: Bound) -> Total:
     stored, ones_of = np.zeros(groups), np.full(groups, STORED.b * release.reads_exact_cells)
     is_exact, parts = np.ones(groups, np.bool_), []
     is_exact[list(coverage.united)] = False
-    for used, found, variance, described in stored_counts(rest, coverage):
-        counts = np.zeros(length, object)
-        counts[used], stored[used] = found, variance
-        is_exact[used], ones_of[used] = False, described.ones_of
-        parts.append((counts, Fraction(2) ** described.grid))
+    for each in coverage.counted:
+        counts, used = np.zeros(length, object), each.stack.used
+        counts[used], stored[used] = each.stack.added()[0], each.variance
+        is_exact[used], ones_of[used] = False, each.ones_of
+        parts.append((counts, Fraction(2) ** each.grid))
 
     def add_sketches(positions: Callable[[int], Ints]) -> Ints:
         levels = [_emptiness(sketches, positions(group)) for group, sketches in coverage.united.items()]
@@ -69,21 +68,6 @@ def rest_distinct(exact: ExactSource, bound: Bound) -> Total:
     lost = exact.lost(bound, value) + lost_to_pool(rest, exact.sealed)
     noise = np.minimum(noise, UNBOUNDED)
     return Total.clipped(exact.measure, value, noise, lost, evidence, starved=exact.too_few(bound))
-
-
-def stored_counts(
-    rest: RestRollupSource, coverage: Coverage
-) -> Iterator[tuple[Ints, BigInts, Floats | float, RestMeasure]]:
-    """For each run: the groups that it counts, their counts or ones in its unit, and their variance."""
-    for reading, level in (each for each in coverage.counted if len(each[0].group)):
-        if reading.described.ones_of:
-            total = reading.cells.level(level).place[reading.cell]
-            ones = reading.cells.ones(reading.term.stored, level)[total]
-            variance = sum(each.variances[level] for each in rest.noises(reading))
-            yield reading.group, ones.astype(object), variance, reading.described
-        else:
-            used, added = reading.added()
-            yield used, added[:, 0], rest.variances([reading])[used], reading.described
 
 
 def ones_to_counts(value: Floats, noise: Floats, ones_of: Ints) -> None:

@@ -9,7 +9,7 @@ import pyarrow as pa
 from chunks.querying.at_rest import RestRollupSource
 from chunks.querying.engine import QuerySession
 from chunks.querying.listed import ListedSource
-from gateway.answering.preparation import MAX_KEYS, PreparedRelease, list_keys, too_many_keys
+from gateway.answering.preparation import MAX_KEYS, PreparedRelease, list_keys, pools, too_many_keys
 from gateway.answering.results.drawing import Bound
 from gateway.answering.results.measured import Measured, show_release
 from gateway.answering.results.statistics import DrawnQuantile, ReleasedColumn, Total
@@ -68,8 +68,9 @@ def measure_release(
     totals: dict[str, Total] = {}
     quantiles: dict[str, DrawnQuantile] = {}
     sketches: dict[str, ReleasedColumn] = {}
-    if source:
-        source.place(keys, groups)
+    rest = rest and rest.placed(keys, groups)
+    if cells:
+        cells.place(keys, groups)
     for measure in release.measures:
         own = funds.measures.get(measure.name)
         exact = ExactSource(prepared, gathered, groups, own, rest) if own else None
@@ -100,13 +101,8 @@ def measure_release(
 def listed_source(session: QuerySession, release: Release) -> ListedSource | None:
     """The release's cells with public keys, if it reads any. No release has both kinds."""
     if release.at_rest:
-        return RestRollupSource(session, release)
+        return RestRollupSource.shared(session, release)
     return NoisyRollupSource(session, release) if release.noisy else None
-
-
-def pools(release: Release) -> bool:
-    """Whether a last group, which is never shown, holds the rows of all other keys."""
-    return not release.domain.complete if release.domain else bool(release.keys) and release.regrouping.rest
 
 
 def total_of(

@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from chunks.bounding.grouping import find_keys, match_domain
 from chunks.querying.engine import QuerySession
-from gateway.answering.preparation import PreparedRelease
+from gateway.answering.preparation import PreparedRelease, pools
 from gateway.answering.results.measured import too_few_note
 from gateway.answering.results.regrouping import Drawn, picking_factor, table_of
 from gateway.answering.results.span import Floats
@@ -17,7 +17,7 @@ from gateway.answering.results.statistics import STANDS_OUT, ReleasedColumn, Tot
 from gateway.answering.results.tables import ENDS, empty_release, publish_rest
 from gateway.answering.shares import ReleaseFunds, selects_keys
 from gateway.answering.sources.exact import chosen_keys
-from gateway.answering.sources.run import domain_of, listed_source, pools
+from gateway.answering.sources.run import domain_of, listed_source
 from gateway.answering.sources.weighted_totals import WeightedMeasure, WeightedTotals
 from learning.propensity import Propensity
 from learning.weighted import Noisy, Quantity, hidden_mean, hidden_total, weighted_mean, weighted_total
