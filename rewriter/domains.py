@@ -25,6 +25,8 @@ class KeyDomain:
     """A public relation with a row for each possible key."""
     declared: bool
     """Whether it uses the policy's `values` of a column, so that some rows may have other keys."""
+    beyond_batches: bool = False
+    """Whether its keys take in time that no batch covers."""
 
 
 class _NotPublic(Exception):
@@ -32,25 +34,28 @@ class _NotPublic(Exception):
 
 
 def find_domain(
-    rows: Relation, keys: Named, facts: Facts, names: Names, *, at_seal: bool = False
+    rows: Relation, keys: Named, facts: Facts, names: Names, *, at_seal: bool = False, covered: bool = False
 ) -> KeyDomain | None:
-    """A seal lists the chunks itself, so `at_seal` takes every day for public."""
-    finder = _Finder(tree.uncapped(rows), facts, names, at_seal)
+    """A seal lists the chunks itself, so `at_seal` takes every day for public.
+
+    `covered` leaves out the time that no batch covers, as `hide_empty` does.
+    """
+    finder = _Finder(tree.uncapped(rows), facts, names, at_seal, covered)
     try:
-        return KeyDomain(finder.domain(keys), finder.declared)
+        return KeyDomain(finder.domain(keys), finder.declared, finder.beyond_batches)
     except _NotPublic:
         return None
 
 
 class _Finder:
-    def __init__(self, block: tree.Block, facts: Facts, names: Names, at_seal: bool) -> None:
+    def __init__(self, block: tree.Block, facts: Facts, names: Names, at_seal: bool, covered: bool) -> None:
         self._block, self._facts, self._names, self._at_seal = block, facts, names, at_seal
         self._public = [r for r in block.leaves if not (tree.reads_private(r) or tree.free_columns(r))]
         self._sources = {column: leaf for leaf in self._public for column in tree.columns_of(leaf)}
         self._equal = Components(column_equalities(block.conditions))
         self._listed: dict[Expr, Col] = {}
         self._days: set[Col] = set()
-        self.declared = False
+        self._covered, self.declared, self.beyond_batches = covered, False, False
 
     def domain(self, keys: Named) -> Relation:
         self._keys = [key for _, key in keys]
@@ -169,10 +174,11 @@ class _Finder:
             branches.append((tree.ONE_ROW, (Lit(column.type, None),)))
         for rows, expr in origins:
             inner = self._names.column(expr.type)
-            found = find_domain(rows, ((inner, expr),), self._facts, self._names)
+            found = find_domain(rows, ((inner, expr),), self._facts, self._names, covered=self._covered)
             if found is None:
                 raise _NotPublic
             self.declared |= found.declared
+            self.beyond_batches |= found.beyond_batches
             branches.append((found.relation, (inner,)))
         self._sources[column] = tree.Union((column,), tuple(branches))
         return column
@@ -182,8 +188,10 @@ class _Finder:
         clock = self._facts.policy.time_of(table)
         if clock and column.origin == time_origin(table, self._facts):
             days: Relation | None = days_of(column, clock, self._facts)
-            if clock.hide_empty and not self._at_seal:
-                days = covered_days(column, table, self._facts)
+            if not self._at_seal:
+                held = covered_days(column, table, self._facts)
+                days = held if clock.hide_empty or (self._covered and held) else days
+                self.beyond_batches |= held not in (None, days)
             if days is None or not all(by_day(_without_hours(key), column) for key in self._keys):
                 raise _NotPublic
             self._sources[column] = days
