@@ -15,7 +15,7 @@ from chunks.upkeep.cardinality import Cardinality
 from gateway.answering.quotes.request import QueryRequest
 from gateway.ledger import Ledger
 from gateway.text.statements import split
-from policy.errors import BadInput, HushqlError
+from policy.errors import BadInput, HushqlError, named
 from policy.model import Rollup
 from rewriter.advice import MOST_CELLS, Advice, Asked, advise, after_full_seal, is_answerable
 from rewriter.facts import Facts
@@ -57,7 +57,8 @@ def advise_on(home: Home, queries: Sequence[Asked], *, only_missing: bool) -> tu
         most_cells = min(MOST_CELLS, max(people // PEOPLE_PER_CELL, _FEWEST_CELLS)) if people else MOST_CELLS
         advice = advise(missing if only_missing else queries, facts, counts.values, most_cells)
     remarks = [
-        f"Warning: no rollup can answer {_described(q)}: {why}" for q, why in advice.unanswerable.items()
+        f"Warning: no rollup can answer {_described(q)}: {named(why, 1000)}"
+        for q, why in advice.unanswerable.items()
     ]
     if advice.unanswerable and not all(table.covered for table in facts.tables.values()):
         remarks.append("Until a table's first batch, only the columns that the policy lists are known.")

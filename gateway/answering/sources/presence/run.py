@@ -51,7 +51,7 @@ def measure_presence(session: QuerySession, release: Release, funds: ReleaseFund
         totals[measure.name] = Total(
             measure,
             shown[own],
-            _DEVIATIONS * deviation[own],
+            _DEVIATIONS * deviation[own] * any(events),
             Span(np.minimum(moved, 0) - doubt, np.maximum(moved, 0) + doubt),
             (shown[own] / deviation[own]) ** 2 / 2,
         )
