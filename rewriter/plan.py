@@ -582,7 +582,7 @@ class RollupPlan:
     measures: tuple[Measure, ...]
     """The first is always COUNT(*). Never of the kind `people`."""
     rows_sql: str
-    """`SUBJECT`, `CHUNK`, the dimensions, and a column per measure."""
+    """The rows that `sql_of` reads. Rollups that are planned together share it where they can."""
     subject_spans_chunks: bool
     """False if each subject lies in one chunk, so that one bound serves for both run and chunk."""
     noisy: NoisyKeys | None = None
@@ -593,6 +593,11 @@ class RollupPlan:
     row_a_chunk: bool = False
     """It totals each person's rows first, so that they have at most one row in a chunk."""
     sketch_key: str = SKETCH_KEY
+    expressions: Mapping[str, str] = field(default_factory=dict, compare=False)
+
+    def sql_of(self, name: str) -> str:
+        """A row's `SUBJECT`, `CHUNK`, dimension or measure: one of `expressions`, or else a column."""
+        return self.expressions.get(name) or quote_name(name)
 
     @property
     def bitmap_shape(self) -> Shape:
