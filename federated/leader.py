@@ -127,8 +127,9 @@ class Leader:
     def _start(self, config: RoundConfig, check_key: bytes, rollup: str, account: Account) -> None:
         account.check(config.cost)
         self._partner().tell("open", messages.Open(config=config, check_key=check_key))
-        account.charge(config.cost, f"-- round {config.id} of {rollup}")
         self._folder.create_shares(Layout(config), reports.TABLES)
+        # Last, as a schedule tries again after a failure, and would pay each time.
+        account.charge(config.cost, f"-- round {config.id} of {rollup}")
 
     def offers(self) -> list[str]:
         """The configs of the rounds that take reports, as JSON."""

@@ -183,9 +183,8 @@ class Device:
             report = layout.seal(layout.vector(blocks))
         except ValueError:
             return Outcome(config.id, "declined", "The leader's key is not valid.")
-        entry = Entry(
-            entry_id, str(config.epsilon), digest=config.digest, report=report, day=today.isoformat()
-        )
+        day = self._state.day_to_charge(today)
+        entry = Entry(entry_id, str(config.epsilon), digest=config.digest, report=report, day=day)
         self._state.put(entry)
         return entry, remark
 

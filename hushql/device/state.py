@@ -60,9 +60,14 @@ class State:
             yield
 
     def spent(self, since: date) -> Decimal:
-        """Later days count too, so a clock that is set back renews nothing."""
+        """Later days count too, for a clock that is set back."""
         found = self._db.execute("SELECT epsilon FROM rounds WHERE day >= ?", (since.isoformat(),))
         return sum((Decimal(epsilon) for (epsilon,) in found), Decimal(0))
+
+    def day_to_charge(self, today: date) -> str:
+        """Never before an earlier charge, or a clock that is set back could spend each past period anew."""
+        (latest,) = self._db.execute("SELECT max(day) FROM rounds").fetchone()
+        return max(today.isoformat(), str(latest or ""))
 
     def get(self, entry_id: str) -> Entry | None:
         row = self._db.execute("SELECT * FROM rounds WHERE id = ?", (entry_id,)).fetchone()

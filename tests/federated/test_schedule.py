@@ -2,6 +2,7 @@
 
 from datetime import UTC, date, datetime, timedelta
 from decimal import Decimal
+from unittest.mock import Mock
 
 import pytest
 
@@ -66,6 +67,16 @@ def test_a_lost_reply_to_a_scheduled_opening_costs_nothing_more(tmp_path):
         assert both.partner_charges == [both.data.spent()["epsilon"]] == [10**6]
 
 
+def test_an_opening_that_keeps_failing_is_paid_for_once(tmp_path, monkeypatch):
+    with aggregators(tmp_path, POLICY) as both:
+        with monkeypatch.context() as broken:
+            broken.setattr(both.leader._folder, "create_shares", Mock(side_effect=PermissionError))
+            with pytest.raises(PermissionError):
+                go_to(both, date(2024, 1, 8))
+        assert go_to(both, date(2024, 1, 9)).state == "open"
+        assert both.partner_charges == [both.data.spent()["epsilon"]] == [10**6]
+
+
 @pytest.mark.parametrize(
     ("old", "new", "cause"),
     [
@@ -85,24 +96,31 @@ def test_a_schedule_that_could_not_run_is_refused(tmp_path, old, new, cause):
     assert cause in hushql("policy", "apply", tmp_path / "home", tmp_path / "bad.yaml").err
 
 
+TERMS = {"partner_key": "2" * 64, "epsilon": 5, "tables": {"t": ["x"]}, "pad_seconds": 0}
+
+
+def answer(monkeypatch, device, day):
+    """To a round that costs 1."""
+    monkeypatch.setattr(client, "_today", lambda: day)
+    device._link.get = lambda _: {"rounds": [config_of(id=f"{day.toordinal():032}").model_dump(mode="json")]}
+    device._link.upload = lambda *_: {}
+    return device.contribute({})[0].status
+
+
 @pytest.mark.parametrize(
     ("renew", "sent"), [(None, 5), ("year", 5), ("quarter", 20), ("month", 52), ("week", 52)]
 )
 def test_a_device_renews_its_budget_only_as_its_app_says(tmp_path, monkeypatch, renew, sent):
-    terms = {"partner_key": "2" * 64, "epsilon": 5, "tables": {"t": ["x"]}, "pad_seconds": 0}
-
-    def answer(device, day):
-        monkeypatch.setattr(client, "_today", lambda: day)
-        device._link.get = lambda _: {
-            "rounds": [config_of(id=f"{day.toordinal():032}").model_dump(mode="json")]
-        }
-        return device.contribute({})[0].status
-
-    with Device("http://127.0.0.1", "t", state=tmp_path / "state", renew=renew, **terms) as device:
-        device._link.upload = lambda *_: {}
-        assert [answer(device, date(2024, 1, 1) + timedelta(weeks=n)) for n in range(52)].count(
-            "sent"
-        ) == sent
-        assert answer(device, date(2024, 1, 2)) == "declined" and device.spent == Decimal(sent)
+    with Device("http://127.0.0.1", "t", state=tmp_path / "state", renew=renew, **TERMS) as device:
+        weeks = (date(2024, 1, 1) + timedelta(weeks=n) for n in range(52))
+        assert [answer(monkeypatch, device, day) for day in weeks].count("sent") == sent
+        assert answer(monkeypatch, device, date(2024, 1, 2)) == "declined" and device.spent == Decimal(sent)
     with pytest.raises(InterfaceError, match="renew"):
-        Device("http://127.0.0.1", "t", state=tmp_path / "state", renew="weekly", **terms)
+        Device("http://127.0.0.1", "t", state=tmp_path / "state", renew="weekly", **TERMS)
+
+
+def test_a_clock_that_is_set_back_finds_no_budget_in_past_months(tmp_path, monkeypatch):
+    days = [date(2024, 12, 1), *(date(2024, month, day) for month in range(1, 13) for day in range(2, 6))]
+    with Device("http://127.0.0.1", "t", state=tmp_path / "state", renew="month", **TERMS) as device:
+        assert [answer(monkeypatch, device, day) for day in days].count("sent") == 5
+        assert answer(monkeypatch, device, date(2025, 1, 1)) == "sent"
