@@ -83,11 +83,9 @@ def fit_periods(dataset: Dataset, written: str, counting: Counting) -> list[Fit]
     with dataset.home.reading() as snapshot:
         policy = snapshot.facts.policy
         name = declared_name(policy, written)
-        weights, fitted = policy.weights[name], list[Period]()
+        weights, fitted = policy.weights[name], list[Census]()
         with suppress(Refused):
-            fitted = [
-                fit.census.period for fit in fits_up_to(dataset.home, load_fit(dataset.home, policy, name))
-            ]
+            fitted = [fit.census for fit in fits_up_to(dataset.home, load_fit(dataset.home, policy, name))]
         planned = _plan(dataset, snapshot, name, weights, counting, fitted)
         counted, failure = [], None
         for each in planned:
@@ -156,9 +154,9 @@ def _plan(
     name: str,
     weights: Weights,
     counting: Counting,
-    fitted: list[Period] | None,
+    fitted: list[Census] | None,
 ) -> list[_Planned]:
-    """Makes every free refusal. `fitted` is the time that has fits, or None for a check of drift."""
+    """Makes every free refusal. `fitted` is what the fits in use counted, or None for a check of drift."""
     facts, table = snapshot.facts, weights.table
     tables = [name for name in facts.policy.tables if name in (table, weights.population)]
     verify(dataset.home, snapshot, tables, ["keys/pick", "keys/sketch"])
@@ -166,7 +164,12 @@ def _plan(
     with dataset.engine.session(snapshot, facts.policy.limits.seconds) as session:
         listed = read_periods(session, facts, weights)
         periods = _periods_to_fit(weights, listed, chunks, counting, fitted) if listed else []
-        populations = [read_population(session, facts, weights, listed[each]) for each in periods]
+        populations = []
+        for each in periods:
+            try:
+                populations.append(read_population(session, facts, weights, listed[each]))
+            except BadInput as error:
+                raise BadInput(f"For {listed[each][0]}: {error.message}", error.hint) from None
         populations = populations or [read_population(session, facts, weights)]
     whole, _ = QueryRequest(sql="weights", epsilon=counting.epsilon).privacy_limits(facts.policy.query)
     epsilon = Context(prec=9, rounding=ROUND_DOWN).divide(whole, len(periods)) if len(periods) > 1 else whole
@@ -177,7 +180,7 @@ def _plan(
         if held := _chunks(table, facts, own):  # A fit covers no time that has yet to come.
             own = Counting(epsilon, own.first or held[0].first, min(own.last or date.max, held[-1].last))
             span = Period(held[0].first, held[-1].last)
-            by_period = not periods and sum(each.within(span) for each in fitted or ()) > 1
+            by_period = not periods and sum(each.period.within(span) for each in fitted or ()) > 1
             if len(held) > 1 and (may_repeat or by_period):
                 cause = "it has fits for several periods" if by_period else "its people can't be counted once"
                 raise Refused(
@@ -185,8 +188,26 @@ def _plan(
                     "Fit one period at a time with --period, or give the population a column `period`."
                     + " A rollup with COUNT(DISTINCT person) counts people once." * (not by_period),
                 )
+            if not (periods or counting.first or counting.last):
+                _check_not_outdating(fitted or [], population, held, weights)
         planned.append(_Planned(own, levels, population, release, rows, may_repeat))
     return planned
+
+
+def _check_not_outdating(
+    fitted: list[Census], population: Population, chunks: list[Period], weights: Weights
+) -> None:
+    """New time with a new population: unless the owner says so, it does not stand for the time before."""
+    for earlier in fitted:
+        pairs = itertools.zip_longest(
+            (earlier.population.cells, *earlier.population.margins), (population.cells, *population.margins)
+        )
+        if not all(map(earlier.period.meets, chunks)) and not all(itertools.starmap(np.array_equal, pairs)):
+            raise Refused(
+                f"{weights.population} has changed since the fit{_during(earlier.first, earlier.last)}, "
+                "and a fit without dates would weight that time by it too.",
+                "Name the time that it stands for, with --period or with --from and --to.",
+            )
 
 
 def _chunks(table: str, facts: Facts, counting: Counting) -> list[Period]:
@@ -212,7 +233,7 @@ def _periods_to_fit(
     listed: Collection[Period],
     chunks: list[Period],
     counting: Counting,
-    fitted: list[Period] | None,
+    fitted: list[Census] | None,
 ) -> list[Period]:
     """Those in the time that was asked for. If none was, those that lack a fit, or for drift the last."""
     asked = counting.first or counting.last
@@ -225,7 +246,7 @@ def _periods_to_fit(
     periods = [period for period in listed if any(map(period.meets, chunks))]
     if fitted is None:
         return periods[-1:]
-    new = [chunk for chunk in chunks if asked or not any(map(chunk.meets, fitted))]
+    new = [chunk for chunk in chunks if asked or not any(chunk.meets(each.period) for each in fitted)]
     if periods := [period for period in periods if any(map(period.meets, new))]:
         return periods
     more = f" It has none for {lacking[0]}." if lacking else ""

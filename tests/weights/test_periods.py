@@ -71,7 +71,8 @@ def test_a_replaced_population_leaves_the_earlier_month_its_own_fit(tmp_path, ke
                 spent = data.spent()
                 with pytest.raises(Refused, match="covers the month of 2024-02-01") as refusal:
                     data.ask(TREND, weights="everyone")
-                assert "--from 2024-02-01 --to 2024-02-29" in refusal.value.hint and data.spent() == spent
+                assert "--from 2024-02-01 --to 2024-02-29" in refusal.value.hint
+                assert fit(data).status == 2 and data.spent() == spent
             assert fit(data, *["--period", "2024-02"] * (month == 2)).status == 0
         answer = data.ask(TREND, weights="everyone")
         assert answer["rows"] == RATES and "versions 1, 2" in answer["notes"][0]
@@ -82,6 +83,23 @@ def test_a_replaced_population_leaves_the_earlier_month_its_own_fit(tmp_path, ke
             data.ask(TREND, weights="everyone@1")
         spent = data.spent()
         assert "One population can't stand for" in fit(data).err and data.spent() == spent
+
+
+def test_a_new_population_takes_over_fitted_time_only_if_told_to(tmp_path):
+    with start(tmp_path, "forever") as data:
+        send(data, 1), data.ingest(census=census(1))
+        assert fit(data).status == 0
+        send(data, 3)
+        assert fit(data).status == 0  # The population is as it was.
+        data.ingest(
+            date(2024, 4, 1),
+            date(2024, 4, 30),
+            users=[{"id": "a", "day": date(2024, 4, 9), "plan": "free", "lost": True}],
+        )
+        data.ingest(replace=True, census=census(3))
+        spent = data.spent()
+        assert "census has changed since the fit for 2024-01-01" in fit(data).err and data.spent() == spent
+        assert fit(data, "--from", "2024-01-01").status == 0
 
 
 def test_sealed_months_are_not_counted_together(tmp_path):
@@ -110,7 +128,8 @@ def test_a_population_with_periods_is_fitted_for_each(tmp_path, column, spelled)
 
 
 @pytest.mark.parametrize(
-    ("periods", "cause"), [(["2024-01", "2024-Q1"], "share a chunk"), (["soon"], "'soon'")]
+    ("periods", "cause"),
+    [(["2024-01", "2024-Q1"], "share a chunk"), (["soon"], "'soon'"), (["2024-01"] * 2, "For 2024-01: ")],
 )
 def test_periods_that_make_no_sense_are_refused(tmp_path, periods, cause):
     with start(tmp_path) as data:
