@@ -107,6 +107,19 @@ def test_bins_follow_the_scores(tmp_path, scores):
     assert found["positives"] + found["negatives"] == pytest.approx(4000, abs=1)
 
 
+def test_scores_of_no_declared_type_are_ranked_and_huge_ones_refused(tmp_path):
+    rows = pa.table({"id": range(4000), "score": LOGITS.astype(str), "huge": 1e9 + LOGITS, "label": RARE})
+    policy = (
+        "tables: {t: {unit: id, keep_rows: forever, columns: {score: text, huge: double, label: boolean}}}"
+    )
+    with make_dataset(tmp_path, policy, t=rows) as data:
+        found = hushql("evaluate", data.path, "t", "--format", "json").json
+        assert (
+            "values of huge are over a million" in hushql("evaluate", data.path, "t", "--score", "huge").err
+        )
+    assert found["auc"]["value"] == pytest.approx(metrics.roc_auc_score(RARE, LOGITS), abs=0.004)
+
+
 FIRST_ROLLUP = (
     "SELECT CAST(label AS BOOLEAN), LEAST(FLOOR(score * 20), 19), COUNT(*) FROM t "
     "WHERE score IS NOT NULL AND label IS NOT NULL GROUP BY 1, 2"

@@ -22,6 +22,8 @@ _LOOK, _MOST_LOOKS = Decimal("0.15"), 3
 """The share of epsilon for each look at how the scores are spread."""
 _CROWDED = 0.4
 """A bin with this share of the rows is looked into again."""
+_MOST_BEYOND = 0.05
+"""The share of rows that may lie beyond the first look's bins, where they all tie."""
 
 
 @dataclass
@@ -54,7 +56,7 @@ class Asker:
             kept = [Bins.equal(score, USUAL_BINS), Bins.as_first_stored(score, USUAL_BINS)]
             return self.with_bins([Bins.by_odds(score), *kept])
         whole = left = self.epsilon or Decimal(str(planned["cost"]["epsilon"])) or None
-        for _ in range(_MOST_LOOKS):
+        for looks in range(_MOST_LOOKS):
             look = whole and whole * _LOOK
             value, variance = counts_of(self._ask(grid, look), grid.numbers, clipping=False)
             left, noise = left and look and left - look, np.sqrt(np.median(variance))
@@ -63,6 +65,12 @@ class Asker:
                 self.epsilon = left
                 return self.with_bins([Bins.by_odds(score)])
             edges = np.array(grid.edges)
+            if not looks and (beyond := rows[0] + rows[-1]) > max(_MOST_BEYOND * rows.sum(), 12 * noise):
+                raise Refused(
+                    f"About {beyond:,.0f} values of {self.scores.column} are over a million in "
+                    "size, where these bins can't rank them.",
+                    "Give --edges that suit it.",
+                )
             if rows.max() < _CROWDED * rows.sum():
                 break
             grid = Bins.between(score, _rounded(_quantiles(edges, rows, np.arange(33) / 32)))

@@ -53,6 +53,7 @@ class Bins:
     @classmethod
     def of_any_size(cls, score: str) -> "Bins":
         """For a first look: by log-odds from 0 to 1, and elsewhere by powers of the root of 2."""
+        score = f"CAST({score} AS DOUBLE)"  # A column whose type is not declared is text.
         powers = [2 ** (n / 2) for n in range(-6, 42)]
         chances = [1 / (1 + math.exp(-n / 2)) for n in range(-23, 24)]
         edges = (*(-each for each in reversed(powers)), 0.0, *chances, *powers[6:])
