@@ -1,13 +1,15 @@
 """A registered model's quality in each chunk of time, from noisy counts by label and score."""
 
 import math
-from collections.abc import Mapping
+import textwrap
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from datetime import date
 from typing import Any
 
 import numpy as np
 
+import hushql
 from federated.classifier import CalibrationBin, Figure, Z
 from gateway.doors.classifiers.histogram import counts_of, evaluation_of
 from gateway.doors.classifiers.registering import PREFIX, STEPS, Registered
@@ -57,7 +59,8 @@ def registered_in(schema: Json, name: str) -> tuple[Registered, Json]:
 def periods_of(rollup: Json, first: date | None, last: date | None) -> dict[date, str]:
     """The chunks to watch, each with its condition. By default they are those that the rollup has sealed."""
     sealed = [date.fromisoformat(day) for day in rollup.get("sealed_chunks") or ()]
-    first, last = first or (sealed[0] if sealed else None), last or (sealed[-1] if sealed else None)
+    if sealed:  # Earlier chunks were sealed before the model was registered.
+        first, last = max(first or sealed[0], sealed[0]), last or sealed[-1]
     if not (rollup.get("time") and first and last and first <= last):
         raise Refused(
             "No chunk in this time has been sealed since the model was registered.",
@@ -72,6 +75,23 @@ def periods_of(rollup: Json, first: date | None, last: date | None) -> dict[date
     return {
         each: f"{column} >= DATE '{each}' AND {column} < DATE '{next_chunk(each, grain)}'" for each in chunks
     }
+
+
+def rehearse(
+    dry_run: Callable[[str], Json], queries: Mapping[date, str]
+) -> tuple[dict[date, Json], list[str]]:
+    """The dry runs of the chunks that can be answered, and a note for each other, such as a skipped month."""
+    planned, refused = {}, dict[date, Refused | hushql.Refused]()
+    for day, sql in queries.items():
+        try:
+            planned[day] = dry_run(sql)
+        except (Refused, hushql.Refused) as refusal:
+            refused[day] = refusal
+    if not planned:
+        raise refused[max(refused)]
+    return planned, [
+        f"{day} is left out. {textwrap.shorten(why.message, 120)}" for day, why in refused.items()
+    ]
 
 
 def watch(steps: range, answers: Mapping[date, Json]) -> list[Watched]:
