@@ -17,7 +17,7 @@ import pyarrow as pa
 from chunks.bounding.grouping import find_keys, match_domain
 from chunks.querying.engine import QuerySession
 from chunks.store.catalog import Change
-from gateway.answering.preparation import PreparedRelease
+from gateway.answering.preparation import PreparedRelease, pools
 from gateway.answering.results.measured import Measured
 from gateway.answering.results.span import Floats
 from gateway.answering.results.statistics import STANDS_OUT, evidence_of
@@ -34,7 +34,6 @@ from gateway.answering.reuse.measurement import (
     topic_of,
 )
 from gateway.answering.reuse.views import View, view_of
-from gateway.answering.sources.run import pools
 from mechanisms.arrays import Ints
 
 Stored = Callable[[str], list[dict[str, Any]]]

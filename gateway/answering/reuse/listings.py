@@ -10,10 +10,9 @@ from chunks.bounding.grouping import arrow_type
 from chunks.querying.at_rest import RestRollupSource
 from chunks.querying.engine import QuerySession
 from chunks.querying.listed import MOST_ROWS
-from gateway.answering.preparation import PreparedRelease
+from gateway.answering.preparation import PreparedRelease, pools
 from gateway.answering.results.measured import Measured
 from gateway.answering.results.statistics import DrawnQuantile, ReleasedColumn, Total
-from gateway.answering.sources.run import pools
 from policy.calendar import TIMELESS, next_chunk
 from policy.types import DATE
 from rewriter.facts import Facts
@@ -42,7 +41,9 @@ def listing(session: QuerySession, prepared: PreparedRelease, facts: Facts) -> M
         values = pa.array([meaning.chunks[chunk][0] for chunk in chunks], arrow_type(release.keys[0].type))
     else:
         listed = (
-            RestRollupSource(session, release).keys_with() if prepared.domain is None else prepared.domain
+            RestRollupSource.shared(session, release).keys_with()
+            if prepared.domain is None
+            else prepared.domain
         )
         values = listed[0]
     keys = pa.table({release.keys[0].name: values.unique().drop_null()})

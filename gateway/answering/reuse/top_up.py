@@ -9,13 +9,12 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from gateway.answering.preparation import PreparedRelease
+from gateway.answering.preparation import PreparedRelease, pools
 from gateway.answering.results.drawing import Bound, Drawing
 from gateway.answering.results.measured import Measured
 from gateway.answering.results.statistics import Total, evidence_of
 from gateway.answering.reuse.derive import Derived
 from gateway.answering.reuse.measurement import EVIDENCE, NOISE, VALUE, as_total, numbers_of, source_of
-from gateway.answering.sources.run import pools
 from rewriter.plan import Domain
 
 _DEVIATIONS = 2.0
