@@ -32,6 +32,7 @@ _END_SHARE = 0.3  # of a group's rate, for each end of its interval
 # is room, also outweighs a gap in the data beside the quantile.
 _NARROW_MARGIN_NATS, _WIDE_MARGIN_NATS = 4.5, 9.5
 _SAFETY_NATS = 5.5  # how surely a draw stays among the data, beyond outweighing the empty domain
+_TIE = 0.005  # of a row: less than any whole percentile can lie past a row's edge
 _ABSURD = 2.0**16  # an end this many times the value came from the empty domain, and says nothing
 
 
@@ -105,8 +106,12 @@ def private_quantiles(
     whole: bool,
     low: float | None,
     high: float | None,
+    side: int = 0,
 ) -> Quantiles:
-    """One quantile of every group's (bins, weights), for `epsilon` in all."""
+    """One quantile of every group's (bins, weights), for `epsilon` in all.
+
+    With a `side` it is discrete, and between two values takes the smaller (-1) or the larger (1).
+    """
     share = {"min": 0.0, "max": 1.0}.get(kind, quantile)
     if share is None or not 0 <= share <= 1:
         raise ValueError(f"A quantile must be between 0 and 1, not {quantile}.")
@@ -125,7 +130,7 @@ def private_quantiles(
         total = float(totals[group]) * RANK_UNIT
         if total * rate / 2 <= slots.log_count + 1:
             continue  # the empty domain would outweigh the data
-        aims, too_few[group] = _aim(total, share, row_weight * RANK_UNIT, rate, slots, wants_interval)
+        aims, too_few[group] = _aim(total, share, row_weight * RANK_UNIT, rate, slots, wants_interval, side)
         ranks = Ranks(bins, weights, slots)
         for which, (offset, its_rate) in aims.items():
             drawn[which, group], made[which, group] = ranks.draw(fraction, offset, its_rate), True
@@ -138,7 +143,7 @@ def private_quantiles(
 
 
 def _aim(
-    total: float, share: float, row: int, rate: float, slots: Slots, wants_interval: bool
+    total: float, share: float, row: int, rate: float, slots: Slots, wants_interval: bool, side: int = 0
 ) -> tuple[dict[int, tuple[float, float]], bool]:
     """The offset and rate of each draw that is worth making, and whether the people are too few.
 
@@ -146,6 +151,8 @@ def _aim(
     domain beyond that end would outweigh it.
     """
     target = share * (total - row) + row / 2
+    if side:
+        target = min(max(share * total + side * _TIE * row, row / 2), total - row / 2)
     nats = slots.log_count + _SAFETY_NATS
     room = min(target, total - target)
     aims: dict[int, tuple[float, float]] = {}

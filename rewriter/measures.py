@@ -107,8 +107,13 @@ def _count(value: Expr, rows: Tracked) -> Total:
 
 def share_of(agg: Agg) -> float:
     """A quantile's share. A noisy draw needs a wider step than `JUST_PAST` to settle a tie."""
-    is_past = agg.quantile - round(agg.quantile, 9) > JUST_PAST / 2 and agg.func == "quantile_disc"
-    return min(agg.quantile + 1e-6 * is_past, 1)
+    return min(agg.quantile + 1e-6 * (side_of(agg) > 0), 1)
+
+
+def side_of(agg: Agg) -> int:
+    if agg.func != "quantile_disc":
+        return 0
+    return 1 if agg.quantile - round(agg.quantile, 9) > JUST_PAST / 2 else -1
 
 
 def witness_of(agg: Agg, totals: Mapping[Total, str], rows: Tracked) -> str | None:

@@ -189,6 +189,8 @@ class Statistic:
     label: str = ""
     witness: str | None = None
     """A count that is drawn anyway: the value is NULL where that is surely 0, as SQL's is over no rows."""
+    side: int = 0
+    """Between two values, a discrete quantile takes the smaller (-1) or the larger (1)."""
 
 
 @dataclass(frozen=True)
@@ -381,6 +383,11 @@ class Regrouping:
     """An outer join gives SQL the empty groups too."""
     totals: tuple[str, ...] = ()
     """Where it needs them, the statistics that are counts or sums. The last one counts the rows."""
+    uncut: "tuple[int, Regrouping] | None" = None
+    """Up to so many groups no LIMIT cuts any, and the query reads them in this other way."""
+
+    def of(self, groups: int) -> "Regrouping":
+        return self.uncut[1] if self.uncut and groups <= self.uncut[0] else self
 
 
 @dataclass(frozen=True)

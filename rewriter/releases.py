@@ -12,7 +12,16 @@ from rewriter.domains import find_domain
 from rewriter.drafts import Draft, Drafts, adds_up
 from rewriter.facts import Facts, PublishedRun
 from rewriter.meaning import meaning_of
-from rewriter.measures import ROWS, Total, describe, share_of, statistic_of, summed_exactly, witness_of
+from rewriter.measures import (
+    ROWS,
+    Total,
+    describe,
+    share_of,
+    side_of,
+    statistic_of,
+    summed_exactly,
+    witness_of,
+)
 from rewriter.people.tracked import UNIT, Link, Tracked
 from rewriter.plan import SUBJECT, Domain, Doubt, Key, Measure, Regrouping, Release, Statistic
 from rewriter.presence.plan import asks_when, from_sketches
@@ -314,7 +323,9 @@ def _statistics(
         presence = None
         if draft.inner and agg.func != "count" and not parts[0].flip:
             presence = name_of(Total("count", parts[0].value)) if parts[0].kind == "sum" else names[0]
-        statistics.append(Statistic(f"s{place}", kind, names, share_of(agg), presence, spell(agg)))
+        statistics.append(
+            Statistic(f"s{place}", kind, names, share_of(agg), presence, spell(agg), side=side_of(agg))
+        )
     if not totals and lists_keys:
         name_of(ROWS)  # SELECT DISTINCT shows the keys whose count stands out
     for place, (_, agg) in enumerate(aggregate.aggs):

@@ -247,9 +247,9 @@ class Shelved:
 
     def hides_groups(self, derived: Derived) -> bool:
         """Whether some groups would be taken for empty that a count of their rows might have shown."""
-        if self._spare <= derived.pieces.keys():
+        found, use = derived.measured, self._prepared.release.regrouping
+        if self._spare <= derived.pieces.keys() or not (use.summed or use.of(len(found.keys)).singly):
             return False
-        found = derived.measured
         evidence = [each.evidence for each in found.totals.values()]
         sure = np.max([*evidence, *(each.evidence for each in found.quantiles.values())], axis=0) > STANDS_OUT
         named = np.all([column.is_valid().to_numpy() for column in found.keys.columns], axis=0)
