@@ -7,39 +7,20 @@ coarse totals tell what single cells can't.
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
 from mechanisms.arrays import Floats, Ints
 from mechanisms.band_estimates import OTHER_SIGN, OUTLIER_NATS, UNEVENNESS, estimate_totals, shares_by_size
 from mechanisms.bands import RATIO, read_bands
+from mechanisms.fold import Fold as Fold
 from mechanisms.noise import Gaussian, Spread
 
 _NO_DRAW = Gaussian(1e300)
 _DEVIATIONS = 1.96
 _ODD = 4
 """In variances: a group that is further from its folded value gets an interval around its own."""
-
-
-@dataclass(frozen=True)
-class Fold:
-    """What a run's bands showed. Amounts are in the measure's own unit."""
-
-    bound: float
-    in_a_chunk: float
-    top: int
-    """The highest band that was taken in."""
-    upper: float
-    """The size of what the bands above the first add."""
-    variance: float
-    """Of one band's total over all cells."""
-    below: float
-    above: float
-    """What people that it doesn't take in may add to all cells together, on each side."""
-    seen: bool
-    overflows: bool
-    """These two are as for `NoisyBands`."""
 
 
 def fold_bands(
