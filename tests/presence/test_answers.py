@@ -127,6 +127,11 @@ def test_sketches_that_are_mostly_flips_are_refused_for_free(tmp_path):
         assert not data.spent()["epsilon"]
 
 
+def test_people_whom_no_pattern_allows_have_no_mean(mixed):
+    ends = f"SELECT MIN({MONTH}) AS first, MAX({MONTH}) AS last FROM visits GROUP BY pid"
+    assert mixed.ask(f"SELECT AVG(MONTH(first)) FROM ({ends}) WHERE first > last")["rows"] == [[None]]
+
+
 def test_a_dry_run_names_the_sketches(mixed):
     assert "Sketches of the people of 2 periods" in "\n".join(mixed.ask(BOTH, dry_run=True)["explain"])
 
