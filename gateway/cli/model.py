@@ -399,14 +399,15 @@ def watch(
         queries = {
             day: registered.query_sql(sql) for day, sql in watching.periods_of(rollup, first, last).items()
         }
-        # Any chunk that can't be answered is refused before the others are paid for.
-        answers = {day: source.query(sql, epsilon=epsilon, dry_run=True) for day, sql in queries.items()}
+        answers, gaps = watching.rehearse(
+            lambda sql: source.query(sql, epsilon=epsilon, dry_run=True), queries
+        )
         if dry_run:
             tell(f"Dry run. It would cost at most {spend(bill_of([*answers.values()])['cost'])}.")
             return
-        answers = {day: source.query(sql, epsilon=epsilon) for day, sql in queries.items()}
+        answers = {day: source.query(queries[day], epsilon=epsilon) for day in answers}
     found, bill = watching.watch(registered.steps, answers), bill_of([*answers.values()])
-    notes = list(dict.fromkeys(note for each in answers.values() for note in each["notes"]))
+    notes = [*gaps, *dict.fromkeys(note for each in answers.values() for note in each["notes"])]
     periods = [asdict(each) | {"period": each.period.isoformat()} for each in found]
     print_listing(output, {"periods": periods, **bill, "notes": notes}, describe_watched(found))
     if output is not Listing.json:
