@@ -11,9 +11,10 @@ from datetime import date
 
 from chunks.drafting.time_formats import Moments, counted_format, short_year_format
 from chunks.drafting.votes import Votes, take_votes
-from chunks.reading.cells import Field, label_key, select_values
+from chunks.reading.cells import Field, select_values
 from chunks.reading.units import is_currency
 from chunks.store.duck import Connection
+from policy.labels import label_key
 from policy.model import Column
 from policy.types import BOOLEAN, DATE, DOUBLE, INTEGER, TEXT, TIMESTAMP, SqlType, quote_name
 
