@@ -14,7 +14,8 @@ from chunks.publishing.order import Order, order_of
 from chunks.sealing.workspace import Workspace
 from chunks.store.catalog import StoredRun
 from chunks.store.cell_format import read_cells
-from chunks.store.publications import Publication, PublishedCells, read_published, write_published
+from chunks.store.publications import PublishedCells, read_published, write_published
+from chunks.store.published_runs import Publication
 from chunks.store.report import counted
 from mechanisms.allowance import Allowance
 from mechanisms.cost import Cost

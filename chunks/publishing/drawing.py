@@ -23,7 +23,8 @@ from chunks.sealing.cutting import blanked, in_chunks
 from chunks.sealing.grid import Level, levels_of, periods_of
 from chunks.sealing.rest_noise import Columns, draw_cells, draw_levels, padded
 from chunks.sealing.sensitivities import ones_of_level, totals_of_level
-from chunks.store.publications import PublishedCells, PublishedMeasure
+from chunks.store.publications import PublishedCells
+from chunks.store.published_runs import PublishedMeasure
 from chunks.store.rest_cells import RestCells, as_lists, level_column, ones_column
 from mechanisms.allowance import Allowance
 from mechanisms.arrays import Ints

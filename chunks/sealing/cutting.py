@@ -19,7 +19,8 @@ from chunks.sealing.workspace import Workspace
 from chunks.store.catalog import Contents, ModelRun, StoredRun
 from chunks.store.cell_format import read_cells
 from chunks.store.model_format import StoredChunk, read_chunks, write_chunks
-from chunks.store.publications import Publication, folded_columns, read_published, write_published
+from chunks.store.publications import folded_columns, read_published, write_published
+from chunks.store.published_runs import Publication
 from chunks.store.rest_cells import RestCells, as_lists, ones_column, read_unions, sketch_column, write_unions
 from chunks.store.rewriting import rewritten
 from mechanisms.arrays import Bools

@@ -19,7 +19,7 @@ from pydantic import TypeAdapter
 from chunks.store.choices import Choices
 from chunks.store.digests import UNKNOWN, UNLESS_DAMAGED, digest_of
 from chunks.store.durable import Database, Signature, create_database, means_damage, replace_file, signature
-from chunks.store.publications import Publication
+from chunks.store.published_runs import Publication
 from chunks.store.witness import CATALOG_COPY
 from policy.errors import BadInput, Damaged
 from policy.model import Policy

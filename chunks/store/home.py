@@ -1,4 +1,7 @@
-"""HOME: the folder that holds one dataset. docs/developers/formats.md describes its layout."""
+"""HOME: the folder that holds one dataset. docs/developers/formats.md describes its layout.
+
+Opening one imports neither the planner nor DuckDB, so that commands which need no more start quickly.
+"""
 
 import fcntl
 import hmac
@@ -14,8 +17,6 @@ from decimal import Decimal
 from functools import partial
 from pathlib import Path
 
-import duckdb
-
 from chunks.store import recovery, witness
 from chunks.store.catalog import Catalog, Change, Contents, ModelRun, StaleCatalog, witnessed_contents
 from chunks.store.clock import Reading, Timekeeper, patience_under
@@ -23,7 +24,7 @@ from chunks.store.digests import UNKNOWN, Digests, damage_to
 from chunks.store.durable import Signature, move, signature, sync, write_file
 from chunks.store.locks import Locks, flock
 from chunks.store.migration import add_layouts, is_whole
-from chunks.store.publications import Publication
+from chunks.store.published_runs import Publication
 from chunks.store.retention import check_parents_outlast_children
 from chunks.store.traces import newest_trace
 from policy.calendar import wall_time
@@ -31,9 +32,6 @@ from policy.errors import BadInput, Refused
 from policy.load import parse_policy
 from policy.model import Policy
 from rewriter.facts import Facts
-from rewriter.models import check_models
-from rewriter.rollups import check_rollups
-from rewriter.shared_sketches import check_sketches
 
 Clock = Callable[[], datetime]
 
@@ -154,6 +152,15 @@ class Home:
             applied = self._applied = (contents.version, parse_policy(contents.policy_text))
         return applied[1]
 
+    def has_unapplied_edits(self) -> bool:
+        """Whether the owner's copy means something other than the applied policy. Comments don't count."""
+        try:
+            return parse_policy((self.path / POLICY).read_text(encoding="utf-8-sig")) != self.policy
+        except FileNotFoundError:
+            return False
+        except (BadInput, UnicodeDecodeError):
+            return True
+
     def contents(self) -> Contents:
         """Loads a copy of the catalog. It is for the data's owner, and not for analysts."""
         return self._catalog.load()
@@ -235,6 +242,8 @@ class Home:
     @contextmanager
     def writing(self) -> Iterator[Contents]:
         """Become the one writer. Changes to the yielded contents are lost unless they are committed."""
+        import duckdb
+
         self._require_writable()
         try:
             with self._locks.writer():
@@ -365,6 +374,10 @@ class Home:
 
 
 def check_policy(policy: Policy) -> None:
+    from rewriter.models import check_models
+    from rewriter.rollups import check_rollups
+    from rewriter.shared_sketches import check_sketches
+
     check_rollups(policy)
     check_models(Contents("").facts(policy, date.today()))
     check_sketches(Contents("").facts(policy, date.today()))

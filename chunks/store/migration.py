@@ -4,13 +4,15 @@ from contextlib import suppress
 from dataclasses import replace
 from datetime import date
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from chunks.store.catalog import Contents
 from policy.errors import HushqlError
 from policy.model import Policy
 from rewriter.facts import Layout, StoredColumn
-from rewriter.measures import ROWS
-from rewriter.rollup_shape import RollupShape, shape_of
+
+if TYPE_CHECKING:
+    from rewriter.rollup_shape import RollupShape
 
 
 def is_whole(file: Path, key_bytes: int) -> bool:
@@ -28,6 +30,10 @@ def is_whole(file: Path, key_bytes: int) -> bool:
 
 def add_layouts(contents: Contents, policy: Policy, today: date) -> bool:
     """Changes `contents` in place, and says whether it did. A sealed rollup's SQL is fixed in the policy."""
+    if all({*each.run.bounds, *each.run.noisy} <= each.run.layouts.keys() for each in contents.runs):
+        return False
+    from rewriter.rollup_shape import shape_of
+
     facts, before = contents.facts(policy, today), list(contents.runs)
     for index, stored in enumerate(before):
         layouts = dict(stored.run.layouts)
@@ -38,8 +44,10 @@ def add_layouts(contents: Contents, policy: Policy, today: date) -> bool:
     return contents.runs != before
 
 
-def released_layout(shape: RollupShape) -> Layout:
+def released_layout(shape: "RollupShape") -> Layout:
     """The names that 0.1.0 gave, by place in the rollup's SQL. Stored data depends on them."""
+    from rewriter.measures import ROWS
+
     planned = {total: shape.layout[name] for total, name in shape.names.items()}
     layout: dict[str, StoredColumn] = {
         f"d{place}": shape.layout[column.id] for place, (column, _) in enumerate(shape.dimensions)

@@ -5,44 +5,19 @@ docs/developers/rollup-format.md describes it.
 
 import secrets
 from collections.abc import Mapping
-from dataclasses import dataclass, field
-from decimal import Decimal
 from pathlib import Path
 
 import pyarrow as pa
 
 from chunks.store.cell_format import named_as_planned
 from chunks.store.duck import SEALED, Connection, reading_sealed, writing_sealed
+from chunks.store.published_runs import Publication, PublishedMeasure
 from chunks.store.rest_cells import RestCells
-from mechanisms.band_folding import Fold
-from rewriter.facts import Facts, RestMeasure, Run
+from rewriter.facts import Facts, Run
 from rewriter.layout import planned_names
 from rewriter.rollup_shape import shape_of
 
 _FORMAT = 1
-
-
-@dataclass(frozen=True)
-class PublishedMeasure(RestMeasure):
-    """Its `variances` are those of the noise that publishing added to the noise at rest."""
-
-    shares: Mapping[int, float] = field(default_factory=dict)
-    """By level, its part of the publication's rho. A top-up keeps them."""
-    fold: Fold | None = None
-    """For a count or a sum."""
-
-
-@dataclass(frozen=True)
-class Publication:
-    """One run's published cells of one rollup. All of it is public."""
-
-    file: str
-    epsilon: Decimal
-    """That of the latest command which covered it."""
-    rho: float
-    """What all its draws together are worth."""
-    measures: Mapping[str, PublishedMeasure]
-    """Under the run's names."""
 
 
 def folded_columns(measure: str) -> tuple[str, str]:

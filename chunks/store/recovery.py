@@ -16,7 +16,6 @@ from chunks.store.digests import Digests, digest_of
 from chunks.store.durable import move, sync
 from chunks.store.retention import watermark_of
 from policy.model import Policy
-from rewriter.plan import CHUNK
 
 DATA_FOLDERS = ("public", "open", "sealed")
 QUARANTINE = "quarantine"
@@ -111,6 +110,8 @@ def _chunk_in(file: Path) -> date:
     """A file that doesn't tell counts as one of the day on which it was last written."""
     import pyarrow as pa
     import pyarrow.parquet as pq
+
+    from rewriter.plan import CHUNK
 
     with suppress(pa.ArrowException, OSError, ValueError, KeyError, OverflowError, TypeError):
         return date.fromordinal(

@@ -10,7 +10,6 @@ from chunks.upkeep.new_columns import change_columns, with_new_columns
 from chunks.upkeep.new_levels import add_levels
 from chunks.upkeep.policy_checks import check_change
 from chunks.upkeep.policy_effects import changed_tables, describe_change
-from policy.errors import BadInput
 from policy.load import parse_policy
 from policy.model import Policy
 
@@ -44,13 +43,3 @@ def apply_policy(
             home.commit(work.contents, map(Change, changed_tables(work.policy, new)))
         copy.replace(home.path / POLICY)
     return effects
-
-
-def has_unapplied_edits(home: Home) -> bool:
-    """Whether the owner's copy means something other than the applied policy. Comments don't count."""
-    try:
-        return parse_policy((home.path / POLICY).read_text(encoding="utf-8-sig")) != home.policy
-    except FileNotFoundError:
-        return False
-    except (BadInput, UnicodeDecodeError):
-        return True

@@ -6,8 +6,6 @@ from chunks.store.home import Snapshot
 from policy.calendar import TIMELESS
 from policy.errors import HushqlError
 from rewriter.facts import Facts
-from rewriter.rollup_shape import shape_of
-from rewriter.spelling import spell
 
 _ALSO_SERVES = {"SUM": "AVG", "AVG": "SUM"}
 
@@ -37,6 +35,10 @@ def describe_published(name: str, snapshot: Snapshot) -> dict[str, Any] | None:
 
 
 def _reach(name: str, facts: Facts) -> dict[str, Any]:
+    # `hushql status` needs only the rest of this file, and should not wait for the planner.
+    from rewriter.rollup_shape import shape_of
+    from rewriter.spelling import spell
+
     try:
         shape = shape_of(name, facts)
     except HushqlError:  # It reads a column that only a file, not yet ingested, will show.

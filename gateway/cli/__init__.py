@@ -1,5 +1,6 @@
 """The `hushql` command. Commands import the server's libraries only when they run, to start quickly."""
 
+import gc
 import io
 import os
 import signal
@@ -8,8 +9,15 @@ from collections.abc import Sequence
 
 from gateway.doors.terminal.failures import interrupt_on_signals, report
 
+_OBJECTS_BETWEEN_COLLECTIONS = 200_000
+"""At Python's 700, it collects hundreds of times while importing, and finds nothing."""
+
 
 def main() -> None:
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
+    os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "__all__")  # Or it searches every installed package.
+    if not any("spark" in word for word in sys.argv[1:]):  # Arrow would load it, only to check types.
+        sys.modules["pandas"] = None  # type: ignore[assignment]
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")
@@ -18,6 +26,7 @@ def main() -> None:
     for number in (signal.SIGINT, signal.SIGTERM):  # The work is over, so a late one just ends the process.
         signal.signal(number, lambda *_: os._exit(status))
     _drop_unwritable_output()
+    gc.freeze()  # Spares Python its last walks through all objects.
     sys.exit(status)
 
 

@@ -16,7 +16,8 @@ from gateway.cli.options import (
     epsilon_option,
     error_option,
     max_cost_option,
-    open_dataset,
+    open_home,
+    open_ledger,
     print_listing,
 )
 from gateway.text.budgets import describe_defaults
@@ -84,10 +85,10 @@ def add(
       export HUSHQL_TOKEN=$(hushql analyst add shop marketing --epsilon 5)
       hushql analyst add shop dashboard --epsilon 3 --max-cost 0.5 --error 10%
     """
-    with open_dataset(home) as dataset:
-        time = dataset.home.time.record()
+    with open_ledger(opened := open_home(home)) as ledger:
+        time = opened.time.record()
         end = None if expires is None else _parse_expiry(expires, time)
-        show(dataset.ledger.add_analyst(name, epsilon, delta, expires=end, max_cost=max_cost, error=error))
+        show(ledger.add_analyst(name, epsilon, delta, expires=end, max_cost=max_cost, error=error))
 
 
 @app.command("list")
@@ -98,8 +99,8 @@ def list_analysts(home: HomeArgument, output: ListingOption = Listing.table) -> 
     Example:
       hushql analyst list shop
     """
-    with open_dataset(home) as dataset:
-        ledger, allowed = dataset.ledger, dataset.home.policy.limits.failures_per_day
+    with open_ledger(opened := open_home(home)) as ledger:
+        allowed = opened.policy.limits.failures_per_day
         analysts = [each | ledger.failures.standing(each["name"], allowed) for each in ledger.analysts()]
     figures = [(part, name) for name in ("epsilon", "delta") for part in ("budget", "spent", "remaining")]
     header = [
@@ -136,8 +137,8 @@ def revoke(home: HomeArgument, name: NameArgument) -> None:
     Example:
       hushql analyst revoke shop marketing
     """
-    with open_dataset(home) as dataset:
-        dataset.ledger.revoke(name)
+    with open_ledger(open_home(home)) as ledger:
+        ledger.revoke(name)
     tell(f"Revoked {name}.")
 
 
@@ -151,8 +152,8 @@ def lift(home: HomeArgument, name: NameArgument) -> None:
     Example:
       hushql analyst lift shop marketing
     """
-    with open_dataset(home) as dataset:
-        lifted = dataset.ledger.lift(name)
+    with open_ledger(open_home(home)) as ledger:
+        lifted = ledger.lift(name)
     tell(
         f"Lifted {lifted:,} of {name}'s failures. None counts now."
         if lifted

@@ -3,53 +3,36 @@
 import re
 from collections.abc import Sequence
 from functools import cache
+from importlib import import_module
 from typing import Annotated, cast
 
 import typer
 from typer.core import TyperGroup
 
-from gateway.cli import (
-    analyst,
-    ask,
-    audit,
-    damage,
-    demo,
-    devices,
-    evaluate,
-    history,
-    model,
-    owner,
-    partner,
-    privacy_report,
-    rounds,
-    serve,
-    sketch,
-    store,
-    weights,
-)
 from gateway.text.tables import show
 from policy.errors import BadInput
 
-GROUPS = (
-    store.app,
-    owner.app,
-    damage.app,
-    ask.app,
-    serve.app,
-    demo.app,
-    analyst.app,
-    history.app,
-    privacy_report.app,
-    owner.policy_app,
-    model.app,
-    sketch.app,
-    weights.app,
-    rounds.app,
-    devices.app,
-    partner.app,
-    evaluate.app,
-    audit.app,
-)
+GROUPS = {
+    "store.app": "init ingest sync batches undo seal publish blur erase export",
+    "owner.app": "status advise backup restore",
+    "damage.app": "check repair",
+    "ask.app": "query shell budget",
+    "serve.app": "serve",
+    "demo.app": "demo",
+    "analyst.app": "analyst",
+    "history.app": "log",
+    "privacy_report.app": "report",
+    "owner.policy_app": "policy",
+    "model.app": "model",
+    "sketch.app": "sketch",
+    "weights.app": "weights",
+    "rounds.app": "round",
+    "devices.app": "device",
+    "partner.app": "partner",
+    "evaluate.app": "evaluate",
+    "audit.app": "audit",
+}
+"""Each with its commands. Building them all would take longer than some take to run."""
 
 # SQL that opens with a comment would pass for an option.
 _SQL_COMMENT = re.compile(r"--(\s|[^=]*\n)")
@@ -86,7 +69,8 @@ def _root(
 
 
 @cache
-def root_command() -> TyperGroup:
+def root_command(*groups: str) -> TyperGroup:
+    """With these of the `GROUPS`, or else with all."""
     app = typer.Typer(
         callback=_root,
         invoke_without_command=True,
@@ -94,14 +78,14 @@ def root_command() -> TyperGroup:
         rich_markup_mode=None,
         context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
     )
-    for group in GROUPS:
-        app.add_typer(group)
+    for module, name in (group.split(".") for group in groups or GROUPS):
+        app.add_typer(getattr(import_module(f"gateway.cli.{module}"), name))
     return cast(TyperGroup, typer.main.get_command(app))
 
 
 def invoke(arguments: Sequence[str]) -> int:
     """Runs a command. Typer's own runner has other exit statuses, and echoes arguments unescaped."""
-    command = root_command()
+    command = root_command(*(group for group, names in GROUPS.items() if {*arguments[:1]} & {*names.split()}))
     words = [" " + word if _SQL_COMMENT.match(word) else word for word in arguments]
     try:
         with command.make_context("hushql", words) as context:

@@ -1,5 +1,6 @@
 """Commands that ask a TARGET: query, shell and budget."""
 
+from pathlib import Path
 from typing import Annotated, Literal
 
 import typer
@@ -17,11 +18,13 @@ from gateway.cli.options import (
     QueryDelta,
     QueryEpsilon,
     TargetArgument,
+    open_home,
+    open_ledger,
     print_listing,
 )
 from gateway.doors.terminal.answers import Format, print_answer
 from gateway.doors.terminal.arguments import parse_param
-from gateway.doors.terminal.target import open_target
+from gateway.doors.terminal.target import is_url, open_target
 from gateway.text.budgets import budget_table
 from gateway.text.tables import read_text
 from policy.errors import BadInput
@@ -168,6 +171,12 @@ def budget(
     Example:
       hushql budget shop --format json
     """
-    with open_target(target, allow_http=allow_http) as source:
-        found = source.budget()
+    if is_url(target):
+        with open_target(target, allow_http=allow_http) as source:
+            found = source.budget()
+    else:  # It needs no engine, which is slow to import.
+        from gateway.owner.budget import budget_of
+
+        with open_ledger(home := open_home(Path(target))) as ledger:
+            found = budget_of(home, ledger)
     print_listing(output, found, budget_table(found))

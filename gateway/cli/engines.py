@@ -39,9 +39,9 @@ def spark_master(engine: EngineName, master: str | None) -> str | None:
 
 @contextmanager
 def spark_for(home: "Home", engine: EngineName, master: str | None) -> Iterator["Spark | None"]:
-    from chunks.spark.cluster import start
-
     if url := spark_master(engine, master):
+        from chunks.spark.cluster import start
+
         with home.scratch() as scratch, start(url, scratch) as spark:
             yield spark
     else:

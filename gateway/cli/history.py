@@ -9,7 +9,7 @@ from typing import Annotated, Any
 
 import typer
 
-from gateway.cli.options import HomeArgument, date_option, open_dataset
+from gateway.cli.options import HomeArgument, date_option, open_home, open_ledger
 from gateway.doors.terminal.answers import print_csv
 from policy.errors import BadInput, did_you_mean
 
@@ -42,13 +42,13 @@ def log(
     if first and last and first > last:
         raise BadInput(f"--from {first} is after --to {last}.", "Swap them.")
     days = str(first or date.min), str(last or date.max)
-    with open_dataset(home) as dataset:
-        names = [each["name"] for each in dataset.ledger.analysts()]
+    with open_ledger(open_home(home)) as ledger:
+        names = [each["name"] for each in ledger.analysts()]
         if analyst is not None and analyst not in names:
             raise BadInput(f"There is no analyst named {analyst!r}.", did_you_mean(analyst, names))
         entries = (
             entry
-            for entry in dataset.ledger.export()
+            for entry in ledger.export()
             if analyst in (None, entry["analyst"]) and days[0] <= entry["time"][:10] <= days[1]
         )
         if output is LogFormat.json:

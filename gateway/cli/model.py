@@ -346,7 +346,7 @@ def register(
     Example:
       hushql model register telco private.json --name churn_2025
     """
-    from chunks.upkeep.policy_change import apply_policy, has_unapplied_edits
+    from chunks.upkeep.policy_change import apply_policy
     from gateway.doors.classifiers.registering import PREFIX, rollup_of, with_rollup
 
     dataset, model = open_home(home), load_model(model_file).file
@@ -359,7 +359,7 @@ def register(
         raise BadInput(f"{name[:80]!r} is not a name.", "Use up to 50 letters, digits and underscores.")
     if (PREFIX + name).lower() in map(str.lower, policy.rollups):
         raise Refused(f"A model is registered as {name} already.", "Give this one another --name.")
-    if has_unapplied_edits(dataset):
+    if dataset.has_unapplied_edits():
         raise Refused("The policy has edits that are not applied.", "Run `hushql policy apply` first.")
     text = with_rollup(dataset.contents().policy_text, PREFIX + name, rollup_of(model, declared.table))
     apply_policy(dataset, text, dry_run=dry_run)

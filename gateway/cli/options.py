@@ -18,6 +18,7 @@ from policy.errors import BadInput
 if TYPE_CHECKING:
     from chunks.store.home import Home
     from gateway.dataset import Dataset
+    from gateway.ledger import Ledger
 
 
 class Listing(StrEnum):
@@ -46,6 +47,12 @@ def open_dataset(path: Path) -> "Dataset":
     from gateway.dataset import Dataset
 
     return Dataset.open(path)
+
+
+def open_ledger(home: "Home") -> "Ledger":
+    from gateway.ledger import Ledger
+
+    return Ledger.of(home)
 
 
 def _parse_home(text: str) -> Path:

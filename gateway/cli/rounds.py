@@ -23,7 +23,6 @@ from gateway.cli.options import (
 )
 from gateway.text.tables import record_grid, show, tell
 from policy.errors import BadInput, Refused
-from policy.rounds import DURATION_HINT, seconds_in
 
 if TYPE_CHECKING:
     from federated.leader import Leader
@@ -124,6 +123,7 @@ def open_round(
     from federated.design import Wishes
     from federated.leader import Leader
     from gateway.doors.rounds.accounts import RoundAccount
+    from policy.rounds import DURATION_HINT, seconds_in
 
     if not (seconds := seconds_in(duration)):
         raise BadInput(f"{duration!r} is not a duration.", DURATION_HINT)

@@ -233,9 +233,7 @@ def undo(
 
 def _check_applied(dataset: "Home", home: Path) -> None:
     """Refuses while the policy has unapplied edits: the owner expects them to count, and seals are final."""
-    from chunks.upkeep.policy_change import has_unapplied_edits
-
-    if has_unapplied_edits(dataset):
+    if dataset.has_unapplied_edits():
         quoted = shell_path(home)
         raise Refused(
             f"{home / 'policy.yaml'} has edits that are not applied.",

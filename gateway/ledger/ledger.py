@@ -7,15 +7,15 @@ from dataclasses import dataclass
 from datetime import UTC, date, datetime
 from decimal import Decimal
 from pathlib import Path
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import hushql
 from chunks.store.catalog import Erasure
 from chunks.store.clock import Reading, Timekeeper
+from chunks.store.home import Home
 from gateway.ledger import analysts, shelf
 from gateway.ledger.accounting import Amount, Totals
 from gateway.ledger.analysts import Analyst, Number, stamp
-from gateway.ledger.blanking import Blanker
 from gateway.ledger.database import Database, LedgerUnavailable
 from gateway.ledger.failures import Failures
 from gateway.ledger.measurements import SHELVES, Measurements
@@ -23,6 +23,9 @@ from mechanisms.cost import Cost
 from policy.calendar import chunk_of, next_chunk
 from policy.errors import BadInput, BudgetExhausted, Refused
 from policy.model import Budget
+
+if TYPE_CHECKING:
+    from gateway.ledger.blanking import Blanker
 
 # Neither can be an analyst's name.
 _DATASET = "*"
@@ -70,6 +73,11 @@ class Ledger:
         self.measurements = Measurements(self._database, budget.share)
         with self._database.reading() as db:
             self._check_rule(db)
+
+    @classmethod
+    def of(cls, home: Home) -> Self:
+        """Under the budget that its policy has now."""
+        return cls(home.ledger_path, home.policy.budget, time=home.time)
 
     def close(self) -> None:
         self._database.close()
@@ -174,7 +182,7 @@ class Ledger:
             shelf.clear(db, "answers/")
             shelf.clear(db, SHELVES)
 
-    def erase(self, erasures: Iterable[Erasure], blanker: Blanker) -> int:
+    def erase(self, erasures: Iterable[Erasure], blanker: "Blanker") -> int:
         """Takes an id out of the file, and returns how many entries held it.
 
         Privacy: nothing that analysts can read depends on the id. All stored answers and replies go, and

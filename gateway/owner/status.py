@@ -11,7 +11,6 @@ from chunks.store.clock import JUMP, TRUST_HINT
 from chunks.store.home import Home
 from chunks.store.lifetime import lifetime_of
 from chunks.store.retention import clock_warning, overdue
-from chunks.upkeep.policy_change import has_unapplied_edits
 from gateway.answering.results.json_values import json_spend
 from gateway.answering.rollup_schema import describe_published
 from gateway.ledger import Ledger
@@ -74,7 +73,7 @@ def status(home: Home) -> Json:
         ],
         "published": published,
         "exact_runs": list(_exact_runs(policy, contents)),
-        "unapplied_edits": has_unapplied_edits(home),
+        "unapplied_edits": home.has_unapplied_edits(),
         "clock": _clock(home, policy, contents),
     }
 

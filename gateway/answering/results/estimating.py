@@ -7,10 +7,11 @@ they are the limits that the parts imply, however each part's group is divided a
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pyarrow as pa
-from scipy import sparse
+import scipy
 
 from chunks.bounding.grouping import arrow_type, find_keys, match_domain
 from chunks.querying.engine import QuerySession
@@ -19,6 +20,9 @@ from gateway.answering.results.span import Floats, Span
 from gateway.answering.results.statistics import STANDS_OUT, Total
 from mechanisms.arrays import Ints
 from rewriter.plan import CELL, KEPT, WEIGHT, Estimate, Measure, Release, keys_table
+
+if TYPE_CHECKING:  # SciPy loads `sparse` on first use.
+    from scipy.sparse import csr_array as Matrix
 
 MOST_ROWS = 2_000_000
 _ROUNDS, _SETTLED = 500, 1e-4
@@ -44,7 +48,7 @@ class _Margin:
         return np.bincount(self.group, by_row, len(self.total.value)).astype(np.float64)
 
     @property
-    def members(self) -> sparse.csr_array:
+    def members(self) -> "Matrix":
         return _indicator(np.arange(len(self.group)), self.group, (len(self.group), len(self.total.value)))
 
 
@@ -145,8 +149,8 @@ def _groups(release: Release, rows: pa.Table, domain: pa.Table | None) -> tuple[
     return keys, np.where(kept, group, -1), len(keys) + pools
 
 
-def _indicator(rows: Ints, columns: Ints, shape: tuple[int, int]) -> sparse.csr_array:
-    return sparse.csr_array((np.ones(len(rows)), (rows, columns)), shape=shape)
+def _indicator(rows: Ints, columns: Ints, shape: tuple[int, int]) -> "Matrix":
+    return scipy.sparse.csr_array((np.ones(len(rows)), (rows, columns)), shape=shape)
 
 
 def _fit(start: Floats, margins: Sequence[_Margin]) -> Floats:
@@ -178,7 +182,7 @@ def _fit(start: Floats, margins: Sequence[_Margin]) -> Floats:
 def _total(
     measure: Measure,
     groups: int,
-    terms: Sequence[tuple[float, sparse.csr_array, str]],
+    terms: Sequence[tuple[float, "Matrix", str]],
     margins: Mapping[str, Sequence[_Margin]],
     fitted: Mapping[str, Floats],
     weight: Floats,
@@ -205,13 +209,13 @@ def _total(
     )
 
 
-def _shared_noise(inside: sparse.csr_array, margin: _Margin, weight: Floats) -> Floats:
+def _shared_noise(inside: "Matrix", margin: _Margin, weight: Floats) -> Floats:
     share = weight / np.maximum(margin.sums(weight), _TINY)[margin.group]
-    shares = inside @ sparse.diags_array(share) @ margin.members
+    shares = inside @ scipy.sparse.diags_array(share) @ margin.members
     return np.asarray(np.sqrt(shares.power(2) @ margin.total.noise**2))
 
 
-def _limits(inside: sparse.csr_array, margins: Sequence[_Margin]) -> Span:
+def _limits(inside: "Matrix", margins: Sequence[_Margin]) -> Span:
     """Fréchet's limits. A share of a group's sum is taken to lie between 0 and that sum."""
     lows, highs = [], []
     for margin in margins:

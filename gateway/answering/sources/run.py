@@ -18,7 +18,6 @@ from gateway.answering.sources.exact import ExactSource, chosen_keys
 from gateway.answering.sources.noisy.cells import NoisyRollupSource, add_totals
 from gateway.answering.sources.noisy.distinct import noisy_distinct
 from gateway.answering.sources.noisy.quantiles import noisy_quantiles
-from gateway.answering.sources.presence.run import NOTE, measure_presence
 from gateway.answering.sources.quantiles import draw_quantiles
 from gateway.answering.sources.sketches import draw_sketches
 from gateway.answering.sources.totals import draw_total
@@ -43,6 +42,8 @@ def measure_release(
     release = prepared.release
     assert release.weighted is None
     if release.presence:
+        from gateway.answering.sources.presence.run import measure_presence
+
         return measure_presence(session, release, funds)
     domain = domain_of(session, prepared)
     gathered = session.gather(release, domain)
@@ -117,8 +118,11 @@ def total_of(
 
 def planned_notes(prepared: PreparedRelease) -> list[str]:
     """The notes that are known before any row is read."""
-    release = prepared.release
-    notes = [NOTE] * bool(release.presence)
+    release, notes = prepared.release, []
+    if release.presence:
+        from gateway.answering.sources.presence.run import NOTE  # It takes SciPy, which is slow to import.
+
+        notes.append(NOTE)
     if prepared.too_many_keys:
         notes.append(f"There are more than {MAX_KEYS:,} public groups, too many to return them all.")
     selected_at_seal = release.at_rest and release.at_rest.pooled_keys and release.at_rest.hidden_people
