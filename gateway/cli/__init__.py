@@ -16,8 +16,6 @@ _OBJECTS_BETWEEN_COLLECTIONS = 200_000
 def main() -> None:
     gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "__all__")  # Or it searches every installed package.
-    if not any("spark" in word for word in sys.argv[1:]):  # Arrow would load it, only to check types.
-        sys.modules["pandas"] = None  # type: ignore[assignment]
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")

@@ -29,6 +29,8 @@ from policy.errors import HushqlError
 
 SEAL_EVERY_SECONDS = 60.0
 WATCH_EVERY_SECONDS = 1.0
+_OBJECTS_BETWEEN_COLLECTIONS = 5000
+"""More than a few requests hold at a time, and far fewer than a command starts with."""
 
 
 def serve(
@@ -78,6 +80,7 @@ def serve(
             if metrics_listener and not is_loopback(metrics_listener.getsockname()[0]):
                 log.warning("The metrics need no token. Keep analysts and strangers from their port.")
             gc.freeze()  # The libraries' objects live on, and walking them slows every large answer.
+            gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
             server.run([listener])
 
 

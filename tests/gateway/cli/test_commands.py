@@ -6,6 +6,7 @@ import subprocess
 
 import pytest
 
+from gateway.cli.app import GROUPS, root_command
 from tests.support.cli import COMMAND, COUNT, ROOT, environment, hushql, make_shop, serving, spent
 
 BY_CHANNEL = "SELECT channel, COUNT(*) AS n FROM orders GROUP BY 1 ORDER BY 1"
@@ -165,3 +166,13 @@ def test_a_server_that_is_down(monkeypatch):
         ours_but_not_listening.bind(("127.0.0.1", 0))
         result = hushql("budget", f"http://127.0.0.1:{ours_but_not_listening.getsockname()[1]}")
     assert result.status == 2 and "hushql serve" in result.err
+
+
+@pytest.mark.parametrize("command", ["budget", "status", "batches", "log", "analyst list"])
+def test_looking_at_a_home_loads_no_engine(home, command):
+    assert not imported_by(*command.split(), str(home)) & {"duckdb", "numpy", "pyarrow", "sqlglot"}
+
+
+def test_each_command_is_listed_with_its_group():
+    for group, names in GROUPS.items():
+        assert list(root_command(group).commands) == names.split()
