@@ -95,8 +95,9 @@ def test_a_registered_model_is_watched_without_rows(tmp_path):
         send(data, 2, ROWS)
         watch = ("model", "watch", data.path, "lost", "--epsilon", 1000)
         assert hushql(*watch, "--format", "json").json["cost"]["epsilon"] == 1000
-        send(data, 3, flipped)
-        found = hushql(*watch, "--format", "json", "--plot", tmp_path / "w.svg").json
+        send(data, 4, flipped)
+        found = hushql(*watch, "--from", "2024-01-01", "--format", "json", "--plot", tmp_path / "w.svg").json
+        assert found["notes"][0].startswith("2024-03-01 is left out. Nothing can match")
         assert found["cost"]["epsilon"] == 1000 and not list((data.path / "open").rglob("*.*"))
         assert "AUC, calibration" in hushql(*watch).out and "Calibration" in (tmp_path / "w.svg").read_text()
     scores = model.predict_proba(ROWS)[:, 1]
