@@ -56,6 +56,12 @@ def _query(node: Node) -> QueryDefaults:
     return QueryDefaults(**fields)
 
 
+def _priority(node: Node) -> Decimal:
+    if not Decimal("0.001") <= node.number() <= 100_000:
+        raise node.error(f"must be from 0.001 to 100,000, not {node.text()}")
+    return node.number()
+
+
 def _rollup(node: Node) -> Rollup:
     parsers: Parsers = {
         "sql": Node.name,
@@ -63,7 +69,7 @@ def _rollup(node: Node) -> Rollup:
         "sketches": Node.flag,
         "publish": Node.positive,
         "bounds_from": Node.name,
-        "priority": Node.positive,
+        "priority": _priority,
         "min_people": lambda entry: entry.whole(0, 10**12),
         "bounds": lambda entry: {name: float(bound.positive()) for name, bound in entry.entries().items()},
     }

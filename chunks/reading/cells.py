@@ -6,12 +6,12 @@ share one copy of them, since DuckDB sets aside memory for every part of an expr
 """
 
 import re
-from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 from chunks.reading import numbers, times, units
 from policy.formats import decimal_mark
+from policy.labels import by_label_key
 from policy.model import Column
 from policy.types import BOOLEAN, DOUBLE, TEXT, SqlType, quote_name, quote_value
 
@@ -129,18 +129,12 @@ def _text(field: Field) -> str:
         return f"CASE WHEN {cell} >= '!' OR {cell} = '' OR {tidy(cell)} IS NOT NULL THEN {cell} END"
     text = f"CASE WHEN {_is_tidy(cell)} THEN {cell} ELSE {_normalized(tidy(cell))} END"
     listed = [value for value in (field.declared and field.declared.values) or () if isinstance(value, str)]
-    alike = Counter(map(label_key, listed))
-    if not (sure := [value for value in listed if alike[label_key(value)] == 1]):
+    if not (sure := by_label_key(listed)):
         return text
-    keys, values = (f"[{', '.join(map(quote_value, each))}]" for each in (map(label_key, sure), sure))
+    keys, values = (f"[{', '.join(map(quote_value, each))}]" for each in (sure, sure.values()))
     meant = f"{values}[list_position({keys}, lower(rtrim({numbers.in_ascii(text)}, '.')))]"
     is_listed = f"{cell} IN ({', '.join(map(quote_value, listed))})"
     return f"CASE WHEN {is_listed} THEN {cell} ELSE coalesce({meant}, {text}) END"
-
-
-def label_key(text: str) -> str:
-    """What a listed value has in common with its slips: another case, a full stop, full-width letters."""
-    return " ".join(text.translate(numbers.NARROW).split()).rstrip(".").lower()
 
 
 def _typed(field: Field) -> tuple[str, list[str]]:

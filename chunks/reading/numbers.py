@@ -1,5 +1,6 @@
 """SQL that reads numbers. DuckDB's own cast is too lenient: as integers, 1.5 is 2 and 0x10 is 16."""
 
+from policy.labels import NARROW
 from policy.types import SqlType, quote_value
 
 AMBIGUOUS = r"[-+]?[1-9]\d{0,2}[.,]\d{3}"
@@ -7,7 +8,6 @@ AMBIGUOUS = r"[-+]?[1-9]\d{0,2}[.,]\d{3}"
 
 _SCIENTIFIC = r"[-+]?(\d+\.?\d*|\.\d+)[eE][-+]?\d+"
 _SPACES = "[ '\u2019]"
-NARROW = {0x2212: "-", 0xFFE5: "\u00a5"} | {wide: chr(wide - 0xFEE0) for wide in range(0xFF01, 0xFF5F)}
 
 
 def _matches(cell: str, pattern: str) -> str:

@@ -121,3 +121,10 @@ def test_errors_name_the_line_and_the_cause(text, line, words):
 def test_text_that_is_no_policy(text):
     with pytest.raises(BadInput):
         parse_policy(text)
+
+
+@pytest.mark.parametrize("priority", ["0", "1.0e-300", "1.0e+40"])
+def test_a_priority_that_no_seal_could_bear_is_refused(priority):
+    rollups = f"rollups:\n  r: {{sql: SELECT COUNT(*) FROM t, priority: {priority}}}\n"
+    with pytest.raises(BadInput, match="priority: must be from"):
+        parse_policy(tables("t: {unit: id}") + rollups)
