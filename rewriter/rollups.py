@@ -1,9 +1,12 @@
 """Checks the policy's rollups, and plans what a seal keeps of each."""
 
 import math
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 from datetime import date
+from functools import partial
+from typing import Any
 
 from sqlglot import exp
 
@@ -162,6 +165,34 @@ def _check_lifetime(finest: str, other: str, policy: Policy) -> None:
         )
 
 
+def plan_rollups(names: Iterable[str], facts: Facts) -> list[RollupPlan]:
+    """Those that differ only in what they take from their rows get one `rows_sql`, with all the columns."""
+    read = {name: shape_of(name, facts).aggregate.input for name in names}
+    bare = {name: _with_scans(rows, _bare) for name, rows in read.items()}
+    scans: dict[tree.Relation, list[tree.Scan]] = {}
+    for name, rows in read.items():
+        scans.setdefault(bare[name], []).extend(tree.find(tree.Scan, rows))
+
+    def widened(among: list[tree.Scan], scan: tree.Scan) -> tree.Scan:
+        alike = [each for each in among if _bare(each) == scan]
+        columns = dict.fromkeys(column for each in alike for column in each.columns)
+        ranges = dict.fromkeys(held for each in alike for held in each.ranges)
+        return replace(scan, columns=tuple(columns), ranges=tuple(ranges))
+
+    shared = {rows: SEALING.relation(_with_scans(rows, partial(widened, its))) for rows, its in scans.items()}
+    return [replace(plan_rollup(name, facts), rows_sql=shared[bare[name]]) for name in read]
+
+
+def _bare(scan: tree.Scan) -> tree.Scan:
+    return replace(scan, columns=(), ranges=())
+
+
+def _with_scans(node: Any, change: Callable[[tree.Scan], tree.Scan]) -> Any:
+    if isinstance(node, tree.Scan):
+        return change(node)
+    return tree.map_children(node, lambda child: _with_scans(child, change))
+
+
 def plan_rollup(name: str, facts: Facts) -> RollupPlan:
     with _naming(name):
         shape, noisy, axes = shape_of(name, facts), _noisy_keys(name, facts), _axes(name, facts)
@@ -179,7 +210,7 @@ def plan_rollup(name: str, facts: Facts) -> RollupPlan:
         tuple(scan.table for scan in shape.join.scans if scan.table != shape.table),
         tuple(Key(stored, key.type) for stored, key in dimensions),
         tuple(measure for measure, _ in shape.measures),
-        SEALING.select(shape.aggregate.input, outputs),
+        SEALING.relation(shape.aggregate.input),
         subject_spans_chunks=subject == shape.rows.person and facts.policy.time_of(shape.table) is not None,
         noisy=noisy,
         layout=shape.layout,
@@ -187,4 +218,5 @@ def plan_rollup(name: str, facts: Facts) -> RollupPlan:
         filtered=bool(shape.conditions),
         row_a_chunk=bool(shape.per_person and not shape.finer_keys),
         sketch_key=facts.sketch_key(name),
+        expressions={column: SEALING.expr(value) for column, value in outputs},
     )

@@ -122,15 +122,18 @@ def positions(subject: Ints, order: Order, limit: int) -> Ints:
 
 def key_weights(subject: Ints, order: Order, limit: int) -> Ints:
     """Shares each subject's WEIGHT_UNIT equally among their first `limit` entries, for key selection."""
-    weights: Ints = (WEIGHT_UNIT // np.bincount(subject).clip(1, limit))[subject]
-    weights[positions(subject, order, limit) >= limit] = 0
+    sizes = np.bincount(subject)
+    weights: Ints = (WEIGHT_UNIT // sizes.clip(1, limit))[subject]
+    crowded = _sorted_entries(subject, sizes > limit, order)
+    weights[crowded[np.arange(len(crowded)) - _run_starts(subject[crowded]) >= limit]] = 0
     return weights
 
 
-def shrink(subject: Ints, weights: Ints, limits: Floats, order: Order) -> Ints:
+def shrink(subject: Ints, weights: Ints, limits: Floats, order: Order | None) -> Ints:
     """Scales whole weights down, so that each subject's add up to at most that subject's whole limit.
 
     It rounds the running total, and not each weight, so a subject with many small ones keeps the full limit.
+    Without an `order`, the entries stand sorted by subject and in such an order already.
     """
     totals = add_by(subject, weights, len(limits))
     over = _sorted_entries(subject, totals > limits, order)
@@ -149,11 +152,13 @@ def histogram_weights(subject: Ints, group: Ints, bins: Ints, bound: float) -> I
     return shrink(subject, np.full(len(subject), ROW_WEIGHT), limits, lambda rows: [group[rows], bins[rows]])
 
 
-def _sorted_entries(subject: Ints, chosen: Bools, order: Order) -> Ints:
+def _sorted_entries(subject: Ints, chosen: Bools, order: Order | None) -> Ints:
     """The indices of the chosen subjects' entries, sorted by subject and then by `order`."""
     if not chosen.any():
         return np.zeros(0, np.int64)
     rows = np.flatnonzero(chosen[subject])
+    if order is None:
+        return rows
     table = pa.table({str(number): column for number, column in enumerate([subject[rows], *order(rows)])})
     ranked: Ints = pc.sort_indices(table, [(name, "ascending") for name in table.column_names]).to_numpy()
     return rows[ranked]

@@ -5,7 +5,6 @@ other people's rows, so no sum here is a floating-point one. And no expression c
 """
 
 import hashlib
-import math
 from collections.abc import Sequence
 
 from policy.types import DOUBLE, SqlType, quote_name, quote_value
@@ -15,8 +14,8 @@ MAX_EXACT_DIGITS = 27
 """Leaves room for 10 ** 11 rows in a sum of 38 digits."""
 
 _LARGEST = 2.0**82
-_HIGH_UNIT = 2.0**20
-_LOW_UNIT = 2.0**-42
+HIGH_UNIT = 2.0**20
+LOW_UNIT = 2.0**-42
 
 
 def number(value: float) -> str:
@@ -47,15 +46,15 @@ def clamped(double: str) -> str:
     return f"CASE WHEN isfinite({double}) THEN {inside} END"
 
 
-def value_of(measure: Measure) -> str:
-    """One row's value, ready for `total_of`."""
+def value_of(measure: Measure, value: str | None = None) -> str:
+    """One row's value, ready for `total_of`. `value` is its SQL, if that is not the measure's name."""
+    value = value or quote_name(measure.name)
     if measure.kind == "histogram":
-        return typed(measure.name, DOUBLE)
+        return f"TRY_CAST({value} AS {DOUBLE.sql})"
     if measure.kind == "distinct":
-        return typed(measure.name, measure.type)
+        return f"TRY_CAST({value} AS {measure.type.sql})"
     if measure.kind == "sum" and not sums_exactly(measure.type):
-        return clamped(typed(measure.name, DOUBLE))
-    value = quote_name(measure.name)
+        return clamped(f"TRY_CAST({value} AS {DOUBLE.sql})")
     if measure.kind == "sum" and measure.type.digits > MAX_EXACT_DIGITS:
         most = 10 ** (MAX_EXACT_DIGITS - measure.type.scale)
         low, high = (f"CAST('{end}' AS {measure.type.sql})" for end in (-most, most))
@@ -65,11 +64,11 @@ def value_of(measure: Measure) -> str:
 
 def limb_sum(double: str) -> str:
     """The sum of clamped doubles, each cut to a multiple of 2 ** -42 and split exactly into two BIGINTs."""
-    high = f"trunc({double} * {number(1 / _HIGH_UNIT)})"
-    low = f"trunc(({double} - {high} * {number(_HIGH_UNIT)}) * {number(1 / _LOW_UNIT)})"
+    high = f"trunc({double} * {number(1 / HIGH_UNIT)})"
+    low = f"trunc(({double} - {high} * {number(HIGH_UNIT)}) * {number(1 / LOW_UNIT)})"
     limbs = [
         f"CAST(SUM(TRY_CAST({limb} AS BIGINT)) AS DOUBLE) * {number(unit)}"
-        for limb, unit in ((high, _HIGH_UNIT), (low, _LOW_UNIT))
+        for limb, unit in ((high, HIGH_UNIT), (low, LOW_UNIT))
     ]
     return f"({' + '.join(limbs)})"
 
@@ -81,19 +80,6 @@ def total_of(measure: Measure, value: str) -> str:
     if measure.kind == "people" or measure.once_per_group:
         return f"LEAST(COUNT({value}), 1)"
     return f"COUNT(DISTINCT {value})" if measure.kind == "distinct" else f"COUNT({value})"
-
-
-def bin_of(double: str, bits: int) -> str:
-    """`mechanisms.bins.bin_of` for a value that is not NULL."""
-    smallest = number(2.0**-40)
-    size = f"LEAST(GREATEST(abs({double}), {smallest}), {number(math.nextafter(2.0**90, 0))})"
-    octave = f"floor(log2({size}))"
-    mantissa = f"({size} / pow(2, {octave}))"
-    # Near a power of two, log2 may be an octave off. The three lines are the position in the octave below,
-    # in this one and in the one above, and the right one is always the lowest.
-    position = f"LEAST(2 * {mantissa} - 2, {mantissa} - 1, {mantissa} / 2)"
-    index = f"1 + ({octave} + 40) * {2**bits} + floor({position} * {2**bits})"
-    return f"TRY_CAST(sign({double}) * CAST(abs({double}) >= {smallest} AS INTEGER) * ({index}) AS BIGINT)"
 
 
 def pick_rank(key: bytes, columns: Sequence[str]) -> str:

@@ -1,26 +1,30 @@
-"""Clips one rollup, in a DuckDB that holds all the rows of some subjects.
+"""Clips a table's rollups, in a DuckDB that holds all the rows of some subjects.
 
-DuckDB groups and sorts the rows (`rollup_sql`). Slices of whole subjects then pass through `run_clipping`,
-and DuckDB adds up the integers that come back. It can spill its tables to disk, so only a slice has to fit in
-memory. No subject is in two slices, so the result is the same wherever they are cut.
+DuckDB sorts the rows by subject, once for all the rollups that read the same join (`rollup_sql`). Slices of
+whole subjects then pass through `rollup_rows` and `run_clipping`, on every core, and DuckDB adds up the
+integers that come back. It can spill its tables to disk, so only a few slices have to fit in memory. No
+subject is in two slices, so the result is the same wherever they are cut.
 """
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from collections import deque
+from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import closing, contextmanager
 from dataclasses import dataclass
-from functools import cached_property, reduce
+from functools import cache
+from typing import TypeVar
 
 import numpy as np
 import pyarrow as pa
 
-from chunks.bounding.measure_sql import is_whole
-from chunks.bounding.rollup_sql import CELLS, GROUPED, TOTALS, RollupSql, own_measures
-from chunks.bounding.run_clipping import RunSlice
+from chunks.bounding import rollup_sql
+from chunks.bounding.measure_sql import is_whole, key_names
+from chunks.bounding.rollup_rows import RollupSlice, RowSlice
+from chunks.bounding.rollup_sql import Source, own_measures, source_of
 from chunks.bounding.slicing import spans, whole_subjects
 from chunks.store.cell_format import pack_histogram
-from chunks.store.duck import Connection
+from chunks.store.duck import Connection, one_row
 from mechanisms.arrays import Ints
-from mechanisms.bands import MOST_BANDS
 from mechanisms.bounds import ladder, rung_counts
 from mechanisms.grid import grid_of
 from rewriter.facts import SealedBound
@@ -28,22 +32,26 @@ from rewriter.plan import RollupPlan
 from sketches.bitmap import bit_positions, pack_bits
 from sketches.hashing import hash_values
 
+T = TypeVar("T")
 Keys = Callable[[str], bytes]
 """Gives a secret key of the dataset by its name."""
 Bounds = Mapping[str, SealedBound]
 """By the measure's name."""
+Lost = Mapping[int, tuple[float, float]]
 RungCounts = Callable[[str], Ints]
 """Gives `mechanisms.bounds.rung_counts` of any of a rollup's `norm_columns`."""
 
-SLICE_ENTRIES = 2**17
-_Columns = Iterable[Ints | list[int] | list[bytes]]
+SLICE_ROWS = 2**18
+_SLICE_VALUES = 2**23
+"""A slice of a wide table has fewer rows."""
+_ITEM_COLUMNS = "part", "band", "item", "weight"
 
 
 @dataclass(frozen=True)
 class Clipped:
     cells: str
     """What follows FROM, for `slot`, `chunk`, `k<i>`, `band`, `people`, `weight`, `t<i>` and `size<i>`."""
-    lost: Mapping[int, tuple[float, float]]
+    lost: Lost
     """For each measure with a bound of its own: what lies above the bounds, and the absolute total."""
 
 
@@ -56,117 +64,202 @@ def norm_columns(plan: RollupPlan) -> dict[str, bool]:
 
 
 @contextmanager
-def clipper(db: Connection, plan: RollupPlan, keys: Keys) -> Iterator["Clipper"]:
-    """Opens a `Clipper`. Its tables, and so the result of `clip`, are dropped after the block."""
-    with ExitStack() as cleanup:
-        yield Clipper(db, plan, keys, cleanup)
+def clipper(db: Connection, plans: Sequence[RollupPlan], keys: Keys) -> Iterator["Clipper"]:
+    """Opens a `Clipper`, whose tables are dropped after the block."""
+    with closing(Clipper(db, plans, keys)) as opened:
+        yield opened
+
+
+class _Rollup:
+    """One rollup's steps on a slice, and the names of the tables that collect their results."""
+
+    def __init__(self, plan: RollupPlan, number: int, keys: Keys) -> None:
+        self.plan, self._keys = plan, keys
+        self._columns = rollup_sql.keys_of(plan), plan.measures, rollup_sql.values_of(plan)
+        self.totals = f"seal_totals_{number}"
+        self.items = {
+            i: f"seal_items_{number}_{i}" for i, each in enumerate(plan.measures) if not each.adds_up
+        }
+        self.lost = dict.fromkeys(own_measures(plan), (0.0, 0.0))
+
+    def rung_counts(self, rows: RowSlice) -> dict[str, Ints]:
+        own, counts = RollupSlice(rows, *self._columns), {}
+        for index, measure in own_measures(self.plan).items():
+            for name, norms in zip(("n", "top"), own.entries.norms(own.amounts(index)), strict=True):
+                counts[f"{name}{index}"] = rung_counts(norms, is_whole(measure))
+        return counts
+
+    def clip(self, rows: RowSlice, first_part: int, bounds: Bounds) -> tuple[dict[str, pa.Table], Lost]:
+        """More rows for its tables. The cells of the slice are *parts*, numbered from `first_part`."""
+        own, measures = RollupSlice(rows, *self._columns), self.plan.measures
+        found, lost = dict(zip(("people", "weight"), own.entries.people_and_weights(), strict=True)), {}
+        for lead, measure in own_measures(self.plan).items():
+            family = [lead, *(i for i, each in enumerate(measures) if each.scaled_like == measure.name)]
+            bound = bounds[measure.name]
+            grid = bound.grid if measure.adds_up else grid_of(bound.run or 1, counting=True)
+            clipped, lost[lead] = own.entries.totals([own.amounts(i) for i in family], bound, grid)
+            if measure.adds_up or measure.once_per_group or bound.banded:
+                names = (f"t{i}" if measure.adds_up else f"size{i}" for i in family)
+                found.update(zip(names, clipped, strict=True))
+        tables = {
+            name: self._items(rows, own, index, first_part, bounds[measures[index].name])
+            for index, name in self.items.items()
+        }
+        bands = max(
+            [*map(len, found.values()), *(int(np.max(t["band"], initial=0)) + 1 for t in tables.values())]
+        )
+        used = np.zeros((bands, own.entries.cells), np.bool_)
+        for totals in found.values():
+            used[: len(totals)] |= totals != 0
+        for items in tables.values():
+            used[items["band"].to_numpy(), items["part"].to_numpy() - first_part] = True
+        band, cell = np.nonzero(used)
+        columns = dict(zip(["chunk", *key_names(self.plan.dimensions)], own.keys(cell), strict=True))
+        columns |= {"part": cell + first_part, "band": band}
+        for name, totals in found.items():
+            columns[name] = np.where(band < len(totals), totals[np.minimum(band, len(totals) - 1), cell], 0)
+        return tables | {self.totals: pa.table(columns)}, lost
+
+    def _items(
+        self, rows: RowSlice, own: RollupSlice, index: int, first: int, bound: SealedBound
+    ) -> pa.Table:
+        """The bits or bins that each part gets in each band, and their weights."""
+        items, parts = own.items(index), [np.zeros((4, 0), np.int64)]
+        if self.plan.measures[index].kind == "distinct":
+            hashes = hash_values(
+                rows.coded(self._columns[2][index]).values.drop_null(), self._keys(self.plan.sketch_key)
+            )
+            item = bit_positions(hashes, self.plan.bitmap_shape)[items.item]
+            bands = items.entries.sketch_bands(bound)
+        else:
+            item, bands = items.item, items.entries.histogram_bands(items.rows, bound)
+        for band, weights in enumerate(bands):
+            kept = np.flatnonzero(weights)
+            columns = items.entries.cell[kept] + first, np.full(len(kept), band), item[kept], weights[kept]
+            parts.append(np.stack(columns, dtype=np.int64))
+        return pa.table(list(np.hstack(parts)), _ITEM_COLUMNS)
 
 
 class Clipper:
-    def __init__(self, db: Connection, plan: RollupPlan, keys: Keys, cleanup: ExitStack) -> None:
-        self._db, self._plan, self._keys, self._cleanup = db, plan, keys, cleanup
-        self._sql = RollupSql(plan, keys("pick"))
-        self._make(GROUPED, self._sql.grouped())
-        self._make(CELLS, self._sql.cells())
-        self._make(TOTALS, self._sql.totals())
-        db.execute(f"DROP TABLE {GROUPED}")
+    def __init__(self, db: Connection, plans: Sequence[RollupPlan], keys: Keys) -> None:
+        self._db, self._keys = db, cache(keys)
+        self._rollups = [_Rollup(plan, number, self._keys) for number, plan in enumerate(plans)]
+        self._sources: dict[Source, list[RollupPlan]] = {}
+        for plan in plans:
+            self._sources.setdefault(source_of(plan), []).append(plan)
+        self._tables: set[str] = set()
+        self._rung_counts = cache(self._count_rungs)
+        (self._threads,) = one_row(db, "SELECT current_setting('threads')")
 
-    def rung_counts(self, column: str) -> Ints:
-        return self._rung_counts[column]
+    def close(self) -> None:
+        self._drop(*self._tables)
 
-    @cached_property
-    def _rung_counts(self) -> dict[str, Ints]:
-        whole = norm_columns(self._plan)
+    def rung_counts(self, number: int, column: str) -> Ints:
+        """Of the plan with this number. The rows are read only for the plans that ask."""
+        return self._rung_counts(number)[column]
+
+    def _count_rungs(self, number: int) -> dict[str, Ints]:
+        rollup = self._rollups[number]
+        whole = norm_columns(rollup.plan)
         counts = {name: np.zeros(len(ladder(whole[name])), np.int64) for name in whole}
-        for entries in map(RunSlice, self._slices(TOTALS)):
-            for index in own_measures(self._plan):
-                for name, norms in zip((f"n{index}", f"top{index}"), entries.norms(f"a{index}"), strict=True):
-                    counts[name] += rung_counts(norms, whole[name])
+        for found in self._map([rollup.plan], lambda _, rows: rollup.rung_counts(rows)):
+            for name in counts:
+                counts[name] += found[name]
         return counts
 
-    def clip(self, bounds: Bounds) -> Clipped:
-        measures = self._plan.measures
-        stored = {
-            index: f"t{index}" if measure.adds_up else f"size{index}"
-            for index, measure in enumerate(measures)
-            if measure.adds_up or measure.once_per_group or bounds[measure.name].banded
-        }
-        added = ["people", "weight", *stored.values()]
-        lost = dict.fromkeys(own_measures(self._plan), (0.0, 0.0))
+    def clip(self, bounds: Sequence[Bounds]) -> Generator[Clipped]:
+        """The cells of each plan. `db` can read them until the next."""
+        for rollup in self._rollups:
+            source = source_of(rollup.plan)
+            if rollup.plan is self._sources[source][0]:
+                together = zip(self._rollups, bounds, strict=True)
+                self._clip_together([each for each in together if source_of(each[0].plan) == source])
+                self._drop(self._sorted(source))
+            cells = self._make("seal_cells", rollup_sql.numbered_cells(rollup.plan, rollup.totals))
+            if rollup.items:
+                slots = self._make("seal_slots", rollup_sql.slots_of_parts(rollup.plan, rollup.totals))
+                for index in rollup.items:
+                    cells += f" LEFT JOIN {self._pack(rollup, index, slots)} USING (slot)"
+            yield Clipped(f"(FROM {cells})", rollup.lost)
+            self._drop(rollup.totals, "seal_cells", "seal_slots", *rollup.items.values())
 
-        def totals(entries: RunSlice) -> _Columns:
-            found: dict[int, Ints] = {}
-            for lead, measure in own_measures(self._plan).items():
-                family = [lead, *(i for i, each in enumerate(measures) if each.scaled_like == measure.name)]
-                bound = bounds[measure.name]
-                grid = bound.grid if measure.adds_up else grid_of(bound.run or 1, counting=True)
-                clipped, (above, total) = entries.totals([f"a{i}" for i in family], bound, grid)
-                found.update(zip(family, clipped, strict=True))
-                lost[lead] = lost[lead][0] + above, lost[lead][1] + total
-            columns = [*entries.people_and_weights(), *(found[index] for index in stored)]
-            band, group = np.nonzero(reduce(np.logical_or, columns))
-            return entries.cells[group] * MOST_BANDS + band, *(each[band, group] for each in columns)
+    def _clip_together(self, rollups: Sequence[tuple[_Rollup, Bounds]]) -> None:
+        plans = [rollup.plan for rollup, _ in rollups]
 
-        parts = (totals(RunSlice(table)) for table in self._slices(TOTALS))
-        tables = [self._fill("seal_added", dict.fromkeys(["slot", *added], "BIGINT"), parts)]
-        packed = {i: bounds[measure.name] for i, measure in enumerate(measures) if not measure.adds_up}
-        tables += [self._pack(index, bound) for index, bound in packed.items()]
-        return Clipped(
-            self._make("seal_slots", self._sql.slots(tables, added, [f"t{i}" for i in packed])), lost
+        def clip(number: int, rows: RowSlice, store: str = "insert_into") -> list[Lost]:
+            losses = []
+            with self._db.cursor() as cursor:
+                for rollup, bounds in rollups:
+                    tables, lost = rollup.clip(rows, number << 32, bounds)
+                    losses.append(lost)
+                    for name, table in tables.items():
+                        getattr(cursor.from_arrow(table), store)(name)
+            return losses
+
+        # A slice without rows gives the tables their columns.
+        self._tables |= {name for rollup, _ in rollups for name in (rollup.totals, *rollup.items.values())}
+        names, sql = self._reading(plans)
+        clip(
+            0, RowSlice(self._db.sql(f"{sql} LIMIT 0").to_arrow_table(), names, self._keys("pick")), "create"
         )
+        for losses in self._map(plans, clip):
+            for (rollup, _), lost in zip(rollups, losses, strict=True):
+                for index, (above, total) in lost.items():
+                    rollup.lost[index] = rollup.lost[index][0] + above, rollup.lost[index][1] + total
 
-    def _pack(self, index: int, bound: SealedBound) -> str:
-        """Makes a table of one measure's sketches or histograms, as they are stored, by `slot`."""
-        is_sketch = self._plan.measures[index].kind == "distinct"
-
-        def items(table: pa.Table) -> Iterator[_Columns]:
-            """For each band, the slots, the bits or bins that they get, and their weights."""
-            entries, cells, values = RunSlice(table), table["cell"].to_numpy(), table["value"]
-            if is_sketch:
-                item = bit_positions(
-                    hash_values(values, self._keys(self._plan.sketch_key)), self._plan.bitmap_shape
-                )
-                bands = entries.sketch_bands(bound)
-            else:
-                item, bands = values.to_numpy(), entries.histogram_bands(bound)
-            for band, weights in enumerate(bands):
-                kept = np.flatnonzero(weights)
-                yield cells[kept] * MOST_BANDS + band, item[kept], weights[kept]
-
-        self._make("seal_entries", self._sql.values(index))
-        parts = (part for table in self._slices("seal_entries") for part in items(table))
-        self._fill("seal_items", dict.fromkeys(("slot", "item", "weight"), "BIGINT"), parts)
-        self._db.execute("DROP TABLE seal_entries")
-        self._make(
-            "seal_sums", "SELECT slot, item, SUM(weight)::BIGINT FROM seal_items GROUP BY ALL ORDER BY ALL"
-        )
-
-        def pack(table: pa.Table) -> _Columns:
-            slots, items, weights = (column.to_numpy() for column in table.columns)
-            found = dict(spans(slots))
-            return list(found), [
+    def _pack(self, rollup: _Rollup, index: int, slots: str) -> str:
+        """Replaces a measure's items by its sketches or histograms, as they are stored, by `slot`."""
+        name, is_sketch = rollup.items[index], rollup.plan.measures[index].kind == "distinct"
+        sums = self._make("seal_sums", rollup_sql.items_by_slot(name, slots))
+        self._drop(name)
+        self._make(name, f"SELECT CAST(NULL AS BIGINT) AS slot, CAST(NULL AS BLOB) AS t{index} LIMIT 0")
+        for table in self._slices(f"FROM {sums}", "slot", SLICE_ROWS):
+            slot, items, weights = (column.to_numpy() for column in table.columns)
+            found = dict(spans(slot))
+            packed = [
                 pack_bits(items[at]) if is_sketch else pack_histogram(items[at], weights[at])
                 for at in found.values()
             ]
-
-        packed = map(pack, self._slices("seal_sums", by="slot"))
-        name = self._fill(f"seal_packed_{index}", {"slot": "BIGINT", f"t{index}": "BLOB"}, packed)
-        self._db.execute("DROP TABLE seal_items; DROP TABLE seal_sums")
+            self._db.from_arrow(pa.table({"slot": list(found), "packed": packed})).insert_into(name)
+        self._drop(sums)
         return name
 
-    def _slices(self, table: str, by: str = "subject") -> Iterator[pa.Table]:
+    def _map(self, plans: Sequence[RollupPlan], step: Callable[[int, RowSlice], T]) -> Iterator[T]:
+        """Takes the step on each numbered slice of the rows that the plans share, on every core."""
+        (names, sql), secret = self._reading(plans), self._keys("pick")
+        running: deque[Future[T]] = deque()
+        with ThreadPoolExecutor(self._threads) as pool:
+            slices = self._slices(sql, "subject", min(SLICE_ROWS, _SLICE_VALUES // len(names)))
+            for number, table in enumerate(slices):
+                if len(running) == self._threads:
+                    yield running.popleft().result()
+                running.append(pool.submit(lambda n, t: step(n, RowSlice(t, names, secret)), number, table))
+            yield from (each.result() for each in running)
+
+    def _reading(self, plans: Sequence[RollupPlan]) -> tuple[dict[str, str], str]:
+        """The names of the plans' columns by their SQL, and the query that reads them sorted."""
+        source = source_of(plans[0])
+        places = {sql: place for place, sql in enumerate(rollup_sql.columns_of(self._sources[source]))}
+        names = {sql: f"v{places[sql]}" for sql in rollup_sql.columns_of(plans)}
+        return names, f"SELECT subject, chunk, {', '.join(names.values())} FROM {self._sorted(source)}"
+
+    def _sorted(self, source: Source) -> str:
+        name = f"seal_rows_{list(self._sources).index(source)}"
+        if name not in self._tables:
+            self._make(name, rollup_sql.sorted_rows(source, rollup_sql.columns_of(self._sources[source])))
+        return name
+
+    def _slices(self, sql: str, by: str, rows: int) -> Iterator[pa.Table]:
         """Reads a sorted table through a second connection, so that the first can write meanwhile."""
-        with self._db.cursor() as cursor, cursor.table(table).to_arrow_reader(SLICE_ENTRIES) as batches:
-            yield from whole_subjects(batches, by, SLICE_ENTRIES)
+        with self._db.cursor() as cursor, cursor.sql(sql).to_arrow_reader(max(rows // 4, 1)) as batches:
+            yield from whole_subjects(batches, by, rows * 3 // 4)
 
     def _make(self, table: str, sql: str) -> str:
+        self._tables.add(table)
         self._db.execute(f"CREATE TABLE {table} AS {sql}")
-        self._cleanup.callback(self._db.execute, f"DROP TABLE IF EXISTS {table}")
         return table
 
-    def _fill(self, table: str, types: Mapping[str, str], parts: Iterable[_Columns]) -> str:
-        columns = ", ".join(f"CAST(NULL AS {type}) AS {name}" for name, type in types.items())
-        self._make(table, f"SELECT {columns} LIMIT 0")
-        for part in parts:
-            self._db.from_arrow(pa.table(list(part), list(types))).insert_into(table)
-        return table
+    def _drop(self, *tables: str) -> None:
+        for table in self._tables.intersection(tables):
+            self._db.execute(f"DROP TABLE IF EXISTS {table}")
+            self._tables.remove(table)

@@ -1,18 +1,14 @@
-"""The SQL of sealing one rollup. It groups each subject's rows for `run_clipping`, and clips nothing.
+"""The SQL of sealing rollups: it sorts their rows by subject, and adds up clipped cells. It clips nothing."""
 
-An *entry* has `subject`, `chunk`, the number of its `cell`, and a `rank`: a keyed hash of its subject, keys
-and value, which decides what a subject with too much keeps. Entries are sorted by subject and chunk.
-"""
-
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from chunks.bounding import measure_sql
 from mechanisms.bands import MOST_BANDS
+from policy.types import DOUBLE, SqlType
 from rewriter.plan import CHUNK, SUBJECT, Measure, RollupPlan
 
-GROUPED = "seal_grouped"
-CELLS = "seal_cells"
-TOTALS = "seal_totals"
+Source = tuple[str, str, str]
+"""The SQL of some rows, and of their subject and chunk. Rollups with one source share a sort."""
 
 
 def own_measures(plan: RollupPlan) -> dict[int, Measure]:
@@ -20,62 +16,72 @@ def own_measures(plan: RollupPlan) -> dict[int, Measure]:
     return {index: measure for index, measure in enumerate(plan.measures) if measure.scaled_like is None}
 
 
-class RollupSql:
-    def __init__(self, plan: RollupPlan, pick_key: bytes) -> None:
-        self._plan, self._pick_key = plan, pick_key
-        self._keys = ["chunk", *measure_sql.key_names(plan.dimensions)]
-        self._cell = ", ".join(self._keys)
-        columns = [f"{SUBJECT} AS subject, {CHUNK} AS chunk", *measure_sql.key_columns(plan.dimensions)]
-        columns += [f"{measure_sql.value_of(each)} AS v{i}" for i, each in enumerate(plan.measures)]
-        self._rows = f"(SELECT {', '.join(columns)} FROM ({plan.rows_sql}))"
+def source_of(plan: RollupPlan) -> Source:
+    return plan.rows_sql, plan.sql_of(SUBJECT), plan.sql_of(CHUNK)
 
-    def grouped(self) -> str:
-        """GROUPED: a row for each subject and cell, with the amount `a<i>` of each measure i."""
-        columns = []
-        for index, measure in enumerate(self._plan.measures):
-            total = measure_sql.total_of(measure, f"v{index}")
-            columns.append(f"CAST({total} AS {'DOUBLE' if measure.kind == 'sum' else 'BIGINT'}) AS a{index}")
-            if measure.once_per_group:
-                columns.append(f"MIN(v{index}) AS person{index}")
-        return f"SELECT subject, {self._cell}, {', '.join(columns)} FROM {self._rows} GROUP BY ALL"
 
-    def cells(self) -> str:
-        """CELLS: numbers the cells in the order of their keys."""
-        cells = f"SELECT DISTINCT {self._cell} FROM {GROUPED}"
-        return f"SELECT *, row_number() OVER (ORDER BY {self._cell}) AS cell FROM ({cells})"
+def keys_of(plan: RollupPlan) -> list[str]:
+    """The SQL of each dimension's value in a row."""
+    return [
+        _in_one_form(f"TRY_CAST({plan.sql_of(key.name)} AS {key.type.sql})", key.type)
+        for key in plan.dimensions
+    ]
 
-    def totals(self) -> str:
-        """TOTALS: the rows of GROUPED as entries."""
-        return self._entries(f"FROM {GROUPED}")
 
-    def values(self, index: int) -> str:
-        """An entry for each different `value`, or bin, that a subject has in a cell, with its `rows`."""
-        measure, value = self._plan.measures[index], f"v{index}"
-        if measure.once_per_group:
-            return f"""
-                SELECT subject, chunk, cell, person{index} AS value, rank
-                FROM {TOTALS} WHERE value IS NOT NULL ORDER BY subject, chunk"""
-        item = measure_sql.bin_of(value, measure.bits) if measure.kind == "histogram" else value
-        counts = f"""
-            SELECT subject, {self._cell}, {item} AS value, COUNT(*) AS "rows"
-            FROM {self._rows} WHERE {value} IS NOT NULL GROUP BY ALL"""
-        return self._entries(counts, "value")
+def values_of(plan: RollupPlan) -> list[str]:
+    """The SQL of each measure's value in a row. For a count, it says whether the row counts."""
+    found = []
+    for measure in plan.measures:
+        value = measure_sql.value_of(measure, plan.sql_of(measure.name))
+        if measure.kind == "count":
+            value = f"{value} IS NOT NULL"
+        found.append(_in_one_form(value, measure.type) if measure.kind == "distinct" else value)
+    return found
 
-    def slots(self, tables: Sequence[str], added: Sequence[str], packed: Sequence[str]) -> str:
-        """A row for each cell and band, from tables whose `slot` is cell * MOST_BANDS + band."""
-        columns = [f"CAST(COALESCE(SUM({name}), 0) AS BIGINT) AS {name}" for name in added]
-        columns += [f"any_value({name}) AS {name}" for name in packed]
-        parts = " UNION ALL BY NAME ".join(f"FROM {table}" for table in tables)
-        return f"""
-            SELECT {self._cell}, slot % {MOST_BANDS} AS band, totals.*
-            FROM (SELECT slot, {", ".join(columns)} FROM ({parts}) GROUP BY slot) AS totals
-            JOIN {CELLS} ON cell = slot // {MOST_BANDS}"""
 
-    def _entries(self, rows: str, *hashed: str) -> str:
-        same = " AND ".join(f"c.{key} IS NOT DISTINCT FROM r.{key}" for key in self._keys)
-        rank = measure_sql.pick_rank(
-            self._pick_key, [f"r.{name}" for name in ("subject", *self._keys, *hashed)]
-        )
-        return f"""
-            SELECT r.* EXCLUDE ({self._cell}), r.chunk, cell, {rank} AS rank
-            FROM ({rows}) AS r JOIN {CELLS} AS c ON {same} ORDER BY subject, r.chunk"""
+def _in_one_form(value: str, sql_type: SqlType) -> str:
+    """Outside SQL, doubles are compared by their bits."""
+    if sql_type != DOUBLE:
+        return value
+    return f"CASE WHEN {value} = 0 THEN 0 WHEN isnan({value}) THEN CAST('nan' AS DOUBLE) ELSE {value} END"
+
+
+def columns_of(plans: Iterable[RollupPlan]) -> list[str]:
+    return list(dict.fromkeys(sql for plan in plans for sql in (*keys_of(plan), *values_of(plan))))
+
+
+def sorted_rows(source: Source, columns: Sequence[str]) -> str:
+    """`subject`, `chunk`, and the columns as `v<i>`."""
+    rows, subject, chunk = source
+    values = ", ".join(f"{sql} AS v{place}" for place, sql in enumerate(columns))
+    return f"SELECT {subject} AS subject, {chunk} AS chunk, {values} FROM ({rows}) ORDER BY 1, 2"
+
+
+def cell_keys(plan: RollupPlan) -> str:
+    return ", ".join(["chunk", *measure_sql.key_names(plan.dimensions)])
+
+
+def numbered_cells(plan: RollupPlan, totals: str) -> str:
+    """Adds up the slices' totals, and gives each cell and band a `slot`, in the order of their keys."""
+    keys = cell_keys(plan)
+    # Arrow has no 128-bit integers, so the keys get their types again.
+    typed = "".join(
+        f", CAST(k{place} AS {key.type.sql}) AS k{place}" for place, key in enumerate(plan.dimensions)
+    )
+    sums = r"CAST(SUM(COLUMNS('^(people|weight|t\d+|size\d+)$')) AS BIGINT) AS " + r'"\0"'
+    return f"""
+        SELECT dense_rank() OVER (ORDER BY {keys}) * {MOST_BANDS} + band AS slot, *
+        FROM (SELECT chunk{typed}, band, {sums} FROM {totals} GROUP BY {keys}, band)"""
+
+
+def slots_of_parts(plan: RollupPlan, totals: str) -> str:
+    """For each `part`, which is a cell in one slice, the `slot` of its first band in `numbered_cells`."""
+    rank = f"dense_rank() OVER (ORDER BY {cell_keys(plan)})"
+    return f"SELECT part, {rank} * {MOST_BANDS} AS slot FROM {totals} WHERE band = 0"
+
+
+def items_by_slot(items: str, slots: str) -> str:
+    """Adds up the slices' bits or bins."""
+    return f"""
+        SELECT slot + band AS slot, item, CAST(SUM(weight) AS BIGINT) AS weight
+        FROM {items} JOIN {slots} USING (part) GROUP BY 1, 2 ORDER BY 1, 2"""

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import AbstractContextManager
+from functools import partial
 from typing import Protocol
 
 import pyarrow as pa
@@ -44,9 +45,9 @@ class DuckRows:
     def clip_rollups(
         self, db: Connection, plans: Sequence[RollupPlan], keys: Keys, choose: ChooseBounds
     ) -> Generator[Clipped]:
-        for plan in plans:
-            with clipper(db, plan, keys) as rollup:
-                yield rollup.clip(choose(plan, rollup.rung_counts))
+        with clipper(db, plans, keys) as rollups:
+            bounds = [choose(plan, partial(rollups.rung_counts, number)) for number, plan in enumerate(plans)]
+            yield from rollups.clip(bounds)
 
     def model_chunks(self, plan: ModelPlan, source: str) -> AbstractContextManager[Iterator[ModelChunk]]:
         return chunk_rows(self._db, plan, source)

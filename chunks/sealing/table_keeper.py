@@ -18,7 +18,7 @@ from policy.errors import Refused
 from rewriter.facts import SKETCH_KEY, Run
 from rewriter.plan import rows_table
 from rewriter.ranges import declared_ranges
-from rewriter.rollups import plan_rollup, shared_bounds
+from rewriter.rollups import plan_rollups, shared_bounds
 from rewriter.timeline import spans_decades
 
 
@@ -45,7 +45,7 @@ class TableKeeper:
             dependencies.rollups_of(work.policy, table),
             work.contents.facts(work.policy, work.today),
         )
-        self._plans, self._shared = [plan_rollup(name, facts) for name in names], shared_bounds(names, facts)
+        self._plans, self._shared = plan_rollups(names, facts), shared_bounds(names, facts)
         self._claims = claims(self._plans, self._shared)
         planned = zip(self._plans, self._claims, strict=True)
         bounds = sum(claim.weight for plan, claim in planned if plan.axes is not None)

@@ -52,8 +52,8 @@ _MERGED = "seal_merged"
 def columns_read(plans: Sequence[RollupPlan]) -> dict[str, list[str]]:
     """The columns that the plans read, by table. The rewriter lists them in a SELECT for each table."""
     read: dict[str, dict[str, None]] = defaultdict(dict)
-    for plan in plans:
-        for table in sqlglot.parse_one(plan.rows_sql, read="duckdb").find_all(exp.Table):
+    for sql in dict.fromkeys(plan.rows_sql for plan in plans):
+        for table in sqlglot.parse_one(sql, read="duckdb").find_all(exp.Table):
             assert table.parent_select
             read[table.name] |= {column.name: None for column in table.parent_select.find_all(exp.Column)}
     return {table: list(columns) for table, columns in read.items()}
@@ -121,10 +121,10 @@ class _Tasks:
                 tables = self.stacking.unstack(rows)
                 _show(db, tables)
                 found: list[dict[str, object]] = [{"slice": pickle.dumps(tables)}]
-                for number, plan in enumerate(self.plans):
-                    with clipper(db, plan, self.keys.__getitem__) as rollup:
+                with clipper(db, self.plans, self.keys.__getitem__) as rollups:
+                    for number, plan in enumerate(self.plans):
                         for norm in norm_columns(plan):
-                            counts = rollup.rung_counts(norm)
+                            counts = rollups.rung_counts(number, norm)
                             found += [
                                 {"rollup": number, "norm": norm, "rung": rung, "people": counts[rung]}
                                 for rung in np.flatnonzero(counts)
@@ -141,10 +141,10 @@ class _Tasks:
         with self._database() as db:
             for tables in slices:
                 _show(db, tables)
-                for number, plan in enumerate(self.plans):
-                    with clipper(db, plan, self.keys.__getitem__) as rollup:
-                        parts = list(PartialCells.split(db, plan, rollup.clip(bounds[number]), shares))
-                    yield from ((share, number, part) for share, part in parts)
+                with clipper(db, self.plans, self.keys.__getitem__) as rollups:
+                    for number, clipped in enumerate(rollups.clip(bounds)):
+                        parts = list(PartialCells.split(db, self.plans[number], clipped, shares))
+                        yield from ((share, number, part) for share, part in parts)
 
     @contextmanager
     def _database(self) -> Iterator[Connection]:

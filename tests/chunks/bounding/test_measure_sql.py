@@ -1,12 +1,9 @@
 import itertools
 
 import duckdb
-import numpy as np
-import pyarrow as pa
 import pytest
 
 from chunks.bounding import measure_sql
-from mechanisms.bins import bin_of
 from policy.types import DOUBLE, INTEGER, SqlType
 from rewriter.plan import Measure
 
@@ -22,18 +19,6 @@ def total(db, sql_type, values):
     rows = f"SELECT {measure_sql.value_of(measure)} v FROM (SELECT CAST(unnest(?) AS {sql_type.sql}) AS x)"
     sql = f"SELECT {measure_sql.total_of(measure, 'v')} FROM ({rows})"
     return db.execute(sql, [[str(value) for value in values]]).fetchone()[0]
-
-
-@pytest.mark.parametrize("bits", [0, 3, 7, 12])
-def test_bins_in_sql_equal_the_mechanisms(db, bits):
-    edges = np.outer(2.0 ** np.arange(-45, 95), [1, 1.125, 1.5, 2 - 2.0**-bits]).ravel()
-    scattered = np.random.default_rng(0).lognormal(0, 20, 5000)
-    sizes = np.concatenate(
-        [edges, np.nextafter(edges, 0), np.nextafter(edges, np.inf), scattered, [0, 5e-324, 1e300, 1.79e308]]
-    )
-    values = np.concatenate([sizes, -sizes])
-    found = db.from_arrow(pa.table({"x": values})).project(measure_sql.bin_of("x", bits)).fetchall()
-    assert [place for (place,) in found] == bin_of(values, bits).tolist()
 
 
 def test_doubles_add_up_the_same_in_any_order(db):

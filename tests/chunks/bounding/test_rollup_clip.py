@@ -5,11 +5,11 @@ from collections import Counter
 from contextlib import closing
 from dataclasses import replace
 
-import pyarrow as pa
+import numpy as np
 import pytest
 
 from chunks.bounding import rollup_clip
-from chunks.bounding.run_clipping import RunSlice
+from chunks.bounding.run_clipping import RunSlice, Stays
 from chunks.store.cell_format import unpack_histogram
 from chunks.store.duck import connect_in_task
 from mechanisms.bands import MOST_BANDS, RATIO
@@ -34,9 +34,9 @@ def clipped(rows):
     plan, names = rollup(), {f"t{index}": name for index, name in enumerate(MEASURES)}
     with closing(connect_in_task()) as db:
         db.register("rows_sales", table_of(rows))
-        with rollup_clip.clipper(db, plan, lambda name: name.encode().ljust(16)) as clipper:
-            rungs = {name: clipper.rung_counts(name).tolist() for name in rollup_clip.norm_columns(plan)}
-            cells = clipper.clip(dict.fromkeys(MEASURES, BOUND)).cells
+        with rollup_clip.clipper(db, [plan], lambda name: name.encode().ljust(16)) as clipper:
+            rungs = {name: clipper.rung_counts(0, name).tolist() for name in rollup_clip.norm_columns(plan)}
+            cells = next(clipper.clip([dict.fromkeys(MEASURES, BOUND)])).cells
             found = db.sql(f"SELECT * EXCLUDE (slot) FROM {cells}").to_arrow_table().to_pylist()
         assert db.sql("SELECT * FROM duckdb_tables()").fetchall() == []
     numbers = {}
@@ -62,7 +62,7 @@ def test_order_slices_and_other_people_change_nothing(monkeypatch):
     sketches = ("items", "buyers")
     assert together[0] == {key: 1 if key[0] in sketches else total for key, total in added.items() if total}
 
-    monkeypatch.setattr(rollup_clip, "SLICE_ENTRIES", 100)
+    monkeypatch.setattr(rollup_clip, "SLICE_ROWS", 100)
     assert clipped(rng.sample(crowd + heavy, len(crowd + heavy))) == together
 
 
@@ -80,20 +80,22 @@ def test_each_band_of_a_sketch_or_histogram_raises_both_bounds_by_the_ratio(mont
         assert by_month.total() == len(rows) * unit
 
 
-def entries(chunks, **columns):
-    count = len(chunks)
-    return RunSlice(pa.table({"subject": [1] * count, "chunk": chunks, "cell": range(count), **columns}))
+def entries(chunks):
+    stays = Stays(np.ones(len(chunks), np.int64), np.array([chunk.toordinal() for chunk in chunks]))
+    return RunSlice(stays, stays.of_row, np.arange(len(chunks)), len(chunks), lambda at: at)
 
 
 def test_a_count_never_exceeds_the_count_whose_bound_it_shares():
-    (lead, other), _ = entries(MONTHS[:2], a=[50, 1], b=[49, 1000]).totals(["a", "b"], BOUND, BOUND.grid)
+    (lead, other), _ = entries(MONTHS[:2]).totals(
+        [np.array([50, 1]), np.array([49, 1000])], BOUND, BOUND.grid
+    )
     assert other.any() and (other <= lead).all()
 
 
 def test_a_bound_of_zero_keeps_nothing():
     nothing = replace(BOUND, run=0, chunk=0)
-    found = entries(MONTHS, a=[1.0, 0.0, -2.0], rank=[1, 2, 3], value=[1, 2, 3])
-    (totals,), lost = found.totals(["a"], nothing, 0)
+    found = entries(MONTHS)
+    (totals,), lost = found.totals([np.array([1.0, 0.0, -2.0])], nothing, 0)
     assert not totals.any() and lost == (3, 3) and not list(found.sketch_bands(nothing))
 
 
