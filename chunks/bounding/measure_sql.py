@@ -62,6 +62,11 @@ def value_of(measure: Measure, value: str | None = None) -> str:
     return value
 
 
+def row_amount(measure: Measure, value: str) -> str:
+    """What a row adds to a measure that adds up, for `tally`: a number, or whether it counts. Never NULL."""
+    return f"COALESCE({value}, 0)" if measure.kind == "sum" else f"({value} IS NOT NULL)"
+
+
 def limb_sum(double: str) -> str:
     """The sum of clamped doubles, each cut to a multiple of 2 ** -42 and split exactly into two BIGINTs."""
     high = f"trunc({double} * {number(1 / HIGH_UNIT)})"

@@ -47,7 +47,7 @@ class RowSlice:
         self.column = column
         self.coded = cache(lambda sql: Coded(table[names[sql]], secret))
         self.flags: Callable[[str], Bools] = cache(lambda sql: column(sql).to_numpy(zero_copy_only=False))
-        self.limbs = cache(lambda sql: limbs_of(column(sql)))
+        self.limbs = cache(lambda sql: limbs_of(table[names[sql]]))
 
 
 @dataclass(frozen=True)

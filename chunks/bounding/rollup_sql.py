@@ -33,8 +33,8 @@ def values_of(plan: RollupPlan) -> list[str]:
     found = []
     for measure in plan.measures:
         value = measure_sql.value_of(measure, plan.sql_of(measure.name))
-        if measure.kind == "count":
-            value = f"{value} IS NOT NULL"
+        if measure.adds_up:
+            value = measure_sql.row_amount(measure, value)
         found.append(_in_one_form(value, measure.type) if measure.kind == "distinct" else value)
     return found
 

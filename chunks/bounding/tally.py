@@ -14,7 +14,7 @@ from chunks.bounding.clipping import add_by
 from chunks.bounding.measure_sql import HIGH_UNIT, LOW_UNIT
 from mechanisms.arrays import Bools, Floats, Ints
 
-FEW_GROUPS = 12
+FEW_GROUPS = 8
 """With up to so many, a place for every pair of subject and group is quicker than a sort."""
 
 Limbs = list[tuple[Ints, float]]
@@ -70,21 +70,24 @@ class Tally:
         return totals
 
 
-def limbs_of(values: pa.Array) -> Limbs:
-    """A sum's values, from `measure_sql.value_of`, as integers. NULL is 0."""
+def limbs_of(values: pa.ChunkedArray) -> Limbs:
+    """A sum's values, from `measure_sql.row_amount`, as integers."""
     if pa.types.is_floating(values.type):  # As `measure_sql.limb_sum` splits them.
-        doubles = values.cast(pa.float64()).fill_null(0).to_numpy()
+        doubles = values.cast(pa.float64()).to_numpy()
         high = np.trunc(doubles * (1 / HIGH_UNIT))
         low = (doubles - high * HIGH_UNIT) * (1 / LOW_UNIT)
         return [(high.astype(np.int64), 1 / HIGH_UNIT), (low.astype(np.int64), 1 / LOW_UNIT)]
     if not pa.types.is_decimal(values.type):
-        return [(values.cast(pa.int64()).fill_null(0).to_numpy(), 1)]
-    in_one, known = 10.0**values.type.scale, is_known(values)
-    words = np.frombuffer(values.buffers()[1] or b"", np.int64, 2 * len(values), 16 * values.offset)
-    low = words[::2] * known
+        return [(values.cast(pa.int64()).to_numpy(), 1)]
+    parts = [
+        np.frombuffer(part.buffers()[1], np.int64, 2 * len(part), 16 * part.offset)
+        for part in values.chunks
+        if len(part)
+    ] or [np.zeros(0, np.int64)]
+    low, in_one = np.concatenate([words[::2] for words in parts]), 10.0**values.type.scale
     if values.type.precision <= 18:
         return [(low, in_one)]
-    return [(low, in_one), ((words[1::2] + (low < 0)) * known, in_one * 2.0**-64)]
+    return [(low, in_one), (np.concatenate([words[1::2] for words in parts]) + (low < 0), in_one * 2.0**-64)]
 
 
 def is_known(values: pa.Array | pa.ChunkedArray) -> Bools:
