@@ -7,6 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from chunks.bounding.tally import run_begins
 from mechanisms.arrays import Ints
 from policy.types import SqlType
 
@@ -36,13 +37,11 @@ def encode(values: pa.Array | pa.ChunkedArray) -> tuple[Ints, pa.Array]:
     return np.concatenate([part.indices.to_numpy() for part in parts], dtype=np.int64), parts[-1].dictionary
 
 
-def encode_runs(values: Ints) -> Ints:
+def encode_runs(values: Ints) -> tuple[Ints, Ints]:
     """Like `encode`, and much quicker where equal values stand together, as one person's rows do."""
-    begins = np.concatenate(([True], values[1:] != values[:-1]))[: len(values)]
-    if 2 * np.count_nonzero(begins) > len(values):
-        return encode(pa.array(values))[0]
-    starts = np.flatnonzero(begins)
-    return np.repeat(encode(pa.array(values[starts]))[0], np.diff(starts, append=len(values)))
+    starts = np.flatnonzero(run_begins(values))
+    numbers, different = encode(pa.array(values[starts]))
+    return np.repeat(numbers, np.diff(starts, append=len(values))), different.to_numpy()
 
 
 def _own_codes(column: pa.ChunkedArray, type: pa.DataType) -> Iterator[tuple[Ints, pa.Array]]:

@@ -30,6 +30,17 @@ def whole_subjects(
         yield pa.Table.from_batches(waiting)
 
 
+def share_of(table: pa.Table, subject: str, number: int, shares: int) -> pa.Table:
+    """The rows, in any order, of the subjects in one of so many equal ranges. Subjects are hashes."""
+    low, high = (-(2**63) + 2**64 * each // shares for each in (number, number + 1))
+    parts = []
+    for batch in table.to_batches():
+        subjects = batch[subject].to_numpy()
+        own = (subjects >= low) & (subjects <= high - 1)
+        parts.append(batch if own.all() else batch.filter(own))
+    return pa.Table.from_batches(list(filter(len, parts)), table.schema)
+
+
 def spans(cells: Ints) -> Iterator[tuple[int, slice]]:
     """Each different number of a sorted array of cell numbers, with the slice that it fills."""
     starts = np.flatnonzero(np.diff(cells, prepend=-1)).tolist()

@@ -39,15 +39,16 @@ def open_totals(release: Release, measures: Sequence[Measure]) -> str:
     return f"SELECT {', '.join(grouped + amounts)} FROM {rows} GROUP BY {', '.join(grouped)}"
 
 
-def counts_by_key(release: Release) -> bool:
-    """Whether the release is one count by keys, which numpy groups faster than DuckDB does."""
-    return bool(release.rows_sql and release.keys) and [m.kind for m in release.measures] == ["count"]
+def only_adds_up(release: Release) -> bool:
+    """Whether `open_totals` has nothing but counts and sums, which `tally` groups faster than DuckDB does."""
+    return all(measure.adds_up or has_own_scan(measure) for measure in release.measures)
 
 
-def open_rows(release: Release) -> str:
-    """`open_totals` of one count before it is grouped: `a0` says whether the row counts."""
-    columns = [*measure_sql.key_names(release.keys), "subject", "v0 IS NOT NULL AS a0"]
-    return f"SELECT {', '.join(columns)} FROM {_rows(release, release.measures, coded=True)}"
+def open_rows(release: Release, measures: Sequence[Measure]) -> str:
+    """`open_totals` before it is grouped: `a<i>` is what the row adds."""
+    amounts = [f"{measure_sql.row_amount(each, f'v{i}')} AS a{i}" for i, each in enumerate(measures)]
+    columns = [*measure_sql.key_names(release.keys), "subject", *amounts]
+    return f"SELECT {', '.join(columns)} FROM {_rows(release, measures, coded=True)}"
 
 
 def open_entries(release: Release, measure: Measure, pick_key: bytes) -> str:
@@ -89,3 +90,7 @@ def sealed_totals(release: Release, sealed: SealedSource) -> str:
     return (
         f"SELECT {', '.join(columns)} FROM ({sealed.cells_sql}) AS cells WHERE {RUN} IN ({runs}) GROUP BY ALL"
     )
+
+
+def counts_by_key(release: Release) -> bool:
+    return bool(release.rows_sql and release.keys) and [m.kind for m in release.measures] == ["count"]

@@ -1,9 +1,15 @@
-"""A release's exact, clipped totals by group, over open rows and sealed cells. Nothing here is noisy yet."""
+"""A release's exact, clipped totals by group, over open rows and sealed cells. Nothing here is noisy yet.
+
+Privacy: what `OpenPart` takes from a subject follows from that subject's rows alone. So the totals are the
+same however the subjects are shared out among cores.
+"""
 
 import copy
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from fractions import Fraction
-from typing import Any
+from itertools import chain
+from typing import Any, TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -13,17 +19,22 @@ from numpy.typing import NDArray
 from chunks.bounding.clipping import add_by, merge_histograms
 from chunks.bounding.grouping import arrow_type, encode, find_keys, match_domain
 from chunks.bounding.picking import Picker
+from chunks.bounding.slicing import share_of
+from chunks.bounding.tally import FEW_GROUPS
 from chunks.querying import gather_sql
-from chunks.querying.open_part import Entries, OpenPart, label_aside
+from chunks.querying.open_part import Entries, OpenPart
 from chunks.querying.sealed_part import SealedPart, UnpackedCells
 from chunks.store.cell_format import unpack_histogram
 from mechanisms.arrays import Bools, Floats, Ints
-from mechanisms.bounds import rung_counts
+from mechanisms.bounds import ladder, rung_counts
 from rewriter.facts import SKETCH_KEY
 from rewriter.plan import Measure, Release
 from sketches.bitmap import STORED, bit_positions, unpack_bits
 from sketches.hashing import hash_values
 from sketches.sketch import key_id
+
+A = TypeVar("A")
+B = TypeVar("B")
 
 _SKETCH_BITS = STORED.precision << STORED.b
 
@@ -49,65 +60,88 @@ class Gathered:
         secret: Callable[[str], bytes],
         unpacked: UnpackedCells,
         ungrouped: bool = False,
+        cores: int = 1,
     ) -> None:
-        """`ungrouped` is for a release that `gather_sql.counts_by_key`."""
-        self._release = release
+        """`ungrouped` is for a release that `gather_sql.only_adds_up`. No query may steer it or `cores`."""
+        self._release, self._pool = release, ThreadPoolExecutor(max(cores - 1, 1))
         self._secret, self._sketch_key = secret, release.sealed.sketch_key if release.sealed else SKETCH_KEY
         shared = [measure for measure in release.measures if not gather_sql.has_own_scan(measure)]
         queries: dict[str | Measure, str] = {}
         if release.rows_sql is not None:
-            if ungrouped:
-                queries["totals"] = gather_sql.open_rows(release)
-            elif shared or (release.keys and domain is None):
-                queries["totals"] = gather_sql.open_totals(release, shared)
+            if shared or (release.keys and domain is None):
+                queries["totals"] = (gather_sql.open_rows if ungrouped else gather_sql.open_totals)(
+                    release, shared
+                )
             for measure in filter(gather_sql.has_own_scan, release.measures):
                 queries[measure] = gather_sql.open_entries(release, measure, secret("pick"))
-        if release.sealed is not None and release.sealed.grids:
-            queries["cells"] = gather_sql.sealed_totals(release, release.sealed)
-        found = dict(zip(queries, self._group([fetch(sql) for sql in queries.values()], domain), strict=True))
-        if ungrouped:
-            found["totals"] = found["totals"].counted(self.groups)
+        tables = [fetch(sql) for sql in queries.values()]
+        sealed = release.sealed if release.sealed and release.sealed.grids else None
+        cells = [fetch(gather_sql.sealed_totals(release, sealed))] if sealed else []
 
-        self._open: OpenPart | None = None
-        self._sealed: SealedPart | None = None
-        if release.rows_sql is not None:
+        def share(number: int) -> list[pa.Table]:
+            return [share_of(table, "subject", number, cores) if cores > 1 else table for table in tables]
+
+        *shares, grouped_cells = self._group(
+            [*self._each(share, range(cores if queries else 0)), cells], domain
+        )
+        # Which private keys there are is no public fact.
+        few = (domain is not None or not release.keys) and self.groups <= FEW_GROUPS
+        pools = release.keys and self.groups > len(self.keys) and not ungrouped
+        picker = Picker(self.keys, secret("pick")) if queries else None
+
+        def part(entries: list[Entries]) -> OpenPart:
+            assert picker
+            found = dict(zip(queries, entries, strict=True))
+            if (totals := found.get("totals")) and ungrouped:
+                totals = totals.tallied(shared, self.groups, few=few)
             scans = {each.name: entries for each, entries in found.items() if isinstance(each, Measure)}
-            pool = self.groups - 1 if release.keys and self.groups > len(self.keys) else None
-            self._open = OpenPart(
-                found.get("totals"),
-                [each.name for each in shared],
-                scans,
-                self.groups,
-                pool,
-                Picker(self.keys, secret("pick")),
-            )
-        if release.sealed is not None and release.sealed.grids:
-            names = [each.name for each in release.measures]
-            self._sealed = SealedPart(release.sealed, names, found["cells"], self.groups, unpacked)
+            names = [each.name for each in shared]
+            return OpenPart(totals, names, scans, self.groups, self.groups - 1 if pools else None, picker)
 
-    def _group(self, tables: list[pa.Table], domain: pa.Table | None) -> list[Entries]:
+        self._open = self._each(part, shares)
+        """The open rows, in a part for each core. No subject is in two."""
+        self._sealed: SealedPart | None = None
+        if sealed:
+            names = [each.name for each in release.measures]
+            self._sealed = SealedPart(sealed, names, grouped_cells[0], self.groups, unpacked)
+
+    def _each(self, step: Callable[[A], B], parts: Sequence[A]) -> list[B]:
+        others = [self._pool.submit(step, part) for part in parts[1:]]
+        return [*map(step, parts[:1]), *(each.result() for each in others)]
+
+    def _group(self, shares: list[list[pa.Table]], domain: pa.Table | None) -> list[list[Entries]]:
         """Settles `keys` and `groups`, and replaces the tables' key columns by group numbers."""
         release = self._release
         if not release.keys:
             self.keys, self.groups = pa.table({}), 1
-            return [Entries(table, np.zeros(len(table), np.int64)) for table in tables]
+            return [[Entries(table, np.zeros(len(table), np.int64)) for table in share] for share in shares]
         schema = pa.schema([(key.name, arrow_type(key.type)) for key in release.keys])
-        width = len(schema)
-        keyed = [pa.table(table.columns[:width], schema.names) for table in tables]
-        labels = [label_aside(table) for table in tables]
+
+        def keyed(table: pa.Table) -> pa.Table:
+            return pa.table(table.columns[: len(schema)], schema.names)
+
+        def entries(table: pa.Table, group: Ints) -> Entries:
+            return Entries(table.select(range(len(schema), table.num_columns)), group)
+
         if domain is None:
-            self.keys, (_, *numbers) = find_keys([schema.empty_table(), *keyed])
-            self.groups = len(self.keys)
-        else:
-            named = set(schema.names) <= set(domain.column_names)
-            self.keys = pa.table((domain.select(schema.names) if named else domain).columns, schema=schema)
-            pools = release.domain is not None and not release.domain.complete
-            self.groups = len(domain) + pools
-            numbers = match_domain(self.keys, keyed, missing=len(domain) if pools else -1)
-        return [
-            Entries(table.select(range(width, table.num_columns)), group, label()).where(group >= 0)
-            for table, group, label in zip(tables, numbers, labels, strict=False)
-        ]
+            self.keys, numbers = find_keys([schema.empty_table(), *map(keyed, chain(*shares))])
+            self.groups, groups = len(self.keys), iter(numbers[1:])
+            return [[entries(table, next(groups)) for table in share] for share in shares]
+        named = set(schema.names) <= set(domain.column_names)
+        self.keys = pa.table((domain.select(schema.names) if named else domain).columns, schema=schema)
+        pools = release.domain is not None and not release.domain.complete
+        self.groups = len(domain) + pools
+
+        def matched(share: list[pa.Table]) -> list[Entries]:
+            numbers = (
+                match_domain(self.keys, list(map(keyed, share)), len(self.keys) if pools else -1)
+                if share
+                else []
+            )
+            found = map(entries, share, numbers)
+            return list(found) if pools else [each.where(each.group >= 0) for each in found]
+
+        return [*self._each(matched, shares[:-1]), matched(shares[-1])]
 
     def key_weights(self, max_weight: int, max_groups: int) -> Ints:
         """Each group's weight for key selection.
@@ -116,8 +150,8 @@ class Gathered:
         One subject can bring any number of candidates whose weight is 0, so those must never be selected.
         """
         weights = np.zeros(self.groups, np.int64)
-        if self._open:
-            weights += self._open.key_weights(max_weight, max_groups)
+        for own in self._each(lambda part: part.key_weights(max_weight, max_groups), self._open):
+            weights += own
         if self._sealed:
             weights += self._sealed.key_weights()
         return weights
@@ -129,7 +163,7 @@ class Gathered:
         self.groups = int(mask.sum())
         if self._release.keys:
             self.keys = self.keys.filter(mask[: len(self.keys)])
-        self._open = self._open and self._open.regroup(place, self.groups)
+        self._open = self._each(lambda part: part.regroup(place, self.groups), self._open)
         self._sealed = self._sealed and self._sealed.regroup(place, self.groups)
 
     def combining(self, name: str, terms: Sequence[tuple[Measure, Floats]]) -> "Gathered":
@@ -137,15 +171,16 @@ class Gathered:
         if self._sealed or not self._open:
             raise ValueError("Sealed cells were clipped one measure at a time.")
         combined = copy.copy(self)
-        combined._open = self._open.combining(name, terms)
+        combined._open = self._each(lambda part: part.combining(name, terms), self._open)
         return combined
 
     def norms(self, measure: Measure, norm: int) -> Floats:
         """Each subject's norm over open rows. Distinct counts have pairs and histograms rows, in any norm."""
-        return self._open.norms(measure, norm) if self._open else np.zeros(0)
+        return np.concatenate([np.zeros(0), *(part.norms(measure, norm) for part in self._open)])
 
     def rung_counts(self, measure: Measure, norm: int, whole: bool) -> Ints:
-        return rung_counts(self.norms(measure, norm), whole)
+        counts = self._each(lambda part: rung_counts(part.norms(measure, norm), whole), self._open)
+        return sum(counts, np.zeros(len(ladder(whole)), np.int64))
 
     def sums(
         self, measure: Measure, bound: float | None, norm: int, bands: int = 1, lift: int = 0
@@ -154,19 +189,29 @@ class Gathered:
 
         For a distinct count or a histogram they count values or rows, over all groups as one.
         """
-        parts = [self._open.sums(measure, _needed(bound), norm, bands)] if self._open else []
+        own = self._each(lambda part: part.sums(measure, _needed(bound), norm, bands), self._open)
+        parts = [(np.sum([totals for totals, _ in own], axis=0), own[0][1])] if own else []
         return parts + (list(self._sealed.sums(measure, bands, lift)) if self._sealed else [])
 
     def distinct(self, measure: Measure, bound: int | None, lift: int = 0) -> Ints:
         """The exact count on open rows alone. With exact cells, the ones in the union of the sketches."""
         if self._open and not self._sealed:
-            group, values = self._open.kept_values(measure, int(_needed(bound)))
+            group, values = self.kept_values(measure, int(_needed(bound)))
             pairs = pc.unique(pa.array(encode(values)[0] * self.groups + group)).to_numpy()
             return np.bincount(pairs % max(self.groups, 1), minlength=self.groups)
         ones = np.zeros(self.groups, np.int64)
         for each, parts in self._positions(measure, bound, lift, self._stored_bits).items():
             ones[each] = _count_ones(parts)
         return ones
+
+    def kept_values(self, measure: Measure, bound: int) -> tuple[Ints, pa.ChunkedArray]:
+        """The groups and values of each subject's first `bound` pairs in the open rows."""
+        groups, values = zip(
+            *self._each(lambda part: part.kept_values(measure, bound), self._open), strict=True
+        )
+        return np.concatenate(groups), pa.chunked_array(
+            list(chain(*(v.chunks for v in values))), values[0].type
+        )
 
     def sketch_bits(
         self,
@@ -192,7 +237,7 @@ class Gathered:
     ) -> dict[int, list[NDArray[Any]]]:
         positions = self._sealed.cells(measure, unpack_bits, lift) if self._sealed else {}
         if self._open:
-            group, values = self._open.kept_values(measure, int(_needed(bound)))
+            group, values = self.kept_values(measure, int(_needed(bound)))
             codes, different = encode(values)
             bits = place(different)[codes]
             for each, rows in _rows_by_group(group):
@@ -202,9 +247,10 @@ class Gathered:
     def histograms(self, measure: Measure, bound: float | None, lift: int = 0) -> list[tuple[Ints, Ints]]:
         """For each group, the sorted bins that have any weight, and their weights."""
         parts = self._sealed.cells(measure, unpack_histogram, lift) if self._sealed else {}
-        if self._open:
-            group, bins, weights = self._open.weighted_bins(measure, _needed(bound))
-            group, bins, weights = _by_group_and_bin(group, bins, weights)
+        own = self._each(
+            lambda part: _by_group_and_bin(*part.weighted_bins(measure, _needed(bound))), self._open
+        )
+        for group, bins, weights in own:
             for each, rows in _rows_by_group(group):
                 parts.setdefault(each, []).append(np.stack((bins[rows], weights[rows])))
         return [merge_histograms(parts.get(each, [])) for each in range(self.groups)]

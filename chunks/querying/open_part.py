@@ -1,7 +1,6 @@
 """What subjects add to a release through their open rows, before and after clipping."""
 
-from collections.abc import Callable, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from fractions import Fraction
 from functools import partial
@@ -15,13 +14,12 @@ from numpy.typing import NDArray
 from chunks.bounding import clipping
 from chunks.bounding.grouping import encode_runs
 from chunks.bounding.picking import Picker
+from chunks.bounding.tally import Tally, limbs_of
 from mechanisms.arrays import Bools, Floats, Ints
 from mechanisms.bins import bin_of
 from mechanisms.grid import grid_of
 from policy.lazy import lazy
 from rewriter.plan import Measure
-
-_WORTH_A_THREAD = 50_000
 
 
 @dataclass(frozen=True)
@@ -38,41 +36,37 @@ class Entries:
         return values
 
     def where(self, mask: Bools) -> "Entries":
-        return self if mask.all() else Entries(self.table.filter(mask), self.group[mask])
+        """It copies even where nothing is dropped, or one person's entry could decide that work."""
+        labels = None if self.labels is None else self.labels[mask]
+        columns = [column.combine_chunks().filter(pa.array(mask)) for column in self.table.columns]
+        return Entries(pa.table(columns, self.table.column_names), self.group[mask], labels)
 
-    def counted(self, groups: int) -> "Entries":
-        """From `gather_sql.open_rows`, one entry for each subject and group, with its count as `a0`."""
-        if not len(self.group):
-            return Entries(self.table.cast(pa.schema({"subject": pa.int64(), "a0": pa.int64()})), self.group)
-        ids = np.empty(self.subjects, np.int64)
-        ids[self.subject] = self.numbers("subject")
-        bits = groups.bit_length()
-        packed: NDArray[Any] = self.subject.astype(np.int32 if self.subjects << bits < 2**30 else np.int64)
-        packed <<= bits
-        packed |= self.group
-        packed <<= 1
-        packed |= self.numbers("a0")
-        packed.sort()
-        running = None if pc.all(self.table["a0"]).as_py() else np.cumsum(packed & 1)
-        packed >>= 1
-        ends = np.flatnonzero(np.append(packed[1:] != packed[:-1], True))
-        counts = np.diff(ends, prepend=-1) if running is None else np.diff(running[ends], prepend=0)
-        group = packed[ends].astype(np.int64)
-        subject = group >> bits
-        group &= (1 << bits) - 1
-        return Entries(pa.table({"subject": ids[subject], "a0": counts}), group, subject)
+    def tallied(self, measures: Sequence[Measure], groups: int, *, few: bool) -> "Entries":
+        """From `gather_sql.open_rows`, what `open_totals` gives. `few` must follow from public facts."""
+        key, ids = encode_runs(self.numbers("subject"))
+        key *= groups
+        key += self.group
+        tally = Tally(key, len(ids) * groups if few else None)
+        subject = tally.keys // groups
+        columns: dict[str, Ints | Floats] = {"subject": ids[subject]}
+        for index, measure in enumerate(measures):
+            name = f"a{index}"
+            if measure.kind == "sum":
+                columns[name] = tally.sum(limbs_of(self.table[name]))
+            else:
+                counts = tally.count(self.table[name].to_numpy())
+                columns[name] = np.minimum(counts, 1) if measure.kind == "people" else counts
+        return Entries(pa.table(columns), tally.keys - subject * groups, subject)
 
     def regroup(self, place: Ints) -> "Entries":
         """Renumbers the groups, and drops those whose new number is negative."""
-        if np.array_equal(place, np.arange(len(place))):
-            return self
         group = place[self.group]
         return Entries(self.table, group, self.labels).where(group >= 0)
 
     @lazy
     def subject(self) -> Ints:
         """Numbers the subjects from 0. The numbers shift with other people, so never hash them."""
-        return encode_runs(self.numbers("subject")) if self.labels is None else self.labels
+        return encode_runs(self.numbers("subject"))[0] if self.labels is None else self.labels
 
     @lazy
     def subjects(self) -> int:
@@ -82,16 +76,6 @@ class Entries:
     def sizes(self) -> Ints:
         """How many entries each subject has."""
         return np.bincount(self.subject)
-
-
-def label_aside(table: pa.Table) -> Callable[[], Ints | None]:
-    """Computes `Entries.labels` of a long scan in a second thread. Call the result to wait for them."""
-    if len(table) < _WORTH_A_THREAD or "subject" not in table.column_names:
-        return lambda: None
-    pool = ThreadPoolExecutor(1)
-    labels = pool.submit(lambda: encode_runs(table["subject"].to_numpy()))
-    pool.shutdown(wait=False)
-    return labels.result
 
 
 @dataclass
@@ -183,7 +167,9 @@ class OpenPart:
         if measure.name not in self._pairs:
             assert self.totals is not None
             table = self.totals.table.select(["subject", self._column(measure)])
-            pairs = Entries(table.rename_columns(["subject", "value"]), self.totals.group)
+            pairs = Entries(
+                table.rename_columns(["subject", "value"]), self.totals.group, self.totals.subject
+            )
             self._pairs[measure.name] = pairs.where(pc.is_valid(pairs.table["value"]).to_numpy())
         return self._pairs[measure.name]
 
@@ -193,7 +179,8 @@ class OpenPart:
             assert self.totals is not None
             subject, group = self.totals.subject, self.totals.group
             values: NDArray[Any] = self.totals.numbers(self._column(measure))
-            if self.pool is not None and (pooled := group == self.pool).any():
+            if self.pool is not None:
+                pooled = group == self.pool
                 # Added in order of size, which is the same whoever else has rows.
                 order = np.flatnonzero(pooled)[np.argsort(values[pooled])]
                 subjects, index = np.unique(subject[order], return_inverse=True)

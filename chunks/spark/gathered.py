@@ -43,9 +43,8 @@ _ANY_ROW = Measure(SUBJECT, "count", INTEGER)
 
 
 class _Slice(Gathered):
-    def kept_values(self, measure: Measure, bound: int) -> pa.Table:
-        assert self._open
-        group, values = self._open.kept_values(measure, bound)
+    def kept_pairs(self, measure: Measure, bound: int) -> pa.Table:
+        group, values = self.kept_values(measure, bound)
         return pa.table({"group": group, "value": values.cast(pa.string())})
 
 
@@ -154,7 +153,7 @@ class SparkGathered(Gathered):
             return super().distinct(measure, bound, lift)
         assert bound is not None
         pairs = self._map(
-            measure, lambda part: iter([part.kept_values(measure, int(bound))]), "group long, value string"
+            measure, lambda part: iter([part.kept_pairs(measure, int(bound))]), "group long, value string"
         )
         found = self._collect(lambda: pairs.distinct().groupBy("group").count())
         return add_by(found["group"].to_numpy(), found["count"].to_numpy(), self.groups)

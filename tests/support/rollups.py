@@ -115,7 +115,8 @@ class Shop:
             "shops": TableFacts({"shop": TEXT}),
         }
         facts = Facts(_POLICY, tables, tuple(self.runs), date(2021, 1, 1), self.version)
-        return SimpleNamespace(facts=facts, row_files=dict(self.row_files), run_files=dict(self.run_files))
+        files = {"row_files": dict(self.row_files), "run_files": dict(self.run_files)}
+        return SimpleNamespace(facts=facts, digests={}, **files)
 
     def release(self, *, keys=(SHOP,), domain=None, measures=None, cells_sql='FROM "cells_by_shop"'):
         """Over all that there is: open rows, sealed runs or both."""
