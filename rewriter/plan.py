@@ -324,6 +324,8 @@ class Domain:
     """False where rows may have undeclared keys: those are pooled into one hidden group, for a note."""
     hide_empty: bool = False
     """Treat every row like those with a NULL key, as `SELECT DISTINCT` needs."""
+    covered_sql: str | None = None
+    """The keys whose time some batch covers. The others surely have no rows, and so no mean."""
 
 
 @dataclass(frozen=True)

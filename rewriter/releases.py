@@ -182,9 +182,9 @@ class Releases:
     def finish(self) -> tuple[Release, ...]:
         """A query that could get nothing but noise is refused, which is free."""
         empty = [unmatched(draft.aggregate, self.facts) for draft in self.drafts.all() if not draft.checks]
-        if all(empty) and (first := next(iter(empty), None)):
+        if all(each and each.sure for each in empty) and (first := next(iter(empty), None)):
             raise first
-        self.notes += [f"In a part of the query: {each.message} {each.hint}" for each in empty if each]
+        self.notes += [each.note for each in empty if each]
         return tuple(each for draft in self.drafts.all() for each in self._from_any_source(draft))
 
     def _from_any_source(self, draft: Draft) -> list[Release]:
@@ -300,9 +300,15 @@ class Releases:
         if draft.domain is None:
             return None
         keys = [(f"k{place}", column) for place, (column, _) in enumerate(draft.aggregate.keys)]
+        aggregate, held = draft.aggregate, None
+        after_release = any(isinstance(node, tree.Stored) for node in tree.walk(draft.domain.relation))
+        has_means = any(agg.func not in ("count", "sum") for _, agg in aggregate.aggs)
+        if has_means and draft.domain.beyond_batches and not (draft.lookup or after_release):
+            held = find_domain(aggregate.input, aggregate.keys, self.facts, self.names, covered=True)
         return Domain(
             PUBLIC.select(draft.domain.relation, keys),
-            after_release=any(isinstance(node, tree.Stored) for node in tree.walk(draft.domain.relation)),
+            after_release=after_release,
+            covered_sql=PUBLIC.select(held.relation, keys) if held else None,
             complete=draft.lookup or not draft.domain.declared,
             hide_empty=not draft.aggregate.aggs,
         )
