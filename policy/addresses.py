@@ -10,6 +10,7 @@ DATABASES = {"postgresql": "postgresql", "postgres": "postgresql", "sqlite": "sq
 STORES = ("s3", "gs", "gcs", "az", "abfs", "abfss")
 _URL = re.compile(r"(?s)\s*([A-Za-z][\w.:-]*)(?:\+\w+)?://(.*)")
 _LOGIN = re.compile(r"(?s)([^:]*):(.*)@([^@]*)")
+_MAYBE_PASSWORD = re.compile(r"""(?i):(?!//[^\s:]*@|")\S+(?=@)|(?<=password=)\S+""")
 _SECRET_OPTION = re.compile(r"(?i)password|secret|_key$")
 
 
@@ -32,6 +33,11 @@ def is_url(text: str) -> bool:
 
 def is_database(text: str) -> bool:
     return bool((url := _URL.match(text)) and url[1].lower() in DATABASES)
+
+
+def without_passwords(text: str) -> str:
+    """For text that may quote a URL too misspelled to parse, such as postgresql:/user:password@host."""
+    return _MAYBE_PASSWORD.sub(lambda found: ":" * found[0].startswith(":") + "***", text)
 
 
 def parse_address(text: str) -> Address | None:

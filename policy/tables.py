@@ -4,7 +4,7 @@ import re
 from typing import get_args
 from zoneinfo import available_timezones
 
-from policy.addresses import parse_address
+from policy.addresses import parse_address, without_passwords
 from policy.calendar import Grain
 from policy.columns import parse_column
 from policy.document import Node
@@ -219,7 +219,7 @@ def _source(node: Node) -> str:
         address = parse_address(node.name())
     except BadInput as error:
         raise node.error(error.message.removesuffix("."), error.hint) from None
-    if address and address.secrets:
+    if address.secrets if address else without_passwords(node.name()) != node.name():
         raise node.error(
             "holds a password, and the policy is stored in HOME", "Put it in PGPASSWORD or ~/.pgpass."
         )

@@ -43,7 +43,7 @@ def table_of(path: Path, tables: Collection[str]) -> str | None:
 def split_source(source: str) -> tuple[str | None, str]:
     """TABLE=FILE or a bare FILE. A path such as year=2024/a.csv is a FILE if it exists."""
     table, equals, pattern = source.partition("=")
-    if not equals or "/" in table or os.path.exists(source):
+    if not equals or re.search("[/:]", table) or os.path.exists(source):
         return None, source
     if not table or not pattern:
         raise BadInput(f"{source!r} is not TABLE=FILE.", "Name the policy's table first: orders=orders.csv.")

@@ -30,10 +30,12 @@ def interrupt_on_signals() -> None:
 
 
 def report(error: BaseException) -> int:
+    from policy.addresses import without_passwords
+
     status, message, hint = _describe(error)
     _signals.clear()
     with contextlib.suppress(OSError):  # With nowhere to write, the status must still come through.
-        tell(f"{message}\nHint: {hint}" if hint else message)
+        tell(without_passwords(f"{message}\nHint: {hint}" if hint else message))
     return status
 
 
