@@ -1,6 +1,6 @@
 """A query's steps: prepare, check, describe and run. They block, and change nothing in the session.
 
-Only `run` calls `answer`, which alone reads data or charges. The others see public facts only.
+Only `run` reads data or charges, through `answer`. The others see public facts only.
 """
 
 import re
@@ -32,6 +32,8 @@ from rewriter.lowering import lists_people
 from rewriter.patience import in_time
 from rewriter.plan import Plan
 from rewriter.planner import plan_query
+from rewriter.sealed.suggestion import NotCovered
+from rewriter.unmatched import Unmatched
 
 _UNKNOWN_OIDS = (0, 705)
 _UNKNOWN_NAME = ("42P01", "42703", "42883")
@@ -122,7 +124,11 @@ class Queries:
         request = _request(query, params or [], options)
         if probe := self._probe(request):
             return _few(probe.fields)
-        return _few([Field.of(column.name, column.type.sql) for column in self._plan(request).columns])
+        try:
+            return _few([Field.of(column.name, column.type.sql) for column in self._plan(request).columns])
+        except (NotCovered, Unmatched):  # A dry run adds what to ask instead, and tells the owner's advice.
+            dry_run = request.model_copy(update={"dry_run": True})
+            return _few(_fields(answer(self._dataset, self._login.user, dry_run)))
 
     def run(self, query: Query, params: Sequence[Any], options: Options) -> Result:
         if query.on_catalog:
@@ -132,9 +138,8 @@ class Queries:
         if not query.explain and (probe := self._probe(request)):
             return probe
         reply = answer(self._dataset, self._login.user, request)
-        fields = [Field.of(column["name"], column["type"]) for column in reply["columns"]]
         plan_lines = [] if query.explain else reply.get("explain", [])
-        return Result(fields, reply["rows"], [*plan_lines, *_cost_notice(reply), *reply["notes"]])
+        return Result(_fields(reply), reply["rows"], [*plan_lines, *_cost_notice(reply), *reply["notes"]])
 
     def facts(self) -> Facts:
         with self._dataset.home.reading() as snapshot:
@@ -198,6 +203,10 @@ class Queries:
 
 def _request(query: Query, params: Sequence[Any], options: Options) -> QueryRequest:
     return QueryRequest(sql=query.sql, params=list(params[: query.used]), **options.request)
+
+
+def _fields(reply: Json) -> list[Field]:
+    return [Field.of(column["name"], column["type"]) for column in reply["columns"]]
 
 
 def _column_types(facts: Facts) -> dict[str, dict[str, str]]:

@@ -115,7 +115,8 @@ def test_a_breakdown_is_modelled_once_the_session_asks_for_it(tmp_path):
     with make_visits(tmp_path, rows, rollups) as data:
         data.seal(date(2024, 3, 1))
         with open_door(data) as door, door.for_new_analyst(10**6).connect() as db:
-            with pytest.raises(psycopg.NotSupportedError, match="no rollup covers"):
+            with pytest.raises(psycopg.NotSupportedError, match="no rollup covers") as refusal:
                 db.execute(sql)
+            assert "`approximate`" in refusal.value.diag.message_hint
             db.execute("SET hushql.approximate = on")
             assert db.execute(sql).fetchone()[0] == pytest.approx(100, abs=5)
