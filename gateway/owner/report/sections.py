@@ -265,7 +265,8 @@ def _side_channels(policy: Policy) -> Iterator[Block]:
     yield (
         "Refusals depend on public facts only, unless a file is damaged. The first request after a batch "
         "shows roughly how large a table is. A random delay, paid from each query's epsilon, hides the "
-        f"running time of a person with up to {limits.person_rows:,} rows in a table. Each delay has a "
+        f"running time of a person with up to {limits.person_rows:,} rows in a table, a tenth of them "
+        "under one referenced key. Each delay has a "
         f"delta of 1e-12, which the figures leave out.{padded} A request can still fail because of the "
         f"rows, as by running out of memory. After {counted(limits.failures_per_day, 'such failure')} in a "
         "day, an analyst must wait."
