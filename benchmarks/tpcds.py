@@ -5,7 +5,7 @@
 QUERIES.sql has one query a line. `tpcgen-cli` makes the data at scale factor 0.1. Sales without a customer
 are dropped, and each customer is doubled, so that no group holds one person. A return belongs to the person
 of its ticket. Rows are compared in any order. The run fails unless 75 queries are equal, and each other one
-is refused, lacks small groups, or has 0 for a group without values, where SQL has NULL or no row.
+is refused or lacks small groups. A 0 for a group without values, where SQL has NULL or no row, is a miss.
 """
 
 import argparse
@@ -30,7 +30,7 @@ from tests.support.queries import SHARP
 
 TARGET = 75
 EQUAL, SMALL, REFUSED, DIFFERENT = "equal", "lacks small groups", "refused", "DIFFERENT"
-EMPTY = "0 for empty groups"
+EMPTY = "MISS: 0 for nothing"
 UNITS: dict[str, Any] = {
     "customer": "c_customer_sk",
     "store_sales": "ss_customer_sk",
@@ -155,7 +155,7 @@ def main() -> int:
                 tally[outcome] += 1
                 print(f"Q{number:<3} {outcome:<19} {detail}", flush=True)
     print(", ".join(f"{count} {outcome}" for outcome, count in tally.most_common()))
-    return int(bool(tally[DIFFERENT]) or (not options.numbers and tally[EQUAL] < TARGET))
+    return int(bool(tally[DIFFERENT] or tally[EMPTY]) or (not options.numbers and tally[EQUAL] < TARGET))
 
 
 if __name__ == "__main__":
