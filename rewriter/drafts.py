@@ -34,7 +34,17 @@ class Draft:
 
     def read_as(self, **ways: bool) -> None:
         added: dict[str, Any] = {way: True for way, holds in ways.items() if holds}
+        if uncut := self.regrouping.uncut:
+            added["uncut"] = uncut[0], replace(uncut[1], **added)
         self.regrouping = replace(self.regrouping, **added)
+
+    def cut(self, most: int, *, picked: bool) -> None:
+        """Notes a LIMIT, which matters only if there are more groups than `most`."""
+        use = self.regrouping
+        earlier, uncut = use.uncut or (most, use)
+        self.regrouping = replace(
+            use, singly=True, picked=use.picked or picked, uncut=(min(earlier, most), uncut)
+        )
 
 
 class Drafts:

@@ -21,8 +21,8 @@ from rewriter.people.tracked import (
 )
 from rewriter.releases import Releases
 from rewriter.scalars import logic, numbers
-from rewriter.scalars.coercion import TRUE, literal
-from rewriter.tree import Agg, Col, Expr, N, Relation, Subquery, Window
+from rewriter.scalars.coercion import FALSE, TRUE, literal
+from rewriter.tree import Agg, Call, Col, Expr, N, Relation, Subquery, Window
 
 _SEARCHED = "IN and EXISTS across people see only what stands out from the noise, so they miss small groups."
 _ADDED_UP = (
@@ -88,20 +88,23 @@ class Lowering:
         settled = tuple(condition for condition in block.conditions if not tree.reads_private(condition))
         # Subqueries need to know the person, so the join is made without them first.
         rows = joins.inner_join(parts, settled, place.links, self._policy, self._notes)
-        others = tuple(self._expr(c, rows, place) for c in block.conditions if c not in settled)
+        rows = replace(rows, links=after_filter(rows.links, settled))
+        others = tuple(self._expr(c, rows, place, tested=True) for c in block.conditions if c not in settled)
         joined = tree.join(rows.relation, where=others)
         if not rows.person:
             self._regrouper.filtered(joined)
-        return replace(rows, relation=joined, links=after_filter(rows.links, settled))
+        return replace(rows, relation=joined)
 
-    def _expr(self, node: N, rows: Tracked, place: Place) -> N:
+    def _expr(self, node: N, rows: Tracked, place: Place, *, tested: bool = False) -> N:
+        """Where it is only `tested` for being TRUE, NULL does as well as FALSE."""
         if not tree.reads_private(node):
             return node
         if isinstance(node, Subquery):
-            return cast(N, self._subquery(node, rows, place))
-        return tree.map_children(node, lambda child: self._expr(child, rows, place))
+            return cast(N, self._subquery(node, rows, place, tested))
+        tests = _tested_arguments(node, tested)
+        return tree.map_children(node, lambda child: self._expr(child, rows, place, tested=child in tests))
 
-    def _subquery(self, node: Subquery, rows: Tracked, place: Place) -> Expr:
+    def _subquery(self, node: Subquery, rows: Tracked, place: Place, tested: bool) -> Expr:
         links = {**place.links, **rows.links}
         inside = Place(links, tree.join(place.enclosing, rows.relation), inner=True)
         inner = self.relation(node.relation, inside)
@@ -114,11 +117,7 @@ class Lowering:
         asked = compared_link(operand, links) if operand else None
         found = compared_link(output, inner.links)
         if node.kind != "scalar" and not found and not tree.free_columns(replace(node, operand=None)):
-            # It searches the values that enough people have, which are released first. EXISTS has one, TRUE.
-            self._notes.append(_SEARCHED)
-            values, (value,) = self._distinct(inner, [output], inside)
-            self._regrouper.searched(values)
-            return Subquery(node.type, node.kind, values, value, operand)
+            return Subquery(node.type, node.kind, *self._searched(inner, output, inside), operand)
         if not (operand and asked and found and inner.person) or asked.kind != found.kind or found.nullable:
             raise Refused(
                 "This subquery would let one person's rows decide which other rows count.",
@@ -127,7 +126,25 @@ class Lowering:
         match: tuple[Expr, ...] = (logic.equal(inner.person, asked.person),)
         match += () if asked.kind == UNIT else (logic.equal(output, operand),)
         exists = Subquery(BOOLEAN, "exists", tree.join(inner.relation, where=match), TRUE)
-        return logic.case([(logic.is_null(operand), literal(None))], exists) if asked.nullable else exists
+        if not asked.nullable:
+            return exists
+        unknown: Expr = literal(None)
+        if not tested:  # NULL is not IN a subquery without rows, and whether it has any depends on everyone.
+            if tree.free_columns(inner.relation):
+                raise Refused(
+                    "For an id that is NULL, this IN would depend on other people's rows.",
+                    "Keep the rows where it IS NOT NULL, or write EXISTS.",
+                )
+            has_rows = Subquery(BOOLEAN, "exists", *self._searched(inner, TRUE, inside))
+            unknown = logic.case([(has_rows, unknown)], FALSE)
+        return logic.case([(logic.is_null(operand), unknown)], exists)
+
+    def _searched(self, rows: Tracked, value: Expr, place: Place) -> tuple[Relation, Col]:
+        """Releases the values that enough people have, for IN to search. EXISTS has one, TRUE."""
+        self._notes.append(_SEARCHED)
+        values, (column,) = self._distinct(rows, [value], place)
+        self._regrouper.searched(values)
+        return values, column
 
     def _extend(self, node: tree.Extend, place: Place) -> Tracked:
         rows = self.relation(node.input, place)
@@ -275,6 +292,12 @@ class Lowering:
             "LIMIT and OFFSET over private rows would let one person push out another.",
             "Apply them to aggregated rows, or use ROW_NUMBER() within each person.",
         )
+
+
+def _tested_arguments(node: tree.Node, tested: bool) -> list[Expr]:
+    if isinstance(node, Call) and node.op == "case":
+        return [test for test, _ in logic.case_parts(node)[0] if test not in logic.case_results(node)]
+    return list(node.args) if tested and isinstance(node, Call) and node.op in ("and", "or") else []
 
 
 def _adds_distinct_values(agg: Agg) -> bool:

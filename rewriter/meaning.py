@@ -139,7 +139,8 @@ def _values(release: Release, totals: Mapping[Total, str], renaming: dict[Col, E
         if total.kind != "histogram":
             values[name] = digest(meant)
         for each in release.statistics if total.kind == "histogram" else ():
-            values |= {each.name: digest(meant, each.kind, each.quantile)} if name in each.measures else {}
+            kind = (each.kind, each.side) if each.side else each.kind
+            values |= {each.name: digest(meant, kind, each.quantile)} if name in each.measures else {}
     return values
 
 
@@ -147,7 +148,7 @@ def _lists(
     draft: Draft, release: Release, time: Col | None, timed: Sequence[int], tests: Sequence[Expr]
 ) -> Literal["values", "range"] | None:
     keys, aggs = [unrounded(key) for _, key in draft.aggregate.keys], [agg for _, agg in draft.aggregate.aggs]
-    if draft.inner or replace(draft.regrouping, singly=False) != type(draft.regrouping)():
+    if draft.inner or replace(draft.regrouping, singly=False, uncut=None) != type(draft.regrouping)():
         return None
     if not keys:
         ends = all(agg.func in ("min", "max") and agg.args == (time,) for agg in aggs)

@@ -45,9 +45,11 @@ class Regrouper:
 
     def sorted(self, sort: tree.Sort) -> None:
         noisy = [key for key in sort.order if tree.free_columns(key) & self._noisy(sort.input)]
-        if sort.cuts or (noisy and not self._largest_first(noisy[0])):
-            for groups in self._groups_in(sort.input):
-                groups.draft.read_as(singly=True, picked=sort.cuts and bool(noisy))
+        for groups in self._groups_in(sort.input):
+            groups.draft.read_as(singly=bool(noisy) and not self._largest_first(noisy[0]))
+            if sort.cuts:
+                plain = not sort.offset and self._has_a_row_per_group_at_most(sort.input)
+                groups.draft.cut((sort.limit or 0) * plain, picked=bool(noisy))
 
     def searched(self, relation: Relation) -> None:
         """Notes that IN or EXISTS searches these groups, so that an empty one would change the result."""
@@ -164,6 +166,12 @@ class Regrouper:
     def _smallest_first(self, call: Agg | Window) -> bool:
         first = call.order[:1] if isinstance(call, Window) else ()
         return any(not key.descending and self._total(key.expr) for key in first)
+
+    def _has_a_row_per_group_at_most(self, relation: Relation) -> bool:
+        sources = tree.inputs_of(relation)
+        if isinstance(relation, tree.Union | tree.GroupingSets) or len(sources) > 1:
+            return False
+        return all(map(self._has_a_row_per_group_at_most, sources))
 
     def _picks_rows(self, node: Node) -> bool:
         """Whether the node is a LIMIT, an OFFSET, or a filter on noisy values."""

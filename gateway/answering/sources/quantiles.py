@@ -19,6 +19,7 @@ def draw_quantiles(exact: ExactSource) -> list[DrawnQuantile]:
             allowance,
             kind=statistic.kind,
             quantile=statistic.quantile,
+            side=statistic.side,
             row_weight=ROW_WEIGHT,
             bits=measure.bits,
             whole=measure.whole,
