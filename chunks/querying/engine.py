@@ -2,6 +2,7 @@
 
 import logging
 import math
+import os
 import sqlite3
 import threading
 import time
@@ -17,7 +18,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from chunks.querying.databases import Database, Databases
-from chunks.querying.gather_sql import counts_by_key
+from chunks.querying.gather_sql import only_adds_up
 from chunks.querying.gathered import Gathered
 from chunks.querying.long_text import check_long_text, without_long_text
 from chunks.querying.rest_files import RestFiles
@@ -40,7 +41,8 @@ Rows = TypeVar("Rows", bound=Sized)
 
 _STALE_CHECK_SECONDS = 2.0
 _BATCH_ROWS = 2**16
-_UNGROUPED_ROW_BYTES = 400
+_WORTH_THREADS, _MOST_CORES = 300_000, 8
+_UNGROUPED_ROW_BYTES, _UNGROUPED_MEASURE_BYTES = 400, 32
 """Of `scan_memory`, for each row of a table that leaves DuckDB without being grouped."""
 _FAILURES = (duckdb.Error, pa.ArrowException, MemoryError, OSError)
 EXHAUSTED = (duckdb.InterruptException, duckdb.OutOfMemoryException, MemoryError, TimeoutError)
@@ -246,7 +248,8 @@ class QuerySession:
                 fetch=partial(self._fetch_for, release),
                 secret=self._secret,
                 unpacked=self._databases.unpacked,
-                ungrouped=domain is None and counts_by_key(release) and self._fits_ungrouped(release),
+                ungrouped=only_adds_up(release) and self._fits_ungrouped(release),
+                cores=self._cores_for(release),
             )
         except _FAILURES as error:
             self._note(error)
@@ -295,8 +298,17 @@ class QuerySession:
         """Whether the whole table fits in memory. Filters are ignored, so no query can steer the choice."""
         if not (release.work and (table := release.work.only_table)):
             return False
-        most = self._databases.scan_memory // _UNGROUPED_ROW_BYTES
-        return not self._finds_rows(f"SELECT 1 FROM {rows_table(table)} HAVING count(*) > {most}")
+        row_bytes = _UNGROUPED_ROW_BYTES + _UNGROUPED_MEASURE_BYTES * len(release.measures)
+        return not self._has_more_rows(table, self._databases.scan_memory // row_bytes)
+
+    def _cores_for(self, release: Release) -> int:
+        """On small tables, threads cost more than they save. Here too, no query can steer the choice."""
+        tables = release.work.unread if release.work else ()
+        large = any(self._has_more_rows(table, _WORTH_THREADS) for table in tables)
+        return min(os.cpu_count() or 1, _MOST_CORES) if large else 1
+
+    def _has_more_rows(self, table: str, than: int) -> bool:
+        return self._finds_rows(f"SELECT 1 FROM {rows_table(table)} HAVING count(*) > {than}")
 
     def _fetch_for(self, release: Release, sql: str) -> pa.Table:
         """No generated SQL should raise. If one does, that must not show, so it is run again guarded."""
