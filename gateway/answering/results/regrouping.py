@@ -10,6 +10,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pyarrow as pa
 
+from chunks.bounding.grouping import find_keys
 from chunks.querying.engine import QuerySession
 from gateway.answering.results.span import Floats
 from gateway.answering.results.statistics import STANDS_OUT, ReleasedColumn, Total, evidence_of
@@ -59,6 +60,7 @@ def table_of(session: QuerySession, release: Release, drawn: Drawn) -> tuple[pa.
     """
     listed = drawn.keys.num_rows if release.keys else 1
     estimates, notes = _doubted(session, release, drawn)
+    estimates |= _without_rows(session, release, drawn, estimates)
     doubted, sure = bool(notes), drawn.evidence > STANDS_OUT
     if release.domain is not None and sure[listed:].any():
         notes.append(UNDECLARED_KEYS)
@@ -103,6 +105,19 @@ def _doubted(
                 opened = ReleasedColumn(value, low if counts else low - math.inf, value + math.inf).finite()
                 estimates[statistic.name] = opened.null_where(np.full(len(value), void))
     return estimates, notes
+
+
+def _without_rows(
+    session: QuerySession, release: Release, drawn: Drawn, estimates: Mapping[str, ReleasedColumn]
+) -> dict[str, ReleasedColumn]:
+    """In time that no batch covers, a mean would be noise over noise. It is NULL."""
+    sql, listed = release.domain and release.domain.covered_sql, len(drawn.keys)
+    if not sql or len(held := session.public_rows(f"FROM ({sql}) LIMIT {listed + 1}", listed + 1)) > listed:
+        return {}
+    _, (own, covered) = find_keys([drawn.keys, held.cast(drawn.keys.schema)])
+    empty = np.pad(~np.isin(own, covered), (0, len(drawn.evidence) - listed))
+    means = (each.name for each in release.statistics if each.kind not in ("total", "sketch"))
+    return {name: estimates[name].null_where(empty) for name in means}
 
 
 def _together(total: Total, groups: np.ndarray) -> tuple[float, float]:
