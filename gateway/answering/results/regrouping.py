@@ -30,6 +30,8 @@ _FALSE_GROUPS = 0.01
 """Where many small groups are real, the share of those shown that may be empty."""
 _MOST_GROUPS_LEFT_OUT, _MOST_ROWS_LEFT_OUT = 0.05, 0.1
 _DEVIATIONS = 2.1
+_EXACT = 0.05
+"""A count with less noise than this rounds to its exact value."""
 
 
 @dataclass(frozen=True)
@@ -50,7 +52,12 @@ class Drawn:
 
 def picking_factor(release: Release, groups: int) -> float:
     """How much to widen intervals if later SQL picks a group, so that they hold for all groups at once."""
-    return math.log(20 * max(groups, 1), 20) if release.regrouping.picked else 1
+    return math.log(20 * max(groups, 1), 20) if release.regrouping.of(groups).picked else 1
+
+
+def surely_zero(count: Total) -> Bools:
+    """A count without any noise was never drawn."""
+    return np.asarray((np.abs(count.value) < 0.5) & (count.noise > 0) & (count.noise < _EXACT))
 
 
 def table_of(session: QuerySession, release: Release, drawn: Drawn) -> tuple[pa.Table, Bools, list[str]]:
@@ -69,16 +76,18 @@ def table_of(session: QuerySession, release: Release, drawn: Drawn) -> tuple[pa.
         named &= column.is_valid().to_numpy(zero_copy_only=False)
     shown = counted = np.ones(listed, bool)
     lists_keys = release.domain is not None or bool(release.keys and release.at_rest)
-    if lists_keys and not (use.singly or use.summed):
-        hide_empty = not release.statistics or any(
-            each and each.hide_empty for each in (release.domain, release.at_rest)
-        )
+    singly = use.of(int((named | sure[:listed]).sum())).singly
+    if lists_keys and not (singly or use.summed):
+        only_keys = len(release.statistics) == bool(use.totals)  # The last of those is an added count.
+        hide_empty = only_keys or any(each and each.hide_empty for each in (release.domain, release.at_rest))
         shown = counted = sure[:listed] | (named & (not hide_empty))
+        if use.singly and use.totals and not use.keeps_empty:  # Under a LIMIT that cuts nothing.
+            shown = counted = shown & (sure | ~surely_zero(drawn.totals[use.totals[-1]]))[:listed]
     elif lists_keys:
         faint = np.flatnonzero(~sure[:listed])
         many_real = _evidence_together(drawn, faint) > STANDS_OUT
         shown = counted = sure[:listed] | (many_real & _likely_real(drawn.evidence[:listed]))
-        if use.keeps_empty or (many_real and not use.singly):
+        if use.keeps_empty or (many_real and not singly):
             estimates = _with_faint_groups(release, drawn, estimates, np.flatnonzero(~shown), many_real)
             counted = shown | many_real
             shown = counted | named
