@@ -21,12 +21,23 @@ def answer(dataset: Dataset, caller: str | None, request: QueryRequest) -> Json:
         quote = quoting(context, request)
         if quote.plan.model:
             return query_coefficients(context, request, quote.plan)
+        if quote.plan.releases and not (quote.dry_run or request.weights):
+            dataset.asked.get((request.sql, repr(request.params), request.fresh), lambda: (caller, request))
         if request.error and quote.takes_steps:
             if not quote.dry_run:
                 return to_accuracy(context, request, quoting, quote)
             if quote.most_epsilon >= MIN_EPSILON:  # A dry run shows the most that it could cost.
                 quote = quoting(context, request.model_copy(update={"epsilon": quote.most_epsilon}))
         return purchase(quote, context.account, dry_run=quote.dry_run, fresh=request.fresh)
+
+
+def rehearse(dataset: Dataset, caller: str | None, request: QueryRequest) -> None:
+    """Does the public half of a query ahead of time. It gets no allowance, and writes no ledger."""
+    with dataset.reading(caller) as context, context.account.ledger.together(rehearsing=True):
+        quote = QueryQuote(context, request)
+        if quote.plan.releases:
+            _ = quote.cost  # Pricing it prepares its releases.
+            context.preparations.ready_finish(quote.plan, context.snapshot)
 
 
 @overseen("fit")

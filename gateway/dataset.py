@@ -9,10 +9,12 @@ from pathlib import Path
 from typing import Any, Self
 
 from chunks.querying.engine import Engine
+from chunks.querying.recent import Recent
 from chunks.store.home import Home
 from gateway.answering.model_schema import describe_models
 from gateway.answering.preparation import Preparations
 from gateway.answering.purchase import Account, Context
+from gateway.answering.quotes.request import QueryRequest
 from gateway.answering.quotes.weighted import describe_weights
 from gateway.answering.results.json_values import json_value
 from gateway.answering.rollup_schema import describe_rollups
@@ -25,6 +27,8 @@ from policy.model import Budget, Column, Reference, Time
 from policy.types import SqlType
 from rewriter.facts import Facts, TableFacts
 
+_REHEARSED = 16
+
 
 class Dataset:
     """Safe to share among threads. Close it, or use it in a `with` block."""
@@ -35,6 +39,8 @@ class Dataset:
         self._ledgers: dict[Budget, Ledger] = {}
         self.engine = _spark_engine(home, spark) if spark else Engine(home, keep_hot=keep_hot)
         self.preparations = Preparations(self.engine)
+        self.asked: Recent[tuple[str | None, QueryRequest]] = Recent(_REHEARSED)
+        """The latest private queries and their callers, for a server to prepare again after a change."""
         self.rates = Rates()
         self.events = Events()
 

@@ -10,7 +10,7 @@ import shutil
 import sqlite3
 import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import ExitStack, closing, contextmanager, nullcontext, suppress
+from contextlib import AbstractContextManager, ExitStack, closing, contextmanager, nullcontext, suppress
 from dataclasses import dataclass, field, replace
 from datetime import UTC, date, datetime
 from decimal import Decimal
@@ -310,6 +310,12 @@ class Home:
         with suppress(OSError):  # It is committed by now, and a reader can make its own file.
             self._locks.create(contents.version)
         self._tidy()
+        with suppress(OSError):
+            self._locks.wait_for_followers(before=contents.version)
+
+    def following(self, version: int) -> AbstractContextManager[object]:
+        """Makes the next commit wait, for a few seconds at most, until the block ends."""
+        return nullcontext() if self.read_only else self._locks.follower(version)
 
     def _require_writable(self) -> None:
         if self.read_only:

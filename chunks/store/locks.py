@@ -6,9 +6,12 @@ frees the locks of a process that dies.
 
 import fcntl
 import os
+import time
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
+
+FOLLOWING_SECONDS = 5.0
 
 
 @contextmanager
@@ -24,6 +27,14 @@ def flock(path: Path | str, mode: int, *, create: bool = False) -> Iterator[bool
         yield held
     finally:
         os.close(descriptor)
+
+
+def is_free(path: Path, mode: int) -> bool:
+    try:
+        with flock(path, mode | fcntl.LOCK_NB) as taken:
+            return taken
+    except FileNotFoundError:
+        return True
 
 
 def read_whole(path: str, most: int) -> bytes:
@@ -53,10 +64,24 @@ class Locks:
         """Keeps the files of `version`, provided that it is still the current one once the lock is held."""
         return flock(f"{self._folder}/readers-{version}", fcntl.LOCK_SH, create=True)
 
+    def follower(self, version: int) -> AbstractContextManager[bool]:
+        """A server holds it until it is ready for the version after."""
+        return flock(f"{self._folder}/followers-{version}", fcntl.LOCK_SH, create=True)
+
     def wait_for_readers(self, before: int) -> None:
         """Call once `before` is committed. No reader joins an older version then, so none can starve this."""
-        for path in self._folder.glob("readers-*"):
-            version = path.name.removeprefix("readers-")
-            if version.isdecimal() and int(version) < before:
-                with flock(path, fcntl.LOCK_EX):
-                    path.unlink()
+        for path in self._older("readers", before):
+            with flock(path, fcntl.LOCK_EX):
+                path.unlink()
+
+    def wait_for_followers(self, before: int) -> None:
+        """Only speed depends on them, so one that hangs is left behind."""
+        give_up = time.monotonic() + FOLLOWING_SECONDS
+        for path in self._older("followers", before):
+            while not is_free(path, fcntl.LOCK_EX) and time.monotonic() < give_up:
+                time.sleep(0.005)
+            path.unlink(missing_ok=True)
+
+    def _older(self, kind: str, before: int) -> list[Path]:
+        versions = {path: path.name.partition("-")[2] for path in self._folder.glob(f"{kind}-*")}
+        return [path for path, version in versions.items() if version.isdecimal() and int(version) < before]

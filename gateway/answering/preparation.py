@@ -17,6 +17,7 @@ from chunks.querying.presence import checked_layers
 from chunks.querying.recent import Recent
 from chunks.store.home import Snapshot
 from gateway.answering.results.estimating import MOST_ROWS, offer_keys
+from gateway.answering.results.finish import finish
 from gateway.answering.results.tables import empty_release, publish_rest
 from gateway.answering.time_price import check_fan_out, public_count, release_price
 from policy.errors import TooLarge
@@ -82,6 +83,14 @@ class Preparations:
                 _check_binds(session, plan.finish_sql)
 
         self._bound.get((plan.text, snapshot.facts.version), check)
+
+    def ready_finish(self, plan: Plan, snapshot: Snapshot) -> None:
+        """Has DuckDB prepare the statement that will finish the query, by running it on no rows."""
+        if plan.simple_finish:
+            with self._session(snapshot, snapshot.facts.policy.limits.seconds) as session:
+                for release in plan.releases:
+                    _stand_in(PreparedRelease(release), session)
+                finish(session, plan)
 
     @contextmanager
     def _session(self, snapshot: Snapshot, timeout: float) -> Iterator[QuerySession]:

@@ -16,6 +16,7 @@ from gateway.answering.waiting import longest_request
 from gateway.dataset import Dataset
 from gateway.doors.background import repeating
 from gateway.doors.connections import file_limit
+from gateway.doors.following import following
 from gateway.doors.http.app import create_app
 from gateway.doors.http.replies import log, log_unexpected
 from gateway.doors.listening import address_of, http_server, listen, require_tls, signals_stop, url_of
@@ -73,6 +74,7 @@ def serve(
                 running.enter_context(serving_metrics(dataset, metrics_listener))
                 urls.append(f"{url_of(metrics_listener, tls=False)}/metrics")
             running.enter_context(watching_the_clock(dataset.home))
+            running.enter_context(following(dataset, stopping))
             running.enter_context(sealing_on_schedule(dataset.home, spark=dataset.engine.spark))
             say = log.info if json_logs else partial(print, file=sys.stderr, flush=True)
             for url in urls:

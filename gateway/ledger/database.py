@@ -128,15 +128,18 @@ class Database(durable.Database):
                 write(db)
 
     @contextmanager
-    def together(self) -> Iterator[None]:
-        """One transaction for all that is kept inside. A full disk must not withhold what was paid for."""
+    def together(self, *, rehearsing: bool = False) -> Iterator[None]:
+        """One transaction for all that is kept inside. A full disk must not withhold what was paid for.
+
+        A rehearsal keeps nothing.
+        """
         writes: list[Write] = []
         before = _pending.set((self, writes))
         try:
             yield
         finally:
             _pending.reset(before)
-            if writes:
+            if writes and not rehearsing:
                 with suppress(LedgerUnavailable), self.writing(durable=False) as db:
                     for write in writes:
                         write(db)

@@ -19,7 +19,7 @@ from datetime import datetime, timedelta
 from pathlib import Path
 from typing import Any
 
-from chunks.store.locks import flock
+from chunks.store.locks import flock, is_free
 from gateway.ledger.analysts import stamp
 from gateway.ledger.database import Database, LedgerUnavailable
 from gateway.operations.events import outcome_of
@@ -173,12 +173,4 @@ class Failures:
 
     def _abandoned(self, db: sqlite3.Connection) -> list[tuple[int, str, str, str]]:
         rows = db.execute("SELECT entry, caller, time, lock FROM running ORDER BY entry").fetchall()
-        return [row for row in rows if _is_free(self._locks / row[3])]
-
-
-def _is_free(lock: Path) -> bool:
-    try:
-        with flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB) as taken:
-            return taken
-    except FileNotFoundError:
-        return True
+        return [row for row in rows if is_free(self._locks / row[3], fcntl.LOCK_SH)]

@@ -246,6 +246,11 @@ class Ledger:
         in_full = {fields["sql"] for fields in logged}
         return logged + [{"sql": sql} for (sql,) in charged if sql not in in_full]
 
+    def latest_sql(self, charges: int) -> list[str]:
+        """Of everyone's last charges, newest first."""
+        rows = self._database.read("SELECT sql FROM entries ORDER BY id DESC LIMIT ?", charges)
+        return [sql for (sql,) in rows]
+
     def history(self, caller: str | None, limit: int = 100) -> list[dict[str, Any]]:
         """The caller's own entries, newest first and JSON-ready."""
         with self._database.reading() as db:
