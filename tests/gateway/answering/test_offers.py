@@ -26,6 +26,7 @@ def data(tmp_path_factory):
         {"pid": p, "day": date(2024, 1 + p % 2, 5), "amount": 5, "channel": "web", "shop": "a"}
         for p in range(99)
     ]
+    rows += [row | {"channel": "phone"} for row in rows]
     with make_dataset(tmp_path_factory.mktemp("offers"), POLICY) as made:
         made.ingest(date(2024, 1, 1), date(2024, 2, 29), sales=rows)
         made.seal(date(2024, 2, 1))
@@ -44,7 +45,7 @@ def refusal_of(data, sql):
     ("test", "hint"),
     [
         ("channel = 'Web'", "Did you mean 'web'?"),
-        ("channel IN ('x', 'y')", "They are 'web', 'store'"),
+        ("channel IN ('Store.', 'WEB')", "Did you mean 'store'?"),
         ("day < '2020-01-01'", "from 2024-01-01 to 2024-02-29"),
         ("YEAR(day) = 2023", "from 2024-01-01 to 2024-02-29"),
         ("amount > 500", "count as 500"),
@@ -61,6 +62,22 @@ def test_a_filter_that_cannot_match_is_refused_for_free(data, test, hint):
 )
 def test_one_that_can_is_answered(data, test):
     assert data.ask(f"SELECT COUNT(*) FROM sales WHERE day >= '2024-02-01' AND {test}")["cost"]["epsilon"]
+
+
+@pytest.mark.parametrize("test", ["channel = 'phone'", "channel IN ('Web', 'phone')"])
+def test_rows_with_an_undeclared_value_can_match(data, test):
+    answer = data.ask(f"SELECT COUNT(*) FROM sales WHERE day >= '2024-02-01' AND {test}", epsilon=100)
+    assert answer["rows"][0][0] == pytest.approx(49, abs=5)
+    assert any("not among the declared values" in note for note in answer["notes"])
+
+
+@pytest.mark.parametrize("keys", ["DATE_TRUNC('month', day)", "MONTH(day), YEAR(day), channel"])
+def test_time_that_no_batch_covers_has_no_mean(data, keys):
+    sql = f"SELECT AVG(amount), {keys} FROM sales WHERE day >= '2024-02-01' GROUP BY ALL ORDER BY 2"
+    for asked in (sql, f"{sql} DESC"):
+        means = [row[0] for row in data.ask(asked)["rows"] if row[1] not in (2, "2024-02-01")]
+        assert len(means) >= 10 and set(means) == {None}
+    assert any(row[0] is not None for row in data.ask(sql)["rows"])
 
 
 def test_one_empty_part_gets_a_note(data):
