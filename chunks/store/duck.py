@@ -30,9 +30,11 @@ _UNREADABLE: tuple[type[Exception], ...] = (
     duckdb.SerializationException,
 )
 _MEMORY_PER_THREAD = 250 * 10**6
-_NEW_FILE = "STORAGE_VERSION 'v2.0.0', BLOCK_SIZE 16384"
-"""The format is pinned, so that a newer DuckDB doesn't change it unasked. The blocks are DuckDB's smallest:
-with its default, each table of a small run would take 256 KiB or more."""
+_NEW_FILE = "STORAGE_VERSION 'v2.0.0', BLOCK_SIZE {}"
+"""The format is pinned, so that a newer DuckDB doesn't change it unasked."""
+_SMALL_BLOCKS, _PACKING_BLOCKS, _WORTH_PACKING = 2**14, 2**16, 2**20
+"""With DuckDB's default, each table of a small run would take 256 KiB or more. But in its smallest blocks it
+packs no integers, so a large file is written again."""
 _connections: WeakSet[Connection] = WeakSet()
 
 
@@ -109,10 +111,26 @@ def one_row(db: Connection, sql: str) -> tuple[Any, ...]:
 @contextmanager
 def writing_sealed(db: Connection, path: Path, version: int) -> Iterator[None]:
     """Attaches a new file as `SEALED`, for the block to add tables to, and records its format."""
-    with _attached(db, path, _NEW_FILE):
+    with _attached(db, path, _NEW_FILE.format(_SMALL_BLOCKS)):
         db.execute(f"CREATE TABLE {SEALED}.format AS SELECT {version} AS version")
         yield
         db.execute(f"CHECKPOINT {SEALED}")
+    if path.stat().st_size > _WORTH_PACKING:
+        _pack(db, path)
+
+
+def _pack(db: Connection, path: Path) -> None:
+    packed = path.with_name(f"{path.name}.packed")
+    try:
+        with (
+            _attached(db, path, "READ_ONLY"),
+            _attached(db, packed, _NEW_FILE.format(_PACKING_BLOCKS), "packed"),
+        ):
+            db.execute(f"COPY FROM DATABASE {SEALED} TO packed; CHECKPOINT packed")
+        if packed.stat().st_size < path.stat().st_size:
+            packed.replace(path)
+    finally:
+        packed.unlink(missing_ok=True)
 
 
 @contextmanager
@@ -134,9 +152,9 @@ def reading_sealed(db: Connection, path: Path, newest: int, *damage: type[Except
 
 
 @contextmanager
-def _attached(db: Connection, path: Path, options: str) -> Iterator[None]:
-    db.execute(f"ATTACH {quote_value(str(path))} AS {SEALED} (TYPE duckdb, {options})")
+def _attached(db: Connection, path: Path, options: str, name: str = SEALED) -> Iterator[None]:
+    db.execute(f"ATTACH {quote_value(str(path))} AS {name} (TYPE duckdb, {options})")
     try:
         yield
     finally:
-        db.execute(f"DETACH {SEALED}")
+        db.execute(f"DETACH {name}")

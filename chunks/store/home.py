@@ -18,7 +18,7 @@ from functools import partial
 from pathlib import Path
 
 from chunks.store import recovery, witness
-from chunks.store.catalog import Catalog, Change, Contents, ModelRun, StaleCatalog, witnessed_contents
+from chunks.store.catalog import Batch, Catalog, Change, Contents, ModelRun, StaleCatalog, witnessed_contents
 from chunks.store.clock import Reading, Timekeeper, patience_under
 from chunks.store.digests import UNKNOWN, Digests, damage_to
 from chunks.store.durable import Signature, move, signature, sync, write_file
@@ -68,6 +68,7 @@ class Snapshot:
     published: Mapping[str, Mapping[int, Publication]] = field(default_factory=dict)
     """By rollup and run."""
     changes: tuple[Change, ...] = ()
+    batches: tuple[Batch, ...] = ()
 
 
 _snapshots_held: dict[tuple[int, Path], Snapshot] = {}
@@ -345,6 +346,7 @@ class Home:
             {table: contents.expected(contents.files_of(table)) for table in policy.tables},
             published=contents.publications(),
             changes=tuple(contents.changes),
+            batches=tuple(contents.batches),
         )
 
     def _recover(self) -> None:
