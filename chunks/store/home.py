@@ -168,9 +168,10 @@ class Home:
 
     def latest(self) -> Contents:
         """`contents`, loaded only after a change. It is shared, so leave it as it is."""
-        latest, now = self._latest, (self._catalog.version(), signature(self.path / witness.CATALOG_COPY))
-        if latest is None or latest[0] != now:
-            latest = self._latest = now, self._catalog.load()
+        latest, copy = self._latest, signature(self.path / witness.CATALOG_COPY)
+        if latest is None or latest[0] != (self._catalog.version(), copy):
+            contents = self._catalog.load()
+            latest = self._latest = (contents.version, copy), contents
         return latest[1]
 
     def damaged(self, names: Iterable[str]) -> list[str]:

@@ -51,8 +51,12 @@ def tidy(home: Path, contents: Contents, wait_for_readers: Callable[[], None]) -
 
 
 def strays(home: Path, contents: Contents) -> set[str]:
-    found = (file for folder in (*DATA_FOLDERS, "weights") for file in files_in(home / folder))
-    return {file.relative_to(home).as_posix() for file in found} - contents.files()
+    found = set()
+    for folder in (*DATA_FOLDERS, "weights"):
+        for parent, _, names in os.walk(home / folder):
+            within = Path(parent).relative_to(home).as_posix()
+            found |= {f"{within}/{name}" for name in names}
+    return found - contents.files()
 
 
 def files_in(folder: Path) -> Iterator[Path]:

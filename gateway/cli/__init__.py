@@ -1,5 +1,6 @@
 """The `hushql` command. Commands import the server's libraries only when they run, to start quickly."""
 
+import atexit
 import gc
 import io
 import os
@@ -14,6 +15,8 @@ _OBJECTS_BETWEEN_COLLECTIONS = 200_000
 
 
 def main() -> None:
+    status = 1
+    atexit.register(lambda: os._exit(status))  # It runs last, and spares Python freeing each object.
     gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "__all__")  # Or it searches every installed package.
     for stream in (sys.stdout, sys.stderr):
@@ -24,7 +27,6 @@ def main() -> None:
     for number in (signal.SIGINT, signal.SIGTERM):  # The work is over, so a late one just ends the process.
         signal.signal(number, lambda *_: os._exit(status))
     _drop_unwritable_output()
-    gc.freeze()  # Spares Python its last walks through all objects.
     sys.exit(status)
 
 
