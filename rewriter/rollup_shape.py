@@ -186,7 +186,11 @@ def _stored_totals(agg: Agg, rows: Tracked) -> tuple[Total, ...]:
 
 
 def parse_rollup(name: str, policy: Policy) -> exp.Select:
-    statement = parse(policy.rollups[name].sql)
+    return parse_rollup_sql(policy.rollups[name].sql)
+
+
+def parse_rollup_sql(sql: str) -> exp.Select:
+    statement = parse(sql)
     query = statement.query
     nested = (
         query.find(exp.Window, exp.CurrentDate, exp.CurrentTimestamp)

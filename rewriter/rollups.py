@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from datetime import date
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any
 
 from sqlglot import exp
@@ -19,7 +19,7 @@ from rewriter.facts import Facts, TableFacts
 from rewriter.noisy_keys import check_bands, noisy_keys
 from rewriter.plan import CHUNK, SUBJECT, Key, NoisyKeys, RollupPlan
 from rewriter.render import SEALING
-from rewriter.rollup_shape import RollupShape, finest_table, parse_rollup, shape_of
+from rewriter.rollup_shape import RollupShape, finest_table, parse_rollup_sql, shape_of
 from rewriter.spelling import spell
 from rewriter.subjects import subject_of
 
@@ -42,15 +42,20 @@ def _naming(rollup: str) -> Iterator[None]:
         raise BadInput(f"In the rollup {rollup}: {error.message}", error.hint) from None
 
 
+@lru_cache(maxsize=4096)
+def _tables_in(sql: str) -> tuple[str, ...]:
+    return tuple(node.name for node in parse_rollup_sql(sql).find_all(exp.Table))
+
+
 def rollup_tables(name: str, policy: Policy) -> tuple[str, ...]:
     """The tables that it reads, the finest first."""
     with _naming(name):
         known = {table.lower(): table for table in policy.tables}
         tables = []
-        for node in parse_rollup(name, policy).find_all(exp.Table):
-            if node.name.lower() not in known:
-                raise Refused(f"There is no table {node.name}.", did_you_mean(node.name, policy.tables))
-            tables.append(known[node.name.lower()])
+        for table in _tables_in(policy.rollups[name].sql):
+            if table.lower() not in known:
+                raise Refused(f"There is no table {table}.", did_you_mean(table, policy.tables))
+            tables.append(known[table.lower()])
         if all(policy.tables[table].public for table in tables):
             raise Refused(
                 "It reads no private table.", "Remove it: public tables are kept and answered exactly."

@@ -90,7 +90,3 @@ def sealed_totals(release: Release, sealed: SealedSource) -> str:
     return (
         f"SELECT {', '.join(columns)} FROM ({sealed.cells_sql}) AS cells WHERE {RUN} IN ({runs}) GROUP BY ALL"
     )
-
-
-def counts_by_key(release: Release) -> bool:
-    return bool(release.rows_sql and release.keys) and [m.kind for m in release.measures] == ["count"]

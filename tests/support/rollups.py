@@ -116,7 +116,7 @@ class Shop:
         }
         facts = Facts(_POLICY, tables, tuple(self.runs), date(2021, 1, 1), self.version)
         files = {"row_files": dict(self.row_files), "run_files": dict(self.run_files)}
-        return SimpleNamespace(facts=facts, digests={}, **files)
+        return SimpleNamespace(facts=facts, digests={}, changes=(), batches=(), **files)
 
     def release(self, *, keys=(SHOP,), domain=None, measures=None, cells_sql='FROM "cells_by_shop"'):
         """Over all that there is: open rows, sealed runs or both."""

@@ -15,7 +15,7 @@ from mechanisms.keys import WEIGHT_UNIT
 from policy.errors import Refused, TooLarge
 from tests.support.datasets import make_dataset
 from tests.support.family import FAMILY, totals
-from tests.support.rollups import MEASURES, MONTHS, Shop, exact, rollup
+from tests.support.rollups import MEASURES, MONTHS, OPEN_MEASURES, Shop, exact, rollup
 
 
 @pytest.mark.parametrize("stray", [False, True])
@@ -44,26 +44,34 @@ def test_long_decimals_are_summed_exactly_and_cannot_overflow(tmp_path):
 
 
 @pytest.mark.parametrize("people", [0, 1, 40])
-def test_counts_by_private_key_are_the_same_ungrouped(tmp_path, monkeypatch, people):
+@pytest.mark.parametrize("shops", [None, ["a", "b"], list("abcdefghijkl")])
+def test_totals_are_the_same_ungrouped_and_on_several_cores(tmp_path, monkeypatch, people, shops):
     rng = random.Random(people)
+    ids = [rng.randrange(-(2**63), 2**63) for _ in range(people)]
     rows = [
-        (rng.randrange(people), MONTHS[0], rng.choice([None, *"abcdefg"]), rng.choice([None, 1.0]), 1)
+        (rng.choice(ids), MONTHS[0], rng.choice([None, *"abcdefg"]), rng.choice([None, 1.0, -0.375]), 1)
         for _ in range(20 * people)
     ]
     shop = Shop(tmp_path).open_rows(rows)
+    measures = [each for each in OPEN_MEASURES.values() if not each.once_per_group]
 
     def everything():
-        gathered = shop.gather(measures=[MEASURES["n_price"]])
-        found = [gathered.keys.to_pylist(), gathered.key_weights(WEIGHT_UNIT, 3).tolist()]
-        for kept in (range(gathered.groups), range(1, gathered.groups)):
-            gathered.keep([group in kept for group in range(gathered.groups)])
-            found += [exact(gathered.sums(MEASURES["n_price"], 3, norm)) for norm in (1, 2)]
-            found.append(sorted(filter(None, gathered.norms(MEASURES["n_price"], 2))))
+        gathered = shop.gather(shops, measures=measures)
+        found = [gathered.keys.to_pylist(), shops or gathered.key_weights(WEIGHT_UNIT, 3).tolist()]
+        for first in (0, 1):
+            gathered.keep([group >= first for group in range(gathered.groups)])
+            for each in measures:
+                found += [exact(gathered.sums(each, 3, norm)) for norm in (1, 2)]
+                found.append(gathered.rung_counts(each, 2, False).tolist())
+            found.append(gathered.distinct(MEASURES["items"], 2).tolist())
+            found.append([[list(row) for row in each] for each in gathered.histograms(MEASURES["prices"], 3)])
         return found
 
-    grouped = everything()
+    plain = everything()
+    monkeypatch.setattr(engine.QuerySession, "_cores_for", lambda *_: 3)
+    assert everything() == plain
     monkeypatch.setattr(engine.QuerySession, "_fits_ungrouped", lambda *_: True)
-    assert everything() == grouped
+    assert everything() == plain
 
 
 def test_a_kept_statement_reads_each_session_s_own_release(tmp_path, monkeypatch):
