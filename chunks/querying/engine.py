@@ -1,5 +1,6 @@
 """Runs a plan's SQL: public queries where no private data is, and the gathering of private totals."""
 
+import hashlib
 import logging
 import math
 import os
@@ -41,7 +42,7 @@ Rows = TypeVar("Rows", bound=Sized)
 
 _STALE_CHECK_SECONDS = 2.0
 _BATCH_ROWS = 2**16
-_WORTH_THREADS, _MOST_CORES = 300_000, 8
+_WORTH_THREADS, _MOST_CORES = 400_000, 8
 _UNGROUPED_ROW_BYTES, _UNGROUPED_MEASURE_BYTES = 400, 32
 """Of `scan_memory`, for each row of a table that leaves DuckDB without being grouped."""
 _FAILURES = (duckdb.Error, pa.ArrowException, MemoryError, OSError)
@@ -85,11 +86,7 @@ class Engine:
             if databases is not None and snapshot.facts.version < databases.version:
                 databases = Databases(self._home, snapshot, False, self._rest)  # A commit overtook it.
             elif databases is None or databases.broken or databases.version != snapshot.facts.version:
-                self._retire()
-                databases = self._current = Databases(self._home, snapshot, self._keep_hot, self._rest)
-                self._rest = databases.rest
-                if self._keep_hot or self.spark:  # A server on Spark still keeps exact cells here.
-                    threading.Thread(target=self._retire_when_stale, args=[databases], daemon=True).start()
+                databases = self._advance(snapshot)
             databases.sessions += 1
         try:
             with (
@@ -114,6 +111,14 @@ class Engine:
     def _new_session(self, databases: Databases, snapshot: "Snapshot", timeout: float) -> "QuerySession":
         return QuerySession(databases, self._secret, timeout)
 
+    def _advance(self, snapshot: "Snapshot") -> Databases:
+        databases = Databases(self._home, snapshot, self._keep_hot, self._rest, self._current)
+        self._retire()
+        self._current, self._rest = databases, databases.rest
+        if self._keep_hot or self.spark:  # A server on Spark still keeps exact cells here.
+            threading.Thread(target=self._retire_when_stale, args=[databases], daemon=True).start()
+        return databases
+
     def _retire(self) -> None:
         """Databases that are still in use are closed by their last session."""
         retired, self._current = self._current, None
@@ -128,7 +133,11 @@ class Engine:
         while not stale and not databases.retired.wait(_STALE_CHECK_SECONDS):
             stale = True
             with suppress(HushqlError, OSError, sqlite3.Error), self._home.reading() as snapshot:
-                stale = snapshot.facts.version != databases.version
+                if snapshot.facts.version != databases.version:
+                    with self._lock:
+                        if databases is self._current:
+                            self._advance(snapshot)
+                stale = False
         with self._lock:
             if databases is self._current:
                 self._retire()
@@ -308,6 +317,8 @@ class QuerySession:
         return min(os.cpu_count() or 1, _MOST_CORES) if large else 1
 
     def _has_more_rows(self, table: str, than: int) -> bool:
+        """The limit is lowered by a secret share of up to a half, so that nobody is likely to tip it."""
+        than -= than * int.from_bytes(hashlib.sha256(b"rows" + self._secret("pick")).digest()[:4]) >> 33
         return self._finds_rows(f"SELECT 1 FROM {rows_table(table)} HAVING count(*) > {than}")
 
     def _fetch_for(self, release: Release, sql: str) -> pa.Table:
