@@ -17,7 +17,7 @@ from policy.errors import HushqlError
 from rewriter.facts import Facts
 from rewriter.patience import wanted_until
 
-_EVERY_SECONDS, _AFTER_A_FAULT_SECONDS = 0.05, 2.0
+_EVERY_SECONDS, _AFTER_A_FAULT_SECONDS = 0.1, 2.0
 _CHARGES_AT_START = 16
 
 

@@ -30,12 +30,12 @@ def release_table(
     if release.keys:
         order = pc.sort_indices(keys, [(name, "ascending") for name in keys.column_names]).to_numpy()
     rows = order[shown[order]]
-    columns = keys.take(rows).columns if release.keys else []
+    is_all = np.array_equal(rows, np.arange(len(keys)))
+    columns = (keys if is_all else keys.take(rows)).columns if release.keys else []
     for estimate in (estimates[statistic.name] for statistic in release.statistics):
         for numbers in (estimate.value, estimate.low, estimate.high):
             columns.append(pa.array(numbers[rows], from_pandas=True))  # NaN is NULL.
-    table = pa.table(columns, names=schema.names)
-    return table if table.schema == schema else table.cast(schema)
+    return pa.Table.from_arrays(columns, schema=schema)
 
 
 def publish_rest(
