@@ -30,7 +30,7 @@ _ROUND_UP = 1 + 2.0**-49  # covers the few float operations behind a scale
 _SENSITIVITY_BITS = 40
 _SCALE_BITS = 48
 _STEP_BITS = 30
-_WORTH_A_THREAD = 500
+_WORTH_A_THREAD = 128
 
 
 class Noise(ABC):
