@@ -88,7 +88,9 @@ def mean_ratio(times: Times, *left_out: str) -> float:
 def open_speed(home: Home, db: duckdb.DuckDBPyConnection, targets: Targets) -> Times:
     with serving(home) as connect:
         times = compare(connect, db, WORKLOAD)
-        targets.at_most("open rows, W2 to W8, times DuckDB", mean_ratio(times, "W1"), 2.5)
+        targets.at_most("open rows, W2 to W8, times DuckDB", mean_ratio(times, "W1"), 1.7)
+        slowest = max(ours / plain for name, (ours, plain) in times.items() if name != "W1")
+        targets.at_most("open rows, the slowest of W2 to W8, times DuckDB", slowest, 2.5)
         queries = {f"Q{n}": sql for n, sql in tpch_queries().items() if n not in LIST_PEOPLE}
         targets.at_most("open rows, 19 TPC-H queries", mean_ratio(compare(connect, db, queries)), 2)
     return times
@@ -102,12 +104,12 @@ def sealed_speed(
     targets.at_most("sealed size, share of the sealed tables' Parquet", kept / source, 0.05)
     with serving(home) as connect:
         times = compare(connect, db, WORKLOAD)
-        targets.at_most("sealed, W2 to W7, times DuckDB", mean_ratio(times, "W1", "W8"), 0.25)
+        targets.at_most("sealed, W2 to W7, times DuckDB", mean_ratio(times, "W1", "W8"), 0.1)
         requests = Client.health, partial(Client.ask, sql=WORKLOAD["W2"])
         turns = [[_rate(connect, request) for request in requests] for _ in range(REPEATS)]
         health, queries = map(fmean, zip(*turns, strict=True))
     print(f"  {CLIENTS} clients: {queries:.0f} of W2 a second, {health:.0f} of /health")
-    targets.at_least("load, share of the rate of /health", queries / health, 0.05)
+    targets.at_least("load, share of the rate of /health", queries / health, 0.15)
     return times
 
 
@@ -144,7 +146,7 @@ def sealing_speed(files: Mapping[str, Path], targets: Targets) -> None:
     actions = ingest_and_seal, partial(plain_load_and_rollups, files)
     ours, plain = map(min, zip(*(map(seconds, actions) for _ in range(SEALING_REPEATS)), strict=True))
     print(f"  ingest and seal {ours:.1f} s, DuckDB's load and rollups {plain:.1f} s")
-    targets.at_most("ingest and seal, times DuckDB", ours / plain, 5)
+    targets.at_most("ingest and seal, times DuckDB", ours / plain, 3)
 
 
 def scaling(scale: float, targets: Targets) -> None:

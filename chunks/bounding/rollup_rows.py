@@ -4,13 +4,15 @@ Privacy: values and cells are numbered in the order of their keys, so other subj
 a subject's entries compare. A rank is a keyed hash of the subject and of the values, never of their numbers.
 """
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from numpy.typing import NDArray
 
 from chunks.bounding.clipping import add_by
 from chunks.bounding.grouping import encode
@@ -46,7 +48,7 @@ class RowSlice:
 
         self.column = column
         self.coded = cache(lambda sql: Coded(table[names[sql]], secret))
-        self.flags: Callable[[str], Bools] = cache(lambda sql: column(sql).to_numpy(zero_copy_only=False))
+        self.all_count = cache(lambda sql: pc.all(table[names[sql]]).as_py())
         self.limbs = cache(lambda sql: limbs_of(table[names[sql]]))
 
 
@@ -72,12 +74,10 @@ class RollupSlice:
         stays, dimensions = rows.stays, [rows.coded(sql) for sql in keys]
         code, places, count = _combined(dimensions, len(stays.of_row))
         count = max(count, 1)
-        key = stays.of_row.astype(np.int32 if stays.count * count < 2**31 else np.int64)
+        key: NDArray[Any] = stays.of_row.astype(np.int32 if stays.count * count < 2**31 else np.int64)
         key *= count
         key += code
-        adds = any(
-            m.kind != "count" or not rows.flags(sql).all() for m, sql in zip(measures, values, strict=True)
-        )
+        adds = any(measure.kind != "count" for measure in measures)
         self._tally = Tally(key, stays.count * count if count <= FEW_GROUPS else None, adds=adds)
         stay = self._tally.keys // count
         code = self._tally.keys - stay * count
@@ -100,9 +100,9 @@ class RollupSlice:
         if kind == "sum":
             return tally.sum(self._rows.limbs(sql))
         if kind == "count":
-            return tally.sizes if self._rows.flags(sql).all() else tally.count(self._rows.flags(sql))
+            return tally.sizes if self._rows.all_count(sql) else tally.count(self._rows.column(sql))
         if kind == "histogram":
-            return tally.count(is_known(self._rows.column(sql)))
+            return tally.count(self._rows.column(sql).is_valid())
         within = self.items(index).totalled_in
         return add_by(within, np.ones_like(within), len(tally.keys))
 
@@ -153,7 +153,8 @@ class RollupSlice:
 
 def _combined(columns: Sequence[Coded], rows: int) -> tuple[Ints, list[Ints], int]:
     """Numbers the rows' tuples of values in their order: each row's number, and each number's values."""
-    code, places, count = np.zeros(rows, np.int32), list[Ints](), 1
+    code: NDArray[Any] = np.zeros(rows, np.int32)
+    places, count = list[Ints](), 1
     for column in columns:
         size = len(column.values)
         if (count := count * size) <= rows:

@@ -1,11 +1,15 @@
 """Cuts sorted rows into parts, without parting the rows that share a number."""
 
 from collections.abc import Iterable, Iterator
+from itertools import pairwise
 
 import numpy as np
 import pyarrow as pa
 
+from chunks.bounding.tally import run_begins
 from mechanisms.arrays import Ints
+
+_FEW_RUNS = 32
 
 
 def whole_subjects(
@@ -30,15 +34,18 @@ def whole_subjects(
         yield pa.Table.from_batches(waiting)
 
 
-def share_of(table: pa.Table, subject: str, number: int, shares: int) -> pa.Table:
-    """The rows, in any order, of the subjects in one of so many equal ranges. Subjects are hashes."""
-    low, high = (-(2**63) + 2**64 * each // shares for each in (number, number + 1))
-    parts = []
+def shared_out(table: pa.Table, subject: str, bits: int) -> list[pa.Table]:
+    """Divides rows in any order into 2 ** bits tables by the first bits of their subject, which is a hash."""
+    shares: list[list[pa.RecordBatch]] = [[] for _ in range(1 << bits)]
     for batch in table.to_batches():
-        subjects = batch[subject].to_numpy()
-        own = (subjects >= low) & (subjects <= high - 1)
-        parts.append(batch if own.all() else batch.filter(own))
-    return pa.Table.from_batches(list(filter(len, parts)), table.schema)
+        share = (batch[subject].to_numpy().view(np.uint64) >> np.uint64(64 - bits)).astype(np.uint8)
+        if np.count_nonzero(share[1:] != share[:-1]) > _FEW_RUNS:
+            order = np.argsort(share, kind="stable")
+            batch, share = batch.take(order), share[order]
+        starts = np.flatnonzero(run_begins(share)).tolist()
+        for start, end in pairwise([*starts, len(share)]):
+            shares[share[start]].append(batch[start:end])
+    return [pa.Table.from_batches(batches, table.schema) for batches in shares]
 
 
 def spans(cells: Ints) -> Iterator[tuple[int, slice]]:

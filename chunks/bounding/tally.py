@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from chunks.bounding.clipping import add_by
@@ -29,7 +30,8 @@ class Tally:
     """How many rows each entry has."""
 
     def __init__(self, key: NDArray[Any], places: int | None = None, *, adds: bool = True) -> None:
-        """With `places`, above every key, nothing is sorted. Without `adds`, only `sizes` is known."""
+        """With `places`, above every key, nothing is sorted. Without `adds`, it can only `count`."""
+        self._key, self._placed = key, adds or places is not None
         self._used: Ints | slice = slice(None)
         if places is not None:
             sizes = np.bincount(key, minlength=places)
@@ -51,10 +53,16 @@ class Tally:
     def entry_of_row(self) -> Ints:
         entry = np.empty(self._places, np.int64)
         entry[self._used] = np.arange(len(self.keys))
-        return entry[self._place]
+        return entry.take(self._place)
 
-    def count(self, counts: Bools) -> Ints:
-        return self.add(counts.astype(np.int64))
+    def count(self, counts: pa.Array | pa.ChunkedArray) -> Ints:
+        """The rows for which it is true. Most are, so it takes off the others."""
+        others = pc.indices_nonzero(pc.invert(counts)).to_numpy().view(np.int64) if len(counts) else []
+        if self._placed:
+            return self.sizes - np.bincount(self._place[others], minlength=self._places)[self._used]
+        return self.sizes - np.bincount(
+            np.searchsorted(self.keys, self._key[others]), minlength=len(self.keys)
+        )
 
     def least(self, values: Ints) -> Ints:
         found = np.full(self._places, np.iinfo(np.int64).max)

@@ -96,7 +96,9 @@ class Database:
         self._private = private
         self._keep_hot = keep_hot
         self._loading = threading.Lock()
-        self._instance = earlier._instance if earlier and earlier._lasts_until(snapshot) else _Instance()
+        self._instance: _Instance = (
+            earlier._instance if earlier and earlier._lasts_until(snapshot) else _Instance()
+        )
         with self._instance.lock:
             self._instance.users += 1
         self._schema = f"version_{snapshot.facts.version}" if private and keep_hot else None
@@ -333,7 +335,7 @@ class Databases:
         self.scan_memory = snapshot.facts.policy.limits.scan_memory
         self.public = Database(home, snapshot, private=False, keep_hot=keep_hot, rest=rest)
         self.new_private = partial(Database, home, snapshot, private=True)
-        self.private = self.new_private(
+        self.private: Database = self.new_private(
             keep_hot=keep_hot, earlier=before.private if before and not before.broken else None
         )
         self.simple_public = Database(home, snapshot, private=False, simple=True)
@@ -345,7 +347,7 @@ class Databases:
         self.published = cache(partial(_load_published, home, snapshot))
         self.finds_rows: dict[str, bool] = {}
         self.sessions = 0
-        self.broken = False
+        self.broken: bool = False
         self.retired = threading.Event()
 
     @cached_property

@@ -19,13 +19,14 @@ from numpy.typing import NDArray
 from chunks.bounding.clipping import add_by, merge_histograms
 from chunks.bounding.grouping import arrow_type, encode, find_keys, match_domain
 from chunks.bounding.picking import Picker
-from chunks.bounding.slicing import share_of
+from chunks.bounding.slicing import shared_out
 from chunks.bounding.tally import FEW_GROUPS
 from chunks.querying import gather_sql
 from chunks.querying.open_part import Entries, OpenPart
 from chunks.querying.sealed_part import SealedPart, UnpackedCells
 from chunks.store.cell_format import unpack_histogram
 from mechanisms.arrays import Bools, Floats, Ints
+from mechanisms.bins import last_bin
 from mechanisms.bounds import ladder, rung_counts
 from rewriter.facts import SKETCH_KEY
 from rewriter.plan import Measure, Release
@@ -36,6 +37,9 @@ from sketches.sketch import key_id
 A = TypeVar("A")
 B = TypeVar("B")
 
+_BITS_FOR_THE_CACHE, _FEW_KEYS = 3, 10_000
+"""Many rows are quicker in more parts than cores, unless each part has to match many keys."""
+_MOST_PLACES = 2**19
 _SKETCH_BITS = STORED.precision << STORED.b
 
 
@@ -63,7 +67,7 @@ class Gathered:
         cores: int = 1,
     ) -> None:
         """`ungrouped` is for a release that `gather_sql.only_adds_up`. No query may steer it or `cores`."""
-        self._release, self._pool = release, ThreadPoolExecutor(max(cores - 1, 1))
+        self._release, self._pool = release, ThreadPoolExecutor(cores)
         self._secret, self._sketch_key = secret, release.sealed.sketch_key if release.sealed else SKETCH_KEY
         shared = [measure for measure in release.measures if not gather_sql.has_own_scan(measure)]
         queries: dict[str | Measure, str] = {}
@@ -78,12 +82,12 @@ class Gathered:
         sealed = release.sealed if release.sealed and release.sealed.grids else None
         cells = [fetch(gather_sql.sealed_totals(release, sealed))] if sealed else []
 
-        def share(number: int) -> list[pa.Table]:
-            return [share_of(table, "subject", number, cores) if cores > 1 else table for table in tables]
-
-        *shares, grouped_cells = self._group(
-            [*self._each(share, range(cores if queries else 0)), cells], domain
-        )
+        bits = (cores - 1).bit_length()
+        has_rows = ungrouped or any(measure.kind == "histogram" for measure in release.measures)
+        if bits and has_rows and (domain is None or len(domain) <= _FEW_KEYS):
+            bits = max(bits, _BITS_FOR_THE_CACHE)
+        split = [shared_out(table, "subject", bits) if bits else [table] for table in tables]
+        *shares, grouped_cells = self._group([*map(list, zip(*split, strict=True)), cells], domain)
         # Which private keys there are is no public fact.
         few = (domain is not None or not release.keys) and self.groups <= FEW_GROUPS
         pools = release.keys and self.groups > len(self.keys) and not ungrouped
@@ -99,15 +103,14 @@ class Gathered:
             return OpenPart(totals, names, scans, self.groups, self.groups - 1 if pools else None, picker)
 
         self._open = self._each(part, shares)
-        """The open rows, in a part for each core. No subject is in two."""
+        """The open rows, in parts that the cores share. No subject is in two."""
         self._sealed: SealedPart | None = None
         if sealed:
             names = [each.name for each in release.measures]
             self._sealed = SealedPart(sealed, names, grouped_cells[0], self.groups, unpacked)
 
     def _each(self, step: Callable[[A], B], parts: Sequence[A]) -> list[B]:
-        others = [self._pool.submit(step, part) for part in parts[1:]]
-        return [*map(step, parts[:1]), *(each.result() for each in others)]
+        return list((self._pool.map if len(parts) > 1 else map)(step, parts))
 
     def _group(self, shares: list[list[pa.Table]], domain: pa.Table | None) -> list[list[Entries]]:
         """Settles `keys` and `groups`, and replaces the tables' key columns by group numbers."""
@@ -248,7 +251,10 @@ class Gathered:
         """For each group, the sorted bins that have any weight, and their weights."""
         parts = self._sealed.cells(measure, unpack_histogram, lift) if self._sealed else {}
         own = self._each(
-            lambda part: _by_group_and_bin(*part.weighted_bins(measure, _needed(bound))), self._open
+            lambda part: _by_group_and_bin(
+                *part.weighted_bins(measure, _needed(bound)), self.groups, measure.bits
+            ),
+            self._open,
         )
         for group, bins, weights in own:
             for each, rows in _rows_by_group(group):
@@ -270,19 +276,20 @@ def _rows_by_group(group: Ints) -> Iterator[tuple[int, Ints]]:
         yield each, order[ends[each] - sizes[each] : ends[each]]
 
 
-def _by_group_and_bin(group: Ints, bins: Ints, weights: Ints) -> tuple[Ints, Ints, Ints]:
-    """Adds up equal entries in one pass, where there are few enough places for them."""
-    lowest = int(bins.min()) if len(bins) else 0
-    span = int(bins.max(initial=lowest)) - lowest + 1
-    places = (int(group.max(initial=0)) + 1) * span
-    if places > len(bins):
+def _by_group_and_bin(
+    group: Ints, bins: Ints, weights: Ints, groups: int, bits: int
+) -> tuple[Ints, Ints, Ints]:
+    """Adds up equal entries in one pass, where all possible bins are few enough: no value may decide that."""
+    last = last_bin(bits)
+    span = 2 * last + 1
+    if groups * span > _MOST_PLACES:
         return group, bins, weights
     place = group * span
     place += bins
-    place -= lowest
-    totals = add_by(place, weights, places)
-    used = np.flatnonzero(totals)
-    return used // span, used % span + lowest, totals[used]
+    place += last
+    totals = add_by(place, weights, groups * span)
+    used = np.flatnonzero(totals > 0)
+    return used // span, used % span - last, totals[used]
 
 
 def _count_ones(parts: list[NDArray[Any]]) -> int:

@@ -46,7 +46,7 @@ class Entries:
         key, ids = encode_runs(self.numbers("subject"))
         key *= groups
         key += self.group
-        tally = Tally(key, len(ids) * groups if few else None)
+        tally = Tally(key, len(ids) * groups if few else None, adds=any(m.kind == "sum" for m in measures))
         subject = tally.keys // groups
         columns: dict[str, Ints | Floats] = {"subject": ids[subject]}
         for index, measure in enumerate(measures):
@@ -54,7 +54,7 @@ class Entries:
             if measure.kind == "sum":
                 columns[name] = tally.sum(limbs_of(self.table[name]))
             else:
-                counts = tally.count(self.table[name].to_numpy())
+                counts = tally.count(self.table[name])
                 columns[name] = np.minimum(counts, 1) if measure.kind == "people" else counts
         return Entries(pa.table(columns), tally.keys - subject * groups, subject)
 
