@@ -38,6 +38,7 @@ def rehearse(dataset: Dataset, caller: str | None, request: QueryRequest) -> Non
         if quote.plan.releases:
             _ = quote.cost  # Pricing it prepares its releases.
             context.preparations.ready_finish(quote.plan, context.snapshot)
+            context.engine.load_rows(quote.plan, context.snapshot)
 
 
 @overseen("fit")

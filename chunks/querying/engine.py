@@ -100,6 +100,12 @@ class Engine:
                 if databases is not self._current and not databases.sessions:
                     databases.close()
 
+    def load_rows(self, plan: Plan, snapshot: "Snapshot") -> None:
+        """Brings the plan's tables into memory ahead of time. Only their names count, and no filter."""
+        if self._keep_hot and not self.spark:
+            with self.session(snapshot, math.inf) as session:
+                session.load_rows(" ".join(release.rows_sql or "" for release in plan.releases))
+
     def check(self, plan: Plan, facts: Facts) -> None:
         """Refuses, before any charge, a plan that this engine can't run. DuckDB runs them all."""
 
@@ -263,6 +269,12 @@ class QuerySession:
         except _FAILURES as error:
             self._note(error)
             raise too_large() from None
+
+    def load_rows(self, sql: str) -> None:
+        try:
+            self._private.provide(sql)
+        except _FAILURES as error:  # A query meets it again.
+            self._note(error)
 
     def deadline(self) -> float:
         """When its SQL is interrupted, in `time.monotonic`."""

@@ -1,6 +1,7 @@
 """Prepares the latest queries again after each change of HOME, so that no analyst has to wait for that.
 
 Privacy: a rehearsal is the work of a dry run, which follows from public facts, and nobody sees its result.
+It also loads the tables that the query names, whole.
 """
 
 import threading
