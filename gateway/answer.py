@@ -21,14 +21,15 @@ def answer(dataset: Dataset, caller: str | None, request: QueryRequest) -> Json:
         quote = quoting(context, request)
         if quote.plan.model:
             return query_coefficients(context, request, quote.plan)
-        if quote.plan.releases and not (quote.dry_run or request.weights):
-            dataset.asked.get((request.sql, repr(request.params), request.fresh), lambda: (caller, request))
         if request.error and quote.takes_steps:
             if not quote.dry_run:
                 return to_accuracy(context, request, quoting, quote)
             if quote.most_epsilon >= MIN_EPSILON:  # A dry run shows the most that it could cost.
                 quote = quoting(context, request.model_copy(update={"epsilon": quote.most_epsilon}))
-        return purchase(quote, context.account, dry_run=quote.dry_run, fresh=request.fresh)
+        reply = purchase(quote, context.account, dry_run=quote.dry_run, fresh=request.fresh)
+        if quote.plan.releases and not (quote.dry_run or request.weights):
+            dataset.asked.get((request.sql, repr(request.params), request.fresh), lambda: (caller, request))
+        return reply
 
 
 def rehearse(dataset: Dataset, caller: str | None, request: QueryRequest) -> None:

@@ -40,7 +40,7 @@ class Dataset:
         self.engine = _spark_engine(home, spark) if spark else Engine(home, keep_hot=keep_hot)
         self.preparations = Preparations(self.engine)
         self.asked: Recent[tuple[str | None, QueryRequest]] = Recent(_REHEARSED)
-        """The latest private queries and their callers, for a server to prepare again after a change."""
+        """The latest answered queries and their callers, for a server to prepare again after a change."""
         self.rates = Rates()
         self.events = Events()
 

@@ -151,11 +151,11 @@ class RestRollupSource(ListedSource):
 
     def _size(self) -> int:
         """About how many numbers it comes to hold."""
-        rows, size = len(self._rows) + len(self._pool or ()), 0
+        rows, size = len(self._rows) + len(self._pool or ()), _FEW_GROUPS
         for name in (term.stored for each in self._measures.values() for term in each.terms):
             bins = max(len(run.measures[name].edges) for run in self.plan.runs.values())
             size += rows * (bins or MOST_BANDS) + _FEW_GROUPS
-        return size + rows * self._rows.num_columns + _FEW_GROUPS
+        return size + rows * len(self._rows.columns)
 
     def _load(self, session: QuerySession, rollup: str) -> tuple[Mapping[int, RestCells], Sequence[Union]]:
         return session.at_rest(rollup)
