@@ -64,6 +64,8 @@ class Account:
 
         Gaussian noise needs a delta and ends zCDP's plain sums, and after that Laplace noise costs far more.
         """
+        if self.ledger.is_no_dearer(picked, other):
+            return False
         try:
             self._check_max_cost(picked)
             far_less = self.ledger.leaves_far_less(self.caller, picked, other)

@@ -119,6 +119,12 @@ class Ledger:
         with self._database.reading() as db:
             self._admit(db, caller, cost, self._read())
 
+    def is_no_dearer(self, cost: Cost, other: Cost) -> bool:
+        """Whether `cost` surely fits wherever `other` does, and leaves as much. It reads nothing."""
+        return (
+            self._budget.accounting == "basic" and cost.epsilon <= other.epsilon and cost.delta <= other.delta
+        )
+
     def leaves_far_less(self, caller: str | None, cost: Cost, other: Cost) -> bool:
         """Whether the caller or the dataset would have far less epsilon left after `cost` than `other`.
 
