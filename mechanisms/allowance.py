@@ -15,7 +15,7 @@ from fractions import Fraction
 
 import numpy as np
 
-from mechanisms.cost import rho_for
+from mechanisms.cost import analytic_rho_for, rho_for
 from mechanisms.noise import Gaussian, Laplace
 
 Amount = Fraction | Decimal | float
@@ -35,6 +35,8 @@ class Spent:
     rho: Fraction
     """Above 0 for Gaussian noise, whose epsilon and delta are then its share of what was converted."""
     drawn: bool
+    is_selection: bool = False
+    """It is the exponential mechanism alone, which costs less as zCDP."""
 
 
 def float_at_most(exact: Fraction | Decimal) -> float:
@@ -48,6 +50,7 @@ class Allowance:
         self._left = Spent("", Fraction(epsilon), Fraction(delta), Fraction(0), drawn=True)
         self._first_epsilon = self.epsilon
         self._steps = 1
+        self.only_for_sums = False
         self.draws: list[Spent] = []
         """Shared with every allowance that comes out of this one."""
 
@@ -96,6 +99,7 @@ class Allowance:
         )
         taken = Allowance(epsilon, delta)
         taken._left, taken._steps, taken.draws = replace(taken._left, rho=rho), self._steps, self.draws
+        taken.only_for_sums = self.only_for_sums
         return taken
 
     def take_back(self, taken: "Allowance") -> None:
@@ -124,21 +128,26 @@ class Allowance:
         taken._steps *= steps
         return taken
 
-    def as_gaussian(self) -> "Allowance":
-        """All that is left, converted to the largest rho whose zCDP implies it."""
+    def as_gaussian(self, *, for_sums: bool = False) -> "Allowance":
+        """All that is left, converted to the largest rho whose zCDP implies it.
+
+        If it is `for_sums` alone, whose noise is as good as continuous, it converts to a larger one.
+        """
         taken = self.rest()
-        rho = rho_for(float_at_most(taken.epsilon), float_at_most(taken.delta))
+        taken.only_for_sums |= for_sums
+        convert = analytic_rho_for if for_sums else rho_for
+        rho = convert(float_at_most(taken.epsilon), float_at_most(taken.delta))
         if not rho:
             raise Overspent("Gaussian noise needs an epsilon and a delta.")
         taken._left = replace(taken._left, rho=Fraction(rho))
         return taken
 
-    def spend(self, what: str) -> "Allowance":
+    def spend(self, what: str, *, is_selection: bool = False) -> "Allowance":
         """Records all that is left as one draw, and returns it for the draw to read its scale from."""
         if not (self.epsilon or self.delta):
             raise Overspent(f"Nothing was left to pay for {what}.")
         taken = self.rest()
-        self.draws.append(replace(taken._left, what=what))
+        self.draws.append(replace(taken._left, what=what, is_selection=is_selection))
         taken.draws = []
         return taken
 

@@ -4,9 +4,13 @@ A high band has few people and much noise. Its total over all groups is known fa
 part, so a group is taken to hold its share by size, and its own noisy value counts as far as it is more than
 noise. The band above the highest that stands out is left out of the total, and an interval allows for what it
 may hold. People further up who are too few to stand out are not allowed for: nothing private can show them.
+
+Where the bound was chosen from a view of the tail, that view also says what the next band should hold. The
+total then takes in the band as far as the two agree, and the interval allows for the tail beyond it.
 """
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 
@@ -24,9 +28,17 @@ UNEVENNESS = 0.5
 _ODD_NATS = 2.0
 """A group that is this far from its share gets an interval that reaches its own noisy value."""
 _UNSEEN_NATS = 2.3
+_HINT_NATS = 2.7
+"""A `plausible` band further up is allowed for once it shows this much."""
 OTHER_SIGN = 1 / 3
 _SLOWEST_FALL = 0.5
 OUTLIER_NATS = 4.0
+_FORESEEN = 2
+"""A band with up to so many times what the view allowed for is a part of its tail."""
+_LIKELY = 0.6
+"""Of the most that the view of the tail allows for."""
+_LUMPS = 0.3
+"""What the typical person of a falling tail adds to one group of their upper band."""
 
 
 @dataclass(frozen=True)
@@ -48,7 +60,10 @@ class BandEstimate:
     """How much of all groups' `value` was shared out by size, for want of knowing where it lies."""
 
 
-def estimate_totals(bands: NoisyBands, *, signed: bool) -> BandEstimate:
+def estimate_totals(
+    bands: NoisyBands, *, signed: bool, beyond: Sequence[float] = (), centred: bool = False
+) -> BandEstimate:
+    """`beyond` is as in `tails.Tail`, if the tail was viewed. The sign of a `centred` total says nothing."""
     first, *upper = bands.by_group
     value, variance = first.copy(), bands.first.std**2
     deviations = bands.first.half_width / bands.first.std
@@ -60,28 +75,69 @@ def estimate_totals(bands: NoisyBands, *, signed: bool) -> BandEstimate:
         noise, pooled = bands.upper[band], bands.pooled[band]
         if band <= bands.top:
             sides = max(positive, 0), max(negative, 0)
-            part, expected, error, trust = _taken_in(own, share, *sides, noise, pooled)
+            is_tail = band <= len(beyond) and height * sum(sides) < _FORESEEN * beyond[band - 1]
+            lumps = _LUMPS if is_tail else 1
+            part, expected, error, trust = _taken_in(own, share, *sides, noise, pooled, lumps)
             value += height * part
             variance += height**2 * error
             shared += height * float(np.abs(expected) @ (1 - trust))
             amounts.append(height * (positive - negative))
             evidence = np.maximum(evidence, noise.nats(own) - math.log(bands.top + 1))
         else:
-            part = expected = error = np.zeros(len(own))
             # The unseen people mostly have the sign of the largest ones that were seen.
-            sign = -1 if signed and amounts[-1] < 0 else 1
-            margin = pooled.exceeded(_UNSEEN_NATS).item()
-            people = max(sign * (positive - negative) + margin, 0) + _tail(amounts) / height
-            unseen, parts = height * people, height * _unseen(people, share, noise)
-            above = above + parts * (1 if sign > 0 else OTHER_SIGN)
-            below = below + parts * (1 if sign < 0 else OTHER_SIGN * signed)
+            sign = 0 if centred and not bands.top else -1 if signed and amounts[-1] < 0 else 1
+            net, margin = positive - negative, pooled.exceeded(_UNSEEN_NATS).item()
+            likely, doubt, further = _foretold(net, pooled, amounts, beyond, sign)
+            unseen = height * (max((sign or 1) * net + margin, 0) + further)
+            part = expected = likely * share
+            value += height * part
+            even, error = np.maximum(share, 0.5 / len(share)), np.zeros(len(own))
+            if doubt is not None:
+                people = (abs(likely) + doubt) * even
+                error = (doubt * even) ** 2 + (1 - share) * ((UNEVENNESS * part) ** 2 + _LUMPS * people)
+                variance += height**2 * error
+            for side, reaches in ((1, above), (-1, below)):
+                weight = 1 if sign in (0, side) else OTHER_SIGN * signed
+                hidden = max((sign or side) * net + margin, 0) if doubt is None else 0
+                parts = weight * (_unseen(hidden, share, noise) + further * even)
+                reaches += height * np.maximum(parts - side * part * (doubt is None), 0)
         odd = np.abs(own - expected) > noise.exceeded(_ODD_NATS)
         reach = noise.half_width - deviations * np.sqrt(error)
         above = np.maximum(above, np.where(odd & (own > expected), height * (own - part + reach), 0))
         lower = odd & (own < expected) & (signed or band <= bands.top)
         below = np.maximum(below, np.where(lower, height * (part - own + reach), 0))
+    for band in range(len(upper) + 1, min(bands.plausible + 1, len(bands.positive))):
+        pooled = bands.pooled[band]
+        for people, reaches in ((bands.positive[band], above), (bands.negative[band], below)):
+            if people > pooled.exceeded(_HINT_NATS).item():
+                people += pooled.half_width.item()
+                reaches += float(RATIO) ** band * _unseen(people, share, bands.upper[band])
     half_width = deviations * np.sqrt(variance)
     return BandEstimate(value, variance, half_width, below, above, evidence, unseen, shared)
+
+
+def _foretold(
+    net: float, noise: Spread, amounts: list[float], beyond: Sequence[float], sign: int
+) -> tuple[float, float | None, float]:
+    """What the band above those `amounts` likely holds, given its noisy total `net` and the view of the tail.
+
+    Then the deviation of that, or None where the view can't vouch for it; and what further bands may hold.
+    """
+    band, margin = len(amounts), noise.exceeded(_UNSEEN_NATS).item()
+    height, further = float(RATIO) ** band, _tail(amounts)
+    if len(beyond) <= band:
+        return 0, None, further / height
+    # Whoever exceeds a band is moved up by a little more than that: see `bands.place`.
+    viewed = [each * RATIO / (RATIO - 1) for each in beyond]
+    further = max(further, viewed[band]) / height
+    if band > 1 and abs(amounts[-1]) > _FORESEEN * viewed[band - 2] + margin * height / RATIO:
+        return 0, None, further  # The bands hold people whom the view did not see coming.
+    most, variance = max(viewed[band - 1] - viewed[band], 0) / height, noise.std.item() ** 2
+    prior, spread = sign * max(_LIKELY * most - _LUMPS / 2, 0), most * (most + _LIKELY)
+    trust = spread / (spread + variance)
+    # The band is a part of the tail, or else the tail ran out in the bands below, just where the view said.
+    is_sure = most > margin / 2 or (band > 1 and abs(net) < margin)
+    return prior + trust * (net - prior), math.sqrt(trust * variance) if is_sure else None, further
 
 
 def _tail(amounts: list[float]) -> float:
@@ -99,7 +155,7 @@ def shares_by_size(value: Floats, half_width: Floats) -> Floats:
 
 
 def _taken_in(
-    own: Floats, share: Floats, positive: float, negative: float, noise: Spread, pooled: Spread
+    own: Floats, share: Floats, positive: float, negative: float, noise: Spread, pooled: Spread, lumps: float
 ) -> tuple[Floats, Floats, Floats, Floats]:
     """Each group's part of a band, its share by size, the part's variance, and the trust in its value."""
     groups, variance = len(own), noise.std**2
@@ -113,7 +169,7 @@ def _taken_in(
     outlier = np.abs(own - expected) > noise.exceeded(OUTLIER_NATS + math.log(groups))
     trust = np.where(outlier, 1, spread / (spread + variance))
     # An interval also allows for people who fall in one group whole, by chance, and for the pooled noise.
-    of_share = spread + np.minimum(people, variance) + (pooled.std * share) ** 2
+    of_share = spread + np.minimum(lumps * people, variance) + (pooled.std * share) ** 2
     error = (1 - trust) ** 2 * of_share + trust**2 * variance
     return expected + trust * (own - expected), expected, error, trust
 

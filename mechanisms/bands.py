@@ -30,6 +30,8 @@ _SURE_NATS = 17.0
 _NATS_BY_DISTANCE = (3.5, 9.0)
 """Noise passes for people with a chance of exp(-nats). Tails are common and far clusters are rare, so a band
 needs less evidence one or two steps above a band that surely holds people."""
+_PLAUSIBLE_NATS = 6.5
+"""The same for a band that is known to lie within the size of ordinary values."""
 _CRUMB = 0.05
 """Of a person. At a large epsilon, a band with less than this must be sure to count."""
 
@@ -47,6 +49,11 @@ def place(sizes: Floats, bands: int) -> tuple[Ints, Floats]:
 def bands_between(low: float, high: float) -> int:
     """How many bands a bound of `low` can be raised by without passing `high`."""
     return max(math.floor(math.log(high / low, RATIO)), 0) if 0 < low < high else 0
+
+
+def hidden_people(noise: Noise) -> float:
+    """About how many people a far band can hold without standing out."""
+    return noise.exceeded(_SURE_NATS, 2)
 
 
 @dataclass(frozen=True)
@@ -68,6 +75,8 @@ class NoisyBands:
     """The noise in the first band by group; and by band, in each group and in `positive` or `negative`."""
     last: int = MOST_BANDS
     """A band below the highest that also holds everyone who is larger, if there is one."""
+    plausible: int = 0
+    """Up to this band, people would be no surprise. About a centre, that is as far as 0 is from it."""
 
     @property
     def overflows(self) -> bool:
@@ -76,7 +85,13 @@ class NoisyBands:
 
 
 def add_noise(
-    parts: Parts, sensitivity: Fraction, noise: Noise, *, signed: bool, stored: Floats | None = None
+    parts: Parts,
+    sensitivity: Fraction,
+    noise: Noise,
+    *,
+    signed: bool,
+    stored: Floats | None = None,
+    plausible: int = 0,
 ) -> NoisyBands:
     """Spends `noise` once. `signed` says that totals may be negative.
 
@@ -88,25 +103,29 @@ def add_noise(
     # In L2, pooling before the noise gains nothing but time, and the two signs apart where those are exact.
     gains = noise.norm == 1 or groups > _MANY_GROUPS or (signed and not stored[1:].any())
     if groups > _FEW_GROUPS and bands > 1 and gains:
-        return _add_noise_in_halves(parts, sensitivity, each, together, signed)
+        return _add_noise_in_halves(parts, sensitivity, each, together, signed, plausible)
     flat = [(totals.ravel(), unit) for totals, unit in parts]
     noisy = noisy_sums(flat, sensitivity, noise, bands * groups).reshape(bands, groups) / float(sensitivity)
-    return read_bands(noisy, each, together, signed=signed)
+    return read_bands(noisy, each, together, signed=signed, plausible=plausible)
 
 
-def read_bands(noisy: Floats, each: Spread, together: Spread, *, signed: bool) -> NoisyBands:
+def read_bands(
+    noisy: Floats, each: Spread, together: Spread, *, signed: bool, plausible: int = 0
+) -> NoisyBands:
     """Finds the bands that stand out of released values, which have a row for each band."""
     pooled = noisy.sum(axis=1)
     # A group may stand out by itself while the sum of all groups' noise drowns it.
     views = [(pooled[:, None], together), (noisy, each)]
-    found = [_highest(np.abs(view) if signed else view, spread) for view, spread in views]
+    found = [_highest(np.abs(view) if signed else view, spread, plausible) for view, spread in views]
     top, seen = max(top for top, _ in found), any(seen for _, seen in found)
     negative = np.maximum(-pooled, 0) * signed
-    return NoisyBands(noisy[: top + 2], pooled + negative, negative, top, seen, each[0], each, together)
+    return NoisyBands(
+        noisy[: top + 2], pooled + negative, negative, top, seen, each[0], each, together, plausible=plausible
+    )
 
 
 def _add_noise_in_halves(
-    parts: Parts, sensitivity: Fraction, each: Spread, together: Spread, signed: bool
+    parts: Parts, sensitivity: Fraction, each: Spread, together: Spread, signed: bool, plausible: int
 ) -> NoisyBands:
     """The noise of many groups would drown a band. So half of each upper band is pooled over the groups.
 
@@ -134,15 +153,15 @@ def _add_noise_in_halves(
     first = drawn([(totals[0], unit) for totals, unit in parts], 1)
     positive, negative = pooled(1), pooled(-1) if signed else np.zeros(bands)
     of_pooled = replace(together, times=spread, draws=1)
-    top, seen = _highest(np.column_stack((positive, negative)[: 1 + signed]), of_pooled)
+    top, seen = _highest(np.column_stack((positive, negative)[: 1 + signed]), of_pooled, plausible)
     for view, its in ((first, each), (first.sum(keepdims=True), together)):
         seen |= _highest(np.abs(view)[None], replace(its, stored=its.stored[:1]))[1]
     upper = drawn([(totals[1 : top + 2], unit) for totals, unit in parts], 2).reshape(-1, groups)
     spreads = each[0], replace(each, times=2), of_pooled
-    return NoisyBands(np.vstack((first, upper)), positive, negative, top, seen, *spreads)
+    return NoisyBands(np.vstack((first, upper)), positive, negative, top, seen, *spreads, plausible=plausible)
 
 
-def _highest(people: Floats, spread: Spread) -> tuple[int, bool]:
+def _highest(people: Floats, spread: Spread, plausible: int = 0) -> tuple[int, bool]:
     """`NoisyBands.top` and `seen`, from a row of noisy values for each band."""
     searched = math.log(people.shape[1])
     pairs, stored = people.copy(), spread.stored.copy()
@@ -151,6 +170,10 @@ def _highest(people: Floats, spread: Spread) -> tuple[int, bool]:
     surely = replace(spread, stored=stored).exceeded(_SURE_NATS + searched, 2)
     sure = np.flatnonzero((pairs > surely).any(axis=1))
     top = start = int(sure.max(initial=0))
+    if plausible:
+        enough = replace(spread, stored=stored).exceeded(_PLAUSIBLE_NATS + searched, 2)
+        likely = (pairs > np.maximum(enough, _CRUMB * spread.times)).any(axis=1)[: plausible + 1]
+        top = start = max(top, int(np.flatnonzero(likely).max(initial=0)))
     for band, needed in enumerate(_NATS_BY_DISTANCE[: len(people) - start - 1], start + 1):
         if (people[band] > np.maximum(spread[band].exceeded(needed + searched), _CRUMB * spread.times)).any():
             top = band

@@ -1,12 +1,14 @@
 """Choosing privately the bound that most people's totals fit. `bands` keeps what lies above it.
 
-The input counts people by the rung of a fixed ladder that their norm falls on. A bound takes three steps:
-count the people, find their bulk, and climb from there until few are left above.
+The input counts people by the rung of a fixed ladder that their norm falls on. A bound takes up to four
+steps: count the people, find their bulk, climb from there until few are left above, and view the rungs around
+that place, from which `tails` works out the best one.
 
 Privacy: adding a person raises one count by 1. So the number of people, the number in any window of rungs,
 and the number above any rung all rise by 0 or 1. The first gets Laplace noise. The others are penalties of
-the exponential mechanism with a spread of 1. How epsilon is split depends only on values already released,
-and on every path the parts add up to no more than `epsilon_spent`, so the steps compose.
+the exponential mechanism with a spread of 1. The view is a histogram with each person in at most one bin, so
+one Laplace draw serves all its bins. Where it lies and how epsilon is split depend only on values already
+released, and on every path the parts add up to no more than `epsilon_spent`, so the steps compose.
 """
 
 import math
@@ -16,26 +18,33 @@ from functools import cache
 
 import numpy as np
 
-from mechanisms import exponential
+from mechanisms import exponential, tails
 from mechanisms.arrays import Floats, Ints
 from mechanisms.bands import MOST_BANDS, RATIO, Parts, place
 from mechanisms.noise import Laplace, noisy_integers
 
 # Shares of the measure's epsilon.
-_COUNT_SHARE, _MOST_SHARE = 0.02, 0.3
+_COUNT_SHARE, _MOST_SHARE, _MOST_SHARE_IF_COUNTED = 0.02, 0.3, 0.5
 _LEAST_LOCATE_SHARE, _LEAST_CLIMB_SHARE = 0.002, 0.04
 _COUNT_SHARE_OF_ALL = 0.12
+_LEAST_ANCHOR_SHARE, _LEAST_VIEW_SHARE, _MOST_VIEW_SHARE = 0.005, 0.05, 0.12
+_USUAL_SHARE = 0.08
 
 # Evidence, in nats: people times the epsilon of a step.
 _CLEAR_COUNT = 8.0
 _LOCATE_WANTS, _CLIMB_WANTS = 45.0, 60.0
+_VIEW_NEEDS, _VIEW_WANTS = 150.0, 800.0
 
 _WINDOW_OCTAVES = 3
+_VIEW_BELOW, _VIEW_RUNGS = 12, 36
+_MOST_WORTH = (
+    20  # with fewer people to a group, in scales of its noise, the bound lies among them and not in the tail
+)
 _ORDINARY_OCTAVES = (-2.0, 15.0)  # where the prior on the bulk is flat
 _ODDNESS = 0.4  # the prior's nats for each octave outside that range
 _CLIMB_COST = 4.5  # nats for each octave: a bound 9 times too high has a chance under one in a million
-_HEADROOM = 1.1
-_MOST_CHUNK_CLIMB_COST = 8.0
+_HEADROOM, _WORTH_ALONE = 1.1, 0.4
+_LEAST_CHUNK_CLIMB_COST = 8.0
 _PERSON = 2**20
 _LEAST_FRACTION = 2.0**-6
 _NEGLIGIBLE_NOISE_EPSILON = 1000
@@ -52,6 +61,10 @@ class Choice:
     """There were too few people to choose from. The bound is a low one, and only the bands can tell more."""
     holds_all: bool = False
     """Nobody is above it."""
+    people: float = 0
+    """About the fewest who add anything."""
+    beyond: tuple[float, ...] = ()
+    """As in `tails.Tail`, if the tail was viewed."""
 
 
 @cache
@@ -85,37 +98,76 @@ def choose_bound(
     spend_all: bool = False,
     row_limit: float | None = None,
     at_most: float | None = None,
+    people: float | None = None,
 ) -> Choice:
     """A bound from `rung_counts`, for at most 32% of `epsilon`, or up to all of it if `spend_all`.
 
     `counting` says that the norms count rows, so that they start near 1. `groups` is how many noisy values
     the bound will serve: the more there are, the more clipping is worth. `row_limit` is the declared size of
-    one row's value, and `at_most` a norm that nobody exceeds. All of these must be public or released.
+    one row's value, and `at_most` a norm that nobody exceeds. With the number of `people` known, it doesn't
+    count them, and may take half of `epsilon`. All of these must be public or released.
     """
     if at_most is not None and at_most <= ladder(whole)[0]:
         return Choice(max(at_most, _TINIEST) if at_most > 0 else float(ladder(whole)[0]), 0.0, holds_all=True)
     row_limit = _usable(row_limit, whole)
-    spent = epsilon * (_COUNT_SHARE_OF_ALL if spend_all else _COUNT_SHARE)
-    allowed = epsilon * (1 - 1e-12) - spent if spend_all else epsilon * _MOST_SHARE
-    people = float(noisy_integers(np.array([counts.sum()]), 1, Laplace(spent))[0])
-    fewest = people - 2 / spent
-    if people * spent < _CLEAR_COUNT or fewest * allowed < _CLIMB_WANTS + _LOCATE_WANTS * (not counting):
-        return replace(blind_choice(whole, row_limit, at_most), epsilon_spent=spent)
+    spent, share, fewest, is_clear = 0.0, _MOST_SHARE_IF_COUNTED, people or 0, True
+    if people is None:
+        spent, share = epsilon * (_COUNT_SHARE_OF_ALL if spend_all else _COUNT_SHARE), _MOST_SHARE
+        people = float(noisy_integers(np.array([counts.sum()]), 1, Laplace(spent))[0])
+        fewest, is_clear = max(people - 2 / spent, 0), people * spent >= _CLEAR_COUNT
+    allowed = epsilon * (1 - 1e-12) - spent if spend_all else epsilon * share
+    if not is_clear or fewest * allowed < _CLIMB_WANTS + _LOCATE_WANTS * (not counting):
+        return replace(blind_choice(whole, row_limit, at_most), epsilon_spent=spent, people=fewest * is_clear)
 
-    start, locate_epsilon = 1.0, 0.0
+    start, left = 1.0, allowed
     if not counting:
-        locate_epsilon = max(_LOCATE_WANTS / fewest, _LEAST_LOCATE_SHARE * epsilon)
-        start = float(ladder(whole)[exponential.draw(bulk_weights(counts, whole, locate_epsilon, row_limit))])
-    climb_epsilon = allowed - locate_epsilon
+        left -= (to_locate := max(_LOCATE_WANTS / fewest, _LEAST_LOCATE_SHARE * epsilon))
+        start = float(ladder(whole)[exponential.draw(bulk_weights(counts, whole, to_locate, row_limit))])
+
+    def climb(from_start: float, to_climb: float, tolerated: int) -> float:
+        rungs, weights = climb_weights(counts, whole, to_climb, from_start, at_most, tolerated)
+        return float(rungs[exponential.draw(weights)])
+
+    def chosen(bound: float, unspent: float, beyond: tuple[float, ...] = ()) -> Choice:
+        paid = epsilon if spend_all else (spent + allowed - unspent) * (1 + 1e-12)
+        bound = float(math.floor(bound)) if whole else bound
+        return _within(Choice(bound, paid, people=fewest, beyond=beyond), at_most, 1)
+
+    # Raising the bound by 1 adds this much noise to all groups, and saves 1 for each person above it.
+    worth = max(groups, 1) / (epsilon if spend_all else epsilon * (1 - _USUAL_SHARE))
+    to_anchor, above = max(_CLIMB_WANTS / fewest, _LEAST_ANCHOR_SHARE * epsilon), fewest
+    to_view = left - to_anchor
     if not spend_all:
-        climb_epsilon = min(climb_epsilon, max(_CLIMB_WANTS / fewest, _LEAST_CLIMB_SHARE * epsilon))
-    spent = epsilon if spend_all else (spent + locate_epsilon + climb_epsilon) * (1 + 1e-12)
-    tolerated = _worth_clipping(groups, epsilon if spend_all else epsilon - spent, people)
-    rungs, weights = climb_weights(counts, whole, climb_epsilon, start, at_most, tolerated)
-    bound = float(rungs[exponential.draw(weights)])
+        wanted = max(_VIEW_WANTS / fewest, _LEAST_VIEW_SHARE * epsilon)
+        to_view = min(wanted, _MOST_VIEW_SHARE * epsilon, 0.8 * to_view)
+    is_noisy = epsilon < _NEGLIGIBLE_NOISE_EPSILON
+    if is_noisy and fewest * to_view >= _VIEW_NEEDS and worth < fewest / _MOST_WORTH:
+        edges, between = around(counts, whole, climb(start, to_anchor, int(worth)), at_most)
+        noisy = noisy_integers(between, 1, Laplace(to_view)).astype(np.float64)
+        left -= to_anchor + to_view
+        if noisy[-1] * to_view < tails.STANDS_OUT:
+            holds_all = edges[-1] >= (at_most or math.inf)
+            # The more groups there are, the better their upper band together makes up for clipping.
+            worth *= min(_WORTH_ALONE * max(groups, 1) ** (1 / 3), 1)
+            tail = tails.fit_tail(edges, noisy, 1 / to_view, worth, whole=whole, holds_all=holds_all)
+            return chosen(tail.bound, left, tail.beyond)
+        start, above = float(edges[-1]), float(noisy[-1])  # A minority lies far above all that.
+        if spend_all:
+            return chosen(start, 0)
+    to_climb = left if spend_all else min(left, max(_CLIMB_WANTS / above, _LEAST_CLIMB_SHARE * epsilon))
+    tolerated = int(min(worth * bool(groups) * is_noisy, people / 5))
     # A cheap climb can't see the last few people, so the bound is raised to where a steep tail would end.
-    bound *= _HEADROOM if tolerated * climb_epsilon < _CLIMB_COST else 1
-    return _within(Choice(float(math.floor(bound)) if whole else bound, spent), at_most, 1)
+    headroom = _HEADROOM if tolerated * to_climb < _CLIMB_COST else 1
+    return chosen(climb(start, to_climb, tolerated) * headroom, left - to_climb)
+
+
+def around(counts: Ints, whole: bool, anchor: float, at_most: float | None) -> tuple[Floats, Ints]:
+    """Rungs from a little below `anchor` to far above, and the people between them and above the last."""
+    rungs = ladder(whole)
+    first = max(int(np.searchsorted(rungs, anchor)) - _VIEW_BELOW, 0)
+    last = min(first + _VIEW_RUNGS, int(np.searchsorted(rungs, at_most or math.inf)) + 1, len(rungs))
+    edges = np.append(rungs[first - 1] if first else rungs[0] / 2, rungs[first:last])
+    return edges, np.append(counts[first:last], counts[last:].sum())
 
 
 def blind_choice(whole: bool, row_limit: float | None, at_most: float | None) -> Choice:
@@ -137,7 +189,7 @@ def _usable(row_limit: float | None, whole: bool) -> float | None:
 
 def _within(choice: Choice, at_most: float | None, slack: float) -> Choice:
     if at_most is not None and at_most <= choice.bound * slack:
-        return Choice(at_most, choice.epsilon_spent, holds_all=True)
+        return Choice(at_most, choice.epsilon_spent, holds_all=True, people=choice.people)
     return choice
 
 
@@ -152,14 +204,17 @@ def people_by_band(counts: Ints, whole: bool, bound: float) -> Parts:
     return [(people[:-1, None], Fraction(1, _PERSON))]
 
 
-def choose_chunk_bound(counts: Ints, *, whole: bool, epsilon: float, run_bound: float, chunks: int) -> float:
+def choose_chunk_bound(
+    counts: Ints, *, whole: bool, epsilon: float, run_bound: float, chunks: int, people: float = 0
+) -> float:
     """A bound for one chunk, from the `rung_counts` of each person's largest norm in any chunk.
 
-    It lies between run_bound / chunks and run_bound, so one climb is enough.
+    It lies between run_bound / chunks and run_bound, so one climb is enough. The released number of `people`
+    says how dear height can be: they must outweigh it all the way up.
     """
     if chunks <= 1 or run_bound <= ladder(whole)[0]:
         return run_bound
-    cost = min(_CLIMB_COST, _MOST_CHUNK_CLIMB_COST / math.log2(chunks))
+    cost = min(_CLIMB_COST, max(_LEAST_CHUNK_CLIMB_COST, people * epsilon / 4) / math.log2(chunks))
     rungs, weights = climb_weights(counts, whole, epsilon, run_bound / chunks, run_bound, 0, cost)
     return float(rungs[exponential.draw(weights)])
 
@@ -197,10 +252,3 @@ def climb_weights(
     return rungs, exponential.weigh(
         penalties, exponential.rate_for(epsilon, 1), -octave_cost * np.log2(rungs)
     )
-
-
-def _worth_clipping(groups: int, noise_epsilon: float, people: float) -> int:
-    """Raising the bound by 1 adds groups / epsilon of noise in all, and saves 1 for each person above it."""
-    if noise_epsilon >= _NEGLIGIBLE_NOISE_EPSILON:
-        return 0
-    return int(min(groups / noise_epsilon, people / 5))

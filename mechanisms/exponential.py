@@ -1,8 +1,9 @@
 """The exponential mechanism: candidate i is drawn in proportion to prior[i] * exp(-rate * penalty[i]).
 
 Privacy: between neighbours, let the changes of all the penalties lie in an interval of width `spread` (the
-sensitivity if they all move one way, else twice that). Then no probability changes by more than a factor
-of exp(rate * spread). Three things keep that true on a computer:
+sensitivity if they all move one way, else twice that). Then no probability changes by more than a factor of
+exp(rate * spread). The logarithms of those factors also lie in an interval of that width, which makes a draw
+at epsilon (epsilon ** 2 / 8)-zCDP (Cesar and Rogers, 2021). Three things keep that true on a computer:
 
 - Penalties are integers, and the least is subtracted exactly, so a weight's relative error is under 1e-12.
   `rate_for` holds back enough epsilon to pay for that.

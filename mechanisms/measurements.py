@@ -26,7 +26,7 @@ Histograms = Sequence[tuple[Ints, Ints]]
 
 def add_noise(totals: Bounded[bands.Parts], allowance: Allowance, count: int) -> Floats:
     """`count` noisy sums. Each part has a whole number for each of them."""
-    return noisy_sums(totals._exact, Fraction(totals.sensitivity), _pay_noise(totals, allowance), count)
+    return noisy_sums(totals._exact, Fraction(totals.sensitivity), _pay_for_sums(totals, allowance), count)
 
 
 def add_noise_in_units(totals: Bounded[bands.Parts], allowance: Allowance) -> BigInts:
@@ -39,11 +39,9 @@ def add_whole_noise(totals: Bounded[BigInts], allowance: Allowance) -> BigInts:
     return noisy_integers(totals._exact, math.ceil(totals.sensitivity), _pay_noise(totals, allowance))
 
 
-def add_noise_in_bands(
-    totals: Bounded[bands.Parts], allowance: Allowance, *, signed: bool, stored: Floats | None = None
-) -> bands.NoisyBands:
-    noise = _pay_noise(totals, allowance)
-    return bands.add_noise(totals._exact, Fraction(totals.sensitivity), noise, signed=signed, stored=stored)
+def add_noise_in_bands(totals: Bounded[bands.Parts], allowance: Allowance, **public: Any) -> bands.NoisyBands:
+    noise = _pay_for_sums(totals, allowance)
+    return bands.add_noise(totals._exact, Fraction(totals.sensitivity), noise, **public)
 
 
 def choose_bound(rung_counts: Bounded[Ints], allowance: Allowance, **public: Any) -> bounds.Choice:
@@ -97,7 +95,9 @@ def select_keys_by_gaussian(
 
 
 def quantile(histograms: Bounded[Histograms], allowance: Allowance, **public: Any) -> quantiles.Quantiles:
-    epsilon, sensitivity = _pay_pure(allowance, "a quantile"), math.ceil(histograms.sensitivity)
+    epsilon, sensitivity = allowance.step_epsilon, math.ceil(histograms.sensitivity)
+    _pay_pure(allowance.take(allowance.epsilon * Fraction(quantiles.TOTAL_SHARE)), "a quantile's weights")
+    _pay_pure(allowance, "a quantile", is_selection=True)
     return quantiles.private_quantiles(
         _for_pure_dp(histograms), epsilon=epsilon, sensitivity=sensitivity, **public
     )
@@ -112,9 +112,8 @@ def flip_bits(bitmaps: Bounded[Iterable[Bools]], allowance: Allowance) -> tuple[
 
 def vote(tallies: Bounded[Ints], allowance: Allowance) -> int:
     """The class that wins a noisy vote."""
-    return votes.noisy_vote(
-        _for_pure_dp(tallies), _pay_pure(allowance, "a vote"), math.ceil(tallies.sensitivity)
-    )
+    epsilon = _pay_pure(allowance, "a vote", is_selection=True)
+    return votes.noisy_vote(_for_pure_dp(tallies), epsilon, math.ceil(tallies.sensitivity))
 
 
 def delay(added: Added, allowance: Allowance) -> Delay:
@@ -123,14 +122,20 @@ def delay(added: Added, allowance: Allowance) -> Delay:
 
 
 def _pay_noise(totals: Bounded[object], allowance: Allowance) -> Noise:
+    if allowance.only_for_sums:
+        raise ValueError("This rho holds only for noise on the fine grid of sums.")
+    return _pay_for_sums(totals, allowance)
+
+
+def _pay_for_sums(totals: Bounded[object], allowance: Allowance) -> Noise:
     noise = allowance.spend("noise").noise
     if totals.norm > noise.norm:
         raise ValueError("Totals that are bounded only in L2 need Gaussian noise.")
     return noise
 
 
-def _pay_pure(allowance: Allowance, what: str) -> float:
-    paid = allowance.spend(what)
+def _pay_pure(allowance: Allowance, what: str, *, is_selection: bool = False) -> float:
+    paid = allowance.spend(what, is_selection=is_selection)
     if isinstance(paid.noise, Gaussian):
         raise ValueError(f"An allowance that was converted to zCDP can't pay for {what}.")
     return paid.step_epsilon

@@ -26,8 +26,9 @@ from mechanisms.slots import Slots
 PARTS = 8
 RANK_UNIT = 2**10  # ranks are counted in this fraction of a weight, so that they stay integers
 
-_TOTAL_SHARE = 0.1  # of epsilon, for the groups' total weights
-_END_SHARE = 0.3  # of a group's rate, for each end of its interval
+TOTAL_SHARE = 0.1  # of epsilon, for the groups' total weights
+# Of a group's rate, for each end of its interval. An end takes the least that keeps it near the target.
+_LEAST_END_SHARE, _MOST_END_SHARE, _NEAR = 0.15, 0.3, 0.05
 # How far from the target the ends aim. The narrow margin serves smooth data; the wide one, taken where there
 # is room, also outweighs a gap in the data beside the quantile.
 _NARROW_MARGIN_NATS, _WIDE_MARGIN_NATS = 4.5, 9.5
@@ -119,8 +120,8 @@ def private_quantiles(
     slots = Slots.between(floor, ceiling, bits, whole)
     groups, sensitivity, fraction = len(histograms), max(1, sensitivity), Fraction(share)
     exact = np.array([int(np.sum(weights)) for _, weights in histograms], dtype=np.int64)
-    totals = noisy_integers(exact, sensitivity, Laplace(_TOTAL_SHARE * epsilon)).astype(np.float64)
-    rate = rank_rate((1 - _TOTAL_SHARE) * epsilon, fraction, sensitivity, groups)
+    totals = noisy_integers(exact, sensitivity, Laplace(TOTAL_SHARE * epsilon)).astype(np.float64)
+    rate = rank_rate((1 - TOTAL_SHARE) * epsilon, fraction, sensitivity, groups)
     wants_interval = kind == "quantile"
 
     drawn = np.zeros((3, groups), dtype=np.int64)  # the value, the lower end, the upper end
@@ -138,7 +139,7 @@ def private_quantiles(
     if not wants_interval:  # Its ends are those of the value's own slot.
         drawn[1:], made[1:] = drawn[0], made[0]
     value, lower, upper = _read_draws(drawn, made, slots, floor, ceiling)
-    scale = Laplace(_TOTAL_SHARE * epsilon).scale(sensitivity)
+    scale = Laplace(TOTAL_SHARE * epsilon).scale(sensitivity)
     return Quantiles(value, lower, upper, too_few, totals > row_weight / 2, totals / scale)
 
 
@@ -156,7 +157,8 @@ def _aim(
     nats = slots.log_count + _SAFETY_NATS
     room = min(target, total - target)
     aims: dict[int, tuple[float, float]] = {}
-    end_rate = _END_SHARE * rate
+    wanted = _WIDE_MARGIN_NATS / (_NEAR * max(room, 1))
+    end_rate = min(max(wanted, _LEAST_END_SHARE * rate), _MOST_END_SHARE * rate)
     if wants_interval and room * (rate - 2 * end_rate) >= nats:
         # Half a row either way takes in both of the rows that SQL interpolates between.
         lower = _end_rank(max(target - row / 2, row / 4), total, end_rate, slots)

@@ -21,15 +21,18 @@ from rewriter.tree import (
     QUANTILES,
     VARIANCES,
     Agg,
+    Aggregate,
     Call,
     Col,
     Expr,
     Lit,
+    as_block,
     is_null_literal,
 )
 
 _BITS = {"double": 8, "integer": 12, "date": 16, "timestamp": 26}
 """Bins per octave, as a power of two: whole numbers below 8,192 and all dates get a bin of their own."""
+_COMPARISONS = ("eq", "ne", "lt", "ge")
 
 
 @dataclass(frozen=True)
@@ -101,8 +104,33 @@ def statistic_of(agg: Agg, rows: Tracked) -> tuple[StatisticKind, tuple[Total, .
 
 def _count(value: Expr, rows: Tracked) -> Total:
     link = link_of(value, rows.links)
-    never_null = (link and not link.nullable) or (isinstance(value, Lit) and value.value is not None)
-    return ROWS if never_null else Total("count", value)
+    is_there = (link and not link.nullable) or (isinstance(value, Lit) and value.value is not None)
+    return ROWS if is_there else Total("count", value)
+
+
+def never_null(value: Expr, aggregate: Aggregate, rows: Tracked) -> bool:
+    """Whether the value is there in each row that the aggregate reads, so that COUNT(*) counts it."""
+    tested: set[Expr] = set()
+    for test in (part for each in as_block(aggregate.input).conditions for part in logic.conjuncts(each)):
+        if isinstance(test, Call) and test.op in _COMPARISONS:
+            tested.update(map(unwidened, test.args))
+        elif isinstance(opposite := logic.negate(test), Call) and opposite.op == "is_null":
+            tested.add(unwidened(opposite.args[0]))
+
+    def is_there(expr: Expr) -> bool:
+        expr = unwidened(expr)
+        if expr in tested or _count(expr, rows) == ROWS:
+            return True
+        if not isinstance(expr, Call):
+            return False
+        if expr.op == "coalesce":
+            return any(map(is_there, expr.args))
+        parts = (
+            expr.args if expr.op in ("add", "sub", "mul") and expr.type.is_exact else logic.case_results(expr)
+        )
+        return expr.op == "is_null" or (bool(parts) and all(map(is_there, parts)))
+
+    return is_there(value)
 
 
 def share_of(agg: Agg) -> float:

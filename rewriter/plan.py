@@ -194,6 +194,25 @@ class Statistic:
 
 
 @dataclass(frozen=True)
+class Moment:
+    """A sum that can be drawn about a centre. The measure `count` counts its values."""
+
+    count: str
+    factors: tuple[str, ...] = ()
+    """For a sum of products, the two plain sums."""
+
+
+_PRODUCTS: dict[str, tuple[tuple[int, int], ...]] = {
+    "avg": (),
+    **dict.fromkeys(("var", "stddev"), ((1, 1),)),
+    "covar": ((1, 2),),
+    **dict.fromkeys(("corr", "regr_r2"), ((1, 2), (1, 1), (2, 2))),
+    **dict.fromkeys(("regr_slope", "regr_intercept"), ((1, 2), (2, 2))),
+}
+"""For the last of a statistic's `measures`, the places of their factors."""
+
+
+@dataclass(frozen=True)
 class Term:
     """`coefficient` times a column of `cells_sql`, which holds the stored measure `stored` or NULL."""
 
@@ -483,6 +502,26 @@ class Release:
     @cached_property
     def text(self) -> str:
         return repr(self)
+
+    @cached_property
+    def moments(self) -> dict[str, Moment]:
+        """By measure, with factors before their products. None if one sum would need two centres.
+
+        Only open rows have them: a seal clips each sum as it is.
+        """
+        found: dict[str, Moment] = {}
+        if self.rows_sql is None or self.sealed or self.noisy or self.weighted or self.presence:
+            return found
+        for each in self.statistics:
+            products = _PRODUCTS.get(each.kind.removesuffix("_pop").removesuffix("_samp"))
+            if products is None:
+                continue
+            count, *sums = names = each.measures
+            for name, places in zip(sums, [()] * (len(sums) - len(products)) + [*products], strict=True):
+                moment = Moment(count, tuple(sorted(names[place] for place in places)))
+                if found.setdefault(name, moment) != moment:
+                    return {}
+        return found
 
     @property
     def at_rest(self) -> RestSource | None:

@@ -16,6 +16,7 @@ from rewriter.measures import (
     ROWS,
     Total,
     describe,
+    never_null,
     share_of,
     side_of,
     statistic_of,
@@ -320,6 +321,8 @@ def _statistics(
     totals: dict[Total, str] = {}
 
     def name_of(total: Total) -> str:
+        if total.kind == "count" and never_null(total.value, aggregate, draft.rows):
+            total = ROWS
         return totals.setdefault(total, f"m{len(totals)}")
 
     statistics = []

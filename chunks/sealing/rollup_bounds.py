@@ -198,7 +198,12 @@ def _choose(
     run = chunk = chosen.bound * height
     if use.chunks > 1 and height == 1 and not chosen.blind:
         chunk = measurements.choose_chunk_bound(
-            people_by_rung(chunk_counts()), allowance, whole=whole, run_bound=run, chunks=use.chunks
+            people_by_rung(chunk_counts()),
+            allowance,
+            whole=whole,
+            run_bound=run,
+            chunks=use.chunks,
+            people=chosen.people,
         )
     # Whether the last selection runs depends on the others, so it is paid for either way.
     allowance.forfeit("no bound for one chunk was chosen")

@@ -4,6 +4,10 @@ Privacy: `Allowance` holds the draws to the epsilon and delta that were charged.
 is the same charge as zCDP. Each share of pure DP counts epsilon ** 2 / 2, however it is divided later. All
 Gaussian noise together counts the rho that its epsilon and delta convert to, which no outcome can change.
 The delta of private keys is added beside that.
+
+A share for quantiles counts epsilon ** 2 / 8. A bound takes a of it, at most 0.32, and the look at its bands
+b, at most 0.35. Of the rest, r, a tenth is Laplace noise and the others are the exponential mechanism. And
+a ** 2 / 2 + b ** 2 / 2 + (0.1 r) ** 2 / 2 + (0.9 r) ** 2 / 8 is convex, and under 1 / 8 at all four corners.
 """
 
 import math
@@ -15,7 +19,7 @@ from fractions import Fraction
 from functools import lru_cache
 
 from mechanisms.allowance import Allowance, float_at_most
-from mechanisms.cost import NOTHING, Cost, pure_cost, rho_for
+from mechanisms.cost import NOTHING, Cost, analytic_rho_for, pure_cost
 from mechanisms.noise import Gaussian, Laplace, Norm
 from policy.errors import Refused
 from rewriter.plan import Measure, Release, Statistic
@@ -58,6 +62,16 @@ class Funds:
     draw: Draw
     for_bound: Allowance
     _for_noise: Allowance
+
+    @property
+    def noise(self) -> Laplace | Gaussian:
+        """What is left would buy this. Looking spends nothing."""
+        return self._for_noise.noise
+
+    def part(self, share: float) -> "Funds":
+        """For an earlier draw of the same measure."""
+        for_bound = self.for_bound.part(share)
+        return Funds(self.draw, for_bound, self._for_noise.part(share) if self.draw.rho else for_bound)
 
     @contextmanager
     def for_bound_before_a_look(self) -> Iterator[Allowance]:
@@ -111,7 +125,9 @@ class Allocation:
 
     def hand_out(self, allowance: Allowance) -> Iterator[ReleaseFunds]:
         converted = sum(draw.gaussian_epsilon for release in self.releases for draw in release.draws)
-        gaussian = allowance.take(converted, self.delta_each).as_gaussian() if converted else allowance
+        gaussian = allowance
+        if converted:
+            gaussian = allowance.take(converted, self.delta_each).as_gaussian(for_sums=True)
         for release in self.releases:
             measures = {}
             for draw in release.draws:
@@ -233,18 +249,25 @@ def _share_out(releases: Sequence[Release], epsilon: Decimal, delta: Decimal, ga
     noise_epsilon = sum((draw.gaussian_epsilon for draw in draws), Fraction(0))
     delta_users = selections + bool(noise_epsilon)
     delta_each = Fraction(delta) / max(delta_users, 1)
-    noise_rho = Fraction(rho_for(float_at_most(noise_epsilon), float_at_most(delta_each)))
+    noise_rho = Fraction(analytic_rho_for(float_at_most(noise_epsilon), float_at_most(delta_each)))
     rho_per_epsilon = noise_rho / (noise_epsilon or 1)
     planned = [
         replace(each, draws=tuple(replace(d, rho=d.gaussian_epsilon * rho_per_epsilon) for d in each.draws))
         for each in planned
     ]
-    pure = [each.keys for each in planned] + [draw.epsilon - draw.gaussian_epsilon for draw in draws]
-    rho = noise_rho + sum(share**2 / 2 for share in pure)
+    rho = noise_rho + sum(each.keys**2 / 2 for each in planned)
+    for release, each in zip(releases, planned, strict=True):
+        for draw in each.draws:
+            rho += (draw.epsilon - draw.gaussian_epsilon) ** 2 / (8 if _selects(release, draw.measure) else 2)
     cost = Cost(
         epsilon, delta if delta_users else Decimal(0), _round_up(rho), _round_up(delta_each * selections)
     )
     return Allocation("gaussian" if noise_epsilon else "laplace", tuple(planned), cost, delta_each)
+
+
+def _selects(release: Release, measure: Measure) -> bool:
+    """Whether it is drawn by the exponential mechanism, and not from noisy bins."""
+    return measure.kind == "histogram" and not (release.at_rest or release.noisy)
 
 
 def _takes_gaussian(release: Release, measure: Measure) -> bool:

@@ -39,7 +39,9 @@ def release_price(release: Release, groups: int | None, facts: Facts, count: Cou
         own_scans = [measure for measure in release.measures if has_own_scan(measure)]
         shared = len(release.measures) - len(own_scans)
         if shared or (release.keys and release.domain is None):
-            parts += price.parts + _totals(release, price, groups, shared)
+            # A plain sum is clipped twice if it is centred: first to find the centre.
+            rough = sum(not each.factors for each in release.moments.values())
+            parts += price.parts + _totals(release, price, groups, shared + rough)
         for _ in own_scans:
             parts += price.parts + _totals(release, price, None, 4)
     if release.sealed and release.sealed.work:

@@ -8,7 +8,7 @@ from typing import Any
 from gateway.audit.evidence import Evidence
 from gateway.audit.lab import STORES, Attack, Lab, Specimen, Store
 from gateway.audit.scene import Event, Person, Scene, day
-from mechanisms.cost import rho_for
+from mechanisms.cost import analytic_rho_for
 
 
 @dataclass(frozen=True)
@@ -47,7 +47,7 @@ class Crowd:
         specimen = scene.build(lab, store, people, slots)
         seen = self.look(specimen, slots)
         charged = specimen.charged()
-        return Evidence(present, seen, *charged, rho=rho_for(*charged) * self.gaussian)
+        return Evidence(present, seen, *charged, rho=analytic_rho_for(*charged) * self.gaussian)
 
     def _in_slot(self, person: Person, slot: int) -> Person:
         moved: dict[str, Any] = {"slot": slot, "day": day(slot)} if self.day_each else {"slot": slot}

@@ -3,6 +3,7 @@ import pytest
 
 from mechanisms import bounds, exponential
 from mechanisms.bounds import choose_bound, choose_chunk_bound, ladder, rung_counts
+from tests.support.spending import seeded
 
 
 def choose(norms, *, counting=False, epsilon=1.0, **options):
@@ -46,20 +47,23 @@ def test_each_step_keeps_its_epsilon_on_neighbours(whole, people):
 @pytest.mark.parametrize("people", [0, 20, 100, 1000, 200_000])
 @pytest.mark.parametrize("counting", [True, False])
 @pytest.mark.parametrize("spend_all", [True, False])
-def test_the_steps_add_up_to_no_more_than_is_reported(people, counting, spend_all, monkeypatch):
+@pytest.mark.parametrize("counted", [True, False])
+def test_the_steps_add_up_to_no_more_than_is_reported(people, counting, spend_all, counted, monkeypatch):
     spent = []
     rate_for, add = exponential.rate_for, bounds.noisy_integers
     monkeypatch.setattr(exponential, "rate_for", lambda e, spread: spent.append(e) or rate_for(e, spread))
     monkeypatch.setattr(bounds, "noisy_integers", lambda *args: spent.append(args[2].epsilon) or add(*args))
     for epsilon in (0.1, 0.7, 1e5):
         spent.clear()
-        choice = choose(np.full(people, 3), counting=counting, epsilon=epsilon, spend_all=spend_all)
-        assert sum(spent) <= choice.epsilon_spent <= epsilon * (1 if spend_all else 0.3201)
+        norms, known = np.where(np.arange(people) % 30, 3, 10**7), people if counted else None
+        choice = choose(norms, counting=counting, epsilon=epsilon, spend_all=spend_all, people=known)
+        most = 1 if spend_all else 0.5001 if counted else 0.3201
+        assert sum(spent) <= choice.epsilon_spent <= epsilon * most
         assert sum(spent) == pytest.approx(choice.epsilon_spent)
 
 
 def test_many_people_make_the_choice_cheap():
-    assert choose(np.full(5000, 40)).epsilon_spent < 0.16
+    assert choose(np.full(5000, 40)).epsilon_spent < 0.18
     assert choose(np.full(200_000, 40)).epsilon_spent < 0.09
 
 
@@ -113,3 +117,38 @@ def test_a_person_adds_at_most_one_to_all_bands_together(whole):
     for person in np.eye(len(ladder(whole)), dtype=np.int64):
         [(people, unit)] = bounds.people_by_band(person, whole, 3.0)
         assert people.min() >= 0 and int(people.sum()) * unit <= 1
+
+
+@pytest.mark.parametrize("whole", [True, False])
+@pytest.mark.parametrize(("anchor", "at_most"), [(1, None), (700, None), (9, 18), (2.0**100, None)])
+def test_a_person_is_in_at_most_one_bin_of_the_view(whole, anchor, at_most):
+    for person in np.eye(len(ladder(whole)), dtype=np.int64):
+        edges, people = bounds.around(person, whole, anchor, at_most)
+        assert len(edges) == len(people) and people.min() >= 0 and people.sum() <= 1
+
+
+def test_the_bound_follows_the_tail():
+    rng = np.random.default_rng(0)
+    even, skewed = rng.uniform(0, 1000, 30_000), 30 * (1 + rng.pareto(2.5, 30_000))
+    with seeded():
+        on_even, on_skewed, for_groups = (
+            np.median([choose(norms, groups=groups).bound for _ in range(15)])
+            for norms, groups in ((even, 1), (skewed, 1), (skewed, 200))
+        )
+    assert 1000 <= on_even <= 1250
+    assert (skewed > on_skewed).sum() <= 10
+    assert 100 <= (skewed > for_groups).sum() <= 2000
+
+
+def test_a_minority_far_above_the_view_is_climbed_to():
+    with seeded():
+        assert 10**6 <= choose(np.repeat([10, 10**6], [97_000, 3000]), groups=1).bound <= 4 * 10**6
+
+
+def test_a_long_run_of_many_people_gets_a_chunk_bound_near_their_size():
+    counts = rung_counts(np.ones(20_000), True)
+    drawn = [
+        choose_chunk_bound(counts, whole=True, epsilon=0.02, run_bound=80, chunks=80, people=20_000)
+        for _ in range(300)
+    ]
+    assert sum(bound >= 4 for bound in drawn) <= 8

@@ -89,7 +89,7 @@ def test_each_group_spends_no_more_than_its_rate(kind, monkeypatch):
 
     monkeypatch.setattr(Ranks, "draw", spy)
     release([np.arange(rows) for rows in (400, 800, 5000)], 0.9, kind=kind)
-    allowed = rank_rate(1 - quantiles._TOTAL_SHARE, Fraction(0.9 if kind == "quantile" else 1), ROW_WEIGHT, 3)
+    allowed = rank_rate(1 - quantiles.TOTAL_SHARE, Fraction(0.9 if kind == "quantile" else 1), ROW_WEIGHT, 3)
     assert [sum(spent) for spent in rates.values()] == pytest.approx([allowed] * 3, rel=1e-14, abs=0)
 
 

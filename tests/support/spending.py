@@ -51,7 +51,7 @@ class Watched:
         assert sum(d.delta for d in draws) <= delta
         assert any(draw.drawn for draw in draws) or not epsilon
         if rho is not None:
-            assert sum(d.rho or d.epsilon**2 / 2 for d in draws) <= rho
+            assert sum(d.rho or d.epsilon**2 / (8 if d.is_selection else 2) for d in draws if d.drawn) <= rho
             assert sum(d.delta for d in draws if not d.rho) <= rho_delta
 
     def assert_composes_to_the_charge(self, more=Decimal(0)):

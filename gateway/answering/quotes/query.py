@@ -219,7 +219,7 @@ class QueryQuote(Quote):
     ) -> tuple[Measured | None, list[str]]:
         """`paid` is `release` as it is drawn, which differs for a top-up. None says that it is shown."""
         top = self._top_ups.get(release.name) if any(each.settled for each in paid.release.measures) else None
-        measured = measure_release(session, paid, funds, top.bounds if top else None)
+        measured = measure_release(session, paid, funds, top.totals if top else None)
         measured = top.averaged(measured) if top else measured
         return measured, [_TOPPED_UP] * bool(top)
 

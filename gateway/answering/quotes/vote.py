@@ -19,7 +19,7 @@ from learning.exposure import fewest_people
 from mechanisms import measurements
 from mechanisms.allowance import Allowance
 from mechanisms.bounded import Bounded
-from mechanisms.cost import Cost, pure_cost
+from mechanisms.cost import Cost, selection_cost
 from mechanisms.delay import Added
 from policy.errors import Refused
 from policy.lazy import lazy
@@ -66,7 +66,7 @@ class VoteQuote(Quote):
 
     @property
     def cost(self) -> Cost:
-        return pure_cost(self._wait.rest_of(self._epsilon), len(self._x)) + self._wait.cost
+        return selection_cost(self._wait.rest_of(self._epsilon), len(self._x)) + self._wait.cost
 
     @property
     def line(self) -> str:

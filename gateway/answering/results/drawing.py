@@ -1,6 +1,7 @@
 """How a total was drawn, which a later draw needs to top it up. All of it is public or was released."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 
@@ -20,6 +21,11 @@ class Bound:
     starved: bool = False
     overflows: bool = False
     """These three are what a look at the bands saw: as `BandEstimate.unseen`, and as for a `Total`."""
+    people: float = 0
+    beyond: Sequence[float] = ()
+    """These two are as in `Choice`, where the open rows' bound was chosen."""
+    plausible: int = 0
+    """As in `NoisyBands`."""
 
     @property
     def whole(self) -> int | None:

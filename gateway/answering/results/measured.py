@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 
 import numpy as np
 import pyarrow as pa
@@ -11,7 +11,7 @@ from chunks.querying.engine import QuerySession
 from gateway.answering.results.regrouping import UNDECLARED_KEYS, Drawn, picking_factor, table_of
 from gateway.answering.results.statistics import DrawnQuantile, ReleasedColumn, Total, estimate
 from gateway.answering.results.tables import empty_release, publish_rest
-from rewriter.plan import Release, Statistic
+from rewriter.plan import Moment, Release, Statistic
 
 POOLED_ROWS = (
     "The seal pooled the rows of rare or undeclared values, and some of those may belong in this answer. "
@@ -47,12 +47,15 @@ def show_release(session: QuerySession, release: Release, measured: Measured) ->
         return []
     listed = keys.num_rows if release.keys else 1
     factor = picking_factor(release, listed)
-    totals = {name: replace(total, noise=total.noise * factor) for name, total in measured.totals.items()}
+    totals = {name: total.widened(factor) for name, total in measured.totals.items()}
     estimates = {**measured.sketches, **{name: each.estimate(factor) for name, each in quantiles.items()}}
     signs_of_rows = [t.evidence for t in totals.values()] + [q.evidence for q in quantiles.values()]
     drawn = Drawn(
         keys,
-        {s.name: estimates.get(s.name) or from_totals(s, totals) for s in release.statistics},
+        {
+            s.name: estimates.get(s.name) or from_totals(s, totals, release.moments)
+            for s in release.statistics
+        },
         {s.name: totals[s.measures[0]] for s in release.statistics if s.name in release.regrouping.totals},
         np.max([np.zeros(groups), *signs_of_rows], axis=0),
         measured.withheld_people,
@@ -68,8 +71,14 @@ def show_release(session: QuerySession, release: Release, measured: Measured) ->
     return notes + ([too_few_note(thin)] if thin else [])
 
 
-def from_totals(statistic: Statistic, totals: Mapping[str, Total]) -> ReleasedColumn:
-    found = estimate(statistic.kind, [totals[name] for name in statistic.measures])
+def from_totals(
+    statistic: Statistic, totals: Mapping[str, Total], moments: Mapping[str, Moment]
+) -> ReleasedColumn:
+    centred = all(
+        name in moments and (each := totals[name].centred) and each.fits(moments[name], totals)
+        for name in statistic.measures[1:]
+    )
+    found = estimate(statistic.kind, [totals[name] for name in statistic.measures], centred=centred)
     if count := totals.get(statistic.witness or ""):
         found = found.null_where((np.abs(count.value) < 0.5) & (count.noise < _EXACT))
     if statistic.null_without is None:

@@ -1,7 +1,7 @@
 """Statistics and their 95% intervals, computed from noisy totals. Nothing here sees private data."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -10,7 +10,7 @@ import numpy as np
 from gateway.answering.results.drawing import Drawing
 from gateway.answering.results.span import Floats, Span
 from mechanisms.arrays import Bools
-from rewriter.plan import UNBOUNDED, Measure, Statistic, StatisticKind
+from rewriter.plan import UNBOUNDED, Measure, Moment, Statistic, StatisticKind
 
 STANDS_OUT = 16.1
 """The evidence that an empty group's noise reaches once in ten million times."""
@@ -41,6 +41,8 @@ class Total:
     lacks_rows: bool = False
     """A seal pooled rows that may belong to its groups, which `clipping` allows for."""
     drawing: Drawing | None = None
+    centred: "Centred | None" = None
+    """What was really drawn, if it is put together from that and from other totals."""
 
     @classmethod
     def clipped(
@@ -59,6 +61,52 @@ class Total:
     @property
     def span(self) -> Span:
         return Span.around(self.value, self.noise) + self.clipping
+
+    def widened(self, factor: float) -> "Total":
+        centred = self.centred and replace(self.centred, residual=self.centred.residual.widened(factor))
+        return replace(self, noise=self.noise * factor, centred=centred)
+
+
+@dataclass(frozen=True)
+class Centred:
+    """The sum of x - a, or of (x - a) * (y - b), with these `centres` in each group."""
+
+    centres: tuple[Floats, ...]
+    residual: Total
+
+    def fits(self, moment: Moment, totals: Mapping[str, Total]) -> bool:
+        """Whether it is such a sum, and about the centres that its factors have."""
+        if not moment.factors:
+            return len(self.centres) == 1
+        theirs = [centred.centres[0] for name in moment.factors if (centred := totals[name].centred)]
+        return len(self.centres) == len(theirs) == 2 and all(map(np.array_equal, self.centres, theirs))
+
+
+def combined(like: Total, terms: Sequence[tuple[Floats | float, Total]]) -> Total:
+    """The sum of totals with noises of their own, each times a factor."""
+    clipping = Span.around(np.zeros(len(like.value)))
+    for factor, total in terms:
+        clipping += total.clipping * Span.around(np.asarray(factor))
+    return replace(
+        like,
+        value=np.sum([factor * total.value for factor, total in terms], axis=0),
+        noise=np.hypot.reduce([factor * total.noise for factor, total in terms]),
+        clipping=clipping,
+        overflows=any(total.overflows for _, total in terms),
+    )
+
+
+def uncentred(measure: Measure, centred: Centred, moment: Moment, totals: Mapping[str, Total]) -> Total:
+    """The plain sum. `totals` has its count, and its factors if it has any."""
+    residual, count, product = centred.residual, totals[moment.count], np.prod(centred.centres, axis=0)
+    terms: list[tuple[Floats | float, Total]] = [(1, residual), (product, count)]
+    others = dict(zip(moment.factors, centred.centres[::-1], strict=False))
+    for name, other in others.items():
+        factor = totals[name].centred
+        assert factor
+        terms.append((other * 2 / len(others), factor.residual))
+    per_person = residual.per_person + float(np.abs(product).max()) * count.per_person
+    return replace(combined(residual, terms), measure=measure, per_person=per_person, centred=centred)
 
 
 @dataclass(frozen=True)
@@ -119,20 +167,20 @@ def stands_out(value: Floats, variance: Floats, draws: Floats) -> Bools:
     return evidence_of(value, variance, draws) > STANDS_OUT
 
 
-def estimate(kind: StatisticKind, totals: Sequence[Total]) -> ReleasedColumn:
-    """`totals` are in the order that `Statistic.measures` gives for this kind."""
+def estimate(kind: StatisticKind, totals: Sequence[Total], *, centred: bool = False) -> ReleasedColumn:
+    """`totals` are in the order of `Statistic.measures`. `centred` says that their residuals fit together."""
     if any(total.unknown for total in totals):
         return ReleasedColumn(*np.full((3, len(totals[0].value)), np.nan))
     if kind == "total":
         return _total(totals[0]).finite()
     if kind in ("stddev_pop", "stddev_samp"):
-        variance = _ratio("var_pop" if kind == "stddev_pop" else "var_samp", totals)
+        variance = _ratio("var_pop" if kind == "stddev_pop" else "var_samp", totals, centred)
         return ReleasedColumn(np.sqrt(variance.value), np.sqrt(variance.low), np.sqrt(variance.high)).finite()
     if kind == "regr_r2":
-        correlation = _ratio("corr", totals)
+        correlation = _ratio("corr", totals, centred)
         squared = Span(correlation.low, correlation.high).squared()
         return ReleasedColumn(correlation.value**2, squared.low, squared.high)
-    return _ratio(kind, totals).finite()
+    return _ratio(kind, totals, centred).finite()
 
 
 def _total(total: Total) -> ReleasedColumn:
@@ -196,17 +244,26 @@ _FRACTIONS: dict[str, Callable[..., tuple[Span, Span]]] = {
 """Each statistic as a numerator and a positive denominator."""
 
 
-def _ratio(kind: str, totals: Sequence[Total]) -> ReleasedColumn:
+def _ratio(kind: str, totals: Sequence[Total], centred: bool) -> ReleasedColumn:
+    least, most = _possible_range(kind, [total.measure for total in totals])
+    about = [total.centred for total in totals[1:] if centred and total.centred]
+    centres = [Span.around(each.centres[0]) for each in about]
+
     def fraction(spans: Sequence[Span]) -> tuple[Span, Span]:
         # Wherever the statistic exists, at least one row was counted.
         return _FRACTIONS[kind](spans[0].at_least(1), *spans[1:])
 
     def evaluate(spans: Sequence[Span]) -> Span:
         numerator, denominator = fraction(spans)
-        return numerator / denominator
+        found = numerator / denominator
+        if centres and kind == "regr_intercept":
+            rise, run = _slope(spans[0].at_least(1), *spans[1:])
+            found -= rise / run * centres[1]
+        # No other statistic depends on where 0 is.
+        return found + centres[0] if centres and kind in ("avg", "regr_intercept") else found
 
     count = replace(totals[0], value=np.rint(totals[0].value))
-    totals = [count, *totals[1:]]
+    totals = [count, *([each.residual for each in about] or totals[1:])]
     points = [Span.around(total.value) for total in totals]
     value = evaluate(points).low
 
@@ -235,7 +292,7 @@ def _ratio(kind: str, totals: Sequence[Total]) -> ReleasedColumn:
     high = np.where(unknown, np.inf, np.where(steady, unclipped.high + noise, worst_case.high))
     value = np.where(defined, value, 0)
     spanning = ReleasedColumn(value, np.minimum(low, value), np.maximum(high, value))
-    return _within(spanning, *_possible_range(kind, [total.measure for total in totals]))
+    return _within(spanning, least, most)
 
 
 def _possible_range(kind: str, measures: Sequence[Measure]) -> tuple[float, float]:

@@ -174,7 +174,10 @@ class Shelved:
             groups,
             {
                 name: as_total(
-                    measures[name], numbers, _worst([p.view.measurement.doubts for p in chosen.get(name, ())])
+                    measures[name],
+                    numbers,
+                    _worst([p.view.measurement.doubts for p in chosen.get(name, ())]),
+                    _centred(chosen.get(name, ()), keys, numbers),
                 )
                 for name, numbers in columns.items()
                 if name in measures
@@ -257,6 +260,23 @@ class Shelved:
 
     def _is_signed(self, name: str) -> bool:
         return any(measure.name == name and measure.signs[0] for measure in self._prepared.release.measures)
+
+
+def _centred(pieces: Sequence[Piece], keys: pa.Table, numbers: Floats) -> Floats | None:
+    """`Measurement.centred` by group. One that isn't just one stored cell has its plain total, about 0."""
+    shapes = {0 if (each := piece.view.measurement.centred) is None else len(each) for piece in pieces}
+    if len(shapes) != 1 or 0 in shapes:
+        return None
+    found = np.pad(numbers, ((0, shapes.pop() - len(numbers)), (0, 0)))
+    for piece in pieces:
+        stored, rows = piece.view.measurement, piece.rows
+        assert stored.centred is not None
+        target = match_domain(keys, [piece.keys], -1)[0] if keys.num_columns else rows * 0
+        if stored.has_pool and piece.view.is_same:
+            target, rows = np.append(target, numbers.shape[1] - 1), np.append(rows, -1)
+        alone = (target >= 0) & (numbers[:EVIDENCE, target] == stored.numbers[:EVIDENCE, rows]).all(axis=0)
+        found[:, target[alone]] = stored.centred[:, rows[alone]]
+    return found
 
 
 def _worst(doubts: Sequence[dict[str, Any]]) -> dict[str, Any]:

@@ -12,7 +12,7 @@ import pyarrow as pa
 from gateway.answering.results.drawing import Bound, Drawing
 from gateway.answering.results.measured import Measured
 from gateway.answering.results.span import Floats, Span
-from gateway.answering.results.statistics import DrawnQuantile, ReleasedColumn, Total
+from gateway.answering.results.statistics import Centred, DrawnQuantile, ReleasedColumn, Total
 from gateway.answering.shares import selects_keys
 from rewriter import tree
 from rewriter.meaning import KEYS, digest, key_digest
@@ -53,6 +53,8 @@ class Measurement:
     """For each key."""
     numbers: Floats
     """A column for each key, and perhaps a last for all other rows."""
+    centred: Floats | None = None
+    """If the total was drawn as a `Centred`: like `numbers` for its residual, then a row for each centre."""
 
     @property
     def has_pool(self) -> bool:
@@ -66,19 +68,30 @@ class Measurement:
             "periods": [[chunk.toordinal() for chunk in period] for period in self.periods],
             "drawing": self.drawing and asdict(self.drawing),
             "keys": base64.b64encode(sink.getvalue()).decode(),
-            "numbers": base64.b64encode(self.numbers.astype("<f8").tobytes()).decode(),
+            "numbers": _packed(self.numbers),
+            "centred": None if self.centred is None else _packed(self.centred),
         }
 
     @classmethod
     def read(cls, stored: dict[str, Any]) -> "Measurement":
-        drawing = stored["drawing"]
+        drawing, centred = stored["drawing"], stored.get("centred")
+        numbers = _unpacked(stored["numbers"]).reshape(5, -1)
         return replace(
             cls(**stored),
             periods=[[date.fromordinal(chunk) for chunk in period] for period in stored["periods"]],
             drawing=drawing and Drawing(**drawing | {"bound": Bound(**drawing["bound"])}),
             keys=pa.ipc.open_stream(base64.b64decode(stored["keys"])).read_all(),
-            numbers=np.frombuffer(base64.b64decode(stored["numbers"]), "<f8").reshape(5, -1),
+            numbers=numbers,
+            centred=_unpacked(centred).reshape(-1, numbers.shape[1]) if centred else None,
         )
+
+
+def _packed(numbers: Floats) -> str:
+    return base64.b64encode(numbers.astype("<f8").tobytes()).decode()
+
+
+def _unpacked(text: str) -> Floats:
+    return np.frombuffer(base64.b64decode(text), "<f8")
 
 
 def topic_of(meaning: Meaning, conditions: Iterable[tree.Expr], name: str) -> str:
@@ -116,6 +129,7 @@ def measurements_of(
     for name in (name for name in columns if name in meaning.values or name == KEYS):
         total = measured.totals.get(name)
         doubts = ("starved", "overflows", "per_person", "lacks_rows") if total else ()
+        centred = total.centred if total else None
         yield name, Measurement(
             version, epsilon, mechanism, [key_digest(key) for key in meaning.keys], list(meaning.timed),
             list(periods.values()), whole and not (total and total.lacks_rows), selected, meaning.is_open,
@@ -123,6 +137,7 @@ def measurements_of(
             {each: np.asarray(getattr(total, each)).item() for each in doubts},
             {each: getattr(measured, each) for each in ("withheld_people", "misses_rows", "leaves_rows_out")},
             measured.keys, period, columns[name],
+            np.vstack((numbers_of(centred.residual), *centred.centres)) if centred else None,
         )  # fmt: skip
 
 
@@ -134,9 +149,14 @@ def numbers_of(column: Total | DrawnQuantile) -> Floats:
     return np.array(np.broadcast_arrays(*rows), np.float64)
 
 
-def as_total(measure: Measure, numbers: Floats, doubts: dict[str, Any]) -> Total:
+def as_total(
+    measure: Measure, numbers: Floats, doubts: dict[str, Any], centred: Floats | None = None
+) -> Total:
     clipping = Span(numbers[LOW], numbers[HIGH])
-    return Total(measure, numbers[VALUE], numbers[NOISE], clipping, numbers[EVIDENCE], **doubts)
+    total = Total(measure, numbers[VALUE], numbers[NOISE], clipping, numbers[EVIDENCE], **doubts)
+    if centred is None:
+        return total
+    return replace(total, centred=Centred(tuple(centred[5:]), as_total(measure, centred, doubts)))
 
 
 def as_quantile(statistic: Statistic, measure: Measure, numbers: Floats) -> DrawnQuantile:

@@ -52,6 +52,7 @@ class ExactSource:
     groups: int
     funds: Funds
     rest: RestRollupSource | None = None
+    centred: bool = False
 
     @property
     def measure(self) -> Measure:
@@ -61,7 +62,7 @@ class ExactSource:
     def sealed(self) -> SealedMeasure:
         return _sealed_part(self.prepared.release, self.measure)
 
-    def first_bound(self, allowance: Allowance) -> Bound:
+    def first_bound(self, allowance: Allowance, people: float | None = None) -> Bound:
         """The bound of the first band. It takes what it needs of `allowance`."""
         draw, measure, groups = self.funds.draw, self.measure, self.groups
         if known := known_bound(self.prepared, draw, groups):
@@ -77,8 +78,10 @@ class ExactSource:
             spend_all=bool(draw.rho),
             row_limit=row_limit(measure),
             at_most=_one_per_group(draw, groups) if counts_subjects(measure) else None,
+            people=people,
         )
-        bound = Bound(choice.bound, 0, 1 if choice.holds_all else USUAL_BANDS, choice.blind)
+        bands = 1 if choice.holds_all else USUAL_BANDS
+        bound = Bound(choice.bound, 0, bands, choice.blind, people=choice.people, beyond=choice.beyond)
         return _beside_sealed(bound, self.sealed, self.sealed.bound * self.prepared.fan_out)
 
     def single_bound(self) -> Bound:
@@ -88,13 +91,12 @@ class ExactSource:
         if bound.bands == 1 or not sensitivity_of(self.prepared, self.measure, bound, None):
             return replace(bound, bands=1)
         sums, stored = self.sums(bound)
-        pooled = sums.map(lambda parts: [(x.sum(axis=1, keepdims=True), unit) for x, unit in parts])
-        look = self.in_bands(pooled, self.funds.for_look(blind=bound.blind), stored[:, [-1, -1]], bound)
+        look = self.in_bands(pooled(sums), self.funds.for_look(blind=bound.blind), stored[:, [-1, -1]], bound)
         height = RATIO**look.top
         return Bound(
             bound.open and bound.open * height,
             bound.lift + look.top,
-            unseen=estimate_totals(look, signed=self.signed).unseen / height,
+            unseen=estimate_totals(look, signed=self.signed, beyond=bound.beyond).unseen / height,
             starved=bound.blind and not look.seen,
             overflows=look.overflows,
         )
@@ -102,7 +104,9 @@ class ExactSource:
     def in_bands(
         self, sums: Bounded[Parts], allowance: Allowance, stored: Floats, bound: Bound
     ) -> NoisyBands:
-        bands = measurements.add_noise_in_bands(sums, allowance, signed=self.signed, stored=stored)
+        bands = measurements.add_noise_in_bands(
+            sums, allowance, signed=self.signed, stored=stored, plausible=bound.plausible
+        )
         last = self.rest.last_band(self.measure, bound.lift) if self.rest and self.measure.adds_up else None
         return bands if last is None else replace(bands, last=last)
 
@@ -217,6 +221,11 @@ class ExactSource:
         return sensitivity_of(self.prepared, self.measure, bound, self.groups)
 
 
+def pooled(sums: Bounded[Parts]) -> Bounded[Parts]:
+    """All groups as one."""
+    return sums.map(lambda parts: [(x.sum(axis=1, keepdims=True), unit) for x, unit in parts])
+
+
 def shares_of_loss(value: Floats) -> Floats:
     """Each group's share of what clipping took, by its noisy `value`."""
     size = np.abs(value)
@@ -275,6 +284,7 @@ def _beside_sealed(bound: Bound, sealed: SealedMeasure, reach: Fraction) -> Boun
     banded = sealed.banded or bound.bands > 1
     return replace(
         bound,
+        beyond=() if reach else bound.beyond,  # The view was of the open rows alone.
         blind=blind,
         bands=MOST_BANDS if blind or (sealed.blind and sealed.banded) else USUAL_BANDS if banded else 1,
     )

@@ -15,6 +15,7 @@ from gateway.answering.results.measured import Measured, show_release
 from gateway.answering.results.statistics import DrawnQuantile, ReleasedColumn, Total
 from gateway.answering.shares import ReleaseFunds, selects_keys
 from gateway.answering.sources.exact import ExactSource, chosen_keys
+from gateway.answering.sources.moments import bound_of, draw_moments
 from gateway.answering.sources.noisy.cells import NoisyRollupSource, add_totals
 from gateway.answering.sources.noisy.distinct import noisy_distinct
 from gateway.answering.sources.noisy.quantiles import noisy_quantiles
@@ -36,9 +37,9 @@ def measure_release(
     session: QuerySession,
     prepared: PreparedRelease,
     funds: ReleaseFunds,
-    bounds: Mapping[str, Bound] | None = None,
+    earlier: Mapping[str, Total] | None = None,
 ) -> Measured:
-    """`bounds` are those of the draws that this one tops up."""
+    """`earlier` has the totals that this draw tops up."""
     release = prepared.release
     assert release.weighted is None
     if release.presence:
@@ -66,15 +67,17 @@ def measure_release(
         funds.forfeit_measures()
         return Measured(keys, 0)
 
-    totals: dict[str, Total] = {}
     quantiles: dict[str, DrawnQuantile] = {}
     sketches: dict[str, ReleasedColumn] = {}
     rest = rest and rest.placed(keys, groups)
     if cells:
         cells.place(keys, groups)
-    for measure in release.measures:
-        own = funds.measures.get(measure.name)
-        exact = ExactSource(prepared, gathered, groups, own, rest) if own else None
+    sources = {
+        name: ExactSource(prepared, gathered, groups, own, rest) for name, own in funds.measures.items()
+    }
+    totals = draw_moments(release.moments, sources, earlier := earlier or {})
+    for measure in (each for each in release.measures if each.name not in totals):
+        exact = sources.get(measure.name)
         if source and measure.kind == "histogram":
             quantiles |= {
                 each.statistic.name: each for each in noisy_quantiles(release, measure, groups, cells, exact)
@@ -85,7 +88,7 @@ def measure_release(
             totals[measure.name], texts = draw_sketches(exact)
             sketches |= texts
         else:
-            totals[measure.name] = total_of(measure, cells, exact, (bounds or {}).get(measure.name))
+            totals[measure.name] = total_of(measure, cells, exact, bound_of(earlier.get(measure.name)))
 
     return Measured(
         keys,

@@ -9,7 +9,8 @@ import pytest
 
 from gateway.answering.shares import allocate
 from mechanisms.allowance import Allowance
-from mechanisms.cost import epsilon_for
+from mechanisms.cost import analytic_rho_for
+from mechanisms.noise import Gaussian
 from policy.errors import Refused
 from policy.types import DOUBLE
 from rewriter.plan import Measure, Statistic
@@ -38,11 +39,12 @@ def test_what_the_mechanisms_run_at_adds_up_to_the_cost(mechanism):
 
         cost, whole = allocation.cost, Allowance(allocation.cost.epsilon, allocation.cost.delta)
 
-        pure, noise_rho, key_delta = [], 0.0, 0.0
+        pure, selected, noise_rho, key_delta = [], [], 0.0, 0.0
         for planned, funds in zip(releases, allocation.hand_out(whole), strict=True):
             steps = planned.stability
             for own in funds.measures.values():
                 pure.append(Fraction(own.for_bound.step_epsilon) * steps)
+                selected += pure[-1:] * (own.draw.measure.kind == "histogram")
                 noise_rho += own.for_noise().noise.rho * steps**2 if own.draw.rho else 0
             if funds.keys.epsilon:
                 pure.append(Fraction(funds.keys.step_epsilon) * steps)
@@ -52,9 +54,11 @@ def test_what_the_mechanisms_run_at_adds_up_to_the_cost(mechanism):
         assert (cost.epsilon, whole.epsilon, whole.delta) == (epsilon, 0, 0)
         assert cost.delta == (DELTA if noise_rho or key_delta else 0)
         assert key_delta <= cost.rho_delta <= cost.delta
-        spent = sum(pure) + Fraction(epsilon_for(noise_rho, float(cost.delta) - key_delta))
-        assert 0.999 * float(epsilon) < spent <= Fraction(epsilon) * (1 + Fraction(bool(noise_rho), 10**6))
-        rho = float(sum(part**2 / 2 for part in pure)) + noise_rho
+        left = Fraction(epsilon) - sum(pure)
+        assert 0 <= left < (epsilon if noise_rho else epsilon / 1000) * Decimal("1.000001")
+        if noise_rho:
+            assert noise_rho == pytest.approx(analytic_rho_for(float(left), float(cost.delta) - key_delta))
+        rho = float(sum(part**2 / 2 for part in pure) - sum(3 * part**2 / 8 for part in selected)) + noise_rho
         assert float(cost.rho) == pytest.approx(rho, rel=1e-9)
 
 
@@ -78,7 +82,7 @@ def test_a_sealed_measure_spends_nothing_on_a_bound():
     planned = release(count(), rows_sql=None, sealed=sealed(n=5))
     (draw,) = allocate([planned], ONE, DELTA, "gaussian").releases[0].draws
     assert draw.epsilon == draw.gaussian_epsilon
-    assert epsilon_for(float(draw.rho), 1e-6) == pytest.approx(1)
+    assert Gaussian(float(draw.rho)).scale(1) == pytest.approx(4.2247, abs=1e-4)
 
 
 @pytest.mark.parametrize(
