@@ -4,7 +4,7 @@ import argparse
 import os
 import sys
 from pathlib import Path
-from statistics import fmean, geometric_mean
+from statistics import geometric_mean
 
 from benchmarks.side_by_side import accuracy, chart, speed
 from benchmarks.side_by_side.accuracy import Score
@@ -17,6 +17,10 @@ Scores = dict[str, Score]
 
 SEALS = 5
 """A seal draws its bounds and its sketches' hash once, so the answers from one seal share their luck."""
+MOST_ERROR = {"W": 0.85, "C": 0.45}
+"""On open rows, times the better peer's."""
+MOST_HALF_WIDTH = {"C2": 0.05, "C3": 0.14, "C6": 0.12}
+"""On open rows, with intervals that hold 95% of the time."""
 
 
 def main() -> int:
@@ -95,11 +99,14 @@ def report_errors(letter: str, on_rows: Scores, sealed: Scores, peers: Results, 
     if peers:
         best = {name: min(r["median_relative_error"] for r in peers[name].values()) for name in on_rows}
         ratio = geometric_mean(on_rows[name].error / best[name] for name in on_rows)
-        targets.at_most(f"error on open rows, {span}, times the better peer's", ratio, 1)
+        targets.at_most(f"error on open rows, {span}, times the better peer's", ratio, MOST_ERROR[letter])
+    for name in (name for name in on_rows if name in MOST_HALF_WIDTH):
+        targets.at_most(f"half-width of {name} on open rows", on_rows[name].half_width, MOST_HALF_WIDTH[name])
+        targets.at_least(f"coverage of {name} on open rows", on_rows[name].coverage, 0.95)
     targets.at_most(
         f"error sealed, {span}, times that on open rows", accuracy.error_ratio(sealed, on_rows), 2
     )
-    coverage = min(fmean(score.covered or [0]) for scores in (on_rows, sealed) for score in scores.values())
+    coverage = min(score.coverage for scores in (on_rows, sealed) for score in scores.values())
     targets.at_least(f"lowest coverage, {span}", coverage, 0.85)
 
 

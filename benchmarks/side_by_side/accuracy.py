@@ -1,5 +1,6 @@
-"""Median relative error and interval coverage at epsilon 1, over runs and result cells."""
+"""Median relative error, half-width and interval coverage at epsilon 1, over runs and result cells."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -25,13 +26,23 @@ class Score:
 
     errors: list[float] = field(default_factory=list)
     covered: list[bool] = field(default_factory=list)
+    half_widths: list[float] = field(default_factory=list)
+    """Relative to the exact answer. A cell without an interval has an infinite one."""
 
     @property
     def error(self) -> float:
         return median(self.errors)
 
+    @property
+    def half_width(self) -> float:
+        return median(self.half_widths)
+
+    @property
+    def coverage(self) -> float:
+        return fmean(self.covered or [0])
+
     def __str__(self) -> str:
-        return f"{self.error:9.4%} (covered {fmean(self.covered or [0]):4.0%})"
+        return f"{self.error:9.4%} ±{self.half_width:8.3%} (covered {self.coverage:4.0%})"
 
 
 def tpch_exact(db: Any) -> Exact:
@@ -64,6 +75,8 @@ def score(home: Home, exact: Exact, runs: int, scores: dict[str, Score] | None =
                     ):
                         scores[name].errors.append(abs(have - want) / abs(want))
                         scores[name].covered += [ends[0] <= want <= ends[1]] if ends else []
+                        width = (ends[1] - ends[0]) / 2 / abs(want) if ends else math.inf
+                        scores[name].half_widths.append(width)
     return scores
 
 
@@ -85,7 +98,7 @@ def month_by_month(files: Mapping[str, Path], runs: int) -> None:
             for month in chunks_between(time.first, time.last, "month"):
                 seal(home, before=next_chunk(month, "month"))
             columns[f"monthly, {protect}"] = score(home, exact, runs)
-    print("      " + "".join(f"{title:>28}" for title in columns))
+    print("      " + "".join(f"{title:>38}" for title in columns))
     for name in exact:
-        print(f"  {name:<4}" + "".join(f"{scores[name]!s:>28}" for scores in columns.values()))
-    print("      " + "".join(f"{error_ratio(scores, once):>22.1f} times" for scores in columns.values()))
+        print(f"  {name:<4}" + "".join(f"{scores[name]!s:>38}" for scores in columns.values()))
+    print("      " + "".join(f"{error_ratio(scores, once):>32.1f} times" for scores in columns.values()))
