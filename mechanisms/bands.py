@@ -172,7 +172,7 @@ def _highest(people: Floats, spread: Spread, plausible: int = 0) -> tuple[int, b
     top = start = int(sure.max(initial=0))
     if plausible:
         enough = replace(spread, stored=stored).exceeded(_PLAUSIBLE_NATS + searched, 2)
-        likely = (pairs > np.maximum(enough, _CRUMB * spread.times)).any(axis=1)[: plausible + 1]
+        likely = (pairs > np.maximum(enough, _CRUMB * spread.times))[: plausible + 1].any(axis=1)
         top = start = max(top, int(np.flatnonzero(likely).max(initial=0)))
     for band, needed in enumerate(_NATS_BY_DISTANCE[: len(people) - start - 1], start + 1):
         if (people[band] > np.maximum(spread[band].exceeded(needed + searched), _CRUMB * spread.times)).any():
