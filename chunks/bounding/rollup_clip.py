@@ -20,7 +20,7 @@ import pyarrow as pa
 from chunks.bounding import rollup_sql
 from chunks.bounding.measure_sql import is_whole, key_names
 from chunks.bounding.rollup_rows import RollupSlice, RowSlice
-from chunks.bounding.rollup_sql import Source, own_measures, source_of
+from chunks.bounding.rollup_sql import Column, Source, own_measures, source_of
 from chunks.bounding.slicing import spans, whole_subjects
 from chunks.store.cell_format import pack_histogram
 from chunks.store.duck import Connection, one_row
@@ -75,7 +75,8 @@ class _Rollup:
 
     def __init__(self, plan: RollupPlan, number: int, keys: Keys) -> None:
         self.plan, self._keys = plan, keys
-        self._columns = rollup_sql.keys_of(plan), plan.measures, rollup_sql.values_of(plan)
+        self._values = rollup_sql.values_of(plan)
+        self._columns = rollup_sql.keys_of(plan), plan.measures, self._values
         self.totals = f"seal_totals_{number}"
         self.items = {
             i: f"seal_items_{number}_{i}" for i, each in enumerate(plan.measures) if not each.adds_up
@@ -127,7 +128,7 @@ class _Rollup:
         items, parts = own.items(index), [np.zeros((4, 0), np.int64)]
         if self.plan.measures[index].kind == "distinct":
             hashes = hash_values(
-                rows.coded(self._columns[2][index]).values.drop_null(), self._keys(self.plan.sketch_key)
+                rows.coded(self._values[index]).values.drop_null(), self._keys(self.plan.sketch_key)
             )
             item = bit_positions(hashes, self.plan.bitmap_shape)[items.item]
             bands = items.entries.sketch_bands(bound)
@@ -236,8 +237,8 @@ class Clipper:
                 running.append(pool.submit(lambda n, t: step(n, RowSlice(t, names, secret)), number, table))
             yield from (each.result() for each in running)
 
-    def _reading(self, plans: Sequence[RollupPlan]) -> tuple[dict[str, str], str]:
-        """The names of the plans' columns by their SQL, and the query that reads them sorted."""
+    def _reading(self, plans: Sequence[RollupPlan]) -> tuple[dict[Column, str], str]:
+        """The names of the plans' columns, and the query that reads them sorted."""
         source = source_of(plans[0])
         places = {sql: place for place, sql in enumerate(rollup_sql.columns_of(self._sources[source]))}
         names = {sql: f"v{places[sql]}" for sql in rollup_sql.columns_of(plans)}

@@ -17,6 +17,7 @@ from numpy.typing import NDArray
 from chunks.bounding.clipping import add_by
 from chunks.bounding.grouping import encode
 from chunks.bounding.picking import Picker
+from chunks.bounding.rollup_sql import Column
 from chunks.bounding.run_clipping import RunSlice, Stays
 from chunks.bounding.tally import FEW_GROUPS, Tally, is_known, limbs_of
 from mechanisms.arrays import Bools, Floats, Ints
@@ -37,13 +38,13 @@ class Coded:
 
 
 class RowSlice:
-    """All the rows of some subjects, from `rollup_sql.sorted_rows`. Its columns go by their SQL."""
+    """All the rows of some subjects, from `rollup_sql.sorted_rows`."""
 
-    def __init__(self, table: pa.Table, names: Mapping[str, str], secret: bytes) -> None:
+    def __init__(self, table: pa.Table, names: Mapping[Column, str], secret: bytes) -> None:
         self.stays = Stays(table["subject"].to_numpy(), table["chunk"].cast(pa.int32()).to_numpy())
         self.chunks = Coded(table["chunk"].take(self.stays.starts), secret)
 
-        def column(sql: str) -> pa.Array:
+        def column(sql: Column) -> pa.Array:
             return table[names[sql]].combine_chunks()
 
         self.column = column
@@ -68,7 +69,7 @@ class RollupSlice:
     """One rollup's `entries` in a slice: one for each subject and cell, sorted by subject, chunk and keys."""
 
     def __init__(
-        self, rows: RowSlice, keys: Sequence[str], measures: Sequence[Measure], values: Sequence[str]
+        self, rows: RowSlice, keys: Sequence[Column], measures: Sequence[Measure], values: Sequence[Column]
     ) -> None:
         self._rows, self._measures, self._values = rows, measures, values
         stays, dimensions = rows.stays, [rows.coded(sql) for sql in keys]
@@ -111,7 +112,7 @@ class RollupSlice:
             self._items[index] = self._items_of(self._measures[index], self._values[index])
         return self._items[index]
 
-    def _items_of(self, measure: Measure, sql: str) -> Items:
+    def _items_of(self, measure: Measure, sql: Column) -> Items:
         if measure.kind == "histogram":
             column = self._rows.column(sql)
             within, item, rows = self._pairs(

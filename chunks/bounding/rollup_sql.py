@@ -1,6 +1,7 @@
 """The SQL of sealing rollups: it sorts their rows by subject, and adds up clipped cells. It clips nothing."""
 
 from collections.abc import Iterable, Sequence
+from typing import NamedTuple
 
 from chunks.bounding import measure_sql
 from mechanisms.bands import MOST_BANDS
@@ -9,6 +10,17 @@ from rewriter.plan import CHUNK, SUBJECT, Measure, RollupPlan
 
 Source = tuple[str, str, str]
 """The SQL of some rows, and of their subject and chunk. Rollups with one source share a sort."""
+
+
+_IT = "{0}"
+
+
+class Column(NamedTuple):
+    """A value in two steps, or DuckDB would work `expression` out again in each branch of a CASE."""
+
+    expression: str
+    then: str
+    """SQL in which `{0}` stands for the expression's value."""
 
 
 def own_measures(plan: RollupPlan) -> dict[int, Measure]:
@@ -20,22 +32,24 @@ def source_of(plan: RollupPlan) -> Source:
     return plan.rows_sql, plan.sql_of(SUBJECT), plan.sql_of(CHUNK)
 
 
-def keys_of(plan: RollupPlan) -> list[str]:
-    """The SQL of each dimension's value in a row."""
+def keys_of(plan: RollupPlan) -> list[Column]:
+    """Each dimension's value in a row."""
     return [
-        _in_one_form(f"TRY_CAST({plan.sql_of(key.name)} AS {key.type.sql})", key.type)
+        Column(f"TRY_CAST({plan.sql_of(key.name)} AS {key.type.sql})", _in_one_form(_IT, key.type))
         for key in plan.dimensions
     ]
 
 
-def values_of(plan: RollupPlan) -> list[str]:
-    """The SQL of each measure's value in a row. For a count, it says whether the row counts."""
+def values_of(plan: RollupPlan) -> list[Column]:
+    """Each measure's value in a row. For a count, it says whether the row counts."""
     found = []
     for measure in plan.measures:
-        value = measure_sql.value_of(measure, plan.sql_of(measure.name))
+        value = measure_sql.value_of(measure, _IT)
         if measure.adds_up:
             value = measure_sql.row_amount(measure, value)
-        found.append(_in_one_form(value, measure.type) if measure.kind == "distinct" else value)
+        elif measure.kind == "distinct":
+            value = _in_one_form(value, measure.type)
+        found.append(Column(plan.sql_of(measure.name), value))
     return found
 
 
@@ -46,15 +60,19 @@ def _in_one_form(value: str, sql_type: SqlType) -> str:
     return f"CASE WHEN {value} = 0 THEN 0 WHEN isnan({value}) THEN CAST('nan' AS DOUBLE) ELSE {value} END"
 
 
-def columns_of(plans: Iterable[RollupPlan]) -> list[str]:
-    return list(dict.fromkeys(sql for plan in plans for sql in (*keys_of(plan), *values_of(plan))))
+def columns_of(plans: Iterable[RollupPlan]) -> list[Column]:
+    return list(dict.fromkeys(column for plan in plans for column in (*keys_of(plan), *values_of(plan))))
 
 
-def sorted_rows(source: Source, columns: Sequence[str]) -> str:
+def sorted_rows(source: Source, columns: Sequence[Column]) -> str:
     """`subject`, `chunk`, and the columns as `v<i>`."""
     rows, subject, chunk = source
-    values = ", ".join(f"{sql} AS v{place}" for place, sql in enumerate(columns))
-    return f"SELECT {subject} AS subject, {chunk} AS chunk, {values} FROM ({rows}) ORDER BY 1, 2"
+    names = {sql: f"e{place}" for place, sql in enumerate(dict.fromkeys(each.expression for each in columns))}
+    first = ", ".join(f"{sql} AS {name}" for sql, name in names.items())
+    second = ", ".join(f"{then.format(names[sql])} AS v{place}" for place, (sql, then) in enumerate(columns))
+    return f"""
+        SELECT subject, chunk, {second}
+        FROM (SELECT {subject} AS subject, {chunk} AS chunk, {first} FROM ({rows})) ORDER BY 1, 2"""
 
 
 def cell_keys(plan: RollupPlan) -> str:
