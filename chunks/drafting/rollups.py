@@ -153,7 +153,7 @@ def _of_one_table(export: Export, columns: Sequence[Profile], room: _Room) -> li
     sums = {each.name: f"SUM({sql_name(each.name)})" for each in amounts}
     leading = [sums[each.name] for place, each in enumerate(amounts) if each.filled > _SELDOM or place < 3]
     leading = leading[: room.sums]
-    paired = leading[: room.paired_sums]
+    paired = [sums[each.name] for each in amounts if each.filled > _SELDOM][: room.paired_sums]
     medians = [f"MEDIAN({sql_name(c.name)})" for c in amounts if c.grouping == "bands"][: room.medians]
 
     def add(name: str, block: Sequence[Dimension], *measures: str) -> None:
