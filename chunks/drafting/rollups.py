@@ -25,6 +25,8 @@ _SHARE_OF_TOTALS, _SELDOM = 0.3, 0.07
 _MOST_SUMS, _MOST_MEDIANS, _MOST_PER_PERSON = 12, 3, 2
 _ROWS_FOR_MOST_ROLLUPS = 250_000
 """Each rollup is a pass over the rows, so larger tables get fewer for their pairs."""
+_MOST_PAIRED_CELLS, _STORED_BANDS = 200_000, 25
+"""Noise is drawn for each cell of each month, empty or not, and that is most of a seal's time."""
 _PAIRED_VALUES, _FILLED_BANDS = 25, 10
 """The most values of a dimension that is paired, and about how many bands have people."""
 
@@ -99,7 +101,7 @@ class _Room:
     joins: int
     values: int
     """Of a pair of dimensions together."""
-    by_month: bool
+    months: int
     tables: int
     """Pairs times their measures."""
 
@@ -116,7 +118,7 @@ class _Room:
             pairs=max(min(in_a_chunk // _PEOPLE_PER_ROLLUP, passes), _FEWEST_ROLLUPS),
             joins=max(min(size // _PEOPLE_PER_ROLLUP, passes), _FEWEST_ROLLUPS) // 4 + 4,
             values=size // _PEOPLE_PER_CELL,
-            by_month=months > 1,
+            months=months,
             tables=in_a_chunk // _PEOPLE_PER_ROLLUP,
         )
 
@@ -139,7 +141,7 @@ def draft_rollups(
             lender = first if _people(export) and len(rollups) > first else 0
             rollups.append(DraftRollup(_by([each]), (each,), measures, source, lender))
     in_all = sum(len(each.measures) for each in rollups)
-    return [_prioritised(each, in_all) for each in rollups] if export.time or room.by_month else rollups
+    return [_prioritised(each, in_all) for each in rollups] if export.time or room.months > 1 else rollups
 
 
 def _prioritised(rollup: DraftRollup, measures: int) -> DraftRollup:
@@ -171,10 +173,12 @@ def _of_one_table(export: Export, columns: Sequence[Profile], room: _Room) -> li
     if signed := [each for each in banded if each.label in cancelling][:1]:
         add(_by(signed), signed, *sums.values(), *medians)
     add("totals", [], *people, *sums.values(), *medians)
-    if room.by_month:  # Counts are small by the month, and need a share to themselves.
+    if room.months > 1:  # Counts are small by the month, and need a share to themselves.
         add("counts", [])
     for each in plain:
-        if each.values == 1 and room.by_month:  # It may vary later, but is worth little of the budget so far.
+        if (
+            each.values == 1 and room.months > 1
+        ):  # It may vary later, but is worth little of the budget so far.
             add(_by([each]), [each], *leading[:1])
         else:
             kept = [*leading, *medians] if each.values <= _PAIRED_VALUES else leading[:1]
@@ -187,6 +191,8 @@ def _of_one_table(export: Export, columns: Sequence[Profile], room: _Room) -> li
         add(_by(block), block, *people * (len(block) == 1), *leading[:3])
     pairs = pairs_of([*plain, *_weekday(export), *banded], room.values)
     wanted = list(itertools.islice(pairs, room.pairs))
+    cells = (math.prod(_STORED_BANDS if d.is_banded else d.values for d in pair) for pair in wanted)
+    wanted = wanted[: sum(upto * room.months <= _MOST_PAIRED_CELLS for upto in itertools.accumulate(cells))]
     # A model gets sums and people from a pair's counts and the totals by each of the two.
     spare = room.tables // max(len(wanted), 1)
     for pair in wanted:

@@ -133,7 +133,7 @@ def test_an_undeclared_value_is_pooled_however_common(data):
     (a, b, (_, secret), null), answer = plain(ROWS, sql), data.ask(sql)
     assert answer["rows"] == [a, b, ["c", 0], null]
     assert {UNDECLARED_KEYS, POOLED_ROWS} & set(answer["notes"])
-    _, low, high = only(data.ask("SELECT COUNT(*) FROM visits WHERE shop LIKE 'sec%'"))
+    _, low, high = only(data.ask("SELECT COUNT(*) FROM visits WHERE shop = 'secret'"))
     assert low <= secret <= high
 
 

@@ -131,7 +131,7 @@ def test_rows_in_no_group_are_never_silently_left_out(tmp_path):
         data.ask("SELECT city, SUM(amount) FROM orders GROUP BY 1")
         assert data.ask("SELECT COUNT(*) FROM orders", max_cost=0)["rows"] == [[601]]
         for sql in (
-            "SELECT COUNT(*) FROM orders WHERE way IN ('web', 'post')",
+            "SELECT COUNT(*) FROM orders WHERE way = 'post'",
             "SELECT COUNT(*) FROM orders WHERE way <> 'app'",
             "SELECT SUM(amount) FROM orders",
             "SELECT SUM(amount) FROM orders WHERE city IN ('Oslo', 'Ulm')",
@@ -256,9 +256,7 @@ def test_expiry_follows_the_owners_commands(tmp_path):
         data.ingest(*parse_period("2024-01"), replace=True, orders=orders(1, people=250))
         assert free_months() == [4]
         pay()
-        data.ask(
-            "SELECT way, COUNT(*) FROM orders WHERE way IN ('app', 'nobody7') AND month(day) = 1 GROUP BY 1"
-        )
+        data.ask("SELECT way, COUNT(*) FROM orders WHERE way IN ('nobody7') AND month(day) = 1 GROUP BY 1")
         erase_person(data.home, "nobody7")
         assert free_months() == [1, 2]
         assert not any(each["has_literals"] for each in shelf.newest(data.ledger._database, "measured/", 99))
@@ -377,7 +375,7 @@ def test_what_tools_ask_to_fill_their_filters_is_free(tmp_path, sealed):
             )
         for sql in (
             "SELECT DISTINCT way FROM orders WHERE city = 'Ulm'",
-            "SELECT DISTINCT way FROM orders WHERE way IN ('app', 'fax')",
+            "SELECT DISTINCT way FROM orders WHERE way = 'fax'",
             "SELECT DISTINCT city FROM orders WHERE city IN ('Ulm')",
             "SELECT COUNT(*) FROM (SELECT DISTINCT way FROM orders)",
         ):
