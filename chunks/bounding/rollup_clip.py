@@ -18,6 +18,7 @@ import numpy as np
 import pyarrow as pa
 
 from chunks.bounding import rollup_sql
+from chunks.bounding.collected import Collected
 from chunks.bounding.measure_sql import is_whole, key_names
 from chunks.bounding.rollup_rows import RollupSlice, RowSlice
 from chunks.bounding.rollup_sql import Column, Source, own_measures, source_of
@@ -149,10 +150,12 @@ class Clipper:
         for plan in plans:
             self._sources.setdefault(source_of(plan), []).append(plan)
         self._tables: set[str] = set()
+        self._found = Collected(db)
         self._rung_counts = cache(self._count_rungs)
         (self._threads,) = one_row(db, "SELECT current_setting('threads')")
 
     def close(self) -> None:
+        self._found.close()
         self._drop(*self._tables)
 
     def rung_counts(self, number: int, column: str) -> Ints:
@@ -176,44 +179,32 @@ class Clipper:
                 together = zip(self._rollups, bounds, strict=True)
                 self._clip_together([each for each in together if source_of(each[0].plan) == source])
                 self._drop(self._sorted(source))
-            cells = self._make("seal_cells", rollup_sql.numbered_cells(rollup.plan, rollup.totals))
-            if rollup.items:
-                slots = self._make("seal_slots", rollup_sql.slots_of_parts(rollup.plan, rollup.totals))
-                for index in rollup.items:
-                    cells += f" LEFT JOIN {self._pack(rollup, index, slots)} USING (slot)"
+            totals = self._found.show(rollup.totals)
+            cells = self._make("seal_cells", rollup_sql.numbered_cells(rollup.plan, totals))
+            for index in rollup.items:
+                cells += f" LEFT JOIN {self._pack(rollup, index)} USING (slot)"
             yield Clipped(f"(FROM {cells})", rollup.lost)
-            self._drop(rollup.totals, "seal_cells", "seal_slots", *rollup.items.values())
+            self._drop("seal_cells")
+            for name in (totals, *rollup.items.values()):
+                self._found.drop(name)
 
     def _clip_together(self, rollups: Sequence[tuple[_Rollup, Bounds]]) -> None:
-        plans = [rollup.plan for rollup, _ in rollups]
+        def clip(number: int, rows: RowSlice) -> list[tuple[dict[str, pa.Table], Lost]]:
+            return [rollup.clip(rows, number << 32, bounds) for rollup, bounds in rollups]
 
-        def clip(number: int, rows: RowSlice, store: str = "insert_into") -> list[Lost]:
-            losses = []
-            with self._db.cursor() as cursor:
-                for rollup, bounds in rollups:
-                    tables, lost = rollup.clip(rows, number << 32, bounds)
-                    losses.append(lost)
-                    for name, table in tables.items():
-                        getattr(cursor.from_arrow(table), store)(name)
-            return losses
-
-        # A slice without rows gives the tables their columns.
-        self._tables |= {name for rollup, _ in rollups for name in (rollup.totals, *rollup.items.values())}
-        names, sql = self._reading(plans)
-        clip(
-            0, RowSlice(self._db.sql(f"{sql} LIMIT 0").to_arrow_table(), names, self._keys("pick")), "create"
-        )
-        for losses in self._map(plans, clip):
-            for (rollup, _), lost in zip(rollups, losses, strict=True):
+        for found in self._map([rollup.plan for rollup, _ in rollups], clip):
+            self._found.add({name: table for tables, _ in found for name, table in tables.items()})
+            for (rollup, _), (_, lost) in zip(rollups, found, strict=True):
                 for index, (above, total) in lost.items():
                     rollup.lost[index] = rollup.lost[index][0] + above, rollup.lost[index][1] + total
 
-    def _pack(self, rollup: _Rollup, index: int, slots: str) -> str:
+    def _pack(self, rollup: _Rollup, index: int) -> str:
         """Replaces a measure's items by its sketches or histograms, as they are stored, by `slot`."""
         name, is_sketch = rollup.items[index], rollup.plan.measures[index].kind == "distinct"
-        sums = self._make("seal_sums", rollup_sql.items_by_slot(name, slots))
-        self._drop(name)
-        self._make(name, f"SELECT CAST(NULL AS BIGINT) AS slot, CAST(NULL AS BLOB) AS t{index} LIMIT 0")
+        slots = f"({rollup_sql.slots_of_parts(rollup.plan, rollup.totals)})"
+        sums = self._make("seal_sums", rollup_sql.items_by_slot(self._found.show(name), slots))
+        self._found.drop(name)
+        schema = pa.schema({"slot": pa.int64(), f"t{index}": pa.binary()})
         for table in self._slices(f"FROM {sums}", "slot", SLICE_ROWS):
             slot, items, weights = (column.to_numpy() for column in table.columns)
             found = dict(spans(slot))
@@ -221,9 +212,9 @@ class Clipper:
                 pack_bits(items[at]) if is_sketch else pack_histogram(items[at], weights[at])
                 for at in found.values()
             ]
-            self._db.from_arrow(pa.table({"slot": list(found), "packed": packed})).insert_into(name)
+            self._found.add({name: pa.table([list(found), packed], schema=schema)})
         self._drop(sums)
-        return name
+        return self._found.show(name)
 
     def _map(self, plans: Sequence[RollupPlan], step: Callable[[int, RowSlice], T]) -> Iterator[T]:
         """Takes the step on each numbered slice of the rows that the plans share, on every core."""
@@ -251,9 +242,14 @@ class Clipper:
         return name
 
     def _slices(self, sql: str, by: str, rows: int) -> Iterator[pa.Table]:
-        """Reads a sorted table through a second connection, so that the first can write meanwhile."""
+        """Reads a sorted table through a second connection, so that the first can write meanwhile.
+
+        Without rows there is one empty slice, from which the results get their columns.
+        """
         with self._db.cursor() as cursor, cursor.sql(sql).to_arrow_reader(max(rows // 4, 1)) as batches:
-            yield from whole_subjects(batches, by, rows * 3 // 4)
+            slices = whole_subjects(batches, by, rows * 3 // 4)
+            yield next(slices, batches.schema.empty_table())
+            yield from slices
 
     def _make(self, table: str, sql: str) -> str:
         self._tables.add(table)

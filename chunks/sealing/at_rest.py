@@ -8,6 +8,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import date
 from fractions import Fraction
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
@@ -174,9 +175,14 @@ class AtRest:
         noise, sketches = self._allowances.setdefault(
             run, (Allowance.at_rest(self._rho), Allowance(self._rho))
         )
+        return noise.part(self._parts_of_rho[plan.name]), sketches
+
+    @cached_property
+    def _parts_of_rho(self) -> dict[str, Fraction]:
         priorities = {name: Fraction(each.priority) for name, each in self._work.policy.rollups.items()}
         weights = {p.name: priorities[p.name] * sum(map(shares.rest_weight, p.measures)) for p in self._plans}
-        return noise.part(Fraction(weights[plan.name]) / sum(weights.values())), sketches
+        whole = sum(weights.values())
+        return {name: Fraction(weight) / whole for name, weight in weights.items()}
 
     def _wants_sketches(self, plan: RollupPlan, measure: Measure) -> bool:
         """Counts of people need sketches by dimension only to span time."""

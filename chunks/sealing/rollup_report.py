@@ -1,6 +1,6 @@
 """Tells the owner what a seal kept of one rollup."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from chunks.sealing.at_rest import Rested
 from chunks.sealing.chooser import Chooser
@@ -10,9 +10,23 @@ from rewriter.plan import CHUNK, Measure, RollupPlan
 
 _NOTABLE = 0.01
 _MUCH_CUT, _MUCH_IN_BANDS, _MOST = 0.05, 0.25, 0.5
+_MISFITS_SHOWN = 2
 
 
-def report_rollup(report: Report, plan: RollupPlan, sealed: SealedRollup) -> None:
+def report_rollups(report: Report, plans: Sequence[RollupPlan], sealed: Mapping[str, SealedRollup]) -> None:
+    """One large person is above the bound in every rollup, and a draft has hundreds."""
+    misfits: dict[str, list[str]] = {}
+    for plan in plans:
+        _report_rollup(report, plan, sealed[plan.name], misfits)
+    for label, warnings in misfits.items():
+        report.warnings += warnings[:_MISFITS_SHOWN]
+        if more := len(warnings[_MISFITS_SHOWN:]):
+            report.warnings.append(f"the bound of {label} fits badly in {counted(more, 'more rollup')}.")
+
+
+def _report_rollup(
+    report: Report, plan: RollupPlan, sealed: SealedRollup, misfits: dict[str, list[str]]
+) -> None:
     cells = counted(sealed.cells, "cell")
     report.events.append(f"  Rollup {plan.name}: {cells}, {sealed.small_cells:,} with under 5 people.")
     if noisy := sealed.noisy:
@@ -48,7 +62,7 @@ def report_rollup(report: Report, plan: RollupPlan, sealed: SealedRollup) -> Non
             line += f"; noise of about {_number(kept.variance**0.5)} in each cell"
         report.events.append(line)
         if warning := _misfit_warning(plan, measure, sealed):
-            report.warnings.append(warning)
+            misfits.setdefault(label, []).append(warning)
         cut = rested and bound.starved and not bound.banded and sealed.lost.get(label, 0) >= _NOTABLE
         if cut or (kept and kept.starved):
             starved.append(label)

@@ -10,7 +10,7 @@ from chunks.sealing.chooser import Chooser
 from chunks.sealing.commit import Keeper, Kept
 from chunks.sealing.rollup_bounds import recall_bounds
 from chunks.sealing.rollup_keeper import SealedRollup, claims, keep_rollups
-from chunks.sealing.rollup_report import report_cap, report_rollup
+from chunks.sealing.rollup_report import report_cap, report_rollups
 from chunks.sealing.shares import Claim, share_out
 from chunks.sealing.workspace import Workspace
 from mechanisms.allowance import Allowance
@@ -85,7 +85,7 @@ class TableKeeper:
         self._at_rest.listing.close()
         for plan in self._plans:
             _check_min_people(work, plan.name, sealed[plan.name], self._by_hand)
-            report_rollup(work.report, plan, sealed[plan.name])
+        report_rollups(work.report, self._plans, sealed)
         report_cap(work.report, self._chooser)
         bounds = {name: rollup.bounds for name, rollup in sealed.items() if not rollup.noisy}
         noisy = {name: rollup.noisy for name, rollup in sealed.items() if rollup.noisy}

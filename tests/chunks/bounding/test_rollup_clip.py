@@ -8,7 +8,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from chunks.bounding import rollup_clip
+from chunks.bounding import collected, rollup_clip
 from chunks.bounding.run_clipping import RunSlice, Stays
 from chunks.store.cell_format import unpack_histogram
 from chunks.store.duck import connect_in_task
@@ -63,6 +63,7 @@ def test_order_slices_and_other_people_change_nothing(monkeypatch):
     assert together[0] == {key: 1 if key[0] in sketches else total for key, total in added.items() if total}
 
     monkeypatch.setattr(rollup_clip, "SLICE_ROWS", 100)
+    monkeypatch.setattr(collected, "_MOST_BYTES", 20_000)
     assert clipped(rng.sample(crowd + heavy, len(crowd + heavy))) == together
 
 

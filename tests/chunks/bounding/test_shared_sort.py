@@ -43,3 +43,11 @@ def test_rollups_of_one_join_share_their_rows_and_lose_nothing(tmp_path, monkeyp
                     assert a == b or math.isclose(float(a or 0), float(b or 0), rel_tol=0.03, abs_tol=1.1), (
                         sql
                     )
+
+
+def test_a_bound_that_fits_badly_in_many_rollups_makes_few_warnings(tmp_path):
+    rollup = "{sql: 'SELECT COUNT(*) FROM visits', bounds: {'COUNT(*)': 1}}"
+    policy = "tables:\n  visits: {unit: pid, keep_rows: 0d}\nrollups:\n"
+    with make_dataset(tmp_path, policy + "".join(f"  r{n}: {rollup}\n" for n in range(6))) as data:
+        warnings = data.ingest(visits=[{"pid": n % 3} for n in range(90)]).warnings
+    assert len(warnings) == 3 and "4 more rollups" in warnings[-1]
