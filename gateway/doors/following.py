@@ -4,6 +4,7 @@ Privacy: a rehearsal is the work of a dry run, which follows from public facts, 
 It also loads the tables that the query names, whole.
 """
 
+import gc
 import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
@@ -38,6 +39,7 @@ def following(dataset: Dataset, stopping: threading.Event) -> Iterator[None]:
                     asked = dataset.asked.newest_first() if followed else _last_charged(dataset)
                     followed = facts
                     _rehearse_all(dataset, asked, stopping)
+                    gc.collect()  # The earlier version's cells lie in cycles.
             return _EVERY_SECONDS
         except (HushqlError, OSError):
             pass  # HOME can't be read, which the scheduled seal logs.

@@ -34,7 +34,7 @@ _ANSWERED = (
     "SELECT channel, SUM(total) + {n} FROM orders GROUP BY 1",
     "SELECT shop, AVG(total) FROM orders WHERE shop <> {n} GROUP BY 1",
     "SELECT region, COUNT(*) FROM orders JOIN shops ON shop = id WHERE id <> {n} GROUP BY 1",
-    "SELECT COUNT(DISTINCT pid) FROM orders WHERE channel = 'web'",
+    "SELECT day, COUNT(DISTINCT pid) FROM orders WHERE channel = 'web' GROUP BY 1",
     "SELECT MEDIAN(total) FROM orders WHERE day >= DATE '{open}' AND total <> {n}",
     "SELECT region, COUNT(*) + {n} FROM shops GROUP BY 1",
 )
