@@ -43,6 +43,10 @@ class Collected:
 
     def _store(self, name: str) -> None:
         rows = self._db.from_arrow(pa.concat_tables(self._parts[name]))
-        (rows.insert_into if name in self._stored else rows.create)(name)
+        if name in self._stored:
+            rows.insert_into(name)
+        else:
+            self._db.unregister(name)  # If it is shown already, the table takes the view's place.
+            rows.create(name)
         self._parts[name], self._bytes[name] = [], 0
         self._stored.add(name)

@@ -38,7 +38,7 @@ def clipped(rows):
             rungs = {name: clipper.rung_counts(0, name).tolist() for name in rollup_clip.norm_columns(plan)}
             cells = next(clipper.clip([dict.fromkeys(MEASURES, BOUND)])).cells
             found = db.sql(f"SELECT * EXCLUDE (slot) FROM {cells}").to_arrow_table().to_pylist()
-        assert db.sql("SELECT * FROM duckdb_tables()").fetchall() == []
+        assert db.sql("SHOW TABLES").fetchall() == [("rows_sales",)]
     numbers = {}
     for cell in found:
         place = cell.pop("chunk"), cell.pop("k0"), cell.pop("band")
@@ -63,8 +63,9 @@ def test_order_slices_and_other_people_change_nothing(monkeypatch):
     assert together[0] == {key: 1 if key[0] in sketches else total for key, total in added.items() if total}
 
     monkeypatch.setattr(rollup_clip, "SLICE_ROWS", 100)
-    monkeypatch.setattr(collected, "_MOST_BYTES", 20_000)
-    assert clipped(rng.sample(crowd + heavy, len(crowd + heavy))) == together
+    for room in (0, 20_000, 100_000):
+        monkeypatch.setattr(collected, "_MOST_BYTES", room)
+        assert clipped(rng.sample(crowd + heavy, len(crowd + heavy))) == together
 
 
 @pytest.mark.parametrize("months", [MONTHS[:1], MONTHS])
