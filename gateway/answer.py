@@ -28,7 +28,7 @@ def answer(dataset: Dataset, caller: str | None, request: QueryRequest) -> Json:
                 quote = quoting(context, request.model_copy(update={"epsilon": quote.most_epsilon}))
         reply = purchase(quote, context.account, dry_run=quote.dry_run, fresh=request.fresh)
         if quote.plan.releases and not (quote.dry_run or request.weights):
-            dataset.asked.get((request.sql, repr(request.params), request.fresh), lambda: (caller, request))
+            dataset.remember(context.snapshot, caller, request)
         return reply
 
 

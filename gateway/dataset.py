@@ -10,7 +10,7 @@ from typing import Any, Self
 
 from chunks.querying.engine import Engine
 from chunks.querying.recent import Recent
-from chunks.store.home import Home
+from chunks.store.home import Home, Snapshot
 from gateway.answering.model_schema import describe_models
 from gateway.answering.preparation import Preparations
 from gateway.answering.purchase import Account, Context
@@ -26,6 +26,7 @@ from policy.errors import Damaged
 from policy.model import Budget, Column, Reference, Time
 from policy.types import SqlType
 from rewriter.facts import Facts, TableFacts
+from rewriter.planner import forget_plans
 
 _REHEARSED = 16
 
@@ -41,6 +42,7 @@ class Dataset:
         self.preparations = Preparations(self.engine)
         self.asked: Recent[tuple[str | None, QueryRequest]] = Recent(_REHEARSED)
         """The latest answered queries and their callers, for a server to prepare again after a change."""
+        self._erasures = 0
         self.rates = Rates()
         self.events = Events()
 
@@ -82,6 +84,22 @@ class Dataset:
                 # Which files exist is private, so an analyst learns neither which nor how many.
                 logging.getLogger("hushql").error("A request was refused: %s", error.message)
                 raise Damaged("Stored data that this request needs is damaged.") from None
+
+    def remember(self, snapshot: Snapshot, caller: str | None, request: QueryRequest) -> None:
+        asked = self.asked  # First, or an erasure could come between the check and the new list.
+        if snapshot.erasures >= self._erasures:
+            asked.get((request.sql, repr(request.params), request.fresh), lambda: (caller, request))
+
+    def follow(self, snapshot: Snapshot) -> None:
+        """Lets go of earlier rows, and after an erasure of earlier queries, which may name the person.
+
+        Privacy: all of them go, or an analyst could tell from a query's speed whom it was.
+        """
+        self.engine.follow(snapshot)
+        if snapshot.erasures != self._erasures:
+            self._erasures = snapshot.erasures
+            self.asked, self.preparations = Recent(_REHEARSED), Preparations(self.engine)
+            forget_plans()
 
     def schema(self) -> dict[str, Any]:
         """What an analyst needs to write a query, from public facts alone."""

@@ -72,6 +72,11 @@ def _cached_plan(
     )
 
 
+def forget_plans() -> None:
+    """They hold their queries' text and parameters."""
+    _cached_plan.cache_clear()
+
+
 def _plan(
     sql: str,
     params: Sequence[Value],

@@ -100,6 +100,12 @@ class Engine:
                 if databases is not self._current and not databases.sessions:
                     databases.close()
 
+    def follow(self, snapshot: "Snapshot") -> None:
+        """Lets go of an earlier version's rows now, and not at the next query."""
+        with self._lock:
+            if self._current and self._current.version < snapshot.facts.version:
+                self._advance(snapshot)
+
     def load_rows(self, plan: Plan, snapshot: "Snapshot") -> None:
         """Brings the plan's tables into memory ahead of time. Only their names count, and no filter."""
         if self._keep_hot and not self.spark:

@@ -1,7 +1,7 @@
 """Tables that a server holds in memory. They outlast the commits that only add rows.
 
 Privacy: how long a load takes shows in the next answer. So whether a copy is kept, and which chunks are read
-anew, follow from the commands and never from the rows, and a new text value takes the path of a known one.
+anew, follow from the commands and from sizes that no query can steer. A new text takes a known one's path.
 A commit that may have removed a row ends every copy, so that none holds an erased person.
 """
 

@@ -69,6 +69,7 @@ class Snapshot:
     """By rollup and run."""
     changes: tuple[Change, ...] = ()
     batches: tuple[Batch, ...] = ()
+    erasures: int = 0
 
 
 _snapshots_held: dict[tuple[int, Path], Snapshot] = {}
@@ -348,6 +349,7 @@ class Home:
             published=contents.publications(),
             changes=tuple(contents.changes),
             batches=tuple(contents.batches),
+            erasures=len(contents.erasures),
         )
 
     def _recover(self) -> None:

@@ -36,6 +36,7 @@ def following(dataset: Dataset, stopping: threading.Event) -> Iterator[None]:
             if facts is not followed:
                 with held.pop_all():  # The command waits for the earlier version's lock.
                     held.enter_context(dataset.home.following(facts.version))
+                    dataset.follow(snapshot)
                     asked = dataset.asked.newest_first() if followed else _last_charged(dataset)
                     followed = facts
                     _rehearse_all(dataset, asked, stopping)

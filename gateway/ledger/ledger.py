@@ -253,8 +253,12 @@ class Ledger:
         return logged + [{"sql": sql} for (sql,) in charged if sql not in in_full]
 
     def latest_sql(self, charges: int) -> list[str]:
-        """Of everyone's last charges, newest first."""
-        rows = self._database.read("SELECT sql FROM entries ORDER BY id DESC LIMIT ?", charges)
+        """Of everyone's last charges, newest first.
+
+        Privacy: none is older than an erasure. A blanked one can't be prepared, and its speed would tell.
+        """
+        since = "id > (SELECT coalesce(max(entry), 0) FROM outlines)"
+        rows = self._database.read(f"SELECT sql FROM entries WHERE {since} ORDER BY id DESC LIMIT ?", charges)
         return [sql for (sql,) in rows]
 
     def history(self, caller: str | None, limit: int = 100) -> list[dict[str, Any]]:

@@ -2,6 +2,7 @@
 
 from datetime import date
 
+import pyarrow as pa
 import pytest
 
 from chunks.querying import hot_rows
@@ -59,6 +60,16 @@ def test_added_rows_and_new_values_show_without_a_new_load(served):
     assert data.rows(JOINED) == [["x", 18]]
     assert data.rows("SELECT COUNT(DISTINCT units), COUNT(*) FROM sales WHERE shop = 'c'") == [[1, 18]]
     assert loads.count("sales") == 1
+
+
+def test_odd_texts_and_more_of_them_than_a_byte_can_number_are_added_without_a_fault(served, caplog):
+    data, loads = served
+    shops = ["A", "a'\\\"", "\N{SHOPPING TROLLEY}", "x" * 5000, "NULL", *(f"s{n}" for n in range(260))]
+    batch = month(2, *shops)
+    data.ingest(**batch | {"sales": pa.Table.from_pylist(batch["sales"])})
+    found = data.rows("SELECT shop, COUNT(*) FROM sales GROUP BY 1", epsilon=10**8)
+    assert sorted(found) == sorted([shop, 9] for shop in ("a", "b", *shops))
+    assert loads == ["sales"] and not caplog.records and not data.engine._current.private.on_disk
 
 
 def test_a_query_that_began_earlier_keeps_its_rows(served):
