@@ -3,7 +3,8 @@
 The arrays have an entry for each subject and group. `subject` numbers the subjects from 0.
 
 Privacy: every result for a subject follows from that subject's entries alone, whatever their order. So adding
-or removing a subject moves the totals by that subject's clipped entries and nothing else.
+or removing a subject moves the totals by that subject's clipped entries and nothing else. The delay hides
+only the work on a subject's own entries, so no value may decide whether a pass over everybody's is made.
 """
 
 import math
@@ -46,16 +47,12 @@ def add_by(index: Ints, amounts: Ints, size: int) -> Ints:
 
 def merge_histograms(parts: list[Ints]) -> tuple[Ints, Ints]:
     """Adds histograms, each a row of bins above a row of weights. Gives the sorted bins with any weight."""
-    if not parts:
-        return np.zeros(0, np.int64), np.zeros(0, np.int64)
-    bins, weights = np.concatenate(parts, axis=1)
-    lowest, highest = int(bins.min()), int(bins.max())
-    if highest - lowest <= 8 * len(bins):
-        seen, index = np.arange(lowest, highest + 1), bins - lowest
-    else:
-        seen, index = np.unique(bins, return_inverse=True)
-    totals = add_by(index, weights, len(seen))
-    return seen[totals > 0], totals[totals > 0]
+    bins, weights = np.concatenate([np.zeros((2, 0), np.int64), *parts], axis=1)
+    coded = pc.dictionary_encode(pa.array(bins))
+    seen = coded.dictionary.to_numpy()
+    totals, order = add_by(coded.indices.to_numpy(), weights, len(seen)), np.argsort(seen)
+    order = order[totals[order] > 0]
+    return seen[order], totals[order]
 
 
 def norm_powers(subject: Ints, values: Ints | Floats, subjects: int, norm: int) -> Floats:
@@ -154,8 +151,6 @@ def histogram_weights(subject: Ints, group: Ints, bins: Ints, bound: float) -> I
 
 def _sorted_entries(subject: Ints, chosen: Bools, order: Order | None) -> Ints:
     """The indices of the chosen subjects' entries, sorted by subject and then by `order`."""
-    if not chosen.any():
-        return np.zeros(0, np.int64)
     rows = np.flatnonzero(chosen[subject])
     if order is None:
         return rows

@@ -1,4 +1,7 @@
-"""Turns key columns into group numbers. NULL equals NULL, as in GROUP BY."""
+"""Turns key columns into group numbers. NULL equals NULL, as in GROUP BY.
+
+Privacy: one person can add many different keys, so their number never decides which passes are made.
+"""
 
 from collections.abc import Iterator, Sequence, Sized
 from itertools import accumulate, pairwise
@@ -11,6 +14,7 @@ from chunks.bounding.tally import run_begins
 from mechanisms.arrays import Ints
 from policy.types import SqlType
 
+_SPARE_CODES = 2**16
 _ARROW_TYPES = {
     "BIGINT": pa.int64(),
     "HUGEINT": pa.decimal128(38, 0),
@@ -75,17 +79,14 @@ class _Codes:
         return codes
 
 
-def _row_codes(tables: Sequence[pa.Table]) -> tuple[list[tuple[Ints, pa.Array]], Ints, int]:
-    """Over the tables' rows: each column's codes, a number that equal rows share, and a limit on it."""
-    coded = (_Codes([table.column(n) for table in tables]) for n in range(tables[0].num_columns))
-    columns = [(each.written(), each.values) for each in coded]
-    codes, count = columns[0][0], len(columns[0][1])
-    for more, values in columns[1:]:
-        codes, count = codes * len(values) + more, count * len(values)
-        if count > len(codes):
-            codes, seen = encode(pa.array(codes))
-            count = len(seen)
-    return columns, codes, count
+def _column_codes(tables: Sequence[pa.Table]) -> Iterator[_Codes]:
+    return (_Codes([table.column(n) for table in tables]) for n in range(tables[0].num_columns))
+
+
+def _cut_to_first(rows: int, codes: Ints) -> tuple[Ints, int]:
+    """Gives one number to all the codes above those of the first rows. Also gives a limit on the numbers."""
+    other = int(codes[:rows].max(initial=-1)) + 1
+    return np.minimum(codes, other, out=codes), other + 1
 
 
 def _split(numbers: Ints, parts: Sequence[Sized]) -> list[Ints]:
@@ -101,7 +102,12 @@ def match_domain(domain: pa.Table, tables: Sequence[pa.Table], missing: int) -> 
         place = np.full(len(coded.values), missing, np.int64)
         place[codes[own]] = np.arange(len(domain))
         return _split(coded.written(place)[len(domain) :], tables)
-    _, codes, count = _row_codes([domain, *tables])
+    columns = (_cut_to_first(len(domain), each.written()) for each in _column_codes([domain, *tables]))
+    codes, count = next(columns)
+    for more, size in columns:
+        codes, count = codes * size + more, count * size
+        if count > 4 * len(domain) + _SPARE_CODES:
+            codes, count = _cut_to_first(len(domain), encode(pa.array(codes))[0])
     place = np.full(count, missing, np.int64)
     place[codes[: len(domain)]] = np.arange(len(domain))
     return _split(place[codes[len(domain) :]], tables)
@@ -120,12 +126,15 @@ def find_keys(tables: Sequence[pa.Table]) -> tuple[pa.Table, list[Ints]]:
         used = np.flatnonzero(seen)
         found, place = _sorted(pa.table([coded.values.take(used)], tables[0].column_names), used, len(seen))
         return found, _split(coded.written(place), tables)
-    columns, codes, count = _row_codes(tables)
-    example = np.full(count, -1, np.int64)
-    example[codes] = np.arange(len(codes))
-    used = np.flatnonzero(example >= 0)
-    found = pa.table([values.take(own[example[used]]) for own, values in columns], tables[0].column_names)
-    found, place = _sorted(found, used, count)
+    first, *others = _column_codes(tables)
+    codes, columns = first.written(), [first.values]
+    for coded in others:
+        size = len(coded.values)
+        codes, seen = encode(pa.array(codes * size + coded.written()))
+        earlier, own = np.divmod(seen.to_numpy(), size)
+        columns = [*(column.take(earlier) for column in columns), coded.values.take(own)]
+    count = len(columns[0])
+    found, place = _sorted(pa.table(columns, tables[0].column_names), np.arange(count), count)
     return found, _split(place[codes], tables)
 
 

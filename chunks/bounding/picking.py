@@ -5,7 +5,6 @@ key's values, never of a group's number. The key keeps the choice unrelated to t
 """
 
 from dataclasses import dataclass, replace
-from functools import cached_property
 
 import numpy as np
 import pyarrow as pa
@@ -25,15 +24,14 @@ class Picker:
 
     def ranks(self, subject: Ints, group: Ints) -> Ints:
         """A sort key for each pair of subject and group. `subject` holds ids, not dense numbers."""
-        return self._hashed(subject ^ self._key_hashes[group]).view(np.int64)
-
-    @cached_property
-    def _key_hashes(self) -> Ints:
-        hashes = np.zeros(len(self.keys), np.uint64)
+        # Only the keys that are asked for, or one subject could decide whether everybody's are hashed.
+        asked = np.zeros(len(self.keys) + 1, np.bool_)  # one more, for the pooled group or the only one
+        asked[group] = True
+        used, hashes = np.flatnonzero(asked[:-1]), np.zeros(len(asked), np.uint64)
         for column in self.keys.columns:
-            text = column.cast(pa.string()).fill_null("\0").combine_chunks()
-            hashes = self._hashed((hashes ^ hash_values(text, self.secret)).view(np.int64))
-        return np.append(hashes.view(np.int64), 0)  # one more, for the pooled group or the only one
+            text = column.take(used).cast(pa.string()).fill_null("\0")
+            hashes[used] = self._hashed((hashes[used] ^ hash_values(text, self.secret)).view(np.int64))
+        return self._hashed(subject ^ hashes.view(np.int64)[group]).view(np.int64)
 
     def _hashed(self, numbers: Ints) -> NDArray[np.uint64]:
         return hash_values(pa.array(numbers), self.secret)

@@ -151,7 +151,7 @@ class Clipper:
             self._sources.setdefault(source_of(plan), []).append(plan)
         self._tables: set[str] = set()
         self._found = Collected(db)
-        self._rung_counts = cache(self._count_rungs)
+        self._rung_counts: dict[int, dict[str, Ints]] = {}
         (self._threads,) = one_row(db, "SELECT current_setting('threads')")
 
     def close(self) -> None:
@@ -160,7 +160,9 @@ class Clipper:
 
     def rung_counts(self, number: int, column: str) -> Ints:
         """Of the plan with this number. The rows are read only for the plans that ask."""
-        return self._rung_counts(number)[column]
+        if number not in self._rung_counts:
+            self._rung_counts[number] = self._count_rungs(number)
+        return self._rung_counts[number][column]
 
     def _count_rungs(self, number: int) -> dict[str, Ints]:
         rollup = self._rollups[number]

@@ -6,7 +6,7 @@ a subject's entries compare. A rank is a keyed hash of the subject and of the va
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -88,6 +88,8 @@ class RollupSlice:
         )
         self._keys = [(rows.chunks, cells // count)]
         self._keys += [(each, place[cells % count]) for each, place in zip(dimensions, places, strict=True)]
+        # No method: in a cycle, the slice's rows would stay in memory until some later collection.
+        self._rank = partial(_rank, stays, stay, cell, self._keys)
         self.entries = RunSlice(stays, stay, cell, len(cells), self._rank)
         self._items: dict[int, Items] = {}
 
@@ -128,8 +130,10 @@ class RollupSlice:
         else:
             within, item, rows = self._pairs(codes, codes < coded.known)
 
+        of_entry = self._rank
+
         def rank(at: Ints) -> Ints:
-            of_cell = self._rank(within[at])
+            of_cell = of_entry(within[at])
             return of_cell if measure.once_per_group else coded.picker.ranks(of_cell, item[at])
 
         return Items(self.entries.at(within, rank), within, item, rows)
@@ -145,11 +149,12 @@ class RollupSlice:
     def _entry_of_row(self) -> Ints:
         return self._tally.entry_of_row()
 
-    def _rank(self, at: Ints) -> Ints:
-        rank, cells = self._rows.stays.ids[self.entries.subject[at]], self.entries.cell[at]
-        for column, place in self._keys:
-            rank = column.picker.ranks(rank, place[cells])
-        return rank
+
+def _rank(stays: Stays, stay: Ints, cell: Ints, keys: Sequence[tuple[Coded, Ints]], at: Ints) -> Ints:
+    rank, cells = stays.ids[stays.subject[stay[at]]], cell[at]
+    for column, place in keys:
+        rank = column.picker.ranks(rank, place[cells])
+    return rank
 
 
 def _combined(columns: Sequence[Coded], rows: int) -> tuple[Ints, list[Ints], int]:

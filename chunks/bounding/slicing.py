@@ -1,15 +1,15 @@
 """Cuts sorted rows into parts, without parting the rows that share a number."""
 
 from collections.abc import Iterable, Iterator
-from itertools import pairwise
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
+from numpy.typing import NDArray
 
 from chunks.bounding.tally import run_begins
-from mechanisms.arrays import Ints
 
-_FEW_RUNS = 32
+_LONG_RUN = 2048
 
 
 def whole_subjects(
@@ -35,21 +35,28 @@ def whole_subjects(
 
 
 def shared_out(table: pa.Table, subject: str, bits: int) -> list[pa.Table]:
-    """Divides rows in any order into 2 ** bits tables by the first bits of their subject, which is a hash."""
+    """Divides rows in any order into 2 ** bits tables by the first bits of their subject, which is a hash.
+
+    Long runs of one share need no copy. That is decided for each run, so no row can slow its whole batch.
+    """
     shares: list[list[pa.RecordBatch]] = [[] for _ in range(1 << bits)]
     for batch in table.to_batches():
         share = (batch[subject].to_numpy().view(np.uint64) >> np.uint64(64 - bits)).astype(np.uint8)
-        if np.count_nonzero(share[1:] != share[:-1]) > _FEW_RUNS:
-            order = np.argsort(share, kind="stable")
-            batch, share = batch.take(order), share[order]
-        starts = np.flatnonzero(run_begins(share)).tolist()
-        for start, end in pairwise([*starts, len(share)]):
+        edges, left = np.append(np.flatnonzero(run_begins(share)), len(share)), np.ones(len(share), np.bool_)
+        for run in np.flatnonzero(np.diff(edges) >= _LONG_RUN).tolist():
+            start, end = edges[run : run + 2].tolist()
             shares[share[start]].append(batch[start:end])
+            left[start:end] = False
+        rest = np.flatnonzero(left)
+        rest = rest[np.argsort(share[rest], kind="stable")]
+        batch = batch.take(rest)
+        for number, span in spans(share[rest]):
+            shares[number].append(batch[span])
     return [pa.Table.from_batches(batches, table.schema) for batches in shares]
 
 
-def spans(cells: Ints) -> Iterator[tuple[int, slice]]:
+def spans(cells: NDArray[Any]) -> Iterator[tuple[int, slice]]:
     """Each different number of a sorted array of cell numbers, with the slice that it fills."""
-    starts = np.flatnonzero(np.diff(cells, prepend=-1)).tolist()
+    starts = np.flatnonzero(run_begins(cells)).tolist()
     for start, end in zip(starts, [*starts[1:], len(cells)], strict=False):
         yield int(cells[start]), slice(start, end)

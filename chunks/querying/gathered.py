@@ -5,7 +5,7 @@ same however the subjects are shared out among cores.
 """
 
 import copy
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from fractions import Fraction
 from itertools import chain
@@ -243,7 +243,7 @@ class Gathered:
             group, values = self.kept_values(measure, int(_needed(bound)))
             codes, different = encode(values)
             bits = place(different)[codes]
-            for each, rows in _rows_by_group(group):
+            for each, rows in enumerate(_rows_by_group(group, self.groups)):
                 positions.setdefault(each, []).append(bits[rows])
         return positions
 
@@ -256,8 +256,9 @@ class Gathered:
             ),
             self._open,
         )
-        for group, bins, weights in own:
-            for each, rows in _rows_by_group(group):
+        if own:
+            group, bins, weights = map(np.concatenate, zip(*own, strict=True))
+            for each, rows in enumerate(_rows_by_group(group, self.groups)):
                 parts.setdefault(each, []).append(np.stack((bins[rows], weights[rows])))
         return [merge_histograms(parts.get(each, [])) for each in range(self.groups)]
 
@@ -268,12 +269,10 @@ def _needed(bound: float | None) -> float:
     return float(bound)
 
 
-def _rows_by_group(group: Ints) -> Iterator[tuple[int, Ints]]:
-    sizes = np.bincount(group)
-    order = np.argsort(group.astype(np.min_scalar_type(len(sizes))), kind="stable")  # a radix sort if small
-    ends = np.cumsum(sizes)
-    for each in np.flatnonzero(sizes).tolist():
-        yield each, order[ends[each] - sizes[each] : ends[each]]
+def _rows_by_group(group: Ints, groups: int) -> list[Ints]:
+    """Of the empty groups too, so that a person who is alone in a group adds no step."""
+    order = np.argsort(group.astype(np.min_scalar_type(groups)), kind="stable")  # a radix sort if small
+    return np.split(order, np.cumsum(np.bincount(group, minlength=groups)))[:-1]
 
 
 def _by_group_and_bin(

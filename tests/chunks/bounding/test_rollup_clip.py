@@ -1,5 +1,6 @@
 """A seal's cells are the sum of what each subject adds alone, however the rows are ordered and sliced."""
 
+import gc
 import random
 from collections import Counter
 from contextlib import closing
@@ -9,6 +10,7 @@ import numpy as np
 import pytest
 
 from chunks.bounding import collected, rollup_clip
+from chunks.bounding.rollup_rows import RowSlice
 from chunks.bounding.run_clipping import RunSlice, Stays
 from chunks.store.cell_format import unpack_histogram
 from chunks.store.duck import connect_in_task
@@ -66,6 +68,19 @@ def test_order_slices_and_other_people_change_nothing(monkeypatch):
     for room in (0, 20_000, 100_000):
         monkeypatch.setattr(collected, "_MOST_BYTES", room)
         assert clipped(rng.sample(crowd + heavy, len(crowd + heavy))) == together
+
+
+def test_slices_leave_memory_without_a_collection():
+    """Commands collect rarely, so a cycle would keep every slice of a seal."""
+    gc.collect()
+    gc.disable()
+    try:
+        clipped(rows_of(random.Random(5), 1, 20))
+        assert not [
+            each for each in gc.get_objects() if type(each) in (RowSlice, RunSlice, rollup_clip.Clipper)
+        ]
+    finally:
+        gc.enable()
 
 
 @pytest.mark.parametrize("months", [MONTHS[:1], MONTHS])
