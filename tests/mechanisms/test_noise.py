@@ -54,6 +54,13 @@ def test_large_totals_neither_wrap_nor_saturate():
         assert -500 < min(errors) < 0 < max(errors) < 500
 
 
+@pytest.mark.parametrize("noise", [Laplace(1), Gaussian(1)])
+def test_no_draw_repeats_between_threads_or_calls(noise):
+    """By chance, two of these are alike once in a billion runs."""
+    draws = [noisy_integers(np.zeros(301, np.int64), 2**48, noise) for _ in range(2)]
+    assert len(np.unique(draws)) == 602
+
+
 def test_shape_is_kept():
     assert noisy_integers(np.zeros((2, 3), dtype=np.int64), 1, Laplace(1)).shape == (2, 3)
     assert noisy_sums([], Fraction(1), Laplace(1), 0).shape == (0,)

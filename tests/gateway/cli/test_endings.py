@@ -29,7 +29,7 @@ def test_exceptions(monkeypatch, error, status, message):
         raise error
 
     monkeypatch.setattr("gateway.cli.ask.open_target", fail)
-    result = hushql("budget", "home")
+    result = hushql("query", "home", "SELECT 1")
     assert (result.status, result.out) == (status, "")
     assert message in result.err and len(result.err.splitlines()) <= 2
 
