@@ -20,7 +20,7 @@ from chunks.upkeep import erase
 from gateway.answering.preparation import Preparations
 from gateway.answering.results.tables import release_table
 from gateway.answering.shares import Funds
-from gateway.answering.sources import exact
+from gateway.answering.sources import exact, moments
 from gateway.answering.waiting import SLEEP
 from gateway.audit.attacks import ATTACKS
 from gateway.audit.run import FALSE_ALARM, QUICK, run_audit
@@ -32,7 +32,7 @@ from mechanisms.allowance import Allowance
 from mechanisms.bins import ROW_WEIGHT
 from mechanisms.delay import Delay
 from mechanisms.flipping import flip_chance
-from mechanisms.noise import Laplace
+from mechanisms.noise import Laplace, noisy_integers
 from rewriter import planner
 from rewriter.scalars.coercion import call
 
@@ -280,6 +280,36 @@ def histograms_at_rest_without_noise():
     return patch.object(exact.ExactSource, "binned", understated)
 
 
+def centres_from_the_exact_rows():
+    def exact_means(source, count, *_):
+        sums, counts = (
+            float(unit) * totals[0]
+            for measure in (source.measure, count.measure)
+            for totals, unit in source.gathered.sums(measure, 2.0**10, 1)
+        )
+        return moments._Centres((sums // np.maximum(counts, 1) + 0.5,), 1)
+
+    return patch.object(moments, "_find_centre", exact_means)
+
+
+def centred_sums_without_noise():
+    sums = exact.ExactSource.sums
+
+    def understated(self, *given):
+        totals, stored = sums(self, *given)
+        is_centred = self.measure.name.endswith("centred")
+        return replace(totals, sensitivity=totals.sensitivity / (1 + 999 * is_centred)), stored
+
+    return patch.object(exact.ExactSource, "sums", understated)
+
+
+def a_tail_is_viewed_without_noise():
+    return patch(
+        "mechanisms.bounds.noisy_integers",
+        lambda counts, *given: counts if len(counts) > 1 else noisy_integers(counts, *given),
+    )
+
+
 # These four are too faint for the audit. `tests/spending` catches them.
 
 
@@ -352,6 +382,10 @@ BUGS = (
     Bug(a_top_up_forgets_the_bound, "topping up", "sealed"),
     Bug(an_erasure_expires_only_what_it_rewrote, "around an erasure", "open"),
     Bug(exact_loss_in_intervals, "width of an interval", "open"),
+    Bug(centres_from_the_exact_rows, "the centre of one person", "open"),
+    Bug(centred_sums_without_noise, "a centred mean", "open"),
+    Bug(centred_sums_without_noise, "a centred variance", "open"),
+    Bug(a_tail_is_viewed_without_noise, "the view of a tail", "open"),
     Bug(chunks_listed_in_the_schema, "refusals, dry runs, schema", "open"),
     Bug(too_few_bits_flipped, "bits of a sketch", "open"),
     Bug(quantiles_unclipped, "median, one heavy person", "open"),

@@ -1,6 +1,7 @@
 """Every attack. A new one is a game of `games.py` or any `Attack`, in a module that is listed here."""
 
 from gateway.audit.attacks import (
+    centres,
     clock,
     estimates,
     home,
@@ -18,6 +19,7 @@ from gateway.audit.lab import Attack
 
 ATTACKS: tuple[Attack, ...] = (
     *totals.ATTACKS,
+    *centres.ATTACKS,
     *estimates.ATTACKS,
     *people.ATTACKS,
     *reuse.ATTACKS,

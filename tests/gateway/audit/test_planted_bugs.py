@@ -18,6 +18,7 @@ SURELY_CAUGHT = (
     planted.a_cast_that_raises,
     planted.new_noise_for_free,
     planted.a_top_up_forgets_the_bound,
+    planted.centres_from_the_exact_rows,
     planted.sketches_not_flipped,
     planted.sketches_in_spite_of_the_policy,
 )
