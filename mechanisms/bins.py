@@ -24,9 +24,7 @@ def bin_of(values: Floats, bits: int) -> Ints:
     bins >>= 52 - bits
     bins -= ((1023 + MIN_EXPONENT) << bits) - 1
     np.clip(bins, 0, last_bin(bits), out=bins)
-    if not values.min(initial=0) >= 0:
-        bins[np.isnan(values)] = 0
-        np.negative(bins, out=bins, where=values < 0)
+    bins *= (values > 0).view(np.int8) - (values < 0).view(np.int8)  # The same work, whatever the signs.
     return np.asarray(bins)
 
 

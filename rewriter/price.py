@@ -20,6 +20,7 @@ from rewriter import tree
 from rewriter.arrange import arranged
 from rewriter.facts import Facts
 from rewriter.people.tracked import unit_columns
+from rewriter.plan import Measure
 from rewriter.ranges import parent_keys
 from rewriter.references import unique_keys
 from rewriter.render import PUBLIC
@@ -46,11 +47,12 @@ _KEYS_OF_A_PERSON = 10
 # In nanoseconds, for each row.
 _COLUMN, _BYTE, _PASS, _HASH, _SORT, _FRAME, _GROUP = 3, 0.3, 10, 45, 700, 2000, 4000
 _KEEPS_VALUES = (*tree.QUANTILES, "arg_min", "arg_max", "merge")
-_MEASURES = {"count": 1, "sum": 2, "avg": 2}
-"""How often a release works out an aggregate's arguments. Any other may take 8."""
 
 
-def work_of(aggregate: tree.Aggregate, facts: Facts) -> Work:
+def work_of(aggregate: tree.Aggregate, facts: Facts, values: Iterable[tuple[Measure, Expr]] = ()) -> Work:
+    """`values` are what the statement works out for each row, in place of the aggregate's own arguments."""
+    aggs = tuple((Col(value.type, m.name), tree.Agg(value.type, m.kind, (value,))) for m, value in values)
+    aggregate = replace(aggregate, aggs=aggs)
     read: dict[str, frozenset[date]] = {}
     for scan, chunks in touched_chunks(aggregate, facts):
         read[scan.table] = read.get(scan.table, frozenset()) | chunks
@@ -134,7 +136,8 @@ class _Pricer:
         self._evaluate(rows.most, keys, hashed=True)
         self._add("grouping by person", rows.most, _HASH + self._width(keys))
         for _, agg in self._top.aggs:
-            self._evaluate(rows.most * _MEASURES.get(agg.func, 8), agg.args, hashed=True)
+            # A filter or a clamp may work a value out again.
+            self._evaluate(rows.most * (1 if agg.func == "count" else 2), agg.args, hashed=True)
             self._add("grouping by person", rows.most, self._width(agg.args))
         return Price(self._parts, rows.most, sum(length_of(key, self._length) for key in keys), self._fan_out)
 

@@ -249,8 +249,7 @@ class Releases:
         changed = {origin for run in runs for origin in changed_since(run, self.facts.policy)}
         read = {node.origin for node in tree.walk(aggregate) if isinstance(node, Col) and node.origin}
         stale = [Doubt(_ALWAYS, _OTHER_RANGE.format(*origin)) for origin in sorted(changed & read)]
-        measures: list[Measure] = []
-        outputs = [(SUBJECT, subject), *((f"k{place}", key) for place, (_, key) in enumerate(aggregate.keys))]
+        values: list[tuple[Measure, Expr]] = []
         one_row_each = any(link.unique and link.kind == UNIT for link in rows.links.values())
         for total, name in totals.items():
             measure, value = describe(total, name, rows, self.facts.policy)
@@ -265,8 +264,9 @@ class Releases:
                 measure = replace(measure, share=_CHECK_SHARE)
             if measure.kind == "sum" and (stale or not all(run.ranges for run in runs)):
                 measure = replace(measure, low=None, high=None)
-            measures.append(measure)
-            outputs.append((name, value))
+            values.append((measure, value))
+        outputs = [(SUBJECT, subject), *((f"k{place}", key) for place, (_, key) in enumerate(aggregate.keys))]
+        outputs += [(measure.name, value) for measure, value in values]
         if draft.lookup and draft.domain:  # The keys are distinct, so this join only spares work.
             wanted = tuple(logic.equal(column, key) for column, key in draft.aggregate.keys)
             aggregate = replace(
@@ -280,7 +280,7 @@ class Releases:
             draft.name,
             tuple(Key(f"k{place}", column.type) for place, (column, _) in enumerate(draft.aggregate.keys)),
             self._domain(draft),
-            tuple(measures),
+            tuple(measure for measure, _ in values),
             statistics,
             PRIVATE.select(aggregate.input, outputs) if has_open_rows else None,
             sealed,
@@ -289,7 +289,7 @@ class Releases:
             noisy=noisy,
             tuned=tuned_rows(aggregate, outputs, self.facts) if has_open_rows else None,
             weighted=weighed.reweighted if weighed else None,
-            work=work_of(aggregate, self.facts) if has_open_rows else None,
+            work=work_of(aggregate, self.facts, values) if has_open_rows else None,
             guarded_sql=GUARDED.select(aggregate.input, outputs) if has_open_rows else None,
             regrouping=regrouping,
             doubts=(*draft.doubts, *stale),

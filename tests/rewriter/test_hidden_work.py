@@ -167,3 +167,16 @@ def test_a_subquery_that_has_no_rule_is_refused(data, rows):
 def test_a_left_join_in_a_subquery_may_read_the_outer_row(data, rows, unmatched):
     sql = f"SELECT SUM((SELECT COUNT(*) FROM {rows} WHERE j IS NULL)) FROM orders"
     assert engine_rows(data, sql, "SELECT m0 FROM ({})".format) == [(unmatched,)]
+
+
+def test_a_long_decimal_is_priced_where_it_becomes_a_double(data):
+    """That is once for each group in a sum, and once for each row under any other function."""
+    long = "CAST(pid AS DECIMAL(18, 2)) * CAST(pid AS DECIMAL(18, 2))"
+
+    def added(key, value):
+        return price(data, f"SELECT {key} SUM({value}) FROM orders GROUP BY ALL")
+
+    slow = 1.7e-6
+    assert added("", f"ABS(CAST({long} AS DOUBLE))") - added("", long) > 100 * slow
+    by_note = added("note,", long) - added("", long)
+    assert by_note - (added("note,", "pid") - added("", "pid")) == pytest.approx(99 * slow, rel=0.02)
