@@ -26,7 +26,7 @@ _SHAPE_GRID = -1, -0.6, -0.35, -0.2, -0.1, 0.01, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0
 _SHAPES, _SCALES = (grid.reshape(-1, 1) for grid in np.meshgrid(_SHAPE_GRID, np.geomspace(0.01, 4, 64)))
 """The scales are in units of where the tail starts."""
 _LOG_PRIOR = -8 * np.maximum(_SHAPES[:, 0] - 0.2, 0)
-_SURE = 0.75
+_SURE, _NEGLIGIBLE = 0.75, 1e-4
 _BANDS = 4
 
 
@@ -54,7 +54,7 @@ def fit_tail(
     )
     heights, seen = edges / edges[first], people[first:]
 
-    shares = -np.diff(_share_above(heights[first:]), append=0)
+    shares = -np.diff(_share_above(heights[first:], _SHAPES, _SCALES), append=0)
     sizes = np.maximum(shares @ seen / (shares**2).sum(axis=1), 0)[:, None]
     fitted = shares * sizes
     variance = 2 * noise**2 + 1 + fitted + (_MISFIT * fitted) ** 2
@@ -62,14 +62,15 @@ def fit_tail(
     misfit = 4.5 * np.log1p((seen - fitted) ** 2 / variance / 8) + np.log(variance) / 2
     logs = _LOG_PRIOR - misfit.sum(axis=1)
     weights = np.exp(logs - logs.max())
-    weights /= weights.sum()
+    fits = weights > _NEGLIGIBLE  # The others would only take time.
+    weights, sizes, fitted = weights[fits] / weights[fits].sum(), sizes[fits], fitted[fits]
 
     counts = np.tile(np.maximum(people[:-1], 0), (len(weights), 1))
     counts[:, first:] = np.where(sure[first:], seen[:-1], fitted[:, :-1])
     middles = (heights[:-1] + heights[1:] + whole / edges[first]) / 2
 
     def lost(bounds: Floats) -> Floats:
-        above = sizes * _excess(np.maximum(bounds, heights[-1]))
+        above = sizes * _excess(np.maximum(bounds, heights[-1]), _SHAPES[fits], _SCALES[fits])
         above += fitted[:, -1:] * np.maximum(heights[-1] - bounds, 0)
         return np.asarray(counts @ np.maximum(middles[:, None] - bounds, 0) + above * (not holds_all))
 
@@ -83,11 +84,12 @@ def fit_tail(
     return Tail(float(edges[best]), tuple(most.tolist()))
 
 
-def _share_above(heights: Floats) -> Floats:
+def _share_above(heights: Floats, shapes: Floats, scales: Floats) -> Floats:
     """A row for each tail."""
-    return np.asarray(np.maximum(1 + _SHAPES * (heights - 1) / _SCALES, 0) ** (-1 / _SHAPES))
+    return np.asarray(np.maximum(1 + shapes * (heights - 1) / scales, 0) ** (-1 / shapes))
 
 
-def _excess(heights: Floats) -> Floats:
+def _excess(heights: Floats, shapes: Floats, scales: Floats) -> Floats:
     """By how much the average person of each tail exceeds each height."""
-    return np.asarray(_share_above(heights) * (_SCALES + _SHAPES * (heights - 1)) / (1 - _SHAPES))
+    mean = (scales + shapes * (heights - 1)) / (1 - shapes)
+    return np.asarray(_share_above(heights, shapes, scales) * mean)
