@@ -191,6 +191,8 @@ class Statistic:
     """A count that is drawn anyway: the value is NULL where that is surely 0, as SQL's is over no rows."""
     side: int = 0
     """Between two values, a discrete quantile takes the smaller (-1) or the larger (1)."""
+    centre: float = 0
+    """For a mean: what was taken from each value, and so is to be added to it."""
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,6 @@
 """Collects the query's aggregates across people, and turns each into a `Release`."""
 
+from contextlib import suppress
 from dataclasses import replace
 from fractions import Fraction
 
@@ -32,6 +33,7 @@ from rewriter.regrouping import Regrouper
 from rewriter.render import GUARDED, PRIVATE, PUBLIC
 from rewriter.scalars import logic, numbers
 from rewriter.scalars.coercion import TRUE, literal
+from rewriter.sealed.centres import centrings
 from rewriter.sealed.source import choose_sources, reads_at_rest, runs_read, touches_sealed_time
 from rewriter.sealed.suggestion import NotCovered
 from rewriter.sealed.within_chunks import named_totals
@@ -203,6 +205,8 @@ class Releases:
         """Its own release, or else the parts of its estimate. What public facts can list needs no rollup."""
         if touches_sealed_time(draft.aggregate, self.facts):
             draft = named_totals(draft, self.facts)
+            if not self._weighting and (centred := self._centred(draft)):
+                return [centred]
         try:
             return [self._release(draft)]
         except NotCovered as refusal:
@@ -217,6 +221,15 @@ class Releases:
             if not found:
                 raise
             return found
+
+    def _centred(self, draft: Draft) -> Release | None:
+        noted = len(self.notes)
+        for centring in centrings(draft.aggregate, self.facts):
+            with suppress(NotCovered):
+                if release := centring.restored(self._release(replace(draft, aggregate=centring.aggregate))):
+                    return release
+            del self.notes[noted:]
+        return None
 
     def _totals(self, draft: Draft) -> tuple[Aggregate, Regrouping, dict[Total, str], tuple[Statistic, ...]]:
         """With a count of the rows, where later SQL needs one."""
