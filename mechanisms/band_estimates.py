@@ -29,11 +29,12 @@ _ODD_NATS = 2.0
 """A group that is this far from its share gets an interval that reaches its own noisy value."""
 _UNSEEN_NATS = 2.3
 _HINT_NATS = 2.7
-"""A `plausible` band further up is allowed for once it shows this much."""
+"""A band further up is allowed for once it shows this much, if it is `plausible` or the view spoke for it."""
 OTHER_SIGN = 1 / 3
 _SLOWEST_FALL = 0.5
+_BANDS_OF_A_PRODUCT = 4
 OUTLIER_NATS = 4.0
-_FORESEEN = 2
+_FORESEEN = 3
 """A band with up to so many times what the view allowed for is a part of its tail."""
 _LIKELY = 0.6
 """Of the most that the view of the tail allows for."""
@@ -61,22 +62,30 @@ class BandEstimate:
 
 
 def estimate_totals(
-    bands: NoisyBands, *, signed: bool, beyond: Sequence[float] = (), centred: bool = False
+    bands: NoisyBands,
+    *,
+    signed: bool,
+    beyond: Sequence[float] = (),
+    centred: bool = False,
+    product: bool = False,
 ) -> BandEstimate:
-    """`beyond` is as in `tails.Tail`, if the tail was viewed. The sign of a `centred` total says nothing."""
+    """`beyond` is as in `tails.Tail`, if the tail was viewed. The sign of a `centred` total says nothing.
+
+    The tail of a `product` of two values falls so slowly that each of several unseen bands may hold as much
+    as the last one seen.
+    """
     first, *upper = bands.by_group
     value, variance = first.copy(), bands.first.std**2
     deviations = bands.first.half_width / bands.first.std
     below, above, evidence = np.zeros(len(first)), np.zeros(len(first)), bands.first.nats(first)
-    amounts, unseen, shared = [float(first.sum())], 0.0, 0.0
+    amounts, unseen, shared, hinted = [float(first.sum())], 0.0, 0.0, bands.plausible
     for band, own in enumerate(upper, 1):
         height, share = float(RATIO) ** band, shares_by_size(value, deviations * np.sqrt(variance))
         positive, negative = bands.positive[band], bands.negative[band]
         noise, pooled = bands.upper[band], bands.pooled[band]
         if band <= bands.top:
             sides = max(positive, 0), max(negative, 0)
-            is_tail = band <= len(beyond) and height * sum(sides) < _FORESEEN * beyond[band - 1]
-            lumps = _LUMPS if is_tail else 1
+            lumps = _LUMPS if _is_foreseen(height * sum(sides), band, pooled, beyond) else 1
             part, expected, error, trust = _taken_in(own, share, *sides, noise, pooled, lumps)
             value += height * part
             variance += height**2 * error
@@ -88,14 +97,18 @@ def estimate_totals(
             sign = 0 if centred and not bands.top else -1 if signed and amounts[-1] < 0 else 1
             net, margin = positive - negative, pooled.exceeded(_UNSEEN_NATS).item()
             likely, doubt, further = _foretold(net, pooled, amounts, beyond, sign)
+            if product:
+                last = abs(amounts[-1]) if bands.top else beyond[0] if beyond else 0
+                further += _BANDS_OF_A_PRODUCT * min(last / height, margin)
             unseen = height * (max((sign or 1) * net + margin, 0) + further)
             part = expected = likely * share
             value += height * part
             even, error = np.maximum(share, 0.5 / len(share)), np.zeros(len(own))
             if doubt is not None:
-                people = (abs(likely) + doubt) * even
+                people = max(abs(likely), min(doubt, _LIKELY * beyond[band - 1] / height)) * even
                 error = (doubt * even) ** 2 + (1 - share) * ((UNEVENNESS * part) ** 2 + _LUMPS * people)
                 variance += height**2 * error
+                hinted = max(hinted, band + 1)
             for side, reaches in ((1, above), (-1, below)):
                 weight = 1 if sign in (0, side) else OTHER_SIGN * signed
                 hidden = max((sign or side) * net + margin, 0) if doubt is None else 0
@@ -106,7 +119,7 @@ def estimate_totals(
         above = np.maximum(above, np.where(odd & (own > expected), height * (own - part + reach), 0))
         lower = odd & (own < expected) & (signed or band <= bands.top)
         below = np.maximum(below, np.where(lower, height * (part - own + reach), 0))
-    for band in range(len(upper) + 1, min(bands.plausible + 1, len(bands.positive))):
+    for band in range(len(upper) + 1, min(hinted + 1, len(bands.positive))):
         pooled = bands.pooled[band]
         for people, reaches in ((bands.positive[band], above), (bands.negative[band], below)):
             if people > pooled.exceeded(_HINT_NATS).item():
@@ -130,14 +143,22 @@ def _foretold(
     # Whoever exceeds a band is moved up by a little more than that: see `bands.place`.
     viewed = [each * RATIO / (RATIO - 1) for each in beyond]
     further = max(further, viewed[band]) / height
-    if band > 1 and abs(amounts[-1]) > _FORESEEN * viewed[band - 2] + margin * height / RATIO:
-        return 0, None, further  # The bands hold people whom the view did not see coming.
+    if band > 1 and not _is_foreseen(abs(amounts[-1]), band - 1, noise, beyond):
+        return 0, None, further
     most, variance = max(viewed[band - 1] - viewed[band], 0) / height, noise.std.item() ** 2
     prior, spread = sign * max(_LIKELY * most - _LUMPS / 2, 0), most * (most + _LIKELY)
     trust = spread / (spread + variance)
     # The band is a part of the tail, or else the tail ran out in the bands below, just where the view said.
-    is_sure = most > margin / 2 or (band > 1 and abs(net) < margin)
+    # With so many groups that the band was pooled, each one's own noise leaves more room for being wrong.
+    is_sure = most > margin / (2 if noise.times == 1 else 4) or (band > 1 and abs(net) < margin)
     return prior + trust * (net - prior), math.sqrt(trust * variance) if is_sure else None, further
+
+
+def _is_foreseen(amount: float, band: int, noise: Spread, beyond: Sequence[float]) -> bool:
+    """Whether a band's noisy `amount` is within the tail that was viewed, and not people of another kind."""
+    if band > len(beyond):
+        return False
+    return bool(amount < _FORESEEN * beyond[band - 1] + RATIO**band * noise.exceeded(_UNSEEN_NATS).item())
 
 
 def _tail(amounts: list[float]) -> float:

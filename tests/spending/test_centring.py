@@ -58,9 +58,11 @@ def test_centred_sums_keep_their_charge_and_their_sensitivity(both, mechanism):
     assert check(both, lambda data: data.ask(MOMENTS, fresh=True, mechanism=mechanism, epsilon=8))[1] == 5
 
 
-def test_a_declared_centre(both):
-    moved, centred = check(both, lambda data: data.ask("SELECT AVG(ranged) FROM t", fresh=True, epsilon=1))
-    assert centred == 1 and [name for name, _ in moved].count("add_noise_in_bands") == 2
+@pytest.mark.parametrize(("people", "draws"), [(600, 2), (6000, 3)])
+def test_a_declared_centre_for_few_people_and_one_that_the_count_pays_for(both, people, draws):
+    sql = f"SELECT AVG(ranged) FROM t WHERE pid <= {people}"
+    moved, centred = check(both, lambda data: data.ask(sql, fresh=True, epsilon=1))
+    assert centred == 1 and [name for name, _ in moved].count("add_noise_in_bands") == draws
 
 
 @pytest.mark.parametrize("mechanism", ["laplace", "gaussian"])

@@ -1,7 +1,7 @@
 """Which of a query's releases need not be paid for, and which only in part. It reads nothing private."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from decimal import Decimal
 from functools import partial
@@ -17,8 +17,10 @@ from gateway.answering.results.measured import Measured
 from gateway.answering.results.span import Floats
 from gateway.answering.reuse import listings
 from gateway.answering.reuse.derive import Derived, Shelved
+from gateway.answering.reuse.measurement import NOISE
 from gateway.answering.reuse.top_up import TopUp, top_up
 from gateway.answering.sources.published import from_published, published_epsilon
+from rewriter.plan import Moment
 
 MOST_FROM_MERGING = 2.5
 """Times the noise of a measurement at the query's epsilon: about six of its cells may make one group."""
@@ -112,6 +114,8 @@ def _is_accurate(shelved: Shelved, derived: Derived, prepared: PreparedRelease, 
     epsilon = float(wanted.epsilon)
     if any(shelved.noise_of(pieces) * epsilon > MOST_FROM_MERGING for pieces in derived.pieces.values()):
         return False
+    if _lost_centres(derived, prepared.release.moments, epsilon):
+        return False
     totals = derived.measured.totals.values()
     if all(np.median(each.noise) <= NEGLIGIBLE * _typical(each.value) for each in totals):
         return not shelved.hides_groups(derived)
@@ -126,3 +130,16 @@ def _is_accurate(shelved: Shelved, derived: Derived, prepared: PreparedRelease, 
         if variance * precision_of(own.release, draw) > MOST_IN_ALL**2:
             return False
     return True
+
+
+def _lost_centres(derived: Derived, moments: Mapping[str, Moment], epsilon: float) -> bool:
+    """Cells that were drawn about centres add up to a plain total, whose noise may be many times theirs."""
+    totals = derived.measured.totals
+    for name, moment in moments.items():
+        centred = totals[name].centred
+        noise = (centred.residual if centred and centred.fits(moment, totals) else totals[name]).noise
+        stored = (piece.view.measurement for piece in derived.pieces[name])
+        paid = [np.median(each.centred[NOISE]) * each.epsilon for each in stored if each.centred is not None]
+        if paid and np.median(noise) * epsilon > MOST_IN_ALL * max(paid):
+            return True
+    return False

@@ -53,6 +53,8 @@ class ExactSource:
     funds: Funds
     rest: RestRollupSource | None = None
     centred: bool = False
+    product: bool = False
+    """These two are as for `estimate_totals`."""
 
     @property
     def measure(self) -> Measure:

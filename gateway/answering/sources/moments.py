@@ -6,7 +6,8 @@ one factor, and clipping someone who is near the mean costs nothing. Products ar
 
 Privacy: a centre follows from declared ranges and released values alone. Given it, what a subject adds to a
 centred sum follows from their own totals, and is bounded, clipped and noised like any other sum. The rough
-draw and the main one divide the sum's funds, as released values say. All else is post-processing.
+draw and the main one divide the funds of the sum or of its count, as released values say. No two shares are
+ever spent as one, which would cost more as zCDP. All else is post-processing.
 """
 
 import math
@@ -15,9 +16,11 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from chunks.bounding.measure_sql import MAX_EXACT_DIGITS, sums_exactly
 from gateway.answering.results.drawing import Bound
 from gateway.answering.results.span import Span
 from gateway.answering.results.statistics import Centred, Total, combined, uncentred
+from gateway.answering.shares import Funds
 from gateway.answering.sources.exact import ExactSource, pooled
 from gateway.answering.sources.totals import draw_total
 from mechanisms.arrays import Floats
@@ -31,9 +34,11 @@ _ROUGH_WANTS, _ROUGH_NEEDS = 600, 80
 """People, in scales of the rough draw's noise: to choose its bound, and to show well in bands without one."""
 _OWN_CENTRE = 20
 """In the same scales: with fewer people in the average group, the rough draw is of all groups as one."""
+_CAN_LEND, _LENT_SHARE = 400, 0.4
 _GROUPS_TO_A_MISS = 20
 _STEP, _FURTHEST = 2.0**-42, 2.0**82
 """A centre is as fine and as large as a row's value can be, so that no product leaves a float's range."""
+_ROUNDING = 2.0**-50
 
 
 @dataclass(frozen=True)
@@ -51,37 +56,81 @@ def draw_moments(
 ) -> dict[str, Total]:
     """The totals of a release's `moments`, and their counts. A top-up keeps the `earlier` centres."""
     totals: dict[str, Total] = {}
+    lent: dict[str, Funds] = {}
     for name, moment in moments.items():
-        exact, before = sources[name], earlier.get(name)
+        exact, before = replace(sources[name], product=bool(moment.factors)), earlier.get(name)
         if moment.count not in totals:
-            count = draw_total(sources[moment.count], bound_of(earlier.get(moment.count)))
+            counting = sources[moment.count]
+            bound = bound_of(earlier.get(moment.count)) or counting.first_bound(counting.funds.for_bound)
+            lent |= {} if earlier else _lent_by(counting, bound, sources)
+            count = draw_total(counting, bound)
             totals[moment.count] = replace(count, value=np.rint(count.value))
         count = totals[moment.count]
         if before:
             centres = _Centres(before.centred.centres, 0) if before.centred else None
         else:
-            centres = _of_factors(moment, totals) if moment.factors else _find_centre(exact, count)
-        if not centres:
-            totals[name] = draw_total(exact, bound_of(before))
-            continue
-        about, values = _about(exact, moment, totals, centres.values), centres.values
-        factors = [totals[each].measure for each in moment.factors] or [exact.measure]
-        bound = bound_of(before) or _choose_bound(about, count, centres, factors)
-        hidden = hidden_people(about.funds.noise)
-        residual = _allowing_for_small_groups(draw_total(about, bound), count, values, hidden)
-        if not (before or moment.factors):
-            step = _steps(residual.value, residual.noise, count)
-            residual, values = combined(residual, [(1, residual), (-step, count)]), (values[0] + step,)
-        totals[name] = uncentred(exact.measure, Centred(values, residual), moment, totals)
+            centres = (
+                _of_factors(moment, totals) if moment.factors else _find_centre(exact, count, lent.get(name))
+            )
+        if centres:
+            total = _draw_about(centres, exact, moment, totals, bound_of(before))
+        else:
+            total = draw_total(exact, bound_of(before))
+        totals[name] = _within_reach(total, count) if moment.factors else total
     return totals
+
+
+def _draw_about(
+    centres: _Centres, exact: ExactSource, moment: Moment, totals: Mapping[str, Total], earlier: Bound | None
+) -> Total:
+    about, values, count = _about(exact, moment, totals, centres.values), centres.values, totals[moment.count]
+    factors = [totals[each].measure for each in moment.factors] or [exact.measure]
+    bound = earlier or _choose_bound(about, count, centres, factors)
+    hidden = hidden_people(about.funds.noise)
+    residual = _allowing_for_small_groups(draw_total(about, bound), count, values, hidden)
+    if moment.factors:
+        # Each row's product was rounded before the centres were taken from it, and alike for everyone.
+        rounding = (_ROUNDING * np.abs(np.prod(values, axis=0)) + _STEP) * np.maximum(count.value, 1)
+        residual = replace(residual, clipping=residual.clipping + Span(-rounding, rounding))
+    elif not earlier:
+        step = _steps(residual.value, residual.noise, count)
+        residual, values = combined(residual, [(1, residual), (-step, count)]), (values[0] + step,)
+    return uncentred(exact.measure, Centred(values, residual), moment, totals)
+
+
+def _within_reach(product: Total, count: Total) -> Total:
+    """A product overflows where its usual rows come near the size that each row is clamped to."""
+    type = product.measure.type
+    largest = 10.0 ** (MAX_EXACT_DIGITS - type.scale) if sums_exactly(type) else _FURTHEST
+    is_clamped = math.inf > product.per_person > largest / RATIO * max(count.per_person, 1)
+    return replace(product, overflows=product.overflows or is_clamped)
 
 
 def bound_of(earlier: Total | None) -> Bound | None:
     return earlier.drawing.bound if earlier and earlier.drawing else None
 
 
-def _find_centre(exact: ExactSource, count: Total) -> _Centres | None:
+def _lent_by(count: ExactSource, bound: Bound, sources: Mapping[str, ExactSource]) -> dict[str, Funds]:
+    """Funds for rough draws. A count that only divides sums near 0 can spare them, in large groups."""
+    release, name = count.prepared.release, count.measure.name
+    served = {each: moment for each, moment in release.moments.items() if moment.count == name}
+    plain = [each for each, moment in served.items() if not moment.factors]
+    is_shown = any(
+        each.kind == "total" and each.measures[0] in (name, *served) for each in release.statistics
+    )
+    scales = bound.people / count.funds.noise.scale(1) / max(count.groups, len(plain))
+    if is_shown or count.funds.draw.rho or scales < _CAN_LEND:
+        return {}
+    return {
+        each: replace(count.funds.part(_LENT_SHARE / len(plain)), draw=sources[each].funds.draw)
+        for each in plain
+    }
+
+
+def _find_centre(exact: ExactSource, count: Total, lent: Funds | None) -> _Centres | None:
     """It takes a part of the funds for a rough draw, if there are enough people for one."""
+    if lent:
+        return _rough_centre(replace(exact, funds=lent), count)
     if count.starved or count.overflows:
         return None
     low, high, funds = exact.measure.low, exact.measure.high, exact.funds
@@ -93,22 +142,30 @@ def _find_centre(exact: ExactSource, count: Total) -> _Centres | None:
             return _Centres((middle,), (high - low) / 2 * count.per_person, declared=True)
     if needed[1] > _MOST_ROUGH_SHARE:
         return None
-    rough = replace(exact, funds=funds.part(float(np.clip(needed[0], _LEAST_ROUGH_SHARE, _MOST_ROUGH_SHARE))))
+    share = float(np.clip(needed[0], _LEAST_ROUGH_SHARE, _MOST_ROUGH_SHARE))
+    return _rough_centre(replace(exact, funds=funds.part(share)), count)
+
+
+def _rough_centre(rough: ExactSource, count: Total) -> _Centres | None:
     bound = rough.first_bound(rough.funds.for_bound)
     (sums, stored), allowance = rough.sums(bound), rough.funds.for_noise()
-    if _people(count) / exact.groups < _OWN_CENTRE * allowance.noise.scale(1):
+    if _people(count) / rough.groups < _OWN_CENTRE * allowance.noise.scale(1):
         sums, stored = pooled(sums), stored[:, [-1, -1]]
     bands, unit = rough.in_bands(sums, allowance, stored, bound), float(sums.sensitivity)
-    if bands.overflows or (bound.blind and not bands.seen):
+    if count.unknown or count.starved or bands.overflows or (bound.blind and not bands.seen):
         return None
-    found = estimate_totals(bands, signed=exact.signed)
+    found = estimate_totals(bands, signed=rough.signed)
     return _Centres((_steps(found.value * unit, found.half_width * unit, count),), unit * RATIO**bands.top)
 
 
-def _of_factors(moment: Moment, totals: Mapping[str, Total]) -> _Centres | None:
-    factors = [centred for name in moment.factors if (centred := totals[name].centred)]
-    if len(factors) < len(moment.factors):
+def _of_factors(moment: Moment, totals: dict[str, Total]) -> _Centres | None:
+    """Beside a factor that has a centre, one without gets the centre 0 in `totals`."""
+    plain = {name: totals[name] for name in moment.factors if not totals[name].centred}
+    if plain.keys() == set(moment.factors) or any(each.starved or each.overflows for each in plain.values()):
         return None
+    for name, total in plain.items():
+        totals[name] = replace(total, centred=Centred((np.zeros(len(total.value)),), total))
+    factors = [centred for name in moment.factors if (centred := totals[name].centred)]
     usual = math.prod(each.residual.per_person for each in factors)
     return _Centres(tuple(each.centres[0] for each in factors), usual)
 

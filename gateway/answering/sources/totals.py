@@ -34,7 +34,9 @@ def _draw_sum(exact: ExactSource, bound: Bound) -> Total:
         allowance.forfeit("nobody can add anything")
         return Total.clipped(exact.measure, *np.zeros((4, exact.groups)))
     bands = exact.in_bands(sums, allowance, stored, bound)
-    found = estimate_totals(bands, signed=exact.signed, beyond=bound.beyond, centred=exact.centred)
+    found = estimate_totals(
+        bands, signed=exact.signed, beyond=bound.beyond, centred=exact.centred, product=exact.product
+    )
     bound = replace(bound, starved=bound.blind and not bands.seen, overflows=bands.overflows)
     unit = scale * exact.damping(len(found.value))
     total = clipped_total(exact, bound, found.value * unit, found.half_width * unit, found.evidence)

@@ -26,6 +26,10 @@ ROWS = pa.table({
     "ranged": _YEARS,
     "debt": -3 * _YEARS + _RNG.normal(0, 20, _PEOPLE),
     "apart": np.select([_GROUPS == "a", _GROUPS == "b"], [1000, 3000], 500) + _RNG.normal(0, 3, _PEOPLE),
+    "clock": 1.7e9 + _RNG.normal(0, 3, _PEOPLE),
+    "vast": _RNG.normal(1e13, 1e12, _PEOPLE),
+    "around": _RNG.normal(0, 1, _PEOPLE),
+    "skewed": _RNG.lognormal(3, 1.3, _PEOPLE),
     "flag": (np.arange(_PEOPLE) >= 3).astype(int),
 })  # fmt: skip
 
@@ -99,6 +103,31 @@ def test_at_a_huge_epsilon_they_are_exact(data, aggregate):
     assert data.rows(sql, epsilon=HUGE)[0] == pytest.approx(exact, rel=1e-3)
 
 
+def test_the_rounding_of_squares_is_allowed_for(data):
+    [(_, width)] = cells(data, "SELECT STDDEV(clock) FROM t", epsilon=HUGE)
+    assert width < 50
+
+
+def test_squares_that_are_too_large_to_add_up_give_null(data):
+    [[mean, deviation]] = data.rows("SELECT AVG(vast), STDDEV(vast) FROM t", epsilon=10)
+    assert mean == pytest.approx(1e13, rel=0.01) and deviation is None
+
+
+def test_one_factor_is_centred_even_if_the_other_lies_around_0(data):
+    widths = [cells(data, "SELECT COVAR_POP(around, year) FROM t", fresh=True)[0][1] for _ in range(5)]
+    assert np.median(widths) < 8
+
+
+def test_a_variance_allows_for_the_long_tail_of_squares(data):
+    answers = [data.ask("SELECT STDDEV(skewed) FROM t", fresh=True) for _ in range(20)]
+    assert sum(each["intervals"][0][0][1] > np.std(ROWS["skewed"]) for each in answers) >= 17
+
+
+def test_cells_that_lose_their_centres_when_added_are_paid_for_again(data):
+    cells(data, "SELECT g, STDDEV(year) FROM t GROUP BY 1 ORDER BY 1 LIMIT 2")
+    assert cells(data, "SELECT STDDEV(year) FROM t")[0][1] < 2
+
+
 def test_what_is_paid_for_stays_centred(data):
     sql = "SELECT g, STDDEV(year) FROM t WHERE g IN ('a', 'b') GROUP BY 1 ORDER BY 1"
     first = cells(data, sql)
@@ -106,7 +135,7 @@ def test_what_is_paid_for_stays_centred(data):
     assert cells(data, f"{sql} DESC") == first[::-1]
     assert cells(data, sql.replace("STDDEV", "AVG"))[0][1] < 2
     assert data.spent() == spent
-    assert cells(data, sql, epsilon=4)[0][1] < first[0][1] / 2
+    assert cells(data, sql, epsilon=4)[0][1] < 2
     assert data.spent()["epsilon"] < spent["epsilon"] + 4
 
 
