@@ -24,7 +24,7 @@ _PERIOD = "--from", "1992-01-01", "--to", "1998-08-31"
 
 def draft_and_seal(checkout: Path, files: Mapping[str, Path]) -> tuple[float, int]:
     """The seconds that it takes, and the bytes that it leaves in HOME."""
-    hushql = sys.executable, "-c", "from gateway.cli import main; main()"
+    hushql = sys.executable, "-P", "-c", "from gateway.cli import main; main()"
     sources = [f"{table}={file}" for table, file in files.items()]
     settings = os.environ | {"PYTHONPATH": str(checkout)}
     with tempfile.TemporaryDirectory() as folder:

@@ -53,7 +53,7 @@ def start_up(files: Mapping[str, Path], targets: Targets) -> None:
     """Whole processes, in turns, and the best of each."""
     with ingested(tpch_policy("0d"), files) as home:
         commands = {
-            "import duckdb": (sys.executable, "-c", "import duckdb"),
+            "import duckdb": (sys.executable, "-P", "-c", "import duckdb"),
             "budget": (HUSHQL, "budget", home.path),
             "--help": (HUSHQL, "--help"),
             "analyst list": (HUSHQL, "analyst", "list", home.path),
