@@ -26,8 +26,8 @@ from rewriter.tree import (
     Col,
     Expr,
     Lit,
-    as_block,
     is_null_literal,
+    uncapped,
 )
 
 _BITS = {"double": 8, "integer": 12, "date": 16, "timestamp": 26}
@@ -110,10 +110,14 @@ def _count(value: Expr, rows: Tracked) -> Total:
 
 def never_null(value: Expr, aggregate: Aggregate, rows: Tracked) -> bool:
     """Whether the value is there in each row that the aggregate reads, so that COUNT(*) counts it."""
-    tested: set[Expr] = set()
-    for test in (part for each in as_block(aggregate.input).conditions for part in logic.conjuncts(each)):
+    block = uncapped(aggregate.input)
+    grouped = (leaf for leaf in block.leaves if isinstance(leaf, Aggregate))
+    tested: set[Expr] = {column for leaf in grouped for column, agg in leaf.aggs if agg.func == "count"}
+    for test in (part for each in block.conditions for part in logic.conjuncts(each)):
         if isinstance(test, Call) and test.op in _COMPARISONS:
             tested.update(map(unwidened, test.args))
+        elif isinstance(test, Call) and test.op == "in":
+            tested.add(unwidened(test.args[0]))
         elif isinstance(opposite := logic.negate(test), Call) and opposite.op == "is_null":
             tested.add(unwidened(opposite.args[0]))
 

@@ -149,6 +149,15 @@ def test_what_is_paid_for_stays_centred(data):
         ("SELECT COUNT(*), COUNT(debt) FROM t WHERE debt IS NULL", 2),
         ("SELECT COUNT(*), AVG(COALESCE(year, 0)), AVG(CASE WHEN g = 'a' THEN 1 ELSE 0 END) FROM t", 1),
         ("SELECT COUNT(*), AVG(CASE WHEN g = 'a' THEN 1 END) FROM t", 2),
+        ("SELECT COUNT(*), AVG(year) FROM t WHERE year IN (1960, 1970, 1980)", 1),
+        ("SELECT COUNT(*), AVG(year) FROM t WHERE 1 IN (year, flag, around)", 2),
+        ("SELECT COUNT(*), AVG(n) FROM (SELECT pid, COUNT(year) AS n FROM t GROUP BY 1)", 1),
+        ("SELECT COUNT(*), AVG(n) FROM (SELECT pid, SUM(year) AS n FROM t GROUP BY 1)", 2),
+        (
+            "SELECT COUNT(*), AVG(n) FROM t LEFT JOIN "
+            "(SELECT pid, COUNT(*) AS n FROM t WHERE flag = 1 GROUP BY 1) USING (pid)",
+            2,
+        ),
     ],
 )
 def test_a_value_that_is_never_null_has_no_count_of_its_own(data, sql, counts):
