@@ -42,6 +42,7 @@ class Profile:
     """Why it is ignored, if it is."""
     grouping: Grouping | None = None
     is_summed: bool = False
+    is_year: bool = False
     flag: tuple[str | int, ...] = ()
     """If it is a usual kind of flag, its values. They are declared, which spares the seal a choice."""
     values: int = 0
@@ -183,6 +184,7 @@ def _as_amount(profile: Profile, guess: Guess, *, is_native: bool) -> None:
     if profile.type == DOUBLE and whole and not (is_native or is_money or guess.unit):
         profile.type = INTEGER if counts or few or years else DOUBLE
     if years:
+        profile.is_year = True
         profile.grouping = "values" if profile.high - profile.low < _FEW_NUMBERS else "decades"
     else:
         profile.grouping = "values" if few and not (is_money and whole) else "bands"

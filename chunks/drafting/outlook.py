@@ -5,7 +5,7 @@ import textwrap
 from collections.abc import Iterable, Sequence
 
 from chunks.drafting.columns import Profile
-from chunks.drafting.rollups import DraftRollup, sql_name
+from chunks.drafting.rollups import DraftRollup, measure_of, sql_name
 from chunks.drafting.tables import Export
 from chunks.store.report import counted
 
@@ -24,7 +24,7 @@ def outlook(export: Export, columns: Sequence[Profile], rollups: Sequence[DraftR
 
     def with_measure(function: str, among: Iterable[DraftRollup]) -> list[str]:
         kept = {measure for each in among for measure in each.measures}
-        return [each.name for each in columns if f"{function}({sql_name(each.name)})" in kept]
+        return [each.name for each in columns if measure_of(function, each) in kept]
 
     summed, broken_down = (
         with_measure("SUM", own),

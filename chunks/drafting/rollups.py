@@ -69,6 +69,11 @@ def _keywords() -> frozenset[str]:
         return frozenset(word for (word,) in found.fetchall()) | {"values", "set", "use", "insert", "update"}
 
 
+def measure_of(function: str, column: Profile) -> str:
+    """Years are summed about 2000, so that their mean needs far less noise."""
+    return f"{function}({sql_name(column.name)}{' - 2000' * (column.is_year and function == 'SUM')})"
+
+
 def sql_name(name: str) -> str:
     plain = re.fullmatch(r"[A-Za-z][A-Za-z0-9_]*", name) and name.lower() not in _keywords()
     return name if plain else quote_name(name)
@@ -152,11 +157,11 @@ def _prioritised(rollup: DraftRollup, measures: int) -> DraftRollup:
 
 def _of_one_table(export: Export, columns: Sequence[Profile], room: _Room) -> list[DraftRollup]:
     amounts, people, rollups = _by_worth(columns), _people(export), list[DraftRollup]()
-    sums = {each.name: f"SUM({sql_name(each.name)})" for each in amounts}
+    sums = {each.name: measure_of("SUM", each) for each in amounts}
     leading = [sums[each.name] for place, each in enumerate(amounts) if each.filled > _SELDOM or place < 3]
     leading = leading[: room.sums]
     paired = [sums[each.name] for each in amounts if each.filled > _SELDOM][: room.paired_sums]
-    medians = [f"MEDIAN({sql_name(c.name)})" for c in amounts if c.grouping == "bands"][: room.medians]
+    medians = [measure_of("MEDIAN", c) for c in amounts if c.grouping == "bands"][: room.medians]
 
     def add(name: str, block: Sequence[Dimension], *measures: str) -> None:
         """The first that counts people by a dimension lends to the others that do."""

@@ -69,6 +69,12 @@ def test_it_keeps_a_tip_and_a_column_that_has_not_varied_yet(tmp_path):
     assert "SUM(driver_tip)" in policy["rollups"]["stays_totals"]["sql"]
 
 
+def test_it_sums_years_about_a_centre(tmp_path):
+    found = drafted(tmp_path, stays(300).assign(born=[str(1940 + n // 2 % 60) for n in range(600)]))
+    assert "SUM(born - 2000)" in found.text and "SUM(born)" not in found.text
+    assert re.search(r"means of [\w, ]*born", " ".join(found.summary))
+
+
 def test_it_says_what_will_survive(draft):
     kept, lost = re.split("Won't survive", " ".join(draft.summary))
     assert all(word in kept for word in ("Will survive", "amount", "cohorts", "weekday", "--approximate"))
