@@ -38,7 +38,7 @@ _CAN_LEND, _LENT_SHARE = 400, 0.4
 _GROUPS_TO_A_MISS = 20
 _STEP, _FURTHEST = 2.0**-42, 2.0**82
 """A centre is as fine and as large as a row's value can be, so that no product leaves a float's range."""
-_ROUNDING = 2.0**-50
+_ROUNDING, _NEARLY = 2.0**-50, 0.75
 
 
 @dataclass(frozen=True)
@@ -102,7 +102,7 @@ def _within_reach(product: Total, count: Total) -> Total:
     """A product overflows where its usual rows come near the size that each row is clamped to."""
     type = product.measure.type
     largest = 10.0 ** (MAX_EXACT_DIGITS - type.scale) if sums_exactly(type) else _FURTHEST
-    is_clamped = math.inf > product.per_person > largest / RATIO * max(count.per_person, 1)
+    is_clamped = math.inf > product.per_person > largest * _NEARLY * max(count.per_person, 1)
     return replace(product, overflows=product.overflows or is_clamped)
 
 
