@@ -1,7 +1,9 @@
 """`hushql serve`: the HTTP door on uvicorn, the Postgres door, and sealing on schedule."""
 
+import ctypes
 import gc
 import math
+import platform
 import sys
 import threading
 from contextlib import AbstractContextManager, ExitStack
@@ -32,6 +34,8 @@ SEAL_EVERY_SECONDS = 60.0
 WATCH_EVERY_SECONDS = 1.0
 _OBJECTS_BETWEEN_COLLECTIONS = 5000
 """More than a few requests hold at a time, and far fewer than a command starts with."""
+_MALLOC_SETTINGS = {-1: 2**27, -3: 2**25}
+"""glibc's M_TRIM_THRESHOLD and M_MMAP_THRESHOLD: the free bytes that it keeps, and the largest such block."""
 
 
 def serve(
@@ -81,9 +85,16 @@ def serve(
                 say(f"hushql is serving {url}")
             if metrics_listener and not is_loopback(metrics_listener.getsockname()[0]):
                 log.warning("The metrics need no token. Keep analysts and strangers from their port.")
-            gc.freeze()  # The libraries' objects live on, and walking them slows every large answer.
-            gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
+            _tune_memory()
             server.run([listener])
+
+
+def _tune_memory() -> None:
+    gc.freeze()  # The libraries' objects live on, and walking them slows every large answer.
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
+    if platform.libc_ver()[0] == "glibc":  # New pages for each array would take a third of a query's time.
+        for setting in _MALLOC_SETTINGS.items():
+            ctypes.CDLL(None).mallopt(*setting)
 
 
 def watching_the_clock(home: Home, every: float = WATCH_EVERY_SECONDS) -> AbstractContextManager[None]:
