@@ -39,6 +39,9 @@ class Spent:
     """It is the exponential mechanism alone, which costs less as zCDP."""
 
 
+_NOTHING = Spent("", Fraction(0), Fraction(0), Fraction(0), drawn=True)
+
+
 def float_at_most(exact: Fraction | Decimal) -> float:
     """Rounds a cost down, so that it is never overspent."""
     nearest = float(exact)
@@ -84,22 +87,22 @@ class Allowance:
     @property
     def noise(self) -> Laplace | Gaussian:
         """The noise that all that is left would buy. Looking spends nothing."""
-        rho = self._left.rho / self._steps**2
-        return Gaussian(float_at_most(rho)) if rho else Laplace(self.step_epsilon)
+        rho = self._left.rho
+        return Gaussian(float_at_most(rho / self._steps**2)) if rho else Laplace(self.step_epsilon)
 
     def take(self, epsilon: Amount, delta: Amount = 0) -> "Allowance":
         """Moves exact amounts to a new allowance. A Gaussian one hands on delta and rho in proportion."""
-        left, epsilon, delta, rho = self._left, Fraction(epsilon), Fraction(delta), Fraction(0)
+        left, epsilon, delta, rho = self._left, Fraction(epsilon), Fraction(delta), _NOTHING.rho
         if left.rho:
             delta, rho = left.delta * epsilon / left.epsilon, left.rho * epsilon / left.epsilon
         if not (0 <= epsilon <= left.epsilon and 0 <= delta <= left.delta):
             raise Overspent("A draw asked for more than was left of its allowance.")
-        self._left = replace(
-            left, epsilon=left.epsilon - epsilon, delta=left.delta - delta, rho=left.rho - rho
-        )
-        taken = Allowance(epsilon, delta)
-        taken._left, taken._steps, taken.draws = replace(taken._left, rho=rho), self._steps, self.draws
-        taken.only_for_sums = self.only_for_sums
+        kept = Spent("", left.epsilon - epsilon, left.delta - delta, left.rho - rho, drawn=True)
+        return self._divided(Spent("", epsilon, delta, rho, drawn=True), kept)
+
+    def _divided(self, moved: Spent, kept: Spent) -> "Allowance":
+        taken, self._left = object.__new__(Allowance), kept
+        vars(taken).update(vars(self), _left=moved, _first_epsilon=moved.epsilon)
         return taken
 
     def take_back(self, taken: "Allowance") -> None:
@@ -114,7 +117,7 @@ class Allowance:
         return self.take(self._first_epsilon * Fraction(share))
 
     def rest(self) -> "Allowance":
-        return self.take(self.epsilon, self.delta)
+        return self._divided(self._left, _NOTHING)
 
     def split(self, weights: Iterable[Amount]) -> list["Allowance"]:
         """Divides all that is left in proportion to the weights."""

@@ -11,7 +11,7 @@ import sys
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from fractions import Fraction
 from functools import lru_cache
 from statistics import NormalDist
@@ -122,7 +122,7 @@ class Spread:
     draws: int = 1
 
     def __getitem__(self, index: int) -> "Spread":
-        return replace(self, stored=self.stored[index])
+        return Spread(self.noise, self.stored[index], self.times, self.draws)
 
     @property
     def std(self) -> Floats:
