@@ -31,6 +31,7 @@ _GUESS = np.concatenate(
 _STANDS_OUT = 6
 """In deviations of the noise."""
 _LOOKING_BINS = 24
+_AT_ONCE = 64
 _TAIL_SHARES = np.array([0.002, 0.01, 0.99, 0.998])
 
 
@@ -116,9 +117,13 @@ def rebinning(source: Floats, target: Floats) -> Ints:
 def coarsen(histograms: Sequence[tuple[Ints, Ints]], bits: int, coarse: Floats) -> Ints:
     """A row of weights for each histogram. Values beyond the edges fall in the outer bins."""
     weights = np.zeros((len(histograms), len(coarse) - 1), np.int64)
-    for row, (bins, amounts) in zip(weights, histograms, strict=True):
+    for start in range(0, len(histograms), _AT_ONCE):
+        some = histograms[start : start + _AT_ONCE]
+        row = np.repeat(np.arange(start, start + len(some)), [len(bins) for bins, _ in some])
+        bins, amounts = map(np.concatenate, zip(*some, strict=True))
         lower, upper = edges(bins, bits)
-        np.add.at(row, np.searchsorted(coarse[1:-1], np.where(bins < 0, upper, lower), side="right"), amounts)
+        column = np.searchsorted(coarse[1:-1], np.where(bins < 0, upper, lower), side="right")
+        np.add.at(weights.ravel(), row * weights.shape[1] + column, amounts)
     return weights
 
 

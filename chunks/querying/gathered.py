@@ -249,6 +249,8 @@ class Gathered:
 
     def histograms(self, measure: Measure, bound: float | None, lift: int = 0) -> list[tuple[Ints, Ints]]:
         """For each group, the sorted bins that have any weight, and their weights."""
+        if not (self._open or self._sealed):
+            return [(np.zeros(0, np.int64), np.zeros(0, np.int64))] * self.groups
         parts = self._sealed.cells(measure, unpack_histogram, lift) if self._sealed else {}
         own = self._each(
             lambda part: _by_group_and_bin(
