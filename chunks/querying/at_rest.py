@@ -10,6 +10,7 @@ from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Seq
 from copy import copy
 from dataclasses import dataclass
 from fractions import Fraction
+from functools import cache
 from itertools import chain
 from typing import Any, TypeVar, cast
 
@@ -195,22 +196,21 @@ class RestRollupSource(ListedSource):
         totals: dict[Fraction, BigInts] = defaultdict(lambda: np.zeros((bands, self.width), object))
         variances = np.zeros((bands, self.width + 1))
         for alike in self._alike(measure):
-            lifted = lift + alike.lifted
-            read = range(alike.bands if bands > 1 else min(alike.bands, lifted + 2))
-            joining = [(min(max(band - lifted, 0), bands - 1), RATIO ** min(band, lifted)) for band in read]
-            squares = np.bincount([to for to, _ in joining], [float(by) ** 2 for _, by in joining], bands)
-            variances += squares[:, None] * alike.variance
+            starts, times, squares = _joining(alike.bands, bands, lift + alike.lifted)
+            variances += squares * alike.variance
             for unit, stack in alike.by_unit.items():
-                joined = np.zeros((bands, len(stack.used)), object)
-                for (to, by), added in zip(joining, stack.added(), strict=False):
-                    joined[to] += added * by
-                totals[unit][:, stack.used] += joined
+                joined = np.add.reduceat(stack.added()[: len(times)] * times, starts)
+                totals[unit][: len(starts), stack.used] += joined
         return [(each, unit) for unit, each in totals.items()], variances
 
     def first_band_variances(self, measure: Measure) -> Floats:
         """Of the groups that have cells. It is public, so it may run before the charge."""
         variances = sum((alike.variance for alike in self._alike(measure)), np.zeros(self.width + 1))
         return np.asarray(variances[np.unique(self._group[self._group >= 0])])
+
+    def bands_held(self, measure: Measure, lift: int) -> int:
+        """How many bands any run stores. That follows from the shapes of its files."""
+        return max((each.bands - lift - each.lifted for each in self._alike(measure)), default=0)
 
     def last_band(self, measure: Measure, lift: int) -> int | None:
         """The lowest band that is the last of a run, and so also holds everyone who was larger."""
@@ -324,6 +324,16 @@ class RestRollupSource(ListedSource):
         for reading in self.readings(measure):
             alike[reading.run, reading.term.stored].append(reading)
         return list(alike.values())
+
+
+@cache
+def _joining(stored: int, bands: int, lifted: int) -> tuple[Ints, BigInts, Floats]:
+    """Where each band starts among the stored ones; their factors; and by band, the sum of those squared."""
+    read = range(stored if bands > 1 else min(stored, lifted + 2))
+    to = [min(max(band - lifted, 0), bands - 1) for band in read]
+    times = np.array([RATIO ** min(band, lifted) for band in read], object)
+    squares = np.bincount(to, times.astype(float) ** 2, bands).astype(float)
+    return np.unique(to, return_index=True)[1], times[:, None], squares[:, None]
 
 
 def _rows_by_run(table: pa.Table, runs: Iterable[int]) -> dict[int, Ints]:

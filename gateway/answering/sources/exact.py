@@ -126,10 +126,13 @@ class ExactSource:
         width = self.gathered.groups if self.measure.adds_up else 1
         stored = np.zeros((bound.bands, width + 1))
         if self.rest and self.measure.adds_up:
-            at_rest, stored = self.rest.sums(self.measure, bound.bands, bound.lift)
+            bands = bound.bands
+            if not parts:  # Bands that no run stores are empty whatever the rows, so they need no noise.
+                bands = min(bands, max(self.rest.bands_held(self.measure, bound.lift), 2))
+            at_rest, stored = self.rest.sums(self.measure, bands, bound.lift)
             added, width = ((0, 0), (0, self.rest.width - width)), self.rest.width
             parts = [*((np.pad(totals, added).astype(object), unit) for totals, unit in parts), *at_rest]
-        nothing = [(np.zeros((bound.bands, width), np.int64), Fraction(1))]
+        nothing = [(np.zeros((len(stored), width), np.int64), Fraction(1))]
         if norm == 1:
             return Bounded(parts or nothing, sensitivity_of(self.prepared, self.measure, bound, None)), stored
         damping, deviations = self.damping(width), np.sqrt(stored)
