@@ -363,9 +363,10 @@ def reads_private(node: Node) -> bool:
 
 
 def is_simple(*nodes: Node) -> bool:
-    """Whether they read only releases or cells and have no join, so that they need no optimizer."""
+    """Whether they read only releases or cells and join at most single values, so they need no optimizer."""
     return not any(
-        isinstance(inner, Scan | OuterJoin | Subquery)
+        isinstance(inner, Scan | OuterJoin)
+        or (isinstance(inner, Subquery) and (inner.kind != "scalar" or free_columns(inner)))
         or (isinstance(inner, Block) and len(inner.leaves) > 1)
         or (isinstance(inner, Call) and len(inner.args) > _LONG_LIST)
         for node in nodes

@@ -40,7 +40,7 @@ _MEMORY_SHARE = {"public": 0.2, "private": 0.6, "simple": 0.05}
 _HOT_SHARE = 0.5
 """The share of a database's memory limit that tables kept in memory may take."""
 _NUMBERS_KEPT = 16_000_000
-_FEW_CELLS_BYTES = 32 << 20
+_FEW_CELLS_BYTES = _PUBLIC_BYTES_KEPT = 32 << 20
 _BLIND_OPTIMIZERS = {
     "expression_rewriter", "in_clause", "unused_columns", "column_lifetime", "common_subexpressions",
     "common_aggregate", "duplicate_groups",
@@ -344,6 +344,7 @@ class Databases:
         self.unpacked = UnpackedCells()
         self.at_rest = rest.of
         self.sources: Recent[Any] = Recent(_NUMBERS_KEPT)
+        self.public_rows: Recent[pa.Table] = Recent(_PUBLIC_BYTES_KEPT)
         self.published = cache(partial(_load_published, home, snapshot))
         self.finds_rows: dict[str, bool] = {}
         self.sessions = 0

@@ -42,6 +42,8 @@ Rows = TypeVar("Rows", bound=Sized)
 
 _STALE_CHECK_SECONDS = 2.0
 _BATCH_ROWS = 2**16
+_ENTRY_BYTES = 2**16
+"""What any kept result counts for at least, which limits their number."""
 _WORTH_THREADS, _MOST_CORES = 400_000, 8
 _UNGROUPED_ROW_BYTES, _UNGROUPED_MEASURE_BYTES = 400, 32
 """Of `scan_memory`, for each row of a table that leaves DuckDB without being grouped."""
@@ -175,7 +177,10 @@ class QuerySession:
         """Those of `RestRollupSource.shared`, which last as long as this version."""
 
     def public_rows(self, sql: str, max_rows: int) -> pa.Table:
-        """Runs where there are only public tables and published releases, so its errors may be shown."""
+        """Runs where there are only public tables and published releases, so its errors may be shown.
+
+        Rows that read no release follow from this version's public facts, and are kept for later queries.
+        """
 
         def fetch() -> pa.Table:
             relation = self._cursor(self._databases.public, sql).sql(sql)
@@ -186,7 +191,12 @@ class QuerySession:
                     return rows.remove_column(len(texts)).rename_columns(relation.columns)
             return limited.to_arrow_table().rename_columns(relation.columns)
 
-        return self._public(max_rows, fetch)
+        run = partial(self._public, max_rows, fetch)
+        if self.reads_release(sql):
+            return run()
+        return self._databases.public_rows.get(
+            (sql, max_rows), run, lambda rows: rows.get_total_buffer_size() + len(sql) + _ENTRY_BYTES
+        )
 
     def public_values(
         self, sql: str, max_rows: int, simple: bool = False, texts: Sequence[bool] = ()

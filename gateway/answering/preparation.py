@@ -27,7 +27,6 @@ from rewriter.plan import Domain, Plan, Release
 
 MAX_KEYS = 200_000
 _PLANS_KEPT = 64
-_COUNTS_KEPT = 256
 
 
 @dataclass(frozen=True)
@@ -54,7 +53,6 @@ class Preparations:
         self._engine = engine
         self._kept: Recent[tuple[PreparedRelease, ...]] = Recent(_PLANS_KEPT)
         self._bound: Recent[None] = Recent(_PLANS_KEPT)
-        self._counts: Recent[int] = Recent(_COUNTS_KEPT)
 
     def of(self, plan: Plan, snapshot: Snapshot, timeout: float) -> tuple[PreparedRelease, ...]:
         """Queries that differ only in what follows their releases share one."""
@@ -105,7 +103,7 @@ class Preparations:
 
     def price(self, prepared: PreparedRelease, session: QuerySession, facts: Facts) -> Counter[str]:
         """With the earlier releases that `session` has."""
-        release, count = prepared.release, partial(self._count, session, facts.version)
+        release, count = prepared.release, partial(public_count, session)
         groups = len(prepared.domain) if prepared.domain is not None else None if release.keys else 0
         check_fan_out(prepared.fan_out, facts.policy.limits)
         return release_price(release, groups, facts, count)
@@ -120,12 +118,6 @@ class Preparations:
             _stand_in(each, session)
             _check_estimates(each, session)
         return tuple(prepared)
-
-    def _count(self, session: QuerySession, version: int, sql: str) -> int:
-        """Many queries join a public table on the same key, but each has releases of its own."""
-        if session.reads_release(sql):
-            return public_count(session, sql)
-        return self._counts.get((sql, version), lambda: public_count(session, sql))
 
 
 def list_keys(session: QuerySession, domain: Domain) -> pa.Table | None:

@@ -91,6 +91,19 @@ def test_a_kept_statement_reads_each_session_s_own_release(tmp_path, monkeypatch
     assert 2 <= len(made) <= 8
 
 
+def test_public_rows_are_kept_unless_they_read_a_release(tmp_path):
+    shop, found = Shop(tmp_path), []
+    with closing(Engine(shop)) as shared:
+        for number in (1, 2):
+            with shared.session(shop.snapshot(), 60) as session:
+                session.add_table("release_1", pa.table({"x": [number]}))
+                assert session.public_rows("FROM release_1", 9)["x"].to_pylist() == [number]
+                found.append(session.public_rows("FROM range(3)", 9))
+                with pytest.raises(TooLarge):
+                    session.public_rows("FROM range(3)", 2)
+    assert found[0] is found[1]
+
+
 def test_simple_statements_keep_the_walls_and_the_limits(tmp_path):
     shop = Shop(tmp_path)
     shop.seal([(1, MONTHS[0], "secret", 1.0, 1)], rollup(9.0))
