@@ -39,5 +39,9 @@ class Watchdog:
                 self._running = self._idle < _IDLE_TICKS
                 if not self._running:
                     return
-                for check in self._checks:
-                    check()
+                self._check_all()
+
+    def _check_all(self) -> None:
+        """Apart from `_watch`, whose variables would keep the last query and its data alive."""
+        for check in self._checks:
+            check()

@@ -180,9 +180,13 @@ def test_queries_with_gaussian_noise(mixed, name):
 
 
 def test_a_pool_that_counts_twice_is_caught(mixed):
-    pooled = RestRollupSource._pooled
-    twice = patch.object(RestRollupSource, "_pooled", lambda *given: np.tile(pooled(*given), 4))
-    with twice, pytest.raises(AssertionError, match="add_noise"):
+    build = RestRollupSource.__init__
+
+    def repeating(source, *given):
+        build(source, *given)
+        source._pooled = {run: np.tile(cells, 4) for run, cells in source._pooled.items()}
+
+    with patch.object(RestRollupSource, "__init__", repeating), pytest.raises(AssertionError, match="add_noise"):
         mixed.ask(f"SELECT k, COUNT(*) FROM t WHERE {AT_REST} GROUP BY 1")
 
 

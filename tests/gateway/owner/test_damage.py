@@ -75,10 +75,10 @@ def test_an_analyst_is_told_the_same_whatever_the_filter_and_the_file(home):
         spent = data.spent()
         for name in (open_file(home, 3), open_file(home, 4), data.home.contents().runs[0].file):
             flip(home / name)
-            for month in (1, 3, 5):
+            for month in (1, 3, 4):
                 with pytest.raises(Damaged) as refusal:
                     sql = f"SELECT COUNT(*) FROM orders WHERE month(day) = {month}"
-                    data.ask(sql, "ann", dry_run=month == 5)
+                    data.ask(sql, "ann", dry_run=month == 4)
                 told.add((refusal.value.http_status, refusal.value.message, refusal.value.hint))
             flip(home / name)
         assert data.spent() == spent
