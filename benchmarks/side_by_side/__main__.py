@@ -25,7 +25,9 @@ MOST_HALF_WIDTH = {"C2": 0.05, "C3": 0.14, "C6": 0.12}
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("part", nargs="?", default="main", choices=("main", "sealing", "monthly", "scaling"))
+    parser.add_argument(
+        "part", nargs="?", default="main", choices=("main", "open", "sealing", "monthly", "scaling")
+    )
     parser.add_argument("--scale", type=float, default=1, help="TPC-H scale factor")
     parser.add_argument(
         "--runs", type=int, default=20, help="answers to each TPC-H query; CDNOW gets 5 times"
@@ -42,6 +44,9 @@ def main() -> int:
         os.environ.setdefault("HUSHQL_MEMORY", "12GB")  # Plain DuckDB runs without a tight limit too.
         if arguments.part == "sealing":
             speed.sealing_speed(tpch_files(arguments.scale), targets)
+        elif arguments.part == "open":
+            with ingested(tpch_policy(), files := tpch_files(arguments.scale)) as home:
+                speed.open_speed(home, plain_duckdb(files), targets)
         else:
             side_by_side(arguments, targets)
     return int(bool(targets.missed))

@@ -1,4 +1,4 @@
-"""python -m benchmarks.side_by_side.serving [PART]: the fixed cost of a sealed answer, and of a command."""
+"""python -m benchmarks.side_by_side.serving [PART]: commands, first queries and many runs."""
 
 import argparse
 import subprocess
@@ -68,8 +68,8 @@ def start_up(files: Mapping[str, Path], targets: Targets) -> None:
     targets.at_most("hushql budget, times importing DuckDB", best["budget"] / best["import duckdb"], 2)
 
 
-def first_after_ingest(files: Mapping[str, Path], targets: Targets) -> None:
-    """W2 as soon as `hushql ingest` of a month has ended, over the median of the next ones."""
+def first_after_ingest(files: Mapping[str, Path], targets: Targets, keep_rows: str, *asked: str) -> None:
+    """Each query as soon as `hushql ingest` of a month has ended, over the median of its next answers."""
     with tempfile.TemporaryDirectory() as folder, closing(duckdb.connect()) as db:
 
         def batch(first: date, end: date) -> dict[str, Path]:
@@ -80,23 +80,29 @@ def first_after_ingest(files: Mapping[str, Path], targets: Targets) -> None:
                 db.execute(f"COPY ({rows}) TO '{path}'")
             return paths
 
-        start, day, ratios = date(1992, 1, 1), timedelta(days=1), []
-        home = Home.create(Path(folder) / "home", tpch_policy("0d"))
-        early = {**files, **batch(start, LATE_MONTHS[0])}
-        ingest(
-            home, [(name, str(file)) for name, file in early.items()], first=start, last=LATE_MONTHS[0] - day
-        )
+        start, day = date(1992, 1, 1), timedelta(days=1)
+        home = Home.create(Path(folder) / "home", tpch_policy(keep_rows))
+        early = [(name, str(file)) for name, file in {**files, **batch(start, LATE_MONTHS[0])}.items()]
+        ingest(home, early, first=start, last=LATE_MONTHS[0] - day)
+        ratios: dict[str, list[float]] = {name: [] for name in asked}
         with serving(home) as connect, closing(connect()) as client:
-            ask = partial(client.ask, WORKLOAD["W2"])
-            ask()
+            asks = {name: partial(client.ask, WORKLOAD[name]) for name in asked}
+            for name, ask in asks.items():
+                print(f"  {name} after the start: {seconds(ask):.1f} s", flush=True)
             for month in LATE_MONTHS:
                 end = next_chunk(month, "month")
                 sources = [f"{table}={file}" for table, file in batch(month, end).items()]
-                run(HUSHQL, "ingest", home.path, *sources, "--from", month, "--to", end - day)
-                first, warm = seconds(ask), median(seconds(ask) for _ in range(WARM_REPEATS))
-                print(f"  {month:%Y-%m}: first {first * 1e3:7.1f} ms, warm {warm * 1e3:5.1f} ms", flush=True)
-                ratios.append(first / warm)
-    targets.at_most("sealed, first query after an ingest, times a warm one", median(ratios), 3)
+                taken = seconds(
+                    partial(run, HUSHQL, "ingest", home.path, *sources, "--from", month, "--to", end - day)
+                )
+                firsts, line = {name: seconds(ask) for name, ask in asks.items()}, ""
+                for name, first in firsts.items():
+                    warm = median(seconds(asks[name]) for _ in range(WARM_REPEATS))
+                    ratios[name].append(first / warm)
+                    line += f"; {name} first {first * 1e3:.1f} ms, warm {warm * 1e3:.1f} ms"
+                print(f"  {month:%Y-%m}: ingest {taken:.1f} s{line}", flush=True)
+    worst = max(map(median, ratios.values()))
+    targets.at_most(f"keep_rows {keep_rows}, first query after an ingest, times a warm one", worst, 3)
 
 
 def daily_shop(folder: Path, days: int) -> Home:
@@ -138,7 +144,8 @@ def main() -> int:
     if arguments.part in (None, "start-up"):
         start_up(tpch_files(arguments.scale), targets)
     if arguments.part in (None, "first-query"):
-        first_after_ingest(tpch_files(arguments.scale), targets)
+        first_after_ingest(tpch_files(arguments.scale), targets, "0d", "W2")
+        first_after_ingest(tpch_files(arguments.scale), targets, "forever", "W2", "W5")
     if arguments.part in (None, "many-runs"):
         many_runs(targets)
     return int(bool(targets.missed))

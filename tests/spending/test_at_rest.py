@@ -186,7 +186,10 @@ def test_a_pool_that_counts_twice_is_caught(mixed):
         build(source, *given)
         source._pooled = {run: np.tile(cells, 4) for run, cells in source._pooled.items()}
 
-    with patch.object(RestRollupSource, "__init__", repeating), pytest.raises(AssertionError, match="add_noise"):
+    with (
+        patch.object(RestRollupSource, "__init__", repeating),
+        pytest.raises(AssertionError, match="add_noise"),
+    ):
         mixed.ask(f"SELECT k, COUNT(*) FROM t WHERE {AT_REST} GROUP BY 1")
 
 
