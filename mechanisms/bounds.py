@@ -44,7 +44,7 @@ _ORDINARY_OCTAVES = (-2.0, 15.0)  # where the prior on the bulk is flat
 _ODDNESS = 0.4  # the prior's nats for each octave outside that range
 _CLIMB_COST = 4.5  # nats for each octave: a bound 9 times too high has a chance under one in a million
 _HEADROOM = 1.1
-_WORTH_ALONE, _GROUPS_TO_DOUBLE, _WORTH_OF_MANY = 0.4, 30, 2
+_WORTH_ALONE, _WORTH_OF_MANY = 0.4, 2
 _LEAST_CHUNK_CLIMB_COST = 8.0
 _PERSON = 2**20
 _LEAST_FRACTION = 2.0**-6
@@ -149,7 +149,7 @@ def choose_bound(
         if noisy[-1] * to_view < tails.STANDS_OUT:
             holds_all = edges[-1] >= (at_most or math.inf)
             # The more groups there are, the better their upper band together makes up for clipping.
-            worth *= min(_WORTH_ALONE * (1 + groups / _GROUPS_TO_DOUBLE), _WORTH_OF_MANY)
+            worth *= min(_WORTH_ALONE * max(groups, 1) ** (1 / 3), _WORTH_OF_MANY)
             tail = tails.fit_tail(edges, noisy, 1 / to_view, worth, whole=whole, holds_all=holds_all)
             return chosen(tail.bound, left, tail.beyond)
         start, above = float(edges[-1]), float(noisy[-1])  # A minority lies far above all that.
