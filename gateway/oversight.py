@@ -9,8 +9,7 @@ from gateway.answering.purchase import Json
 from gateway.answering.quotes.request import Request
 from gateway.dataset import Dataset
 from gateway.ledger.failures import one_request
-from gateway.operations.events import outcome_of
-from policy.errors import BudgetExhausted
+from policy.errors import BudgetExhausted, outcome_of
 
 Asked = TypeVar("Asked", bound=Request)
 Work = Callable[[Dataset, str | None, Asked], Json]

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from datetime import date, datetime
 from typing import TYPE_CHECKING, Any
 
-from hushql import frames, notebook, plotting
+from hushql import frames, plotting
 from hushql.errors import OperationalError
 
 if TYPE_CHECKING:
@@ -56,7 +56,9 @@ class Answer(Paid):
         return f"<hushql.Answer columns={names} rows={len(self.rows)} cost={self.cost}>"
 
     def _repr_html_(self) -> str:
-        return notebook.html_of(self)
+        from hushql.notebook import html_of  # Only notebooks wait for its tables of entities.
+
+        return html_of(self)
 
     def __arrow_c_stream__(self, requested_schema: object = None) -> object:
         """Lets DuckDB, Polars and others read an answer as they would an Arrow table."""

@@ -1,6 +1,5 @@
 """The errors that users see. Each names its cause, and the way out in `hint`."""
 
-import difflib
 from collections.abc import Iterable
 
 _LONGEST_NAME, _LONGEST_MESSAGE, _LONGEST_HINT = 100, 600, 4000
@@ -80,8 +79,14 @@ def named(text: str, longest: int = _LONGEST_NAME) -> str:
 
 def did_you_mean(name: str, known: Iterable[str]) -> str:
     """A hint that names the nearest fit, or else lists the choices."""
+    import difflib  # Every command imports this file, and few need it.
+
     by_lower = {choice.lower(): choice for choice in map(named, known)}
     for nearest in difflib.get_close_matches(named(name).lower(), by_lower, n=1):
         return f"Did you mean {by_lower[nearest]}?"
     shown = list(by_lower.values())
     return f"Choose from: {', '.join(shown[:12])}{', ...' if len(shown) > 12 else ''}." if shown else ""
+
+
+def outcome_of(error: Exception) -> str:
+    return error.code if isinstance(error, HushqlError) else "internal"

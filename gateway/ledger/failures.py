@@ -22,8 +22,8 @@ from typing import Any
 from chunks.store.locks import flock, is_free
 from gateway.ledger.analysts import stamp
 from gateway.ledger.database import Database, LedgerUnavailable
-from gateway.operations.events import outcome_of
 from gateway.operations.rates import MustWait
+from policy.errors import outcome_of
 
 _DAY = timedelta(hours=24)
 _COUNTING = "time > ? AND NOT lifted"

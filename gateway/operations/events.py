@@ -10,8 +10,6 @@ import time
 from collections import Counter
 from collections.abc import Mapping
 
-from policy.errors import HushqlError
-
 request_log = logging.getLogger("hushql.requests")
 request_log.setLevel(logging.WARNING)  # Silent until JSON logs are asked for.
 
@@ -38,7 +36,3 @@ class Events:
         """By kind and outcome."""
         with self._lock:
             return dict(self._counts)
-
-
-def outcome_of(error: Exception) -> str:
-    return error.code if isinstance(error, HushqlError) else "internal"

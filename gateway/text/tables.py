@@ -7,8 +7,6 @@ from collections.abc import Collection, Mapping, Sequence
 from contextlib import nullcontext
 from pathlib import Path
 
-from rich.cells import cell_len
-
 from policy.errors import BadInput
 
 MAX_TEXT_BYTES = 2**23
@@ -37,6 +35,15 @@ def tell(text: str) -> None:
 def show_report(lines: Sequence[str]) -> None:
     for line in lines:
         (tell if line.lstrip().startswith("Warning:") else show)(line)
+
+
+def cell_len(text: str) -> int:
+    """Its width in a terminal. Rich is slow to import, and most text doesn't need it."""
+    if text.isascii() and text.isprintable():
+        return len(text)
+    from rich import cells
+
+    return cells.cell_len(text)
 
 
 def pad(text: str, width: int, right: bool = False) -> str:

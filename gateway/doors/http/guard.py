@@ -9,8 +9,8 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from gateway.doors.connections import PIECE_BYTES
 from gateway.doors.http.replies import failure_reply
-from gateway.operations.events import Events, outcome_of
-from policy.errors import RateLimited, Unauthorized
+from gateway.operations.events import Events
+from policy.errors import RateLimited, Unauthorized, outcome_of
 from policy.model import Limits
 
 

@@ -10,10 +10,8 @@ from collections.abc import Iterable, Iterator, Mapping
 from enum import StrEnum
 from typing import Any
 
-from rich.cells import cell_len
-
 from gateway.text.numbers import noisy_column, spend
-from gateway.text.tables import grid, pad, show, tell, visible
+from gateway.text.tables import cell_len, grid, pad, show, tell, visible
 from hushql.rounding import Interval, read_interval
 
 Json = Mapping[str, Any]
