@@ -5,6 +5,7 @@ from datetime import date
 
 import pytest
 
+from gateway.answering.quotes import accuracy
 from policy.errors import Refused
 from tests.support.resting import make_visits, plain
 
@@ -75,10 +76,11 @@ def test_rows_with_pooled_values_are_in_no_cell(tmp_path):
     assert all(low <= 300 <= high for *_, (low, high) in answer["intervals"])
 
 
-def test_an_error_that_the_limits_rule_out_is_not_chased(data):
+def test_an_error_that_the_limits_rule_out_is_not_chased(data, monkeypatch):
+    monkeypatch.setattr(accuracy, "_FIRST_STEP", 100)  # So that the second step surely gains nothing.
     sealed = THREE.replace("GROUP", "WHERE day < '2024-03-01' GROUP")
-    answer = data.ask(sealed, approximate=True, fresh=True, error=0.001, epsilon=100)
-    assert answer["cost"]["epsilon"] < 10 and "can't be reached" in answer["notes"][-1]
+    answer = data.ask(sealed, approximate=True, fresh=True, error=0.001, epsilon=10_000)
+    assert answer["cost"]["epsilon"] < 600 and "can't be reached" in answer["notes"][-1]
 
 
 def test_the_interval_holds_where_the_model_is_wrong(data):
