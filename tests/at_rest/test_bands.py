@@ -115,7 +115,7 @@ def test_the_interval_holds_the_whole_band(data):
         "intervals"
     ]
     ends = "SELECT count_if(price <= 35), count_if(price < 40) FROM visits WHERE day < '2024-03-01'"
-    assert [[low, high]] == plain(ROWS, ends)
+    assert [low, high] == pytest.approx(plain(ROWS, ends)[0], abs=1)  # An end is rounded inward after noise.
 
 
 @pytest.mark.parametrize("test", ["price * 100 = -1500", "price / 1000 BETWEEN -0.0151 AND -0.0149"])
