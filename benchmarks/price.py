@@ -36,7 +36,10 @@ tables:
   u: {unit: pid, keep_rows: forever}
   pub: {public: true}
 rollups:
-  cells: {sql: "SELECT kind, x, s, COUNT(*), SUM(f), MEDIAN(f) FROM e GROUP BY ALL", bounds: {COUNT(*): 100}}
+  cells:
+    sql: "SELECT kind, x, s, COUNT(*), SUM(f), MEDIAN(f) FROM e GROUP BY ALL"
+    bounds: {COUNT(*): 100}
+    noise: query  # Cells at rest are there whatever the rows, and have no price.
 """
 CROWDS = (0, 4, 40, 1000)
 SECONDS = 0.4

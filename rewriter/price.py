@@ -46,6 +46,8 @@ _KEYS_OF_A_PERSON = 10
 """A person's rows in a parent are taken to spread over at least so many of its keys."""
 # In nanoseconds, for each row.
 _COLUMN, _BYTE, _PASS, _HASH, _SORT, _FRAME, _GROUP = 3, 0.3, 10, 45, 700, 2000, 4000
+_SUM, _SUM_IN_LIMBS = 25, 75
+"""To add a row to a person's total. A double or a long decimal is clamped, and added in two parts."""
 _KEEPS_VALUES = (*tree.QUANTILES, "arg_min", "arg_max", "merge")
 
 
@@ -138,7 +140,8 @@ class _Pricer:
         for _, agg in self._top.aggs:
             # A filter or a clamp may work a value out again.
             self._evaluate(rows.most * (1 if agg.func == "count" else 2), agg.args, hashed=True)
-            self._add("grouping by person", rows.most, self._width(agg.args))
+            adding = _SUM if agg.type.is_exact and agg.type.digits <= 19 else _SUM_IN_LIMBS
+            self._add("grouping by person", rows.most, self._width(agg.args) + adding * (agg.func == "sum"))
         return Price(self._parts, rows.most, sum(length_of(key, self._length) for key in keys), self._fan_out)
 
     def _add(self, part: str, rows: float, nanoseconds: float) -> None:

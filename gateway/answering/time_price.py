@@ -18,7 +18,7 @@ from rewriter.rollup_shape import shape_of
 # In nanoseconds, for each of a person's totals that leaves the engine.
 _ENTRY, _PER_MEASURE, _PER_BYTE, _PRIVATE_KEY, _PACKED_CELL = 100, 40, 3, 600, 2500
 _WIDE_SUM = 1710
-"""A sum of over 18 digits becomes a double bit by bit."""
+"""A decimal sum with more digits than a double holds becomes one bit by bit."""
 _MEASURE_START, _KEYS_START = 100_000, 1_000_000
 """For the first of all totals."""
 
@@ -62,7 +62,7 @@ def _totals(release: Release, price: Price, groups: int | None, measures: int) -
     entries = min(price.rows, math.inf if groups is None or release.weighted else groups + 1)
     each = _ENTRY + _PER_MEASURE * measures + _PER_BYTE * price.key_bytes
     each += _WIDE_SUM * sum(
-        m.kind == "sum" and m.type.scale > 0 and m.type.digits > 18 for m in release.measures
+        m.kind == "sum" and m.type.scale > 0 and m.type.digits > 15 for m in release.measures
     )
     start_up = _MEASURE_START * measures
     if release.keys and (release.domain is None or release.weighted):  # They are sorted.

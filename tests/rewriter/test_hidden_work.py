@@ -180,3 +180,10 @@ def test_a_long_decimal_is_priced_where_it_becomes_a_double(data):
     assert added("", f"ABS(CAST({long} AS DOUBLE))") - added("", long) > 100 * slow
     by_note = added("note,", long) - added("", long)
     assert by_note - (added("note,", "pid") - added("", "pid")) == pytest.approx(99 * slow, rel=0.02)
+
+
+@pytest.mark.parametrize(("type", "nanoseconds"), [("BIGINT", 20), ("DOUBLE", 70), ("DECIMAL(27, 2)", 70)])
+def test_adding_each_row_to_a_sum_is_priced(data, type, nanoseconds):
+    rows = f"(SELECT CAST(pid AS {type}) AS x FROM orders GROUP BY pid, note)"
+    summed, counted = (price(data, f"SELECT {each}(x) FROM {rows}") for each in ("SUM", "COUNT"))
+    assert summed - counted > 100 * nanoseconds * 1e-9
