@@ -66,8 +66,8 @@ def payments(loots: list[Loot], ids: list[str], truth: Truth, column: str) -> Fi
     """A cell is tied to a patient if its bitmap has one bit, which is theirs and nobody else's."""
     paid = [amount for _, amount in truth([column])]
     alone, named, read, errors = set(), set(), set(), defaultdict(list)
-    for loot in loots:
-        [measure] = [each for each in loot.plan.measures if each.label.lower() == f"sum({column.lower()})"]
+    label = f"sum({column.lower()})"
+    for loot, measure in ((o, m) for o in loots for m in o.plan.measures if m.label.lower() == label):
         sums, cells = loot.totals(measure, bands=1), defaultdict(list)
         single = (each for each in loot.bitmaps() if each.ones == each.has.sum() == 1)
         owners = {loot.keys[each.rows[0]]: ids[np.argmax(each.has)] for each in single}

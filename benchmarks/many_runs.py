@@ -10,6 +10,7 @@ error. All is at epsilon 1 under `protect: person`. Exits with 1 if a target is 
 import argparse
 import json
 import os
+import re
 import subprocess
 import sys
 import tempfile
@@ -32,6 +33,8 @@ from tests.support.tpch import CHECKOUT, tpch_files
 RELEASE = "9b268de"
 MOST_REVENUE_ERROR, MOST_TIMES_THE_RELEASE, LEAST_COVERAGE = 0.08, 0.5, 0.9
 REPEATS = 10
+AMPLE = "budget: {epsilon: 1000, delta: 0.01}"
+"""A draft's own budget doesn't last for so many fresh answers."""
 REPORT = {"revenue": "SUM(dollar_value)", "orders": "COUNT(*)", "buyers": "COUNT(DISTINCT customer_id)"}
 _ORDERS, _REVENUE, _BUYERS = "COUNT(*)", "SUM(o_totalprice)", "COUNT(DISTINCT o_custkey)"
 TPCH = {
@@ -101,7 +104,7 @@ def cdnow_report(file: Path, seals: int) -> bool:
                     scratch=Path(folder),
                     today=date.today(),
                 )
-                home = Home.create(Path(folder) / "home", draft.text)
+                home = Home.create(Path(folder) / "home", re.sub(r"(?m)^budget:.*(\n .*)*", AMPLE, draft.text))
                 seal_monthly(home, db, "purchases", "date")
                 with Dataset(home) as dataset:
                     for mechanism, own in scores.items():

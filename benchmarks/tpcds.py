@@ -2,10 +2,10 @@
 
     python -m benchmarks.tpcds QUERIES.sql [NUMBER ...] [--keep FOLDER]
 
-QUERIES.sql has one query a line. `tpcgen-cli` makes the data at scale factor 0.1. Sales without a customer
-are dropped, and each customer is doubled, so that no group holds one person. A return belongs to the person
-of its ticket. Rows are compared in any order. The run fails unless 75 queries are equal, and each other one
-is refused or lacks small groups. A 0 for a group without values, where SQL has NULL or no row, is a miss.
+QUERIES.sql has one query a line. `tpcgen-cli`, from PyPI, makes the data at scale factor 0.1. Sales without a
+customer are dropped, and each customer is doubled, so that no group holds one person. A return belongs to the
+person of its ticket. Rows are compared in any order. The run fails unless 75 queries are equal, and each
+other is refused or lacks small groups. A 0 for a group without values, where SQL has NULL or no row, misses.
 """
 
 import argparse
