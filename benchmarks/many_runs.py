@@ -104,7 +104,9 @@ def cdnow_report(file: Path, seals: int) -> bool:
                     scratch=Path(folder),
                     today=date.today(),
                 )
-                home = Home.create(Path(folder) / "home", re.sub(r"(?m)^budget:.*(\n .*)*", AMPLE, draft.text))
+                home = Home.create(
+                    Path(folder) / "home", re.sub(r"(?m)^budget:.*(\n .*)*", AMPLE, draft.text)
+                )
                 seal_monthly(home, db, "purchases", "date")
                 with Dataset(home) as dataset:
                     for mechanism, own in scores.items():
