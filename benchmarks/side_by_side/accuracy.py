@@ -42,7 +42,8 @@ class Score:
         return fmean(self.covered or [0])
 
     def __str__(self) -> str:
-        return f"{self.error:9.4%} ±{self.half_width:8.3%} (covered {self.coverage:4.0%})"
+        width = f" ±{self.half_width:8.3%}" if self.half_widths else ""
+        return f"{self.error:9.4%}{width} (covered {self.coverage:4.0%})"
 
 
 def tpch_exact(db: Any) -> Exact:
