@@ -34,6 +34,8 @@ _ROUGH_WANTS, _ROUGH_NEEDS = 600, 80
 """People, in scales of the rough draw's noise: to choose its bound, and to show well in bands without one."""
 _OWN_CENTRE = 20
 """In the same scales: with fewer people in the average group, the rough draw is of all groups as one."""
+_HITS_EXACTLY = 10**5
+"""With more, a centre can be so exact that everyone's distance from it rounds to 0."""
 _CAN_LEND, _LENT_SHARE = 400, 0.4
 _GROUPS_TO_A_MISS = 20
 _STEP, _FURTHEST = 2.0**-42, 2.0**82
@@ -205,7 +207,8 @@ def _about(
 def _choose_bound(about: ExactSource, count: Total, centres: _Centres, factors: list[Measure]) -> Bound:
     """Never a blind one: people on both sides of a centre cancel, so its bands could not show them."""
     # Hardly anyone is exactly at a noisy centre, so the people who were counted are those who add something.
-    bound = about.first_bound(about.funds.for_bound, None if centres.declared else _people(count))
+    counts_anew = centres.declared or _people(count) > _HITS_EXACTLY * about.funds.noise.scale(1)
+    bound = about.first_bound(about.funds.for_bound, None if counts_anew else _people(count))
     least = math.prod(map(_least_distance, factors, centres.values))
     chosen = centres.usual_bound if bound.blind else bound.open
     size = max(chosen or 0, least, _STEP)

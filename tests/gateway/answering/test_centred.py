@@ -163,3 +163,17 @@ def test_what_is_paid_for_stays_centred(data):
 def test_a_value_that_is_never_null_has_no_count_of_its_own(data, sql, counts):
     drawn = data.ask(sql, dry_run=True)["forecast"]["noise"]
     assert sum(each["measure"].startswith("COUNT") for each in drawn) == counts
+
+
+def test_a_group_that_is_surely_empty_does_not_show_the_centre(shared):
+    sql = "SELECT g, AVG(year), STDDEV(year) FROM t WHERE pid < 12000 GROUP BY g ORDER BY g"
+    rows = shared.ask(sql, epsilon=HUGE)["rows"]
+    assert rows[2] == ["small", None, None] and None not in rows[0] + rows[1]
+
+
+def test_values_that_all_lie_on_their_centre_get_a_low_bound(shared):
+    with seeded():
+        found = [
+            shared.ask("SELECT VAR_POP(year * 0 + 30) FROM t", epsilon=HUGE, fresh=True) for _ in range(12)
+        ]
+    assert max(each["intervals"][0][0][1] for each in found) < 1e-6
