@@ -20,7 +20,10 @@ THOROUGH = """
     at_rest/test_blur at_rest/test_hard_cases chunks/ingest/test_batches fuzz/ gateway/audit/test_planted_bugs
     gateway/operations/test_robustness gateway/owner/test_damage learning/test_at_rest learning/test_private
     released/ rewriter/test_generated rewriter/test_workloads spending/test_at_rest spending/test_lifetime
-    spending/test_many_runs
+    spending/test_many_runs at_rest/test_bands rewriter/test_hot_tables.py::test_generated
+    gateway/owner/test_advise.py::test_advised_rollups gateway/owner/test_drafting.py::test_the_printed
+    gateway/owner/test_erasure.py::test_an_erasure_that_is_killed
+    chunks/store/test_home.py::test_a_seal_that_dies
 """
 """The tests that seal or ask many times over. `scripts/test` leaves them to `scripts/test -m thorough`."""
 

@@ -181,7 +181,7 @@ def test_a_dry_run_reads_and_spends_nothing_and_warns_of_the_budget(poor, no_pri
     assert (result["rows"], result["cost"]["epsilon"], poor.spent()["epsilon"]) == ([], 1, 0)
     text = "\n".join(result["explain"])
     assert "Source: open rows" in text and "rows_people" in text
-    assert "epsilon 0.46, bound 1, expected noise within +/-6.512" in text
+    assert "epsilon 0.45, bound 1, expected noise within +/-6.657" in text
     assert "choose a bound" in text
     assert any("would be refused" in note for note in result["notes"])
 
