@@ -111,9 +111,11 @@ def take_votes(db: Connection, relation: str, names: Sequence[str], person: str 
     for place, name in enumerate(names):
         who = quote_name(person) if person else "row_number() OVER ()"
         cells = f"SELECT {who} AS who, CAST({quote_name(name)} AS VARCHAR) AS x FROM {relation}"
+        # The people come first, because lists of cells for all of them could not spill.
+        chosen = f"SELECT DISTINCT hash(who) FROM ({cells}) WHERE x <> '' ORDER BY 1 LIMIT {_PEOPLE}"
         sample = (
-            f"SELECT min_by(x, hash(x, who), {_CELLS_EACH}) AS xs FROM ({cells}) WHERE x <> '' "
-            f"GROUP BY who ORDER BY hash(who) LIMIT {_PEOPLE}"
+            f"SELECT min_by(x, hash(x, who), {_CELLS_EACH}) AS xs FROM ({cells}) "
+            f"WHERE hash(who) IN ({chosen}) AND x <> '' GROUP BY who"
         )
         db.execute(f"INSERT INTO _line_votes SELECT {place}, unnest(xs), 1 / len(xs) FROM ({sample})")
     cells_by_text = _read(db)
