@@ -46,10 +46,11 @@ def _number(unit: str, plus: int = 0) -> Piece:
     return lambda value: text.to_text(numbers.add(dates.part(unit, value), literal(plus)))
 
 
-def _week_from_day(unit: str, width: int) -> Piece:
+def _week_from_day(unit: str, *, padded: bool = False) -> Piece:
     def write(value: Expr) -> Expr:
-        week = numbers.whole_divide(numbers.add(dates.part(unit, value), literal(706)), literal(7))
-        return text.end_of("right", text.to_text(week), literal(width))  # 100 more, for the leading zero
+        days = numbers.add(dates.part(unit, value), literal(6 + 700 * padded))  # 100 weeks give the leading 0
+        week = text.to_text(numbers.whole_divide(days, literal(7)))
+        return text.end_of("right", week, literal(2)) if padded else week
 
     return write
 
@@ -73,13 +74,13 @@ def _postgres_pieces() -> dict[str, Piece]:
         "D": _number("dow", 1),
         "ID": "%u",
     }
-    plain["W"] = _week_from_day("day", 1)
+    plain["W"] = _week_from_day("day")
     pieces = plain | {f"FM{name}": piece for name, piece in plain.items()}
     for name, code in padded.items():
         pieces |= {name: f"%{code}", f"FM{name}": f"%-{code}"}
     for name, code, unit in (("YYYY", "%Y", "year"), ("IYYY", "%G", "isoyear"), ("IW", "%V", "week")):
         pieces |= {name: code, f"FM{name}": _number(unit)}
-    pieces["WW"] = _week_from_day("doy", 2)
+    pieces |= {"WW": _week_from_day("doy", padded=True), "FMWW": _week_from_day("doy")}
     pieces |= {name.lower(): piece for name, piece in pieces.items()}
     for name, code, width in (("Month", "%B", 9), ("Mon", "%b", 0), ("Day", "%A", 9), ("Dy", "%a", 0)):
         for spelled, case in ((name, ""), (name.upper(), "upper"), (name.lower(), "lower")):

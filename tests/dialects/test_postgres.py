@@ -43,6 +43,7 @@ def test_the_comparison_sees_duckdbs_meaning(comparison, monkeypatch):
     [
         f"to_char({D}, 'Mon YYYY FMMonth Day D HH')",
         "to_char(d, 'YYYY-\"Q\"Q IYYY-IW WW W DDD DY ID')",
+        "to_char(d, 'FMWW FMW FMIW FMDDD')",
         "d >= to_date('Mar 1998', 'Mon YYYY')",
         "s >= to_timestamp('1998-01-01 00:00:00.000000', 'YYYY-MM-DD HH24:MI:SS.US')",
         "d >= '1998-01-01 12:00:00'",
