@@ -31,12 +31,14 @@ class Crowd:
     """The target's rows if the coin says no."""
     gaussian: bool = False
     """All of the charge goes to one query's Gaussian noise. Its rho is then the sharper claim to test."""
+    most_slots: int | None = None
+    """Even in a full audit."""
 
     def attacks(self) -> list[Attack]:
         return [Attack(self.name, store, partial(self._play, store)) for store in self.stores]
 
     def _play(self, store: Store, lab: Lab) -> Evidence:
-        present = lab.coins(self.slots)
+        present = lab.coins(self.slots)[: self.most_slots]
         slots = len(present)
         people = [
             self._in_slot(self.target if there else self.otherwise, slot)

@@ -20,7 +20,7 @@ def _asking(where: str) -> str:
 
 @dataclass(frozen=True)
 class _Magnitudes(Crowd):
-    """Each slot is a power of ten."""
+    """Each slot is a power of ten, of which a double has about 300."""
 
     def _in_slot(self, person: Person, slot: int) -> Person:
         return [event._replace(amount=3 * 10.0**slot) for event in person]
@@ -43,7 +43,7 @@ _GAMES = (
     Crowd("bands that are cut", _BANDS, _IN_TWO_BANDS, asking(_asking("amount BETWEEN 11 AND 900")),
           slots=1000, stores=_AT_REST),
     _Magnitudes("an edge of one person", replace(_counts("BAND(amount)"), private_keys=True), [Event()],
-                _edges_listed, (), slots=250, stores=_AT_REST),
+                _edges_listed, (), slots=250, most_slots=300, stores=_AT_REST),
     Crowd("days", _DAYS, [Event(day=day(number)) for number in range(4)], asking(_asking("DAY(day) < 4")),
           slots=1000, stores=("sealed", "exact")),
     Crowd("a modelled breakdown", _PAIRS, [Event(part=part % 2) for part in range(PARTS)],
