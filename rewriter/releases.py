@@ -351,6 +351,6 @@ def _statistics(
     if not totals and lists_keys:
         name_of(ROWS)  # SELECT DISTINCT shows the keys whose count stands out
     for place, (_, agg) in enumerate(aggregate.aggs):
-        if agg.func != "count" and not aggregate.keys:
+        if agg.func != "count" and not (aggregate.keys and agg.func == "sum"):  # An empty group's sum is 0.
             statistics[place] = replace(statistics[place], witness=witness_of(agg, totals, draft.rows))
     return totals, tuple(statistics)

@@ -80,7 +80,7 @@ def from_totals(
     )
     found = estimate(statistic.kind, [totals[name] for name in statistic.measures], centred=centred)
     found = ReleasedColumn(*(each + statistic.centre for each in (found.value, found.low, found.high)))
-    if count := totals.get((statistic.witness or "") if statistic.kind == "total" else statistic.measures[0]):
+    if count := totals.get(statistic.witness or ""):
         found = found.null_where((np.abs(count.value) < 0.5) & (count.noise < _EXACT))
     if statistic.null_without is None:
         return found
