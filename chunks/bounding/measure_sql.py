@@ -40,6 +40,11 @@ def sums_exactly(sql_type: SqlType) -> bool:
     return sql_type.is_exact and (sql_type.digits <= MAX_EXACT_DIGITS or sql_type.scale <= 8)
 
 
+def largest_in_a_sum(sql_type: SqlType) -> float:
+    """The size that `value_of` clamps a row's value to."""
+    return 10 ** (MAX_EXACT_DIGITS - sql_type.scale) if sums_exactly(sql_type) else _LARGEST
+
+
 def clamped(double: str) -> str:
     """Limits a double to the range that `limb_sum` can add. NULL, NaN and the infinities give NULL."""
     inside = f"LEAST(GREATEST({double}, {number(-_LARGEST)}), {number(_LARGEST)})"
@@ -56,7 +61,7 @@ def value_of(measure: Measure, value: str | None = None) -> str:
     if measure.kind == "sum" and not sums_exactly(measure.type):
         return clamped(f"TRY_CAST({value} AS {DOUBLE.sql})")
     if measure.kind == "sum" and measure.type.digits > MAX_EXACT_DIGITS:
-        most = 10 ** (MAX_EXACT_DIGITS - measure.type.scale)
+        most = largest_in_a_sum(measure.type)
         low, high = (f"CAST('{end}' AS {measure.type.sql})" for end in (-most, most))
         return f"CASE WHEN {value} < {low} THEN {low} WHEN {value} > {high} THEN {high} ELSE {value} END"
     return value

@@ -16,7 +16,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from chunks.bounding.measure_sql import MAX_EXACT_DIGITS, sums_exactly
+from chunks.bounding.measure_sql import largest_in_a_sum
 from gateway.answering.results.drawing import Bound
 from gateway.answering.results.span import Span
 from gateway.answering.results.statistics import Centred, Total, combined, uncentred
@@ -102,8 +102,7 @@ def _draw_about(
 
 def _within_reach(product: Total, count: Total) -> Total:
     """A product overflows where its usual rows come near the size that each row is clamped to."""
-    type = product.measure.type
-    largest = 10.0 ** (MAX_EXACT_DIGITS - type.scale) if sums_exactly(type) else _FURTHEST
+    largest = largest_in_a_sum(product.measure.type)
     is_clamped = math.inf > product.per_person > largest * _NEARLY * max(count.per_person, 1)
     return replace(product, overflows=product.overflows or is_clamped)
 
