@@ -92,7 +92,7 @@ class Allowance:
 
     def take(self, epsilon: Amount, delta: Amount = 0) -> "Allowance":
         """Moves exact amounts to a new allowance. A Gaussian one hands on delta and rho in proportion."""
-        left, epsilon, delta, rho = self._left, Fraction(epsilon), Fraction(delta), _NOTHING.rho
+        left, epsilon, delta, rho = self._left, Fraction(epsilon), Fraction(delta), Fraction(0)
         if left.rho:
             delta, rho = left.delta * epsilon / left.epsilon, left.rho * epsilon / left.epsilon
         if not (0 <= epsilon <= left.epsilon and 0 <= delta <= left.delta):
@@ -101,8 +101,8 @@ class Allowance:
         return self._divided(Spent("", epsilon, delta, rho, drawn=True), kept)
 
     def _divided(self, moved: Spent, kept: Spent) -> "Allowance":
-        taken, self._left = object.__new__(Allowance), kept
-        vars(taken).update(vars(self), _left=moved, _first_epsilon=moved.epsilon)
+        taken = copy.copy(self)
+        taken._left, taken._first_epsilon, self._left = moved, moved.epsilon, kept
         return taken
 
     def take_back(self, taken: "Allowance") -> None:
