@@ -23,7 +23,7 @@ from gateway.operations.events import Events
 from gateway.operations.rates import Rates
 from policy.calendar import next_chunk
 from policy.errors import Damaged
-from policy.model import Budget, Column, Reference, Time
+from policy.model import Budget, Column, Reference, Time, entries_of
 from policy.types import SqlType
 from rewriter.facts import Facts, TableFacts
 from rewriter.planner import forget_plans
@@ -109,7 +109,7 @@ class Dataset:
         return {
             "dataset": policy.dataset,
             "protect": policy.protect,
-            "query": {name: json_value(value) for name, value in policy.query},
+            "query": {name: json_value(value) for name, value in entries_of(policy.query).items()},
             "tables": [_describe_table(name, facts) for name in policy.tables],
             "models": describe_models(facts),
             "weights": describe_weights(self.home, policy),
@@ -126,13 +126,13 @@ def _spark_engine(home: Home, spark: Any) -> Engine:
 def _describe_table(name: str, facts: Facts) -> dict[str, Any]:
     table = facts.policy.tables[name]
     known = facts.tables.get(name) or TableFacts({c: column.type for c, column in table.columns.items()})
-    time = facts.policy.time_of(name)
+    time, unit = facts.policy.time_of(name), table.unit
     sealed = "none" if known.watermark == date.min else "all" if known.watermark == date.max else "part"
     return {
         "name": name,
         "public": table.public,
-        "unit": table.unit.model_dump() if isinstance(table.unit, Reference) else table.unit,
-        "time": time and {key: json_value(value) for key, value in time.model_dump(by_alias=True).items()},
+        "unit": {"via": unit.via, "references": unit.references} if isinstance(unit, Reference) else unit,
+        "time": time and {key: json_value(value) for key, value in entries_of(time).items()},
         "keep_rows": "forever" if table.public or table.keep_days is None else f"{table.keep_days}d",
         "sealed": sealed,
         "watermark": known.watermark.isoformat() if sealed == "part" else None,

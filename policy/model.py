@@ -1,21 +1,17 @@
-"""The policy, once parsed and checked."""
+"""The policy, once parsed and checked. Plain dataclasses, as pydantic would double each command's start."""
 
 from collections.abc import Mapping
+from dataclasses import dataclass, field, fields
 from datetime import date, datetime
 from decimal import Decimal
-from typing import Literal
-
-from pydantic import BaseModel, ConfigDict, Field
+from typing import Any, Literal
 
 from policy.calendar import Grain, wall_time
 from policy.types import SqlType, Value
 
 
-class Section(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True, populate_by_name=True, defer_build=True)
-
-
-class Budget(Section):
+@dataclass(frozen=True, kw_only=True)
+class Budget:
     epsilon: Decimal
     delta: Decimal = Decimal(0)
     accounting: Literal["basic", "zcdp"] = "basic"
@@ -24,13 +20,15 @@ class Budget(Section):
     """Whether analysts use each other's measurements."""
 
 
-class QueryDefaults(Section):
+@dataclass(frozen=True, kw_only=True)
+class QueryDefaults:
     epsilon: Decimal = Decimal(1)
     delta: Decimal = Decimal("1e-6")
     max_epsilon: Decimal | None = None
 
 
-class Limits(Section):
+@dataclass(frozen=True, kw_only=True)
+class Limits:
     seconds: float = 120
     """Of SQL, for one query."""
     memory: int | None = None
@@ -52,7 +50,8 @@ class Limits(Section):
     """The time after a charge is rounded up to a multiple of this."""
 
 
-class SealCost(Section):
+@dataclass(frozen=True, kw_only=True)
+class SealCost:
     epsilon: Decimal = Decimal(1)
     delta: Decimal = Decimal("1e-7")
     rest_rho: Decimal = Decimal("2.5")
@@ -68,7 +67,8 @@ class SealCost(Section):
         return self.delta * max(self.cap_epsilon / self.epsilon, Decimal(1))
 
 
-class Column(Section):
+@dataclass(frozen=True, kw_only=True)
+class Column:
     type: SqlType
     values: tuple[Value, ...] | None = None
     min: float | None = None
@@ -76,20 +76,22 @@ class Column(Section):
     format: str | None = None
 
 
-class Time(Section):
+@dataclass(frozen=True, kw_only=True)
+class Time:
     column: str
     chunk: Grain
-    first: date = Field(alias="from")
-    last: date | None = Field(default=None, alias="to")
+    first: date = field(metadata={"key": "from"})
+    last: date | None = field(default=None, metadata={"key": "to"})
     hide_empty: bool = False
     """Keys made of time are selected privately, so that a wide range adds no empty groups to answers."""
     zone: str = "UTC"
 
 
-class Reference(Section):
+@dataclass(frozen=True, kw_only=True)
+class Reference:
     via: str
     references: str
-    repeats: bool | None = Field(default=None, exclude=True)
+    repeats: bool | None = None
     """Whether one person's parent rows may share a key. `rewriter/references.py` has the default."""
 
     @property
@@ -101,7 +103,8 @@ class Reference(Section):
         return self.references.partition(".")[2]
 
 
-class Table(Section):
+@dataclass(frozen=True, kw_only=True)
+class Table:
     public: bool = False
     unit: str | Reference | None = None
     """None in a private table makes each row a person."""
@@ -110,16 +113,17 @@ class Table(Section):
     source: str | None = None
     time: Time | None = None
     chunks: int = 1
-    keep_days: int | None = Field(default=0, alias="keep_rows")
+    keep_days: int | None = field(default=0, metadata={"key": "keep_rows"})
     """None keeps rows forever."""
-    columns: Mapping[str, Column] = {}
+    columns: Mapping[str, Column] = field(default_factory=dict)
     ignore: tuple[str, ...] = ()
     null_values: tuple[str, ...] = ()
     snapshot: bool = False
     """Each batch takes the place of all that the table holds."""
 
 
-class Rollup(Section):
+@dataclass(frozen=True, kw_only=True)
+class Rollup:
     sql: str
     noise: Literal["rest", "query", "seal"] = "rest"
     sketches: bool = True
@@ -128,7 +132,7 @@ class Rollup(Section):
     """The epsilon at which each ingest or seal publishes what it sealed."""
     priority: Decimal = Decimal(1)
     min_people: int | None = None
-    bounds: Mapping[str, float] = {}
+    bounds: Mapping[str, float] = field(default_factory=dict)
     bounds_from: str | None = None
     """An earlier rollup of the same table. The measures that both have take its bounds."""
 
@@ -136,7 +140,8 @@ class Rollup(Section):
 Family = Literal["gaussian", "binomial", "multinomial", "poisson", "gamma"]
 
 
-class Variable(Section):
+@dataclass(frozen=True, kw_only=True)
+class Variable:
     """A model's feature or target. What is left out follows from the columns that `sql` reads."""
 
     sql: str
@@ -152,7 +157,8 @@ class Variable(Section):
         return self.name or self.sql
 
 
-class Model(Section):
+@dataclass(frozen=True, kw_only=True)
+class Model:
     table: str
     target: Variable
     features: tuple[Variable, ...]
@@ -174,7 +180,8 @@ PEOPLE = "people"
 MAX_GAMMA = 100
 
 
-class Weights(Section):
+@dataclass(frozen=True, kw_only=True)
+class Weights:
     """For opt-in data. `population` is a public table with a column for each feature, and `PEOPLE`."""
 
     table: str
@@ -187,18 +194,20 @@ class Weights(Section):
     """How far hidden traits are assumed to move the odds of opting in, unless a query says otherwise."""
 
 
-class Schedule(Section):
+@dataclass(frozen=True, kw_only=True)
+class Schedule:
     """A round of the rollup of the same name, opened when each period ends."""
 
     every: Grain
     epsilon: Decimal | None = None
-    seconds: int | None = Field(default=None, alias="duration")
+    seconds: int | None = field(default=None, metadata={"key": "duration"})
     min_batch: int = 1000
     max_reports: int = 1_000_000
     bins: int = 100
 
 
-class SharedSketch(Section):
+@dataclass(frozen=True, kw_only=True)
+class SharedSketch:
     """Each seal of the table keeps one, flipped at `epsilon`. That comes on top of the seal's own."""
 
     table: str
@@ -216,7 +225,8 @@ class SharedSketch(Section):
     """The values that are kept of one person."""
 
 
-class Policy(Section):
+@dataclass(frozen=True, kw_only=True)
+class Policy:
     dataset: str = "dataset"
     budget: Budget
     query: QueryDefaults = QueryDefaults()
@@ -224,11 +234,11 @@ class Policy(Section):
     seal: SealCost = SealCost()
     protect: Literal["person", "person_per_chunk"] = "person"
     tables: Mapping[str, Table]
-    rollups: Mapping[str, Rollup] = {}
-    models: Mapping[str, Model] = {}
-    weights: Mapping[str, Weights] = {}
-    rounds: Mapping[str, Schedule] = {}
-    sketches: Mapping[str, SharedSketch] = {}
+    rollups: Mapping[str, Rollup] = field(default_factory=dict)
+    models: Mapping[str, Model] = field(default_factory=dict)
+    weights: Mapping[str, Weights] = field(default_factory=dict)
+    rounds: Mapping[str, Schedule] = field(default_factory=dict)
+    sketches: Mapping[str, SharedSketch] = field(default_factory=dict)
 
     def lineage(self, table: str) -> list[str]:
         """The table, its parent, and so on up to the one that names the person."""
@@ -268,3 +278,8 @@ class Policy(Section):
     def has_rows_as_people(self, table: str) -> bool:
         spec = self.tables[table]
         return not spec.public and (spec.unit is None or spec.missing_unit == "own_person")
+
+
+def entries_of(section: Any) -> dict[str, Any]:
+    """Under the keys that a policy's text uses."""
+    return {each.metadata.get("key", each.name): getattr(section, each.name) for each in fields(section)}

@@ -21,7 +21,8 @@ def parse_rounds(node: Node, rollups: Mapping[str, Rollup]) -> dict[str, Schedul
     for name, entry in node.entries().items():
         if name not in rollups:
             raise entry.error(f"there is no rollup {name}", "Name each schedule as its rollup is named.")
-        schedule = schedules[name] = Schedule(**entry.fields(_KEYS, required=("every",)))
+        fields = entry.fields(_KEYS, required=("every",))
+        schedule = schedules[name] = Schedule(seconds=fields.pop("duration", None), **fields)
         if rollups[name].noise != "seal":
             raise entry.error(
                 f"the rollup {name} needs `noise: seal`", "A scheduled round has its own noise."

@@ -1,7 +1,7 @@
 """The policy's `tables`: each on its own, then how they refer to each other."""
 
 import re
-from typing import get_args
+from typing import Any, get_args
 from zoneinfo import available_timezones
 
 from policy.addresses import parse_address, without_passwords
@@ -102,9 +102,14 @@ class _Draft:
             raise keys["from"].error(f"`from` ({first}) is after `to` ({last})")
         if (last or first).year == 9999:  # the chunk after the last must still be a date
             raise node.error("the range must end before the year 9999", "Leave `to` out to mean today.")
-        span = {"column": column, "chunk": keys["chunk"].choice(GRAINS), "from": first, "to": last}
-        span |= {"zone": _zone(keys["zone"])} if "zone" in keys else {}
-        return Time.model_validate(span | {"hide_empty": "hide_empty" in keys and keys["hide_empty"].flag()})
+        return Time(
+            column=column,
+            chunk=keys["chunk"].choice(GRAINS),
+            first=first,
+            last=last,
+            zone=_zone(keys["zone"]) if "zone" in keys else Time.zone,
+            hide_empty="hide_empty" in keys and keys["hide_empty"].flag(),
+        )
 
     def link(self, drafts: dict[str, "_Draft"]) -> None:
         node = self.keys.get("unit")
@@ -155,7 +160,7 @@ class _Draft:
             return self.unit.via if self.unit.key == self.parent._id_column() else None
         return self.unit if isinstance(self.unit, str) else None
 
-    def _id_rules(self) -> dict[str, str]:
+    def _id_rules(self) -> dict[str, Any]:
         choices = {"missing_unit": ("refuse", "skip", "own_person"), "unit_case": ("keep", "fold")}
         rules = {key: self.keys[key].choice(its) for key, its in choices.items() if key in self.keys}
         if rules.get("unit_case") == "fold" and not self._id_column():
@@ -195,13 +200,14 @@ class _Draft:
             unit=self.unit,
             time=self.time,
             chunks=chunks,
-            keep_rows=None if self.public else keep_days,
+            keep_days=None if self.public else keep_days,
             columns=self.columns,
             ignore=tuple(self.ignore.values()),
             null_values=tuple(item.text() for item in marks),
             snapshot=snapshot,
             source=source,
-        ).model_copy(update=self._id_rules())
+            **self._id_rules(),
+        )
 
 
 def _zone(node: Node) -> str:

@@ -50,7 +50,7 @@ class Advice:
 
 def after_full_seal(facts: Facts, rollups: Mapping[str, Rollup]) -> Facts:
     """The facts if these were the rollups, and one run had sealed every table's whole range."""
-    policy = facts.policy.model_copy(update={"rollups": rollups})
+    policy = replace(facts.policy, rollups=rollups)
     tables = dict(facts.tables)
     for name, known in facts.tables.items():
         if not policy.tables[name].public:

@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from decimal import Decimal
 from functools import lru_cache
 
+from pydantic import TypeAdapter
 from sqlglot import exp
 
 from hushql.models.expressions import check_expressions
@@ -35,6 +36,8 @@ from rewriter.tree import Call, Col, Expr, Lit
 MAX_WEIGHTS = 600
 """Terms times classes. A chunk's curvature has the square of this many numbers."""
 _NOT_OF_THE_ROW = (exp.Select, exp.CurrentDate, exp.CurrentTimestamp)
+
+_DECLARED = TypeAdapter(declared.Model)
 
 
 @dataclass(frozen=True, eq=False)
@@ -110,7 +113,8 @@ def plan_model(name: str, facts: Facts) -> ModelPlan:
         (each.kind, each.min, each.max, each.levels) for each in (*design.features, design.target)
     ]
     encoding += [("offset", each.min, each.max, ()) for each in [design.offset] if each]
-    described = repr((spec.model_dump_json(exclude_defaults=True), encoding, cap, policy.protect))
+    stated = _DECLARED.dump_json(spec, exclude_defaults=True).decode()
+    described = repr((stated, encoding, cap, policy.protect))
     return ModelPlan(name, spec, design, slices, cap, hashlib.sha256(described.encode()).hexdigest()[:16])
 
 
@@ -239,7 +243,7 @@ def _offset(spec: declared.Variable, value: Expr, policy: declared.Policy) -> Va
     """Only its `max` matters to private fits. That of `ln(x)` follows from x's."""
     if spec.max is None and isinstance(value, Call) and value.op == "ln":
         most = _range(value.args[0], policy)[1]
-        spec = spec.model_copy(update={"max": math.log(most) if most and most > 0 else None})
+        spec = replace(spec, max=math.log(most) if most and most > 0 else None)
     return _number(spec, value, policy)
 
 

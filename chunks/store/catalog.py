@@ -14,12 +14,13 @@ from datetime import date, datetime, timedelta
 from decimal import Decimal
 from pathlib import Path
 
-from pydantic import TypeAdapter
+from pydantic_core import SchemaSerializer, SchemaValidator
 
 from chunks.store.choices import Choices
 from chunks.store.digests import UNKNOWN, UNLESS_DAMAGED, digest_of
 from chunks.store.durable import Database, Signature, create_database, means_damage, replace_file, signature
 from chunks.store.published_runs import Publication
+from chunks.store.schema import schema_of
 from chunks.store.witness import CATALOG_COPY
 from policy.errors import BadInput, Damaged
 from policy.model import Policy
@@ -309,7 +310,8 @@ def _declared_facts(policy: Policy, name: str) -> TableFacts:
     return TableFacts(columns)
 
 
-_CONTENTS: TypeAdapter[Contents] = TypeAdapter(Contents)
+_SCHEMA = schema_of(Contents)
+_READER = SchemaValidator(_SCHEMA)
 _DIGEST = b',"digest":"'
 
 
@@ -445,7 +447,7 @@ def _bytes_of(path: Path) -> bytes:
 
 def _next_document(contents: Contents) -> str:
     contents.history.append(secrets.token_hex(6))
-    return _signed(_CONTENTS.dump_json(contents)[:-1]).decode()
+    return _signed(SchemaSerializer(_SCHEMA).to_json(contents)[:-1]).decode()
 
 
 def _signed(body: bytes) -> bytes:
@@ -455,7 +457,7 @@ def _signed(body: bytes) -> bytes:
 
 def _parse(document: bytes) -> Contents:
     """An earlier hushql wrote neither a history nor a digest."""
-    contents = _CONTENTS.validate_json(document)
+    contents: Contents = _READER.validate_json(document)
     signed = contents.history or document[-66 - len(_DIGEST) :].startswith(_DIGEST)
     if signed and _signed(document.rpartition(_DIGEST)[0]) != document:
         raise ValueError

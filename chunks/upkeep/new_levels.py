@@ -27,8 +27,8 @@ from rewriter.models import ModelPlan, plan_model
 
 
 def without_levels(model: Model) -> Model:
-    features = tuple(each.model_copy(update={"values": None}) for each in model.features)
-    return model.model_copy(update={"features": features})
+    features = tuple(replace(each, values=None) for each in model.features)
+    return replace(model, features=features)
 
 
 def only_gains_levels(old: ModelPlan, new: ModelPlan) -> bool:

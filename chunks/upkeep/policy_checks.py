@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import replace
 from datetime import date, timedelta
+from typing import Any
 
 from chunks.sealing import dependencies
 from chunks.sealing.workspace import Workspace
@@ -63,7 +64,7 @@ def _table(work: Workspace, name: str, new: Policy) -> Iterator[str]:
         yield f"The table {name} holds data, so it can't be removed or renamed."
         return
     before, after = work.policy.tables[name], new.tables[name]
-    for key, value in before:
+    for key, value in vars(before).items():
         if key not in _FREE_TO_CHANGE and _fixed_part(getattr(after, key)) != _fixed_part(value):
             yield f"{name}: `{key}` is fixed, as its data is stored by it."
     stored = work.contents.tables[name].facts
@@ -149,9 +150,11 @@ def _stored_rollups(work: Workspace, facts: Facts) -> Iterator[str]:
 def _still_reads(name: str, old: Facts, new: Facts) -> bool:
     before, after = shape_of(name, old), shape_of(name, new)
     # Ids that may now be missing are like a wider type: no sealed row lacked one.
-    rules = {key: {"missing_unit": table.missing_unit} for key, table in new.policy.tables.items()}
-    tables = {key: table.model_copy(update=rules.get(key)) for key, table in old.policy.tables.items()}
-    policy = old.policy.model_copy(update={"tables": tables})
+    rules: dict[str, Any] = {
+        key: {"missing_unit": table.missing_unit} for key, table in new.policy.tables.items()
+    }
+    tables = {key: replace(table, **rules.get(key, {})) for key, table in old.policy.tables.items()}
+    policy = replace(old.policy, tables=tables)
     retyped = shape_of(name, replace(old, policy=policy, tables={**old.tables, **new.tables}))
     return (retyped.table, retyped.layout) == (after.table, after.layout) and carries_over(before, retyped)
 

@@ -1,15 +1,15 @@
 """What a change of policy does, in plain words for the owner."""
 
 from collections.abc import Iterator, Mapping
+from dataclasses import is_dataclass, replace
 from datetime import date
-
-from pydantic import BaseModel
 
 from chunks.store import retention
 from chunks.store.catalog import Contents
 from chunks.store.lifetime import lifetime_of
 from chunks.store.report import describe_chunks
-from policy.model import Policy
+from policy.model import Policy, entries_of
+from policy.types import SqlType
 from rewriter.ranges import declared_ranges
 from rewriter.rollups import rollup_tables
 
@@ -35,8 +35,8 @@ def _differences(path: str, old: object, new: object) -> Iterator[str]:
 
 
 def _entries(value: object) -> Mapping[str, object] | None:
-    if isinstance(value, BaseModel):
-        return {type(value).model_fields[key].alias or key: each for key, each in value}
+    if is_dataclass(value) and not isinstance(value, SqlType):
+        return entries_of(value)
     return value if isinstance(value, Mapping) else None
 
 
@@ -50,7 +50,7 @@ def _shown(path: str, value: object) -> str:
 def _consequences(old: Policy, new: Policy, contents: Contents, today: date) -> Iterator[str]:
     if new.budget.epsilon > old.budget.epsilon or new.budget.delta > old.budget.delta:
         yield "A larger budget weakens the promise to everyone in the data. What was spent stays spent."
-    elif new.budget.model_copy(update={"share": old.budget.share}) != old.budget:
+    elif replace(new.budget, share=old.budget.share) != old.budget:
         yield "What was spent stays spent, and counts against the new budget."
     if new.budget.share > old.budget.share:
         yield "With `share`, analysts use each other's measurements, and so can tell what others asked."

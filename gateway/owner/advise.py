@@ -3,6 +3,7 @@
 import json
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import replace
 
 from chunks.drafting.columns import PEOPLE_PER_CELL
 from chunks.drafting.tables import unused_name
@@ -93,7 +94,7 @@ def _yaml(advice: Advice, facts: Facts, most_cells: int) -> str:
         rollup: sorted(own, key=lambda q: not q.requested_by) for rollup, own in advice.rollups.items()
     }
     for rollup, served in sorted(by_need.items(), key=lambda pair: not pair[1][0].requested_by):
-        alone = facts.policy.model_copy(update={"rollups": {"r": Rollup(sql=str(rollup))}})
+        alone = replace(facts.policy, rollups={"r": Rollup(sql=str(rollup))})
         keys = f"by {' '.join(rollup.dimensions)}" if rollup.dimensions else "totals"
         name = unused_name(as_name(f"{rollup_tables('r', alone)[0]} {keys}"[:100]), taken)
         lines += [f"  # {_described(query)}" for query in served[:3]]

@@ -4,7 +4,7 @@ import shlex
 import sqlite3
 from collections.abc import Iterator, Sequence
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from decimal import Decimal
 from pathlib import Path
 
@@ -129,9 +129,7 @@ def _accept_loss(home: Home, epsilon: Decimal, delta: Decimal | None) -> list[st
     limit = Amount(budget.epsilon, budget.delta)
     spent = Amount(epsilon, delta_share(epsilon, limit) if delta is None else delta)
     # It may be more than the budget, which the owner may raise later.
-    ample = budget.model_copy(
-        update={"epsilon": max(limit.epsilon, epsilon), "delta": max(limit.delta, spent.delta)}
-    )
+    ample = replace(budget, epsilon=max(limit.epsilon, epsilon), delta=max(limit.delta, spent.delta))
     with home.scratch() as scratch:
         with Ledger(scratch / LEDGER, ample, time=home.time) as ledger:
             ledger.charge(None, Cost(*spent), sql=ACCEPTED_LOSS)

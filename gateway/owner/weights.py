@@ -134,7 +134,7 @@ def check_drift(dataset: Dataset, fit: Fit, counting: Counting) -> None:
     """Pays for new counts, and stores them with today's population so that answers can warn of drift."""
     with dataset.home.reading() as snapshot:
         population = snapshot.facts.policy.weights[fit.name].population
-        weights = fit.declared.model_copy(update={"population": population})
+        weights = replace(fit.declared, population=population)
         planned = _plan(dataset, snapshot, fit.name, weights, counting, None)[-1]
         if planned.levels != fit.levels:
             raise Refused(

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import date, datetime, time, timedelta
 from typing import Any, Literal
 
@@ -67,7 +67,7 @@ class Periods:
     def same_in_each(self, expr: Expr, column: Col) -> bool:
         if not timeline.by_day(expr, column, lambda day: chunk_of(day, self.grain) in self.starts):
             return False
-        clock = self.clock.model_copy(update={"chunk": self.grain})
+        clock = replace(self.clock, chunk=self.grain)
         return timeline.split_chunks(expr, column, clock, self.facts).isdisjoint(self.starts)
 
 

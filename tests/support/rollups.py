@@ -4,6 +4,7 @@ import tempfile
 from contextlib import closing, contextmanager
 from dataclasses import replace
 from datetime import date
+from decimal import Decimal
 from fractions import Fraction
 from pathlib import Path
 from types import SimpleNamespace
@@ -46,7 +47,9 @@ ROWS_SQL = """
 _SCHEMA = pa.schema(
     {"_person": "int64", "_chunk": "date32", "shop": "string", "price": "float64", "units": "int64"}
 )
-_POLICY = Policy(budget=Budget(epsilon=1), tables={"sales": Table(unit="id"), "shops": Table(public=True)})
+_POLICY = Policy(
+    budget=Budget(epsilon=Decimal(1)), tables={"sales": Table(unit="id"), "shops": Table(public=True)}
+)
 
 
 def table_of(rows):

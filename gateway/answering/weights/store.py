@@ -4,6 +4,7 @@ They hold public and released numbers only.
 """
 
 import secrets
+from dataclasses import replace
 from datetime import date, datetime
 from functools import cached_property, lru_cache
 from pathlib import Path
@@ -108,7 +109,7 @@ def load_fit(home: Home, policy: Policy, wanted: str) -> Fit:
         raise Refused(f"The weights {name} have no version {number[:20]!r}.", f"The latest is {known[-1]}.")
     fit = _read(Fit, home.file(f"{_folder(name)}/{number if pinned else known[-1]}.json"))
     now = policy.weights[name]
-    if not pinned and fit.declared.model_copy(update={"gamma": now.gamma}) != now:
+    if not pinned and replace(fit.declared, gamma=now.gamma) != now:
         raise Refused(f"The policy has changed the weights {name} since their last fit.", refit)
     return fit
 
@@ -120,7 +121,7 @@ def fits_up_to(home: Home, latest: Fit) -> list[Fit]:
         if not left:
             break
         fit = _read(Fit, home.file(f"{_folder(latest.name)}/{version}.json"))
-        alike = fit.declared.model_copy(update={"gamma": latest.declared.gamma}) == latest.declared
+        alike = replace(fit.declared, gamma=latest.declared.gamma) == latest.declared
         if alike and any(map(fit.census.period.meets, left)):
             fits.append(fit)
             left = [part for each in left for part in each.without(fit.census.period)]

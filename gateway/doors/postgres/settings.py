@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable
+from dataclasses import asdict
 from typing import Any
 
 from gateway.answering.quotes.request import QueryRequest
@@ -110,7 +111,7 @@ class Settings:
         return shown[name]
 
     def all(self) -> dict[str, str]:
-        options = self._policy_defaults.model_dump() | self._own_defaults
+        options = asdict(self._policy_defaults) | self._own_defaults
         options |= _request(self.query_options).model_dump(exclude_none=True)
         ours = {name: _shown(options.get(name.removeprefix(_PREFIX))) for name in _QUERY_FIELDS}
         return _FIXED | {"session_authorization": self._user} | self._current | ours

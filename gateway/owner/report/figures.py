@@ -38,7 +38,7 @@ def figures(home: Home) -> Json:
     spent = {"queries": spending.queries, "seals": spending.seals, "total": spending.total}
     erasures = Counter(each.when.date().isoformat() for each in contents.erasures)
     return {
-        "dataset": policy.dataset if "dataset" in policy.model_fields_set else home.path.name,
+        "dataset": home.path.name if policy.dataset == Policy.dataset else policy.dataset,
         "made": home.time.read().now.isoformat(timespec="seconds"),
         "version": hushql.__version__,
         "unit": {

@@ -131,8 +131,9 @@ def imported_by(*arguments, **variables):
     return modules
 
 
-def test_help_loads_no_server_library():
-    assert not imported_by("query", "--help") & SERVER_LIBRARIES
+def test_help_and_the_books_load_no_server_library(sealed):
+    for command in (("query", "--help"), ("budget", sealed)):
+        assert not imported_by(*command) & SERVER_LIBRARIES
 
 
 def test_an_analyst_over_http(home, monkeypatch):

@@ -40,7 +40,7 @@ def no_waits_in_the_servers_threads(monkeypatch):
 @pytest.fixture
 def ledger(tmp_path):
     (tmp_path / "locks").mkdir()
-    with Ledger(tmp_path / "ledger.sqlite", Budget(epsilon=100), clock=lambda: ledger.now) as ledger:
+    with Ledger(tmp_path / "ledger.sqlite", Budget(epsilon=Decimal(100)), clock=lambda: ledger.now) as ledger:
         ledger.now = START
         for name in "ab":
             ledger.add_analyst(name, 50)
@@ -126,7 +126,7 @@ def test_a_death_is_one_failure_for_each_analyst_whose_request_it_ends(ledger):
     code = """
 import sys; from decimal import Decimal; from gateway.ledger.failures import one_request
 from gateway.ledger import Ledger; from mechanisms.cost import Cost; from policy.model import Budget
-ledger = Ledger(sys.argv[1], Budget(epsilon=100))
+ledger = Ledger(sys.argv[1], Budget(epsilon=Decimal(100)))
 with one_request(3):
     for caller in "aaab":
         ledger.charge(caller, Cost(Decimal(1), Decimal(0)), sql="q")

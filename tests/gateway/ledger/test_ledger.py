@@ -6,6 +6,7 @@ import stat
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from datetime import UTC, datetime, timedelta
+from decimal import Decimal
 from decimal import Decimal as D
 
 import pytest
@@ -30,7 +31,11 @@ def clock():
 
 @pytest.fixture
 def open_ledger(tmp_path, clock):
-    return lambda **budget: Ledger(tmp_path / "ledger.sqlite", Budget(**budget), clock=clock)
+    def opened(epsilon, delta=0, **rule):
+        budget = Budget(epsilon=Decimal(str(epsilon)), delta=Decimal(str(delta)), **rule)
+        return Ledger(tmp_path / "ledger.sqlite", budget, clock=clock)
+
+    return opened
 
 
 def spend(ledger, caller, epsilon, delta="0", sql="q"):

@@ -1,5 +1,6 @@
 import json
 import time
+from decimal import Decimal
 from email.utils import formatdate
 from types import SimpleNamespace
 
@@ -23,7 +24,7 @@ def test_a_request_that_died_midway_is_not_run_again(tmp_path):
     def die():
         raise SystemExit
 
-    ledger, query = Ledger(tmp_path / "ledger", Budget(epsilon=1)), QueryRequest(sql="SELECT 1")
+    ledger, query = Ledger(tmp_path / "ledger", Budget(epsilon=Decimal(1))), QueryRequest(sql="SELECT 1")
     with pytest.raises(SystemExit):
         reply_once(ledger, "a", "key", query, die)
     reply = reply_once(ledger, "a", "key", query, die)
