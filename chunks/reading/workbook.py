@@ -11,6 +11,7 @@ from pathlib import Path
 from python_calamine import CalamineSheet, CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
 
 from chunks.reading.header import SAMPLE_ROWS, Header, find_header
+from chunks.reading.other_markup import in_ods, in_xls, in_xlsb
 from chunks.reading.packing import ZIP, head
 from chunks.reading.source import SHEET, Job, OpenFile, Row, Wanted, column_key, number_text
 from chunks.reading.xlsx_markup import Markup, Remarks
@@ -53,17 +54,18 @@ class WorkbookSource(OpenFile):
 
     def _tables(self, path: Path) -> Iterator[_Sheet]:
         with ExitStack() as stack:
-            markup = None
+            markup = archive = None
             if head(path).startswith(ZIP):
                 archive = stack.enter_context(zipfile.ZipFile(path))
                 self.job.check_unpacked(sum(part.file_size for part in archive.infolist()))
                 markup = Markup(archive, self.job) if "xl/workbook.xml" in archive.namelist() else None
             book = stack.enter_context(CalamineWorkbook.from_filelike(stack.enter_context(open(path, "rb"))))
+            others = [] if markup else _remarks(path, archive)
             for number, about in enumerate(book.sheets_metadata, 1):
                 if about.typ != SheetTypeEnum.WorkSheet:
                     continue
                 self.job.report("Parsing", (number - 1) / len(book.sheet_names))
-                remarks = markup.remarks(about.name) if markup else Remarks()
+                remarks = markup.remarks(about.name) if markup else others[number - 1]
                 cells = book.get_sheet_by_name(about.name)
                 first = list(islice(_rows(cells, remarks, {}), SAMPLE_ROWS))
                 if header := find_header(first, self.job.expected):
@@ -115,14 +117,15 @@ class WorkbookSource(OpenFile):
         )
         its_wanted = {order[at]: kind for at, kind in wanted.items()}
         # These show a value, but would be read as empty or as 0.
-        for (top, left), (bottom, right) in sheet.cells.merged_cell_ranges or ():
+        for (top, left), (bottom, right) in sheet.cells.merged_cell_ranges or sheet.remarks.merged:
             if sheet.header.line <= top < bottom and any(left <= at <= right for at in its_wanted):
                 hint = "Unmerge them and repeat the value in each row."
                 raise self.job.error("cells are merged across rows", hint, offset + top + 1)
-        for (line, at), name in sheet.remarks.uncalculated.items():
+        for line, at in sorted(sheet.remarks.uncalculated):
             if line == sheet.header.line or (line > sheet.header.line and at in its_wanted):
-                hint = "Open the workbook in a spreadsheet program, recalculate it and save it."
-                raise self.job.error(f"the formula in {name} has no stored result", hint, offset + line)
+                hint = "Open the workbook in a spreadsheet program, recalculate it and save it as xlsx."
+                problem = f"the formula in {_letters(at)}{line} has no stored result"
+                raise self.job.error(problem, hint, offset + line)
         width = max((at for at, key in enumerate(keys) if key), default=0) + 1
         for line, cells in _rows(sheet.cells, sheet.remarks, its_wanted):
             if line > sheet.header.line:
@@ -130,6 +133,16 @@ class WorkbookSource(OpenFile):
                     [cell for cell in cells[width:] if cell.strip()] if sheet is not self.sheets[0] else []
                 )
                 yield offset + line, [*(cells[at] if at >= 0 else "" for at in order), *beyond]
+
+
+def _remarks(path: Path, archive: zipfile.ZipFile | None) -> list[Remarks]:
+    if archive is None:
+        return in_xls(path)
+    return in_xlsb(archive) if "xl/workbook.bin" in archive.namelist() else in_ods(archive)
+
+
+def _letters(column: int) -> str:
+    return _letters(column // 26 - 1) + chr(65 + column % 26) if column >= 0 else ""
 
 
 def _rows(sheet: CalamineSheet, remarks: Remarks, wanted: Wanted) -> Iterator[Row]:

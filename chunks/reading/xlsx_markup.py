@@ -18,8 +18,10 @@ _RESAVE = "Save it again in a spreadsheet program, or as CSV."
 class Remarks:
     errors: dict[Place, str] = field(default_factory=dict)
     """Such as #DIV/0!, which would be read as empty."""
-    uncalculated: dict[Place, str] = field(default_factory=dict)
-    """The names of the cells whose formula has no result."""
+    uncalculated: set[Place] = field(default_factory=set)
+    """The cells whose formula has no result."""
+    merged: list[tuple[tuple[int, int], tuple[int, int]]] = field(default_factory=list)
+    """As calamine gives them for xlsx and xls."""
     digits: dict[Place, int] = field(default_factory=dict)
     """From a format such as 00000, which is how a spreadsheet keeps leading zeros."""
 
@@ -115,7 +117,7 @@ class _Scan:
         if self.has_formula and (
             (not self.value and kind != "str") or (self.value == "0" and self.markup.is_stale)
         ):
-            self.found.uncalculated[place] = self.cell.get("r", "a cell")
+            self.found.uncalculated.add(place)
         elif kind == "e" and self.value != "#N/A":
             self.found.errors[place] = self.value
         elif digits := self.markup.digits.get(self.cell.get("s", "0")):

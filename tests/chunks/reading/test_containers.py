@@ -1,9 +1,11 @@
 """Archives, partitioned folders, JSON in its other shapes, workbooks of every kind, and unsound Parquet."""
 
 import json
+import struct
 import zipfile
 from datetime import date, datetime
 from decimal import Decimal
+from pathlib import Path
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -187,7 +189,7 @@ def test_strict_xlsx_with_an_east_asian_date(reader):
     assert reader.read(zipped(reader.folder / "t.xlsx", parts), "day: date") == [("0017", date(2024, 1, 4))]
 
 
-def test_xls_and_ods(reader):
+def test_xls(reader):
     book = xlwt.Workbook()
     sheet = book.add_sheet("S")
     for at, (name, value) in enumerate({"id": 17, "n": 1.125, "day": datetime(2024, 1, 4)}.items(), 1):
@@ -196,17 +198,71 @@ def test_xls_and_ods(reader):
     book.save(reader.folder / "t.xls")
     assert reader.read(reader.folder / "t.xls", "n: double, day: date") == [("17", 1.125, date(2024, 1, 4))]
     assert reader.lines == [3]
-    cells = ('"string"><text:p>n</text:p>', '"float" office:value="1.125">')
+
+
+def test_formulas_and_errors_in_xls(reader):
+    book = xlwt.Workbook()
+    book.add_sheet("Empty")
+    sheet = book.add_sheet("S")
+    for at, (name, value) in enumerate({"n": 2, "m": xlwt.Formula("A2*10")}.items()):
+        sheet.write(0, at, name)
+        sheet.write(1, at, value)
+    sheet.write(2, 1, xlwt.Formula("A3*10"))
+    sheet.row(2).set_cell_error(0, "#DIV/0!")
+    book.save(path := reader.folder / "t.xls")
+    assert "the formula in B2 has no stored result" in reader.refusal(path)
+    assert reader.read(path, ignore=["m"]) == [("2",), ("#DIV/0!",)]
+    saved, nothing = path.read_bytes(), b"\3\0\0\0\0\0\xff\xff\0"
+    path.write_bytes(saved.replace(nothing, struct.pack("<dB", 0, 2)))  # 0, and a plea to recalculate
+    assert "the formula in B2 has no stored result" in reader.refusal(path)
+    path.write_bytes(saved.replace(nothing, struct.pack("<dB", 20, 2), 1))
+    assert reader.read(path) == [("2", "20"), ("#DIV/0!", None)]
+
+
+def test_xlsb(reader):
+    """SheetJS wrote the file from these two rows, with merged names and an error: Python has no writer."""
+    path, others = Path(__file__).with_name("from_sheetjs.xlsb"), ["name", "err"]
+    assert reader.read(path, "id: text, n: double, day: date, pct: double, f: double", ignore=others) == [
+        ("17", 1.125, date(2024, 1, 4), 0.05, 11.25),
+        ("18", 2, date(2024, 1, 5), 0.1, 2),
+    ]
+    assert "row 2: cells are merged across rows" in reader.refusal(path)
+    assert "row 2, column err: '#DIV/0!'" in reader.refusal(path, "err: integer", ignore=["name"])
+
+
+@pytest.mark.parametrize(
+    ("cell", "said"),
+    [
+        ('table:formula="of:=1" office:value-type="float" office:value="1.125">', None),
+        ('table:formula="of:=1">', "the formula in A2 has no stored result"),
+        ('table:number-rows-spanned="2" office:value-type="float" office:value="1">', "merged across rows"),
+        (
+            'office:value-type="string" office:string-value="" calc:value-type="error">'
+            "<text:p>#REF!</text:p>",
+            "row 2, column n: '#REF!'",
+        ),
+    ],
+)
+def test_ods(reader, cell, said):
+    cells = (
+        'office:value-type="string"><text:p>n</text:p>',
+        cell,
+        'office:value-type="float" office:value="2">',
+    )
     rows = "".join(
-        f"<table:table-row><table:table-cell office:value-type={cell}</table:table-cell></table:table-row>"
-        for cell in cells
+        f"<table:table-row><table:table-cell {x}</table:table-cell></table:table-row>" for x in cells
+    )
+    spaces = " ".join(
+        f'xmlns:{x}="urn:oasis:names:tc:opendocument:xmlns:{x}:1.0"'
+        for x in ("table", "office", "text", "calc")
     )
     parts = {
         "mimetype": "application/vnd.oasis.opendocument.spreadsheet",
         "META-INF/manifest.xml": "<manifest:manifest/>",
-        "content.xml": f'<table:table table:name="S">{rows}</table:table>',
+        "content.xml": f'<table:table {spaces} table:name="S">{rows}</table:table>',
     }
-    assert reader.read(zipped(reader.folder / "t.ods", parts), "n: double") == [(1.125,)]
+    path = zipped(reader.folder / "t.ods", parts)
+    assert said in reader.refusal(path, "n: double") if said else reader.read(path) == [("1.125",), ("2",)]
 
 
 def test_parquet_that_would_be_misread(reader):
