@@ -12,7 +12,7 @@ from datetime import date
 from chunks.drafting.time_formats import Moments, counted_format, short_year_format
 from chunks.drafting.votes import Votes, take_votes
 from chunks.reading.cells import Field, select_values
-from chunks.reading.units import is_currency
+from chunks.reading.units import PERCENT_DOUBT, is_currency
 from chunks.store.duck import Connection
 from policy.labels import label_key
 from policy.model import Column
@@ -192,6 +192,7 @@ def _number(votes: Votes, rest: _Rest) -> Guess | None:
         doubt = f"mixes {' and '.join(mixed)}, so ingest will stop: convert it to one of them"
     elif unsure.cells and not mark and rest.separator:  # A workbook's and JSON's numbers are never in doubt.
         doubt = _TWO_WAYS
+    doubt = doubt or PERCENT_DOUBT * (unit == "%")
     shown = unit if not votes.few(lambda cell: cell.unit == unit) else ""
     is_plain = votes.few(lambda cell: cell.is_ambiguous_number or "," in cell.text) and not shown
     spelling = None

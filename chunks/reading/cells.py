@@ -98,12 +98,11 @@ def _steps(field: Field) -> tuple[str, list[str]]:
     if field.is_id and not field.declared:  # ids are text: 017 is not the 17 of an earlier file
         checks.append(r"regexp_full_match(x, '-?(0|[1-9]\d*)(\.0+)?')")
     unit = field.unit if field.is_spelled else ""
+    bare = [*(units.without(unit) if unit else []), numbers.signed("x"), numbers.plain("x", mark)]
     return "NULL" if unit and not units.is_currency(unit) else numbers.quick(cell, kind, mark), [
         *(f"CASE WHEN {check} THEN x END" for check in checks),
         numbers.in_ascii("x"),
-        *(units.without(unit) if unit else []),
-        numbers.signed("x"),
-        numbers.plain("x", mark),
+        *(units.as_fraction(mark) if unit == units.FRACTION else bare),
         numbers.exact("x", kind),
     ]
 

@@ -6,6 +6,7 @@ from decimal import Decimal
 from chunks.reading.cells import Field, stands_for_null
 from chunks.reading.source import SHEET, Faults, Job
 from chunks.reading.styles import Survey
+from chunks.reading.units import FRACTION, PERCENT_DOUBT
 from chunks.store.duck import Connection, one_row
 from chunks.store.report import counted
 from policy.errors import BadInput
@@ -159,6 +160,8 @@ class Inspector:
         for field in self.fields:
             if field in odd:
                 self._warn(field, odd[field], "was read as NULL")
+            if field.unit == "%" and field.earlier_unit is None and not field.format:
+                self.job.warn(PERCENT_DOUBT, column=field.name)
             if (column := field.declared) is None or column.type != field.kind:
                 continue
             value = field.stored
@@ -206,5 +209,8 @@ def _explain(field: Field, cell: str) -> tuple[str, str]:
             f"The column's numbers are in {field.unit}, and can't mix with another currency or unit. {hint}"
         )
     elif field.earlier_unit == "" and re.fullmatch(r"[-\d., ]*\d\D+", cell):
-        hint = f'Earlier files had no unit. If they meant this one, say so: format: "1,234.56 %". {hint}'
+        unit = re.sub(r"[-\d., ]", "", cell)
+        other = f', or "1,234.56 {FRACTION}" if they had 0.05 for 5%' * (unit == "%")
+        declare = f'format: "1,234.56 {unit}"{other}'
+        hint = f"Earlier files had no unit. If they meant this one, say so: {declare}. {hint}"
     return f"{shown(cell.removesuffix('e0'))} is not a valid {field.kind}", hint

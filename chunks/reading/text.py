@@ -1,6 +1,7 @@
 """From a file's bytes to UTF-8 text. The file itself is used when it is that already."""
 
 import codecs
+import re
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -11,6 +12,8 @@ from chunks.reading.packing import BLOCK
 from chunks.reading.source import Job
 
 _ENCODINGS = ("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252")
+"""No other code page: given the choice, a detector takes the £ or € of a Western file for its letters."""
+_ACCENTED = re.compile(r"[A-Za-z]{0,12}[^\0-\x7f]{1,12}[A-Za-z]{0,12}")
 
 
 def as_utf8(path: Path, job: Job) -> Path:
@@ -18,7 +21,12 @@ def as_utf8(path: Path, job: Job) -> Path:
     found = chardet.detect(sample, max_bytes=BLOCK, include_encodings=_ENCODINGS, compat_names=False)
     encoding, line = found["encoding"] or "utf-8", 1
     if encoding == "cp1252":
-        job.warn("not UTF-8, so read as Windows-1252")
+        words = _ACCENTED.findall(sample.decode(encoding, "replace"))
+        examples = " and ".join(map(repr, dict.fromkeys(words[:1] + words[-1:])))
+        job.warn(
+            f"not UTF-8, so read as Windows-1252, which gives {examples}. If that is garbled, the file is in "
+            "another code page or in several: save it as UTF-8, and `hushql undo` a batch that took it in"
+        )
     is_utf8, copy = encoding in _ENCODINGS[:3], job.scratch / "utf8"
     try:
         with open(copy, "w", encoding="utf-8", newline="") as out:

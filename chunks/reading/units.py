@@ -3,6 +3,7 @@
 import re
 import unicodedata
 
+from chunks.reading import numbers
 from chunks.store.duck import Connection, one_row
 from policy.types import quote_value
 
@@ -26,6 +27,12 @@ _BEFORE = rf"^([-+(]? ?)((?:[A-Z]{{1,3}} ?)?\p{{Sc}}|{'|'.join(_CODES)}|(?i:{_WO
 _SIGNS = r"A-Za-z$\x{a2}-\x{bb}\x{c0}-\x{1fff}\x{2030}\x{20a0}-\x{214f}\x{3000}-\x{ffef}"
 """Letters and symbols, by range, since \\pL is slow to compile."""
 _AFTER = rf"(\d[.,]?[-)]?|^- ) ?(%|m[23]|(?:sq\.? |cu\.? |fl\.? )?[{_SIGNS}][{_SIGNS}/]*\.?)([-)]?)$"
+FRACTION = "fraction"
+"""As a format's unit, it makes 5% the 0.05 that a workbook stores."""
+PERCENT_DOUBT = (
+    "has percents, and 5% is read as 5. For 0.05, as a workbook stores it, "
+    f'declare format: "1,234.56 {FRACTION}"'
+)
 _CHANGES_VALUE = "k|mn|mio|mln|mrd|b|bn|tsd|thousand|million|billion|lakh|crore|cr|dr|e|万|億|亿"
 """These scale a number or give its sign, so they can't be dropped."""
 
@@ -78,3 +85,13 @@ def without(unit: str) -> list[str]:
     may_lack = "true" if is_currency(unit) else "regexp_full_match(x.number, '0[.,0]*')"
     fits = f"x.unit = {_usual(quote_value(unit))} OR (x.unit = '' AND {may_lack})"
     return [*split(), f"CASE WHEN {fits} THEN x.number END"]
+
+
+def as_fraction(mark: str | None) -> list[str]:
+    """Steps from `x`, with or without %, to a `plain` number. Dividing would round it."""
+    exponent = "CASE x.unit WHEN '' THEN '' WHEN '%' THEN 'e-2' END"
+    return [
+        *split(),
+        f"{{'number': {numbers.signed('x.number')}, 'exponent': {exponent}}}",
+        f"{numbers.plain('x.number', mark)} || x.exponent",
+    ]

@@ -8,6 +8,7 @@ import pyarrow as pa
 import pytest
 
 from chunks.drafting.column_types import guess_types, typed_sql
+from chunks.reading.units import PERCENT_DOUBT
 from policy.types import INTEGER, TEXT
 
 TIMES = [datetime(2024, 1, 4, 14, 51) + timedelta(days=2 * n) for n in range(40)]
@@ -93,7 +94,7 @@ def test_kinds(one_file, name):
     assert (str(guesses[name].type), guesses[name].format, guesses[name].doubt, row[name]) == (
         kind,
         spelling,
-        "",
+        PERCENT_DOUBT * (name == "percent"),
         first,
     )
 

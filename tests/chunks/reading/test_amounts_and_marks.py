@@ -75,6 +75,17 @@ def test_a_later_file_brings_no_new_unit(reader):
         assert reader.read(column(cell), declared, units=units)[0][1] == 5
 
 
+def test_a_percent_is_kept_with_a_warning_or_read_as_a_fraction(reader):
+    assert values(reader, "double", "5%") == [5]
+    assert "column v: has percents, and 5% is read as 5" in reader.report.warnings[0]
+    assert "if they had 0.05 for 5%" in reader.refusal(column("5%"), "v: double", units={"v": ""})
+    cells, meant = ("5%", "0,05", "(7,25 %)", "1.234%", "0%"), ("0.05", "0.05", "-0.0725", "12.34", "0")
+    for kind, number in (("double", float), ('"decimal(9,4)"', Decimal)):
+        fraction = f'{{type: {kind}, format: "1.234,56 fraction"}}'
+        assert values(reader, fraction, *cells) == list(map(number, meant))
+    assert "(2 such rows)" in reader.refusal(column("5 kg", "0,125%"), f"v: {fraction}")
+
+
 def test_dust_is_dropped_and_small_numbers_are_not(reader):
     cells = ("1.38778e-16", "-2.8421709430404007E-14", "0.0999999999999943", "19.989999999999998")
     assert values(reader, MONEY, *cells) == [0, 0, Decimal("0.10"), Decimal("19.99")]

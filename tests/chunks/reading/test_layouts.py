@@ -121,6 +121,14 @@ def test_one_word_tells_the_encoding(reader, word, encoding):
     assert reader.read(f"a,b\n1,{word}\n".encode(encoding)) == [("1", word)]
 
 
+@pytest.mark.parametrize(
+    ("cell", "read"), [("Москва".encode("cp1251"), "'Ìîñêâà'"), (b"Cr\xe8me Cr\xc3\xa8me", "'CrÃ¨me'")]
+)
+def test_the_warning_of_a_code_page_shows_garbled_text(reader, cell, read):
+    reader.read(b"a,b\n1," + cell)
+    assert f"{read}. If that is garbled" in reader.report.warnings[0]
+
+
 def test_lines_are_those_of_the_file(reader):
     assert reader.read('Title\nid,n\n"a\nb",1\n\nc,2\n', COLUMNS) == [("a\nb", 1), ("c", 2)]
     assert reader.lines == [3, 6]
