@@ -238,17 +238,16 @@ class Ledger:
         with suppress(LedgerUnavailable):
             shelf.put(self._database, f"options/{caller or _OWNER}", str(entry), options, QUERY_LOG_BYTES)
 
-    def recent_queries(self, limit: int) -> list[dict[str, Any]]:
-        """Everyone's latest requested, logged and charged queries, as fields of a request."""
-        logged = [
-            each
-            for shelves in ("queries/*/wanted", "queries/")
-            for each in shelf.newest(self._database, shelves, limit)
-        ]
-        with self._database.reading() as db:
-            charged = db.execute(
-                "SELECT sql FROM entries GROUP BY sql ORDER BY max(id) DESC LIMIT ?", (limit,)
-            ).fetchall()
+    def recent_queries(self, limit: int, requests: int | None = None) -> list[dict[str, Any]]:
+        """The latest requested, logged and charged queries, as fields of a request. Callers take turns."""
+        logged = shelf.newest(self._database, "queries/*/wanted", requests or limit)
+        logged += shelf.newest(self._database, "queries/*", limit, but="queries/*/wanted")
+        charged = self._database.read(
+            "SELECT sql FROM (SELECT sql, max(id) AS last, "
+            "row_number() OVER (PARTITION BY caller ORDER BY max(id) DESC) AS turn "
+            "FROM entries GROUP BY caller, sql) GROUP BY sql ORDER BY min(turn), max(last) DESC LIMIT ?",
+            limit,
+        )
         in_full = {fields["sql"] for fields in logged}
         return logged + [{"sql": sql} for (sql,) in charged if sql not in in_full]
 

@@ -85,12 +85,15 @@ def drop(database: Database, shelf: str, key: str) -> None:
         db.execute("UPDATE shelves SET size = size - ? WHERE shelf = ?", (size, shelf))
 
 
-def newest(database: Database, prefix: str, limit: int) -> list[dict[str, Any]]:
-    """From all shelves whose names start with `prefix`."""
+def newest(database: Database, shelves: str, limit: int, but: str = "") -> list[dict[str, Any]]:
+    """The shelves that match a GLOB pattern take turns, so a busy one hides no other."""
     with database.reading() as db:
         rows = db.execute(
-            "SELECT CAST(body AS BLOB) FROM shelved WHERE shelf GLOB ? ORDER BY id DESC LIMIT ?",
-            (f"{prefix}*", limit),
+            "SELECT CAST(body AS BLOB) FROM shelved WHERE id IN (SELECT id FROM shelved "
+            "WHERE shelf GLOB ? AND shelf NOT GLOB ? "
+            "ORDER BY row_number() OVER (PARTITION BY shelf ORDER BY id DESC), id DESC LIMIT ?) "
+            "ORDER BY id DESC",
+            (shelves, but, limit),
         ).fetchall()
     return [document for (body,) in rows if (document := _unpacked(body))]
 

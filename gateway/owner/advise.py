@@ -34,7 +34,7 @@ def workload(text: str, dialect: str) -> list[Asked]:
 
 def logged(home: Home) -> list[Asked]:
     with Ledger(home.ledger_path, home.policy.budget) as ledger:
-        found = ledger.recent_queries(LOGGED_QUERIES)
+        found = ledger.recent_queries(LOGGED_QUERIES, requests=MOST_QUERIES - 2 * LOGGED_QUERIES)
     queries = []
     for fields in found:
         with suppress(HushqlError):

@@ -259,7 +259,7 @@ def test_expiry_follows_the_owners_commands(tmp_path):
         data.ask("SELECT way, COUNT(*) FROM orders WHERE way IN ('nobody7') AND month(day) = 1 GROUP BY 1")
         erase_person(data.home, "nobody7")
         assert free_months() == [1, 2]
-        assert not any(each["has_literals"] for each in shelf.newest(data.ledger._database, "measured/", 99))
+        assert not any(each["has_literals"] for each in shelf.newest(data.ledger._database, "measured/*", 99))
         assert "nobody7" not in decoded(data.path)
         apply_policy(data.home, POLICY.replace("[app, web]", "[app, web, post]"))
         assert free_months() == []
@@ -296,7 +296,7 @@ BY_CITY = "SELECT city, COUNT(*), SUM(amount), COUNT(DISTINCT pid) FROM orders G
 )
 def test_four_steps_cost_what_asking_once_would(tmp_path, mechanism, sealed):
     def drawn():
-        return [each for each in shelf.newest(data.ledger._database, "measured/", 99) if each["drawing"]]
+        return [each for each in shelf.newest(data.ledger._database, "measured/*", 99) if each["drawing"]]
 
     def rho():
         return [Decimal(entry["rho"]) for entry in data.ledger.export()]

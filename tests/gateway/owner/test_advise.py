@@ -1,8 +1,12 @@
+from decimal import Decimal
+
 import pytest
 import yaml
 
 from benchmarks.side_by_side.workload import TPCH
 from gateway.ledger import ledger as ledger_module
+from gateway.owner import advise
+from mechanisms.cost import pure_cost
 from policy.errors import Refused
 from tests.support import made_up
 from tests.support.cli import hushql
@@ -50,6 +54,23 @@ def test_reads_the_log_which_is_bounded(tmp_path, monkeypatch):
             data.ledger.log_query("noisy", {"sql": f"SELECT {n}"})
         kept = data.ledger.recent_queries(100)
         assert len(kept) < 15 and any("params" in fields for fields in kept)
+
+
+def test_newer_queries_hide_no_request_and_no_other_caller(tmp_path, monkeypatch):
+    monkeypatch.setattr(advise, "LOGGED_QUERIES", 3)
+    with half_sealed(tmp_path) as data:
+        ledger = data.ledger
+        for name, count in (("quiet", 1), ("busy", 5)):
+            ledger.add_analyst(name, 1)
+            for n in range(count):
+                ledger.charge(name, pure_cost(Decimal("0.1")), sql=f"SELECT 'charged {name} {n}'")
+                ledger.log_query(name, {"sql": f"SELECT 'logged {name} {n}'"})
+                ledger.leave_request(name, {"sql": f"SELECT 'wanted {name} {n}'"})
+        assert sorted(query.sql.split("'")[1] for query in advise.logged(data.home)) == [
+            *(f"{kind} {who}" for kind in ("charged", "logged") for who in ("busy 3", "busy 4", "quiet 0")),
+            *(f"wanted busy {n}" for n in range(5)),
+            "wanted quiet 0",
+        ]
 
 
 def test_advised_rollups_answer_the_tpch_workload_after_a_full_seal(tmp_path):
