@@ -14,6 +14,7 @@ from chunks.store.home import Home, Snapshot
 from gateway.answering.preparation import Preparations
 from gateway.answering.results.json_values import json_spend
 from gateway.ledger import Ledger
+from gateway.ledger.ledger import Receipt
 from mechanisms.allowance import Allowance
 from mechanisms.cost import NOTHING, Cost
 from policy.errors import BudgetExhausted
@@ -31,12 +32,12 @@ class Account:
     """An analyst's name, or None for the owner."""
     max_cost: Decimal | None = None
 
-    def charge(self, cost: Cost, line: str) -> tuple[Allowance, int | None]:
-        """What may now be drawn, and the ledger's entry. On return the charge is on disk."""
+    def charge(self, cost: Cost, line: str) -> tuple[Allowance, Receipt | None]:
+        """What may now be drawn, and the ledger's receipt. On return the charge is on disk."""
         check_wanted()
         self._check_max_cost(cost)
-        entry = self.ledger.charge(self.caller, cost, sql=line) if cost else None
-        return Allowance(cost.epsilon, cost.delta), entry
+        receipt = self.ledger.charge(self.caller, cost, sql=line) if cost else None
+        return Allowance(cost.epsilon, cost.delta), receipt
 
     def shortfall(self, cost: Cost) -> str | None:
         """Why the caller can't afford this, if they can't."""
@@ -73,8 +74,8 @@ class Account:
             return not self.shortfall(other) or picked.delta > other.delta
         return far_less and not self.shortfall(other)
 
-    def bill(self, cost: Cost) -> Json:
-        remaining = self.ledger.budget(self.caller)["remaining"]
+    def bill(self, cost: Cost, receipt: Receipt | None = None) -> Json:
+        remaining = (receipt and receipt.remaining) or self.ledger.budget(self.caller)["remaining"]
         return {
             "cost": json_spend(cost.epsilon, cost.delta),
             "remaining": json_spend(remaining["epsilon"], remaining["delta"]),
@@ -141,14 +142,17 @@ def purchase(quote: Quote, account: Account, *, dry_run: bool, fresh: bool) -> J
     if stored is not None:
         account.ledger.note_saving(account.caller, quote.usual_epsilon)
         return quote.present(stored) | {"cached": True} | account.bill(NOTHING)
-    allowance, entry = account.charge(quote.cost, quote.line)
+    allowance, receipt = account.charge(quote.cost, quote.line)
     with account.ledger.together():
-        if entry is not None and (options := quote.options):
-            account.ledger.note_options(account.caller, entry, options)
+        if receipt and (options := quote.options):
+            account.ledger.note_options(account.caller, receipt.entry, options)
         released = quote.run(allowance)
-        if entry is not None:
+        if receipt:
             for key in (quote.key, *quote.other_keys):
                 account.ledger.record(account.caller, key, released)
             if quote.cost.epsilon < quote.usual_epsilon:
                 account.ledger.note_saving(account.caller, quote.usual_epsilon - quote.cost.epsilon)
-    return quote.present(released) | {"cached": False} | account.bill(quote.cost)
+        reply = quote.present(released) | {"cached": False} | account.bill(quote.cost, receipt)
+        if receipt:
+            account.ledger.failures.answered(receipt.entry)
+    return reply

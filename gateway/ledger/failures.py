@@ -3,12 +3,13 @@
 Privacy: whether a request fails after its charge may depend on a person's rows, and no noise hides that. So
 an analyst gets only a few such failures a day. Their charges stop as soon as the last one is recorded, and
 only requests that were running by then can add to it. A charge counts as failed unless it is marked answered,
-so killing the process or filling the disk hides nothing. The mark is made when the whole request is over,
-after any delay, so its moment shows no more than the reply's does.
+so killing the process or filling the disk hides nothing. The mark is made once all that the charge paid for
+is released, after any delay, so its moment shows no more than the reply's does.
 """
 
 import fcntl
 import math
+import os
 import secrets
 import sqlite3
 from collections.abc import Callable, Iterator
@@ -59,6 +60,8 @@ class Failures:
         self._database = database
         self._locks = locks
         self._clock = clock
+        self._held: set[str] = set()
+        """The locks of this process's own requests, which it need not try."""
 
     def begin(self, db: sqlite3.Connection, entry: int, caller: str, now: datetime) -> None:
         """Call in the transaction of a charge, which must be undone if this raises."""
@@ -68,17 +71,22 @@ class Failures:
         self._record_deaths(db)
         if until := self._waits_until(db, caller, request.allowed, now):
             raise self._refusal(caller, until)
-        lock = self._locks / f"charged-{secrets.token_hex(8)}"
+        lock = f"charged-{secrets.token_hex(8)}"
         try:
             # The system frees the lock if the process dies, which is how others can tell.
-            request.ending.enter_context(flock(lock, fcntl.LOCK_EX, create=True))
+            request.ending.enter_context(flock(f"{self._locks}/{lock}", fcntl.LOCK_EX, create=True))
         except OSError as error:
             raise LedgerUnavailable(
                 f"The ledger can't be used: {error.strerror}.", "The owner should check the disk."
             ) from error
-        request.ending.callback(lock.unlink, missing_ok=True)
-        request.ending.push(lambda _, error, __: self._end(lock.name, error))
-        db.execute("INSERT INTO running VALUES (?, ?, ?, ?)", (entry, caller, stamp(now), lock.name))
+        self._held.add(lock)
+        request.ending.callback(self._remove, lock)
+        request.ending.push(lambda _, error, __: self._end(lock, error))
+        db.execute("INSERT INTO running VALUES (?, ?, ?, ?)", (entry, caller, stamp(now), lock))
+
+    def answered(self, entry: int) -> None:
+        """Inside `together`, the mark shares a transaction with the answer. Else `one_request` makes it."""
+        self._database.keep(lambda db: db.execute("DELETE FROM running WHERE entry = ?", (entry,)))
 
     def standing(self, caller: str, failures_per_day: int) -> dict[str, Any]:
         """How many failures count against the caller, and until when their paid requests are refused."""
@@ -122,14 +130,22 @@ class Failures:
         if error is not None:
             error.add_note(_CHARGED)
         # If this can't be written, the charge is found with its lock free, as after a death.
-        with suppress(LedgerUnavailable), self._database.writing(durable=error is not None) as db:
-            if error is not None:
-                cause = outcome_of(error) if isinstance(error, Exception) else "interrupted"
-                db.execute(
-                    "INSERT INTO failures SELECT entry, caller, ?, ?, 0 FROM running WHERE lock = ?",
-                    (stamp(self._clock()), cause, lock),
-                )
-            db.execute("DELETE FROM running WHERE lock = ?", (lock,))
+        with suppress(LedgerUnavailable):
+            if error is None and not self._database.read("SELECT 1 FROM running WHERE lock = ?", lock):
+                return
+            with self._database.writing(durable=error is not None) as db:
+                if error is not None:
+                    cause = outcome_of(error) if isinstance(error, Exception) else "interrupted"
+                    db.execute(
+                        "INSERT INTO failures SELECT entry, caller, ?, ?, 0 FROM running WHERE lock = ?",
+                        (stamp(self._clock()), cause, lock),
+                    )
+                db.execute("DELETE FROM running WHERE lock = ?", (lock,))
+
+    def _remove(self, lock: str) -> None:
+        self._held.discard(lock)
+        with suppress(FileNotFoundError):
+            os.unlink(f"{self._locks}/{lock}")
 
     def _waits_until(
         self, db: sqlite3.Connection, caller: str, allowed: int, now: datetime
@@ -169,8 +185,10 @@ class Failures:
             db.execute("INSERT INTO failures VALUES (?, ?, ?, 'died', 0)", (entry, caller, time))
         for *_, lock in abandoned:
             db.execute("DELETE FROM running WHERE lock = ?", (lock,))
-            (self._locks / lock).unlink(missing_ok=True)
+            self._remove(lock)
 
     def _abandoned(self, db: sqlite3.Connection) -> list[tuple[int, str, str, str]]:
         rows = db.execute("SELECT entry, caller, time, lock FROM running ORDER BY entry").fetchall()
-        return [row for row in rows if is_free(self._locks / row[3], fcntl.LOCK_SH)]
+        return [
+            row for row in rows if row[3] not in self._held and is_free(self._locks / row[3], fcntl.LOCK_SH)
+        ]

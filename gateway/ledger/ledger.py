@@ -3,11 +3,11 @@
 import sqlite3
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import UTC, date, datetime
 from decimal import Decimal
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 import hushql
 from chunks.store.catalog import Erasure
@@ -52,6 +52,12 @@ class _Account:
         return self.limit.less(self.spent)
 
 
+class Receipt(NamedTuple):
+    entry: int
+    remaining: dict[str, Decimal] | None
+    """What the charge left, as in `Ledger.budget`. None if it cost nothing."""
+
+
 class Ledger:
     def __init__(
         self,
@@ -88,13 +94,11 @@ class Ledger:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def charge(self, caller: str | None, cost: Cost, *, sql: str) -> int:
+    def charge(self, caller: str | None, cost: Cost, *, sql: str) -> Receipt:
         """Charge the dataset and the analyst together. On return the charge is on disk."""
         paid = bool(cost.epsilon or cost.delta)
-        if self._time:
-            self._time.record()
         with self._database.writing(durable=paid) as db:
-            time = self._read()
+            time = self._time.record() if self._time else self._read()
             changes = self._admit(db, caller, cost, time)
             if changes and not self._check_rule(db):
                 db.execute("INSERT INTO rule VALUES (?, ?)", self._rule)
@@ -112,7 +116,8 @@ class Ledger:
             assert entry is not None
             if paid:
                 self.failures.begin(db, entry, caller or _OWNER, time.now)
-        return entry
+        charged = [replace(account, totals=after) for account, after in changes]
+        return Receipt(entry, _balance(charged)["remaining"] if charged else None)
 
     def check(self, caller: str | None, cost: Cost) -> None:
         """Raise what `charge` would raise, and spend nothing."""

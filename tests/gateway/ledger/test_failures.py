@@ -235,6 +235,23 @@ def test_failed_queries_fits_and_votes_stop_spending_at_both_doors_until_a_lift(
         assert httpx.post(**retry).status_code == 200
 
 
+def test_an_answer_takes_two_writes_and_is_no_failure_if_it_cannot_be_stored(data, monkeypatch):
+    writing, writes = database.Database.writing, []
+
+    def watched(self, *, durable=True):
+        writes.append(durable)
+        if len(writes) == 4:
+            raise LedgerUnavailable("The disk is full.")
+        return writing(self, durable=durable)
+
+    data.ask("SELECT 7")
+    monkeypatch.setattr(database.Database, "writing", watched)
+    for _ in range(2):
+        reply = data.ask(COUNT, epsilon=1, fresh=True)
+        assert reply["remaining"]["epsilon"] == data.ledger.budget(None)["remaining"]["epsilon"]
+    assert writes == [True, False, True, False, False] and data.ledger.failures.totals() == {}
+
+
 def test_an_upgrade_expires_answers_and_replies_and_a_retry_still_pays_nothing(data, monkeypatch):
     token = data.ledger.add_analyst("a", 50)
     with serving_app(create_app(data)) as url, client.connect(url, token, epsilon=1) as db:

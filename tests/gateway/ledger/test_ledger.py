@@ -39,7 +39,7 @@ def open_ledger(tmp_path, clock):
 
 
 def spend(ledger, caller, epsilon, delta="0", sql="q"):
-    return ledger.charge(caller, Cost(D(epsilon), D(delta)), sql=sql)
+    return ledger.charge(caller, Cost(D(epsilon), D(delta)), sql=sql).entry
 
 
 @pytest.mark.parametrize("accounting", ["basic", "zcdp"])
