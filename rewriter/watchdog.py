@@ -3,7 +3,7 @@
 import threading
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 _TICK_SECONDS = 0.05
 _IDLE_TICKS = 200
@@ -44,4 +44,5 @@ class Watchdog:
     def _check_all(self) -> None:
         """Apart from `_watch`, whose variables would keep the last query and its data alive."""
         for check in self._checks:
-            check()
+            with suppress(Exception):  # Or the thread would end, and with it every later time-out.
+                check()

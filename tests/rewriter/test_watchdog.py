@@ -15,3 +15,9 @@ def test_it_holds_nothing_of_a_query_that_has_ended():
         assert checked.wait(60)
     del check
     assert held() is None
+
+
+def test_a_check_that_raises_does_not_end_the_others():
+    watchdog, checked = Watchdog(), threading.Event()
+    with watchdog.watching(lambda: 1 / 0), watchdog.watching(checked.set):
+        assert checked.wait(60)
