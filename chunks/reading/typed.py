@@ -107,15 +107,13 @@ class ParquetSource(TypedSource):
     def _check_texts(self, texts: list[int]) -> None:
         if not texts:
             return
-        sizes = ", ".join(f"strlen(c{at})" for at in texts)
-        stack = f"SELECT unnest({texts}) AS place, unnest([{sizes}]) AS size FROM ({self.direct_scan().sql})"
-        at, longest, total = one_row(
-            self.db, f"SELECT arg_max(place, size), max(size), sum(size) FROM ({stack})"
-        )
-        if (longest or 0) > MAX_LINE:
+        sizes = ", ".join(f"max(strlen(c{at})), sum(strlen(c{at}))" for at in texts)
+        found = [size or 0 for size in one_row(self.db, f"SELECT {sizes} FROM ({self.direct_scan().sql})")]
+        longest, at = max(zip(found[::2], texts, strict=True))
+        if longest > MAX_LINE:
             hint = "Shorten it, or list the column under `ignore`."
             raise self.job.error(f"a cell is over the limit of {mib(MAX_LINE)}", hint, column=self.names[at])
-        self.job.check_unpacked(total or 0, MAX_PARQUET_RATIO)
+        self.job.check_unpacked(sum(found[1::2]), MAX_PARQUET_RATIO)
 
 
 def _plain(cell: str, native: str) -> str:
