@@ -30,7 +30,8 @@ _ROUND_UP = 1 + 2.0**-49  # covers the few float operations behind a scale
 _SENSITIVITY_BITS = 40
 _SCALE_BITS = 48
 _STEP_BITS = 30
-_WORTH_A_THREAD = 128
+_WORTH_A_THREAD, _FEW_DRAWS = 128, 1000
+_helpers = ThreadPoolExecutor(thread_name_prefix="hushql-noise")
 
 
 class Noise(ABC):
@@ -221,16 +222,29 @@ def _exact_sums(
 
 def _draw(norm: Norm, scale: float, count: int) -> Ints:
     """Independent draws. The sampler is slow and lets other threads run, so many are made in two halves."""
-    sampler, zeros = _sampler(norm, scale), np.zeros(count, dtype=np.int64)
+    sampler = _sampler(norm, scale)
+
+    def draws(count: int) -> list[int]:
+        return sampler(_zeros(count) if count <= _FEW_DRAWS else np.zeros(count, np.int64))
+
     if count < _WORTH_A_THREAD:
-        return np.array(sampler(zeros), dtype=np.int64)
-    with ThreadPoolExecutor(1) as pool:
-        second = pool.submit(sampler, zeros[count // 2 :])
-        return np.concatenate((sampler(zeros[: count // 2]), second.result()), dtype=np.int64)
+        return np.array(draws(count), np.int64)
+    second = _helpers.submit(draws, count // 2)
+    first = draws(count - count // 2)
+    return np.array(first + (draws(count // 2) if second.cancel() else second.result()), np.int64)
 
 
 @lru_cache(maxsize=256)
-def _sampler(norm: Norm, scale: float) -> Callable[[Ints], Sequence[int]]:
+def _zeros(count: int) -> object:
+    """In OpenDP's own form, as converting them takes as long as ten draws. A sampler only reads them."""
+    from opendp._convert import py_to_c
+    from opendp._lib import AnyObjectPtr
+
+    return py_to_c(np.zeros(count, np.int64), AnyObjectPtr, "Vec<i64>")
+
+
+@lru_cache(maxsize=256)
+def _sampler(norm: Norm, scale: float) -> Callable[[object], list[int]]:
     # Imported here: commands that draw no noise should not wait for OpenDP to load.
     from opendp.domains import atom_domain, vector_domain
     from opendp.measurements import make_gaussian, make_laplace
@@ -239,7 +253,7 @@ def _sampler(norm: Norm, scale: float) -> Callable[[Ints], Sequence[int]]:
 
     enable_features("contrib")
     make, distance = (make_laplace, l1_distance) if norm == 1 else (make_gaussian, l2_distance)
-    sampler: Callable[[Ints], Sequence[int]] = make(
+    sampler: Callable[[object], list[int]] = make(
         vector_domain(atom_domain(T="i64")), distance(T="i64"), scale
     )
     return sampler
