@@ -1,8 +1,11 @@
-"""A cached property for objects that belong to one request."""
+"""Values that are worked out once, and kept with the object that they follow from."""
 
+import weakref
 from collections.abc import Callable
+from functools import wraps
 from typing import Any, Generic, TypeVar
 
+A = TypeVar("A")
 T = TypeVar("T")
 
 
@@ -17,3 +20,17 @@ class lazy(Generic[T]):
             return self  # type: ignore[return-value]
         value = vars(instance)[self._compute.__name__] = self._compute(instance)
         return value
+
+
+def once_for_each(compute: Callable[[A], T]) -> Callable[[A], T]:
+    """Keeps what follows from an unchanging object for as long as that lives. It must not refer to it."""
+    kept: dict[int, T] = {}
+
+    @wraps(compute)
+    def find(source: A) -> T:
+        if (key := id(source)) not in kept:
+            weakref.finalize(source, kept.pop, key, None)
+            kept[key] = compute(source)
+        return kept[key]
+
+    return find

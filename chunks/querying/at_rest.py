@@ -131,8 +131,10 @@ class RestRollupSource(ListedSource):
 
     def placed(self, keys: pa.Table, groups: int) -> "RestRollupSource":
         """A copy after `place`. The same keys get the same copy again, with all that it has worked out."""
-        keys, last = pa.table(keys.columns, schema=self._keyed.schema), self._last_placed
-        if last and last.groups == groups and last.keys.equals(keys):
+        if keys.schema != self._keyed.schema:
+            keys = pa.table(keys.columns, schema=self._keyed.schema)
+        last = self._last_placed
+        if last and last.groups == groups and (last.keys is keys or last.keys.equals(keys)):
             return last
         placed = copy(self)
         placed._last_placed = None

@@ -131,7 +131,9 @@ class Gathered:
             self.groups, groups = len(self.keys), iter(numbers[1:])
             return [[entries(table, next(groups)) for table in share] for share in shares]
         named = set(schema.names) <= set(domain.column_names)
-        self.keys = pa.table((domain.select(schema.names) if named else domain).columns, schema=schema)
+        self.keys = domain  # The same table where it can be, as answers keep what they work out from it.
+        if domain.schema != schema:
+            self.keys = pa.table((domain.select(schema.names) if named else domain).columns, schema=schema)
         pools = release.domain is not None and not release.domain.complete
         self.groups = len(domain) + pools
 

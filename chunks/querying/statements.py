@@ -8,6 +8,7 @@ import warnings
 from collections.abc import Callable, Mapping
 from typing import Any
 
+import duckdb
 import pyarrow as pa
 
 from chunks.store.duck import Connection
@@ -42,7 +43,7 @@ class Statement:
         self.sound = False
         """Its last run ended well, so it may be kept."""
         self._slots = {name: _Slot(schema) for name, schema in shape[1]}
-        self._prepared = False
+        self._execute: duckdb.Statement | None = None
 
     def values(self, tables: Mapping[str, pa.Table]) -> list[tuple[Any, ...]]:
         return self._run(tables).fetchall()
@@ -53,12 +54,12 @@ class Statement:
     def _run(self, tables: Mapping[str, pa.Table]) -> Connection:
         for name, slot in self._slots.items():
             slot.table = tables[name]
-        if not self._prepared:
+        if self._execute is None:
             for name, slot in self._slots.items():
                 self.cursor.register(name, slot)
             self.cursor.execute(f"PREPARE kept AS {self.shape[0]}")
-            self._prepared = True
-        return self.cursor.execute("EXECUTE kept")
+            (self._execute,) = self.cursor.extract_statements("EXECUTE kept")
+        return self.cursor.execute(self._execute)
 
     def empty(self) -> None:
         self.sound = False

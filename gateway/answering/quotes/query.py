@@ -24,7 +24,7 @@ from gateway.answering.quotes.sketch_limits import epsilon_beside_sketches
 from gateway.answering.results.finish import Result, finish
 from gateway.answering.results.measured import Measured
 from gateway.answering.results.showing import Showing
-from gateway.answering.reuse.measurement import measurements_of, topic_of
+from gateway.answering.reuse.measurement import measurements_of
 from gateway.answering.reuse.top_up import TopUp
 from gateway.answering.shares import FREE, ReleaseFunds, needs_epsilon, selects_keys
 from gateway.answering.sources.run import measure_release, planned_notes
@@ -226,10 +226,7 @@ class QueryQuote(Quote):
     def _keep(self, release: Release, measured: Measured, mechanism: str) -> None:
         account, version = self._context.account, self._context.snapshot.facts.version
         epsilon = math.hypot(self.step, self.held_epsilon) if self.step else float(self._epsilon)
-        for name, each in measurements_of(release, measured, version, epsilon, mechanism):
-            assert release.meaning
-            topic = topic_of(release.meaning, release.meaning.conditions, name)
-            key = repr((each.key_names, each.periods, epsilon, mechanism))
+        for topic, key, each in measurements_of(release, measured, version, epsilon, mechanism):
             account.ledger.measurements.keep(account.caller, topic, key, each.stored())
 
     def _key_of(self, *asked: object) -> str:

@@ -16,6 +16,7 @@ from gateway.answering.results.span import Floats
 from gateway.answering.results.statistics import STANDS_OUT, ReleasedColumn, Total, evidence_of
 from gateway.answering.results.tables import publish_rest, release_table
 from mechanisms.arrays import Bools
+from policy.lazy import once_for_each
 from rewriter.plan import FEW_SHOWN, MANY_WITHHELD, ROWS_LEFT_OUT, Release, rest_columns
 
 UNDECLARED_KEYS = "Rows whose key is not among the declared values are in none of the groups."
@@ -71,9 +72,7 @@ def table_of(session: QuerySession, release: Release, drawn: Drawn) -> tuple[pa.
     doubted, sure = bool(notes), drawn.evidence > STANDS_OUT
     if release.domain is not None and sure[listed:].any():
         notes.append(UNDECLARED_KEYS)
-    use, named = release.regrouping, np.ones(listed, bool)
-    for column in drawn.keys.columns:
-        named &= column.is_valid().to_numpy(zero_copy_only=False)
+    use, named = release.regrouping, _without_null(drawn.keys) if release.keys else np.ones(1, bool)
     shown = counted = np.ones(listed, bool)
     lists_keys = release.domain is not None or bool(release.keys and release.at_rest)
     singly = use.of(int((named | sure[:listed]).sum())).singly
@@ -97,6 +96,12 @@ def table_of(session: QuerySession, release: Release, drawn: Drawn) -> tuple[pa.
         publish_rest(session, release, rests)
         notes += [NULL_FOR_THE_REST] * bool(rests[ROWS_LEFT_OUT][0] != 0)
     return release_table(release, drawn.keys, estimates, shown), shown, notes
+
+
+@once_for_each
+def _without_null(keys: pa.Table) -> Bools:
+    valid = [column.is_valid().to_numpy(zero_copy_only=False) for column in keys.columns]
+    return np.broadcast_to(np.all(valid, axis=0), len(keys))  # Read-only, as queries share it.
 
 
 def _doubted(

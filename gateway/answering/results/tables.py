@@ -9,6 +9,8 @@ import pyarrow.compute as pc
 from chunks.bounding.grouping import arrow_type
 from chunks.querying.engine import QuerySession
 from gateway.answering.results.statistics import ReleasedColumn
+from mechanisms.arrays import Ints
+from policy.lazy import once_for_each
 from rewriter.plan import Release, rest_table
 
 ENDS = ("", "_low", "_high")
@@ -26,12 +28,11 @@ def release_table(
     schema = _schema(release)
     if not len(schema):
         return schema.empty_table()
-    order = np.arange(len(shown))
+    order = _order(keys) if release.keys else np.arange(len(shown))
+    rows, columns = order[shown[order]], []
     if release.keys:
-        order = pc.sort_indices(keys, [(name, "ascending") for name in keys.column_names]).to_numpy()
-    rows = order[shown[order]]
-    is_all = np.array_equal(rows, np.arange(len(keys)))
-    columns = (keys if is_all else keys.take(rows)).columns if release.keys else []
+        are_first = np.array_equal(rows, np.arange(len(rows)))
+        columns = (keys.slice(0, len(rows)) if are_first else keys.take(rows)).columns
     for estimate in (estimates[statistic.name] for statistic in release.statistics):
         for numbers in (estimate.value, estimate.low, estimate.high):
             columns.append(pa.array(numbers[rows], from_pandas=True))  # NaN is NULL.
@@ -51,6 +52,12 @@ def publish_rest(
         session.add_table(rest_table(release.name), pa.table(columns))
 
 
+@once_for_each
+def _order(keys: pa.Table) -> Ints:
+    return np.asarray(pc.sort_indices(keys, [(name, "ascending") for name in keys.column_names]).to_numpy())
+
+
+@once_for_each
 def _schema(release: Release) -> pa.Schema:
     keys = [(key.name, arrow_type(key.type)) for key in release.keys]
     texts = {statistic.name for statistic in release.statistics if statistic.kind == "sketch"}

@@ -2,7 +2,7 @@
 
 import base64
 from collections.abc import Iterable, Iterator
-from dataclasses import asdict, dataclass, fields, replace
+from dataclasses import dataclass, replace
 from datetime import date
 from typing import Any
 
@@ -14,6 +14,7 @@ from gateway.answering.results.measured import Measured
 from gateway.answering.results.span import Floats, Span
 from gateway.answering.results.statistics import Centred, DrawnQuantile, ReleasedColumn, Total
 from gateway.answering.shares import selects_keys
+from policy.lazy import once_for_each
 from rewriter import tree
 from rewriter.meaning import KEYS, digest, key_digest
 from rewriter.plan import Meaning, Measure, Release, Statistic
@@ -61,13 +62,10 @@ class Measurement:
         return len(self.numbers[VALUE]) > len(self.period)
 
     def stored(self) -> dict[str, Any]:
-        sink = pa.BufferOutputStream()
-        with pa.ipc.new_stream(sink, self.keys.schema) as writer:
-            writer.write_table(self.keys)
-        return {each.name: getattr(self, each.name) for each in fields(self)} | {
-            "periods": [[chunk.toordinal() for chunk in period] for period in self.periods],
-            "drawing": self.drawing and asdict(self.drawing),
-            "keys": base64.b64encode(sink.getvalue()).decode(),
+        return vars(self) | {
+            "periods": [list(map(date.toordinal, period)) for period in self.periods],
+            "drawing": self.drawing and vars(self.drawing) | {"bound": vars(self.drawing.bound)},
+            "keys": _packed_keys(self.keys),
             "numbers": _packed(self.numbers),
             "centred": None if self.centred is None else _packed(self.centred),
         }
@@ -84,6 +82,14 @@ class Measurement:
             numbers=numbers,
             centred=_unpacked(centred).reshape(-1, numbers.shape[1]) if centred else None,
         )
+
+
+@once_for_each
+def _packed_keys(keys: pa.Table) -> str:
+    sink = pa.BufferOutputStream()
+    with pa.ipc.new_stream(sink, keys.schema) as writer:
+        writer.write_table(keys)
+    return base64.b64encode(sink.getvalue()).decode()
 
 
 def _packed(numbers: Floats) -> str:
@@ -103,25 +109,41 @@ def source_of(release: Release, name: str) -> str:
     return digest(release.rows_sql is None, sealed and (sealed.bound, sealed.banded, sealed.blind))
 
 
+class _Filing:
+    """What the measurements of one meaning have in common."""
+
+    def __init__(self, meaning: Meaning) -> None:
+        periods: dict[tuple[object, ...], list[date]] = {}
+        for chunk, values in meaning.chunks.items():
+            periods.setdefault(values, []).append(chunk)
+        self.numbers = {values: number for number, values in enumerate(periods)}
+        self.periods = list(periods.values())
+        self.key_names = [key_digest(key) for key in meaning.keys]
+        self.shape = f"{self.key_names}, {self.periods}"
+        self.topics = {name: topic_of(meaning, meaning.conditions, name) for name in (*meaning.values, KEYS)}
+        texts = any(key.type.kind not in ("boolean", "date", "timestamp") for key in meaning.keys)
+        self.literal_keys = texts and bool(tree.find(tree.Lit, *meaning.keys))
+        self.literal_filters = texts and bool(tree.find(tree.Lit, *meaning.conditions))
+
+
+_filing = once_for_each(_Filing)
+
+
 def measurements_of(
     release: Release, measured: Measured, version: int, epsilon: float, mechanism: str
-) -> Iterator[tuple[str, Measurement]]:
-    """Each with the name of its measure or statistic."""
+) -> Iterator[tuple[str, str, Measurement]]:
+    """Each with its topic, and the key under which it replaces an earlier one."""
     meaning = release.meaning
     if not (meaning and measured.groups):
         return
-    periods: dict[tuple[object, ...], list[date]] = {}
-    for chunk, values in meaning.chunks.items():
-        periods.setdefault(values, []).append(chunk)
-    numbers = {values: number for number, values in enumerate(periods)}
+    filing = _filing(meaning)
     of_time = zip(*(measured.keys[place].to_pylist() for place in meaning.timed), strict=True)
     listed = len(measured.keys) if release.keys else 1
-    period = [numbers.get(values, NO_PERIOD) for values in of_time] if meaning.timed else [0] * listed
+    period = [filing.numbers.get(values, NO_PERIOD) for values in of_time] if meaning.timed else [0] * listed
     lists_all = release.at_rest and not (release.at_rest.pool_sql or selects_keys(release))
     selected = bool(release.keys and not (release.domain or lists_all))
     whole = (not selected or measured.groups > listed) and not release.noisy
-    literals = tree.find(tree.Lit, *meaning.keys, *(meaning.conditions if release.domain else ()))
-    texts = any(key.type.kind not in ("boolean", "date", "timestamp") for key in meaning.keys)
+    has_literals = filing.literal_keys or bool(release.domain and filing.literal_filters)
     columns = {name: numbers_of(total) for name, total in measured.totals.items()}
     columns |= {name: numbers_of(quantile) for name, quantile in measured.quantiles.items()}
     if selects_keys(release) and not (release.at_rest or release.noisy):  # Listed keys may have no rows.
@@ -130,10 +152,10 @@ def measurements_of(
         total = measured.totals.get(name)
         doubts = ("starved", "overflows", "per_person", "lacks_rows") if total else ()
         centred = total.centred if total else None
-        yield name, Measurement(
-            version, epsilon, mechanism, [key_digest(key) for key in meaning.keys], list(meaning.timed),
-            list(periods.values()), whole and not (total and total.lacks_rows), selected, meaning.is_open,
-            bool(literals and texts), source_of(release, name), total.drawing if total else None,
+        yield filing.topics[name], f"({filing.shape}, {epsilon!r}, {mechanism!r})", Measurement(
+            version, epsilon, mechanism, filing.key_names, list(meaning.timed),
+            filing.periods, whole and not (total and total.lacks_rows), selected, meaning.is_open,
+            has_literals, source_of(release, name), total.drawing if total else None,
             {each: np.asarray(getattr(total, each)).item() for each in doubts},
             {each: getattr(measured, each) for each in ("withheld_people", "misses_rows", "leaves_rows_out")},
             measured.keys, period, columns[name],
@@ -146,7 +168,10 @@ def numbers_of(column: Total | DrawnQuantile) -> Floats:
         rows = column.value, column.noise, column.clipping.low, column.clipping.high, column.evidence
     else:
         rows = column.found.value, column.too_few, column.found.low, column.found.high, column.evidence
-    return np.array(np.broadcast_arrays(*rows), np.float64)
+    numbers = np.empty((len(rows), len(rows[VALUE])))
+    for place, row in enumerate(rows):
+        numbers[place] = row
+    return numbers
 
 
 def as_total(
