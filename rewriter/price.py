@@ -25,6 +25,7 @@ from rewriter.ranges import parent_keys
 from rewriter.references import unique_keys
 from rewriter.render import PUBLIC
 from rewriter.row_costs import STORED_TEXT, cost_of, length_of
+from rewriter.scalars.coercion import TRUE
 from rewriter.steps import Join, Shared, is_private, people_of
 from rewriter.timeline import touched_chunks
 from rewriter.tree import Col, Expr, Relation, Subquery, Window
@@ -67,7 +68,8 @@ def work_of(aggregate: tree.Aggregate, facts: Facts, values: Iterable[tuple[Meas
     only_table = first.table if isinstance(first, tree.Scan) and not (others or builds_text) else None
     rows, _ = arranged(aggregate, ())
     assert isinstance(rows, tree.Aggregate)
-    return Work(rows, unread, only_table)
+    certain = (TRUE, first.person) if only_table and isinstance(first, tree.Scan) else (TRUE,)
+    return Work(rows, unread, only_table, frozenset(m.id for m, agg in aggs if agg.args[0] in certain))
 
 
 @dataclass(frozen=True)

@@ -197,6 +197,10 @@ class Renderer:
                 if expr.operand:
                     return f"({self.expr(expr.operand)} IN ({inner}))"
                 return f"(EXISTS ({inner}))" if expr.kind == "exists" else f"({inner})"
+            case Call(op="finite", args=(Call(op="widen", args=(number,)) as double,)) if (
+                number.type.is_exact and "isfinite" in expr.template
+            ):
+                return self.expr(double)  # An exact number needs no guard against NaN or -0.0.
             case Call():
                 sql = expr.template.format(*self._arguments(expr))
             case Agg():

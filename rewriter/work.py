@@ -17,3 +17,5 @@ class Work:
     """By table, the chunks that the filters on time rule out."""
     only_table: str | None = field(repr=False)
     """The statement's table, if it only filters one and builds no text for its keys."""
+    never_null: frozenset[str] = field(repr=False)
+    """The measures whose value is TRUE, or the person of `only_table`."""

@@ -97,16 +97,15 @@ def clip(subject: Ints, values: Ints | Floats, powers: Floats, bound: float, nor
 
 def add_in_bands(subject: Ints, group: Ints, units: Ints, sizes: Floats, bands: int, groups: int) -> Ints:
     """Adds up clipped entries by band and group. `sizes` says how many times the bound each subject was."""
-    totals = np.zeros((bands + 1, groups), np.int64)
-    totals[0] = add_by(group, units, groups)
+    totals = add_by(group, units, (bands + 1) * groups)
     over = np.flatnonzero((sizes > 1)[subject])
     lower, rise = place(sizes[subject[over]], bands)
     group, units = group[over], units[over]
     raised = (units * np.minimum(rise, _MOST_RISE)).astype(np.int64)
-    np.subtract.at(totals[0], group, units)
-    np.add.at(totals, (lower, group), units - raised)
-    np.add.at(totals, (lower + 1, group), raised)
-    return totals[:bands]
+    np.subtract.at(totals, group, units)
+    np.add.at(totals, lower * groups + group, units - raised)
+    np.add.at(totals, (lower + 1) * groups + group, raised)
+    return totals.reshape(bands + 1, groups)[:bands]
 
 
 def positions(subject: Ints, order: Order, limit: int) -> Ints:

@@ -3,8 +3,8 @@
 Privacy: one person can add many different keys, so their number never decides which passes are made.
 """
 
-from collections.abc import Iterator, Sequence, Sized
-from itertools import accumulate, pairwise
+from collections.abc import Callable, Sequence, Sized
+from itertools import accumulate, chain, pairwise
 
 import numpy as np
 import pyarrow as pa
@@ -41,52 +41,27 @@ def encode(values: pa.Array | pa.ChunkedArray) -> tuple[Ints, pa.Array]:
     return np.concatenate([part.indices.to_numpy() for part in parts], dtype=np.int64), parts[-1].dictionary
 
 
-def encode_runs(values: Ints) -> tuple[Ints, Ints]:
-    """Like `encode`, and much quicker where equal values stand together, as one person's rows do."""
+def encode_runs(values: Ints, step: int = 1) -> tuple[Ints, Ints]:
+    """Like `encode`, counting in steps, and much quicker where equal values stand together."""
     starts = np.flatnonzero(run_begins(values))
     numbers, different = encode(pa.array(values[starts]))
-    return np.repeat(numbers, np.diff(starts, append=len(values))), different.to_numpy()
+    return np.repeat(numbers * step, np.diff(starts, append=len(values))), different.to_numpy()
 
 
-def _own_codes(column: pa.ChunkedArray, type: pa.DataType) -> Iterator[tuple[Ints, pa.Array]]:
-    """Parts of the column as numbers, each with the values that they stand for. Some may be unused."""
-    if not pa.types.is_dictionary(column.type):
-        yield encode(column if column.type == type else column.cast(type))
-        return
-    for part in column.chunks:
-        values, own = part.dictionary.cast(type), part.indices
-        if own.null_count:
-            own = own.cast(pa.int64()).fill_null(len(values))
-            values = pa.concat_arrays([values, pa.nulls(1, type)])
-        yield own.to_numpy(), values
+def _dictionary_of(column: pa.Array | pa.ChunkedArray) -> pa.Array | None:
+    """A coded column has one for all its parts, and no NULL among its codes: see `coded_keys`."""
+    coded = pa.types.is_dictionary(column.type) and column.num_chunks
+    return column.chunk(0).dictionary if coded else None
 
 
-class _Codes:
-    """Numbers the values of several columns alike. `written` gives each entry's number."""
-
-    def __init__(self, columns: Sequence[pa.ChunkedArray]) -> None:
-        type = columns[0].type.value_type if pa.types.is_dictionary(columns[0].type) else columns[0].type
-        parts = [part for column in columns for part in _own_codes(column, type)]
-        merged, self.values = encode(pa.chunked_array([values for _, values in parts], type))
-        places = _split(merged, [values for _, values in parts])
-        self.parts = [(own, place) for (own, _), place in zip(parts, places, strict=True)]
-
-    def written(self, renumbered: Ints | None = None) -> Ints:
-        owns = [own for own, _ in self.parts]
-        codes = np.empty(sum(map(len, owns)), np.int64)
-        for (own, place), out in zip(self.parts, _split(codes, owns), strict=True):
-            (place if renumbered is None else renumbered[place]).take(own, out=out, mode="clip")
-        return codes
-
-
-def _column_codes(tables: Sequence[pa.Table]) -> Iterator[_Codes]:
-    return (_Codes([table.column(n) for table in tables]) for n in range(tables[0].num_columns))
-
-
-def _cut_to_first(rows: int, codes: Ints) -> tuple[Ints, int]:
-    """Gives one number to all the codes above those of the first rows. Also gives a limit on the numbers."""
-    other = int(codes[:rows].max(initial=-1)) + 1
-    return np.minimum(codes, other, out=codes), other + 1
+def _looked_up(column: pa.ChunkedArray, dictionary: pa.Array, numbers: Ints) -> Ints:
+    """For a coded column, with a number for each entry of the dictionary."""
+    found = np.empty(len(column), np.int64)
+    for part, out in zip(column.chunks, _split(found, column.chunks), strict=True):
+        if part.dictionary.buffers()[1].address != dictionary.buffers()[1].address:
+            raise ValueError("The parts of a coded key have different dictionaries.")
+        numbers.take(part.indices.to_numpy(), out=out, mode="clip")
+    return found
 
 
 def _split(numbers: Ints, parts: Sequence[Sized]) -> list[Ints]:
@@ -94,53 +69,92 @@ def _split(numbers: Ints, parts: Sequence[Sized]) -> list[Ints]:
     return [numbers[start:end] for start, end in pairwise(ends)]
 
 
-def match_domain(domain: pa.Table, tables: Sequence[pa.Table], missing: int) -> list[Ints]:
-    """For each row of each table, the row of `domain` that equals it, or else `missing`."""
-    if domain.num_columns == 1 and len(domain) and not pa.types.is_dictionary(domain.column(0).type):
-        coded = _Codes([table.column(0) for table in (domain, *tables)])
-        own, codes = coded.parts[0]
-        place = np.full(len(coded.values), missing, np.int64)
-        place[codes[own]] = np.arange(len(domain))
-        return _split(coded.written(place)[len(domain) :], tables)
-    columns = (_cut_to_first(len(domain), each.written()) for each in _column_codes([domain, *tables]))
-    codes, count = next(columns)
-    for more, size in columns:
-        codes, count = codes * size + more, count * size
-        if count > 4 * len(domain) + _SPARE_CODES:
-            codes, count = _cut_to_first(len(domain), encode(pa.array(codes))[0])
+class _Listed:
+    """Numbers values by the different ones of a public list. All others share the last number."""
+
+    def __init__(self, listed: pa.Array | pa.ChunkedArray) -> None:
+        self.own, self._values = encode(listed)
+        self.count = len(self._values) + 1
+        self._coded: tuple[pa.Array, Ints] | None = None
+
+    def numbers(self, column: pa.Array | pa.ChunkedArray) -> Ints:
+        if (dictionary := _dictionary_of(column)) is not None:
+            self._coded = self._coded or (dictionary, self.numbers(dictionary))
+            return _looked_up(column, *self._coded)
+        if not len(column):
+            return np.zeros(0, np.int64)
+        places = pc.index_in(column.cast(self._values.type), self._values).fill_null(self.count - 1)
+        return np.asarray(places).astype(np.int64)
+
+
+def matcher(domain: pa.Table, missing: int) -> Callable[[pa.Table], Ints]:
+    """Gives, for each row of a table, the row of `domain` that equals it, or else `missing`."""
+    first, *others = map(_Listed, domain.columns)
+    codes, count, cuts = first.own, first.count, []
+    for listed in others:
+        codes, count = codes * listed.count + listed.own, count * listed.count
+        cuts.append(cut := _Listed(pa.array(codes)) if count > 4 * len(domain) + _SPARE_CODES else None)
+        codes, count = (cut.own, cut.count) if cut else (codes, count)
     place = np.full(count, missing, np.int64)
-    place[codes[: len(domain)]] = np.arange(len(domain))
-    return _split(place[codes[len(domain) :]], tables)
+    place[codes] = np.arange(len(domain))
+    in_place = (place == np.arange(count)).all()
+
+    def match(table: pa.Table) -> Ints:
+        found = first.numbers(table.column(0))
+        for listed, cut, column in zip(others, cuts, table.columns[1:], strict=True):
+            found *= listed.count
+            found += listed.numbers(column)
+            found = cut.numbers(pa.array(found)) if cut else found
+        return found if in_place else place.take(found)
+
+    return match
+
+
+def match_domain(domain: pa.Table, tables: Sequence[pa.Table], missing: int) -> list[Ints]:
+    return list(map(matcher(domain, missing), tables))
+
+
+def _encode_together(columns: Sequence[pa.ChunkedArray]) -> tuple[list[Ints], pa.Array]:
+    """`encode` for several columns, of which the first gives the type. Some values may be unused."""
+    type, coded = columns[0].type, [pa.types.is_dictionary(column.type) for column in columns]
+    dictionary = next((each for each in map(_dictionary_of, columns) if each is not None), pa.array([], type))
+    plain: list[list[pa.Array]] = [
+        [] if is_coded else column.cast(type).chunks for column, is_coded in zip(columns, coded, strict=True)
+    ]
+    codes, values = encode(pa.chunked_array(chain([dictionary], *plain), type))
+    found, start = [], len(dictionary)
+    for column, is_coded in zip(columns, coded, strict=True):
+        found.append(
+            _looked_up(column, dictionary, codes) if is_coded else codes[start : start + len(column)]
+        )
+        start += len(column) * (not is_coded)
+    return found, values
+
+
+def number_keys(tables: Sequence[pa.Table]) -> tuple[pa.Table, list[Ints]]:
+    """Different keys, and where each row of each table stands among them.
+
+    Their order depends on everybody's rows, and a coded column may bring keys that no row has.
+    """
+    first, *others = (_encode_together(columns) for columns in zip(*(t.columns for t in tables), strict=True))
+    codes, columns = first[0], [first[1]]
+    for more, values in others:
+        pairs = [own * len(values) + theirs for own, theirs in zip(codes, more, strict=True)]
+        numbers, seen = encode(pa.chunked_array(pairs))
+        earlier, own = np.divmod(seen.to_numpy(), len(values))
+        codes, columns = _split(numbers, tables), [*(c.take(earlier) for c in columns), values.take(own)]
+    return pa.table(columns, tables[0].column_names), codes
+
+
+def by_value(keys: pa.Table) -> Ints:
+    """The order in which any two keys say nothing about the rows or the other keys."""
+    order: Ints = pc.sort_indices(keys, [(name, "ascending") for name in keys.column_names]).to_numpy()
+    return order
 
 
 def find_keys(tables: Sequence[pa.Table]) -> tuple[pa.Table, list[Ints]]:
-    """The different rows of the tables, and where each row of each table stands among them.
-
-    They are sorted by value, so the order of any two keys says nothing about the rows or the other keys.
-    """
-    if tables[0].num_columns == 1:
-        coded = _Codes([table.column(0) for table in tables])
-        seen = np.zeros(len(coded.values), np.bool_)
-        for own, codes in coded.parts:
-            seen[codes[np.bincount(own, minlength=len(codes)) > 0]] = True
-        used = np.flatnonzero(seen)
-        found, place = _sorted(pa.table([coded.values.take(used)], tables[0].column_names), used, len(seen))
-        return found, _split(coded.written(place), tables)
-    first, *others = _column_codes(tables)
-    codes, columns = first.written(), [first.values]
-    for coded in others:
-        size = len(coded.values)
-        codes, seen = encode(pa.array(codes * size + coded.written()))
-        earlier, own = np.divmod(seen.to_numpy(), size)
-        columns = [*(column.take(earlier) for column in columns), coded.values.take(own)]
-    count = len(columns[0])
-    found, place = _sorted(pa.table(columns, tables[0].column_names), np.arange(count), count)
-    return found, _split(place[codes], tables)
-
-
-def _sorted(found: pa.Table, used: Ints, count: int) -> tuple[pa.Table, Ints]:
-    """`found` has a row for each of the codes `used`. Gives it sorted, and the place of each code in it."""
-    order = pc.sort_indices(found, [(name, "ascending") for name in found.column_names]).to_numpy()
-    place = np.zeros(count, np.int64)
-    place[used[order]] = np.arange(len(used))
-    return found.take(order), place
+    """The different rows of tables that are not coded, sorted, and where each row stands among them."""
+    keys, numbers = number_keys(tables)
+    order, place = by_value(keys), np.empty(len(keys), np.int64)
+    place[order] = np.arange(len(keys))
+    return keys.take(order), [place[each] for each in numbers]

@@ -4,13 +4,13 @@ Privacy needs only that the order reads nothing of other people: it is a keyed h
 key's values, never of a group's number. The key keeps the choice unrelated to the values, for accuracy.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from mechanisms.arrays import Bools, Ints
+from mechanisms.arrays import Ints
 from sketches.hashing import hash_values
 
 
@@ -18,9 +18,6 @@ from sketches.hashing import hash_values
 class Picker:
     keys: pa.Table
     secret: bytes
-
-    def keeping(self, mask: Bools) -> "Picker":
-        return replace(self, keys=self.keys.filter(mask[: len(self.keys)]))
 
     def ranks(self, subject: Ints, group: Ints) -> Ints:
         """A sort key for each pair of subject and group. `subject` holds ids, not dense numbers."""

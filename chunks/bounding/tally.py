@@ -98,6 +98,11 @@ def limbs_of(values: pa.ChunkedArray) -> Limbs:
     return [(low, in_one), (np.concatenate([words[1::2] for words in parts]) + (low < 0), in_one * 2.0**-64)]
 
 
+def as_doubles(decimals: pa.ChunkedArray) -> Floats:
+    """In the same time whatever the values. DuckDB takes microseconds over one that is long."""
+    return sum((values / in_one for values, in_one in limbs_of(decimals)), np.zeros(len(decimals)))
+
+
 def is_known(values: pa.Array | pa.ChunkedArray) -> Bools:
     known: Bools = values.is_valid().to_numpy(zero_copy_only=False)
     return known

@@ -12,6 +12,7 @@ import duckdb
 import pyarrow as pa
 
 from chunks.querying import sketch_functions
+from chunks.querying.coded_keys import Dictionaries
 from chunks.querying.hot_rows import HotTable, count_in, only_adds_rows, size_in_memory, with_twins
 from chunks.querying.recent import Recent
 from chunks.querying.rest_files import RestFiles
@@ -342,6 +343,7 @@ class Databases:
         self.simple_private = Database(home, snapshot, private=True, simple=True)
         self._run_files = snapshot.run_files.values()
         self.unpacked = UnpackedCells()
+        self.dictionaries = Dictionaries()
         self.at_rest = rest.of
         self.sources: Recent[Any] = Recent(_NUMBERS_KEPT)
         self.public_rows: Recent[pa.Table] = Recent(_PUBLIC_BYTES_KEPT)

@@ -18,6 +18,7 @@ import duckdb
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from chunks.querying.coded_keys import as_codes, with_dictionaries
 from chunks.querying.databases import Database, Databases
 from chunks.querying.gather_sql import only_adds_up
 from chunks.querying.gathered import Gathered
@@ -375,14 +376,17 @@ class QuerySession:
 
     def _fetch(self, sql: str) -> pa.Table:
         """Runs `sql` on private data. The result is outside DuckDB's limit, so it is counted as it comes."""
-        batches = []
-        with self._cursor(self._private, sql).sql(sql).to_arrow_reader(_BATCH_ROWS) as reader:
+        batches, cursor = [], self._cursor(self._private, sql)
+        relation = cursor.sql(sql)
+        if dictionaries := self._databases.dictionaries.of(relation):
+            relation = cursor.sql(as_codes(sql, dictionaries))
+        with relation.to_arrow_reader(_BATCH_ROWS) as reader:
             for batch in reader:
                 self._room -= batch.get_total_buffer_size()
                 if self._room < 0:
                     raise MemoryError
                 batches.append(batch)
-            return pa.Table.from_batches(batches, reader.schema)
+            return with_dictionaries(pa.Table.from_batches(batches, reader.schema), dictionaries)
 
     def _fetch_cells(self, sql: str) -> pa.Table:
         databases = self._databases

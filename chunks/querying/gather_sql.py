@@ -32,9 +32,7 @@ def open_totals(release: Release, measures: Sequence[Measure]) -> str:
             amount = f"MIN(v{index})"
         else:
             amount = measure_sql.total_of(measure, f"v{index}")
-        amounts.append(
-            f"CAST({amount} AS DOUBLE) AS a{index}" if measure.kind == "sum" else f"{amount} AS a{index}"
-        )
+        amounts.append(f"{amount} AS a{index}")
     rows = _rows(release, measures, coded=True)
     return f"SELECT {', '.join(grouped + amounts)} FROM {rows} GROUP BY {', '.join(grouped)}"
 
@@ -45,8 +43,13 @@ def only_adds_up(release: Release) -> bool:
 
 
 def open_rows(release: Release, measures: Sequence[Measure]) -> str:
-    """`open_totals` before it is grouped: `a<i>` is what the row adds."""
-    amounts = [f"{measure_sql.row_amount(each, f'v{i}')} AS a{i}" for i, each in enumerate(measures)]
+    """`open_totals` before it is grouped: `a<i>` is what the row adds, and is absent if every row counts."""
+    certain = release.work.never_null if release.work else ()
+    amounts = [
+        f"{measure_sql.row_amount(each, f'v{index}')} AS a{index}"
+        for index, each in enumerate(measures)
+        if each.kind == "sum" or each.name not in certain
+    ]
     columns = [*measure_sql.key_names(release.keys), "subject", *amounts]
     return f"SELECT {', '.join(columns)} FROM {_rows(release, measures, coded=True)}"
 

@@ -17,7 +17,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from chunks.bounding.clipping import add_by, merge_histograms
-from chunks.bounding.grouping import arrow_type, encode, find_keys, match_domain
+from chunks.bounding.grouping import arrow_type, by_value, encode, matcher, number_keys
 from chunks.bounding.picking import Picker
 from chunks.bounding.slicing import shared_out
 from chunks.bounding.tally import FEW_GROUPS
@@ -51,7 +51,7 @@ class Gathered:
     """
 
     keys: pa.Table
-    """The domain's rows, or the candidate private keys sorted by value. No columns without keys."""
+    """The domain's rows, or the candidate private keys, which only `keep` sorts. No columns without keys."""
     groups: int
     """One more than there are keys if the last group pools the undeclared ones; 1 without keys."""
 
@@ -88,17 +88,24 @@ class Gathered:
             bits = max(bits, _BITS_FOR_THE_CACHE)
         split = [shared_out(table, "subject", bits) if bits else [table] for table in tables]
         *shares, grouped_cells = self._group([*map(list, zip(*split, strict=True)), cells], domain)
+        self._unsorted = bool(release.keys) and domain is None
+        drops = bool(release.keys) and domain is not None and self.groups == len(self.keys)
         # Which private keys there are is no public fact.
         few = (domain is not None or not release.keys) and self.groups <= FEW_GROUPS
         pools = release.keys and self.groups > len(self.keys) and not ungrouped
         picker = Picker(self.keys, secret("pick")) if queries else None
 
+        def in_domain(entries: Entries) -> Entries:
+            return entries.where(entries.group < self.groups) if drops else entries
+
         def part(entries: list[Entries]) -> OpenPart:
             assert picker
             found = dict(zip(queries, entries, strict=True))
-            if (totals := found.get("totals")) and ungrouped:
-                totals = totals.tallied(shared, self.groups, few=few)
-            scans = {each.name: entries for each, entries in found.items() if isinstance(each, Measure)}
+            if totals := found.get("totals"):
+                totals = in_domain(
+                    totals.tallied(shared, self.groups + drops, few=few) if ungrouped else totals
+                )
+            scans = {each.name: in_domain(own) for each, own in found.items() if isinstance(each, Measure)}
             names = [each.name for each in shared]
             return OpenPart(totals, names, scans, self.groups, self.groups - 1 if pools else None, picker)
 
@@ -107,13 +114,16 @@ class Gathered:
         self._sealed: SealedPart | None = None
         if sealed:
             names = [each.name for each in release.measures]
-            self._sealed = SealedPart(sealed, names, grouped_cells[0], self.groups, unpacked)
+            self._sealed = SealedPart(sealed, names, in_domain(grouped_cells[0]), self.groups, unpacked)
 
     def _each(self, step: Callable[[A], B], parts: Sequence[A]) -> list[B]:
         return list((self._pool.map if len(parts) > 1 else map)(step, parts))
 
     def _group(self, shares: list[list[pa.Table]], domain: pa.Table | None) -> list[list[Entries]]:
-        """Settles `keys` and `groups`, and replaces the tables' key columns by group numbers."""
+        """Settles `keys` and `groups`, and replaces the tables' key columns by group numbers.
+
+        Keys outside the domain share the number after its last.
+        """
         release = self._release
         if not release.keys:
             self.keys, self.groups = pa.table({}), 1
@@ -127,7 +137,7 @@ class Gathered:
             return Entries(table.select(range(len(schema), table.num_columns)), group)
 
         if domain is None:
-            self.keys, numbers = find_keys([schema.empty_table(), *map(keyed, chain(*shares))])
+            self.keys, numbers = number_keys([schema.empty_table(), *map(keyed, chain(*shares))])
             self.groups, groups = len(self.keys), iter(numbers[1:])
             return [[entries(table, next(groups)) for table in share] for share in shares]
         named = set(schema.names) <= set(domain.column_names)
@@ -136,15 +146,10 @@ class Gathered:
             self.keys = pa.table((domain.select(schema.names) if named else domain).columns, schema=schema)
         pools = release.domain is not None and not release.domain.complete
         self.groups = len(domain) + pools
+        match = matcher(self.keys, len(domain))
 
         def matched(share: list[pa.Table]) -> list[Entries]:
-            numbers = (
-                match_domain(self.keys, list(map(keyed, share)), len(self.keys) if pools else -1)
-                if share
-                else []
-            )
-            found = map(entries, share, numbers)
-            return list(found) if pools else [each.where(each.group >= 0) for each in found]
+            return [entries(table, match(keyed(table))) for table in share]
 
         return [*self._each(matched, shares[:-1]), matched(shares[-1])]
 
@@ -163,12 +168,13 @@ class Gathered:
 
     def keep(self, mask: Bools) -> None:
         """Keeps only the marked groups. The rows of the others no longer count in any subject's norm."""
-        mask = np.asarray(mask, dtype=np.bool_)
-        place = np.where(mask, np.cumsum(mask) - 1, -1)
-        self.groups = int(mask.sum())
+        kept, place = np.flatnonzero(mask), np.full(len(mask), -1)
+        if self._unsorted:  # Not before, or a person's own keys would take the time of a sort.
+            kept = kept[by_value(self.keys.take(kept))]
+        place[kept], self.groups, self._unsorted = np.arange(len(kept)), len(kept), False
         if self._release.keys:
-            self.keys = self.keys.filter(mask[: len(self.keys)])
-        self._open = self._each(lambda part: part.regroup(place, self.groups), self._open)
+            self.keys = self.keys.take(kept[kept < len(self.keys)])
+        self._open = self._each(lambda part: part.regroup(place, self.groups, self.keys), self._open)
         self._sealed = self._sealed and self._sealed.regroup(place, self.groups)
 
     def combining(self, name: str, terms: Sequence[tuple[Measure, Floats]]) -> "Gathered":

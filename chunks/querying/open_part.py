@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from chunks.bounding import clipping
 from chunks.bounding.grouping import encode_runs
 from chunks.bounding.picking import Picker
-from chunks.bounding.tally import Tally, limbs_of
+from chunks.bounding.tally import Tally, as_doubles, limbs_of
 from mechanisms.arrays import Bools, Floats, Ints
 from mechanisms.bins import bin_of
 from mechanisms.grid import grid_of
@@ -31,20 +31,22 @@ class Entries:
     labels: Ints | None = None
     """The value of `subject`, if it was computed already."""
 
-    def numbers(self, column: str) -> Ints:
-        values: Ints = self.table[column].to_numpy()
+    def numbers(self, column: str) -> NDArray[Any]:
+        own = self.table[column]
+        values: NDArray[Any] = as_doubles(own) if pa.types.is_decimal(own.type) else own.to_numpy()
         return values
 
     def where(self, mask: Bools) -> "Entries":
         """It copies even where nothing is dropped, or one person's entry could decide that work."""
         labels = None if self.labels is None else self.labels[mask]
-        columns = [column.combine_chunks().filter(pa.array(mask)) for column in self.table.columns]
+        bits = pa.py_buffer(np.packbits(mask, bitorder="little"))  # 20 times as quick as `pa.array`
+        kept = pa.Array.from_buffers(pa.bool_(), len(mask), [None, bits])
+        columns = [column.combine_chunks().filter(kept) for column in self.table.columns]
         return Entries(pa.table(columns, self.table.column_names), self.group[mask], labels)
 
     def tallied(self, measures: Sequence[Measure], groups: int, *, few: bool) -> "Entries":
         """From `gather_sql.open_rows`, what `open_totals` gives. `few` must follow from public facts."""
-        key, ids = encode_runs(self.numbers("subject"))
-        key *= groups
+        key, ids = encode_runs(self.numbers("subject"), step=groups)
         key += self.group
         tally = Tally(key, len(ids) * groups if few else None, adds=any(m.kind == "sum" for m in measures))
         subject = tally.keys // groups
@@ -54,7 +56,7 @@ class Entries:
             if measure.kind == "sum":
                 columns[name] = tally.sum(limbs_of(self.table[name]))
             else:
-                counts = tally.count(self.table[name])
+                counts = tally.count(self.table[name]) if name in self.table.column_names else tally.sizes
                 columns[name] = np.minimum(counts, 1) if measure.kind == "people" else counts
         return Entries(pa.table(columns), tally.keys - subject * groups, subject)
 
@@ -93,11 +95,11 @@ class OpenPart:
     _powers: dict[tuple[str, int], Floats] = field(default_factory=dict)
     _pairs: dict[str, Entries] = field(default_factory=dict)
 
-    def regroup(self, place: Ints, groups: int) -> "OpenPart":
+    def regroup(self, place: Ints, groups: int, keys: pa.Table) -> "OpenPart":
         scans = {name: entries.regroup(place) for name, entries in self.scans.items()}
         pool = None if self.pool is None else int(place[self.pool])
         totals = self.totals and self.totals.regroup(place)
-        return OpenPart(totals, self.shared, scans, groups, pool, self.picker.keeping(place >= 0))
+        return OpenPart(totals, self.shared, scans, groups, pool, replace(self.picker, keys=keys))
 
     def combining(self, name: str, terms: Sequence[tuple[Measure, Floats]]) -> "OpenPart":
         """With a further sum. Each of its entries follows from the same subject's entries in that group."""
@@ -121,8 +123,10 @@ class OpenPart:
         table, group = entries.table.take(rows), entries.group[rows]
         own = dict(zip(table.column_names, table.columns, strict=True))
         rank = own["rank"] if "rank" in own else self.picker.ranks(own["subject"].to_numpy(), group)
-        # Groups are numbered in the order of their values, so the tie-break reads nothing of others.
-        return [rank, group, *([own["value"]] if "value" in own else [])]
+        # Ties go by the keys' values, as a candidate's number depends on other people. The pool has none.
+        keys = self.picker.keys
+        values = keys.take(pa.array(group, mask=group >= len(keys))).columns if keys.num_columns else []
+        return [rank, *values, group >= len(keys), *([own["value"]] if "value" in own else [])]
 
     def norms(self, measure: Measure, norm: int) -> Floats:
         if measure.kind == "distinct":
@@ -178,7 +182,7 @@ class OpenPart:
         if measure.name not in self._amounts:
             assert self.totals is not None
             subject, group = self.totals.subject, self.totals.group
-            values: NDArray[Any] = self.totals.numbers(self._column(measure))
+            values = self.totals.numbers(self._column(measure))
             if self.pool is not None:
                 pooled = group == self.pool
                 # Added in order of size, which is the same whoever else has rows.

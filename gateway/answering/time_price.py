@@ -16,9 +16,7 @@ from rewriter.price import START_UP, Count, Price, declared_values, price_of
 from rewriter.rollup_shape import shape_of
 
 # In nanoseconds, for each of a person's totals that leaves the engine.
-_ENTRY, _PER_MEASURE, _PER_BYTE, _PRIVATE_KEY, _PACKED_CELL = 100, 40, 3, 600, 2500
-_WIDE_SUM = 1710
-"""A decimal sum with more digits than a double holds becomes one bit by bit."""
+_ENTRY, _PER_MEASURE, _PER_BYTE, _PRIVATE_KEY, _PACKED_CELL = 100, 40, 3, 700, 2500
 _MEASURE_START, _KEYS_START = 100_000, 1_000_000
 """For the first of all totals."""
 
@@ -61,12 +59,10 @@ def release_price(release: Release, groups: int | None, facts: Facts, count: Cou
 def _totals(release: Release, price: Price, groups: int | None, measures: int) -> Counter[str]:
     entries = min(price.rows, math.inf if groups is None or release.weighted else groups + 1)
     each = _ENTRY + _PER_MEASURE * measures + _PER_BYTE * price.key_bytes
-    each += _WIDE_SUM * sum(
-        m.kind == "sum" and m.type.scale > 0 and m.type.digits > 15 for m in release.measures
-    )
     start_up = _MEASURE_START * measures
-    if release.keys and (release.domain is None or release.weighted):  # They are sorted.
-        each += _PRIVATE_KEY + 10 * _PER_BYTE * price.key_bytes
+    if release.keys and (release.domain is None or release.weighted):
+        # Weighting may sort every key. Otherwise only the released ones are.
+        each += _PRIVATE_KEY * len(release.keys) + 10 * _PER_BYTE * price.key_bytes * bool(release.weighted)
         start_up += _KEYS_START
     clipping = f"clipping ({entries:,.0f} totals of one person)"
     return Counter({clipping: round(entries * each), START_UP: start_up})

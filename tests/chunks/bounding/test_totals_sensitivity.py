@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 from chunks.bounding import clipping
+from chunks.bounding.picking import Picker
 from mechanisms.bands import RATIO
 from mechanisms.bins import ROW_WEIGHT
 from mechanisms.grid import grid_of
@@ -74,6 +75,15 @@ def weights_moved(without, added, *limits):
     )
     assert not before - after
     return after - before
+
+
+def test_keys_that_hash_alike_are_picked_whoever_came_first(tmp_path, monkeypatch):
+    monkeypatch.setattr(Picker, "ranks", lambda _, subject, group: 0 * group)
+    own = [(1, MONTHS[0], shop, 1.0, 1) for shop in SHOPS]
+    without = Shop(tmp_path).open_rows(own).gather()
+    for shop, stranger in product(SHOPS, (0, 2)):
+        added = Shop(tmp_path).open_rows([(stranger, MONTHS[0], shop, 1.0, 1), *own]).gather()
+        assert weights_moved(without, added, WEIGHT_UNIT, 2) == {shop: WEIGHT_UNIT}
 
 
 @pytest.mark.parametrize("complete", [True, False])

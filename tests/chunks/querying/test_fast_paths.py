@@ -57,9 +57,13 @@ def test_totals_are_the_same_ungrouped_and_on_several_cores(tmp_path, monkeypatc
 
     def everything():
         gathered = shop.gather(shops, measures=measures)
-        found = [gathered.keys.to_pylist(), shops or gathered.key_weights(WEIGHT_UNIT, 3).tolist()]
+        found = [
+            shops
+            or dict(zip(gathered.keys["shop"].to_pylist(), gathered.key_weights(WEIGHT_UNIT, 3), strict=True))
+        ]
         for first in (0, 1):
             gathered.keep([group >= first for group in range(gathered.groups)])
+            found.append(gathered.keys.to_pylist())
             for each in measures:
                 found += [exact(gathered.sums(each, 3, norm)) for norm in (1, 2)]
                 found.append(gathered.rung_counts(each, 2, False).tolist())

@@ -5,7 +5,8 @@ from datetime import date
 import pyarrow as pa
 import pytest
 
-from chunks.querying import hot_rows
+from chunks.bounding.grouping import match_domain
+from chunks.querying import engine, hot_rows
 from chunks.sealing.command import seal
 from chunks.upkeep.erase import erase
 from tests.support.datasets import SampleDataset, make_dataset
@@ -60,6 +61,27 @@ def test_added_rows_and_new_values_show_without_a_new_load(served):
     assert data.rows(JOINED) == [["x", 18]]
     assert data.rows("SELECT COUNT(DISTINCT units), COUNT(*) FROM sales WHERE shop = 'c'") == [[1, 18]]
     assert loads.count("sales") == 1
+
+
+def test_a_coded_key_is_read_alike_in_every_batch_and_query(served, monkeypatch):
+    data, _ = served
+    data.ingest(**month(2, "c", None))
+    monkeypatch.setattr(engine, "_BATCH_ROWS", 5)
+    monkeypatch.setattr(engine.QuerySession, "_cores_for", lambda *_: 2)
+    for _ in range(2):
+        assert data.rows(
+            "SELECT shop, COUNT(*) FROM sales WHERE shop IN ('c', 'z') GROUP BY 1 ORDER BY 1"
+        ) == [["c", 9], ["z", 0]]
+        found = data.rows(
+            "SELECT shop, COUNT(*), MEDIAN(units) FROM sales WHERE shop <> 'a' OR shop IS NULL GROUP BY 1"
+        )
+        assert [row[:2] for row in found] == [["b", 9], ["c", 9], [None, 9]]
+
+
+def test_parts_with_different_dictionaries_are_never_mixed_up():
+    column = pa.chunked_array([pa.array(each).dictionary_encode() for each in (["a"], ["b"])])
+    with pytest.raises(ValueError, match="different dictionaries"):
+        match_domain(pa.table({"k": ["a", "b"]}), [pa.table({"k": column})], -1)
 
 
 def test_odd_texts_and_more_of_them_than_a_byte_can_number_are_added_without_a_fault(served, caplog):
