@@ -257,6 +257,8 @@ class Gathered:
 
     def histograms(self, measure: Measure, bound: float | None, lift: int = 0) -> list[tuple[Ints, Ints]]:
         """For each group, the sorted bins that have any weight, and their weights."""
+        if self._unsorted:  # A subject's weights are rounded in the order of the groups.
+            raise ValueError("The order of the candidate keys depends on other people: `keep` comes first.")
         if not (self._open or self._sealed):
             return [(np.zeros(0, np.int64), np.zeros(0, np.int64))] * self.groups
         parts = self._sealed.cells(measure, unpack_histogram, lift) if self._sealed else {}

@@ -170,7 +170,7 @@ def test_a_left_join_in_a_subquery_may_read_the_outer_row(data, rows, unmatched)
 
 
 def test_a_long_decimal_is_priced_where_it_becomes_a_double(data):
-    """That is once for each group in a sum, and once for each row under any other function."""
+    """That is once for each row under any function. A sum leaves the engine as a decimal."""
     long = "CAST(pid AS DECIMAL(18, 2)) * CAST(pid AS DECIMAL(18, 2))"
 
     def added(key, value):
@@ -179,7 +179,7 @@ def test_a_long_decimal_is_priced_where_it_becomes_a_double(data):
     slow = 1.7e-6
     assert added("", f"ABS(CAST({long} AS DOUBLE))") - added("", long) > 100 * slow
     by_note = added("note,", long) - added("", long)
-    assert by_note - (added("note,", "pid") - added("", "pid")) == pytest.approx(99 * slow, rel=0.02)
+    assert by_note - (added("note,", "pid") - added("", "pid")) == pytest.approx(0)
 
 
 @pytest.mark.parametrize(("type", "nanoseconds"), [("BIGINT", 20), ("DOUBLE", 70), ("DECIMAL(27, 2)", 70)])

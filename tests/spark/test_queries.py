@@ -48,7 +48,7 @@ def before_noise(data, sql):
         if release.keys and not release.domain:
             weights = gathered.key_weights(2**20, 2)
             chosen = weights > np.median(weights)
-            found += [sorted(weights), gathered.keys.filter(pa.array(chosen)).to_pylist()]
+            found.append(sorted(weights))
             gathered.keep(chosen)
         found.append(gathered.keys.to_pylist())
         for measure in release.measures:

@@ -44,6 +44,8 @@ def changes(pair, sql):
             release = each.release
             domain = sessions[0].public_rows(release.domain.sql, 10**6) if release.domain else None
             gathered = [session.gather(release, domain) for session in sessions]
+            for side in gathered:
+                side.keep([True] * side.groups)
             for measure in release.measures:
                 stated = OPEN_BOUND * (release.rows_sql is not None)
                 stated += release.sealed.measures[measure.name].bound * each.fan_out if release.sealed else 0

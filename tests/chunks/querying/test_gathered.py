@@ -49,6 +49,8 @@ def test_private_keys_are_sorted_and_can_be_dropped(shop):
     candidates = gathered.keys["shop"].to_pylist()
     assert len(candidates) == 3
     assert gathered.key_weights(WEIGHT_UNIT, 64)[candidates.index(None)] == WEIGHT_UNIT * 3 // 2
+    with pytest.raises(ValueError, match="`keep` comes first"):
+        gathered.histograms(MEASURES["prices"], 2)
     gathered.keep(np.array([key != "a" for key in candidates]))
     assert (gathered.groups, gathered.keys["shop"].to_pylist()) == (2, ["b", None])
     assert exact(gathered.sums(MEASURES["n"], 2, 1)) == [
@@ -109,6 +111,7 @@ def test_no_rows_at_all(tmp_path, sealed):
             == gathered.distinct(MEASURES["buyers"], 1).tolist()
             == zeros
         )
+        gathered.keep([True] * gathered.groups)
         assert [len(bins) for bins, _ in gathered.histograms(MEASURES["prices"], 1)] == zeros
     assert shop.gather().key_weights(1, 1).tolist() == []
 
