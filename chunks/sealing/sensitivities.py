@@ -17,6 +17,7 @@ import numpy as np
 import pyarrow as pa
 
 from chunks.bounding.clipping import add_by
+from chunks.bounding.tally import run_begins
 from chunks.sealing.grid import Level
 from chunks.store.cell_format import unpack_histogram
 from learning.bounded_gram import as_bounded
@@ -119,8 +120,10 @@ class ExactCells:
     def ones_at(self, level: Level, measure: Measure) -> Bounded[Ints]:
         """The ones in each total's bitmap, in units of 2 ** ONES_GRID. A person's own id sets one in each."""
         cell, positions = self._ones(measure)
-        pairs = np.sort(level.place[cell] * self.shape.bits + positions)
-        ones = np.bincount(pairs[np.diff(pairs, prepend=-1) > 0] // self.shape.bits, minlength=level.count)
+        starts = np.arange(level.count + 1) * self.shape.bits
+        starts = starts.astype(np.int32 if starts[-1] < 2**31 else np.int64)  # Narrow ones sort faster.
+        pairs = np.sort(starts[level.place][cell] + positions)
+        ones = np.diff(np.searchsorted(pairs[run_begins(pairs)], starts))
         return ones_of_level(ones << -ONES_GRID, level, measure, self.bounds[measure.name])
 
     def grid(self, measure: Measure) -> int:
@@ -147,7 +150,8 @@ class ExactCells:
         if measure.name not in self._unpacked:
             found = [(cell, unpack_bits(packed)) for cell, packed in self._packed(measure)]
             cells = np.repeat([cell for cell, _ in found], [len(bits) for _, bits in found]).astype(np.int64)
-            self._unpacked[measure.name] = cells, np.concatenate([cells[:0], *(bits for _, bits in found)])
+            positions = np.concatenate([np.zeros(0, np.int32), *(bits for _, bits in found)])
+            self._unpacked[measure.name] = cells, positions
         return cast(tuple[Ints, Ints], self._unpacked[measure.name])
 
     def _packed(self, measure: Measure) -> Iterator[tuple[int, bytes]]:
