@@ -52,7 +52,11 @@ def fit_tail(
         int(np.argmax(people[:-1])) - 1,
         int(np.searchsorted(edges, edges[:-1][sure].max(initial=0) / _WIDEST_FIT)),
     )
-    heights, seen = edges / edges[first], people[first:]
+    # Whole norms are a tail rounded up, so the bin of 1 is as wide as the others. No tail can start at 0.
+    edges = np.floor(edges) if whole else edges
+    start = float(edges[first]) or 1.0
+    shift = start - edges[first]
+    heights, seen = (edges + shift) / start, people[first:]
 
     shares = -np.diff(_share_above(heights[first:], _SHAPES, _SCALES), append=0)
     sizes = np.maximum(shares @ seen / (shares**2).sum(axis=1), 0)[:, None]
@@ -67,17 +71,20 @@ def fit_tail(
 
     counts = np.tile(np.maximum(people[:-1], 0), (len(weights), 1))
     counts[:, first:] = np.where(sure[first:], seen[:-1], fitted[:, :-1])
-    middles = (heights[:-1] + heights[1:] + whole / edges[first]) / 2
+    middles = (heights[:-1] + heights[1:] + whole / start) / 2
 
     def lost(bounds: Floats) -> Floats:
+        bounds = (bounds + shift) / start
         above = sizes * _excess(np.maximum(bounds, heights[-1]), _SHAPES[fits], _SCALES[fits])
         above += fitted[:, -1:] * np.maximum(heights[-1] - bounds, 0)
-        return np.asarray(counts @ np.maximum(middles[:, None] - bounds, 0) + above * (not holds_all))
+        return np.asarray(
+            start * (counts @ np.maximum(middles[:, None] - bounds, 0) + above * (not holds_all))
+        )
 
     # Someone far above a bound is so rare that the typical answer loses nothing by them.
-    errors = np.hypot(lost(heights[1:]) - lost(RATIO * heights[1:]), worth * heights[1:])
+    errors = np.hypot(lost(edges[1:]) - lost(RATIO * edges[1:]), worth * edges[1:])
     best = 1 + int(np.argmin(weights @ np.log(errors)))
-    beyond = lost(heights[best] * float(RATIO) ** np.arange(_BANDS)) / heights[best]
+    beyond = lost(edges[best] * float(RATIO) ** np.arange(_BANDS)) / edges[best]
     order = np.argsort(beyond, axis=0)
     places = (np.cumsum(weights[order], axis=0) < _SURE).sum(axis=0)
     most = np.take_along_axis(beyond, order, 0)[places, np.arange(_BANDS)]

@@ -140,6 +140,14 @@ def test_the_bound_follows_the_tail():
     assert 100 <= (skewed > for_groups).sum() <= 2000
 
 
+def test_a_tail_of_rows_that_starts_at_1_is_not_taken_for_a_heavy_one():
+    rows = np.random.default_rng(0).geometric(0.5, 5000).astype(float)
+    counts = rung_counts(rows, True)
+    with seeded():
+        found = [choose_bound(counts, whole=True, counting=True, epsilon=0.45, groups=3) for _ in range(15)]
+    assert 7 <= np.median([each.bound for each in found]) <= 12
+
+
 def test_a_minority_far_above_the_view_is_climbed_to():
     with seeded():
         assert 10**6 <= choose(np.repeat([10, 10**6], [97_000, 3000]), groups=1).bound <= 4 * 10**6

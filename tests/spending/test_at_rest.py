@@ -198,8 +198,9 @@ def test_a_person_in_one_chunk(tmp_path):
         pair.each(lambda data, heavy: data.ingest(t=rows((1, 2, 3), [1] * heavy)))
         pair.store(lambda data, _: data.seal(date(2024, 3, 1)))
         pair.store(batch(1))
-        for name in ("the pool", "rebinned", "sketches"):
+        for name in ("the pool", "rebinned", "a union"):
             assert pair.ask(QUERIES[name], mechanism="laplace") > 0.1
+        pair.ask(QUERIES["sketches"], mechanism="laplace")  # Under a bound of 1 they may keep only the pool.
 
 
 def test_pooled_years_and_keys_by_gaussian_noise(tmp_path):
