@@ -17,7 +17,7 @@ from itertools import pairwise
 import numpy as np
 
 from mechanisms.arrays import Floats
-from mechanisms.bands import RATIO, NoisyBands
+from mechanisms.bands import RATIO, NoisyBands, place
 from mechanisms.noise import Spread
 
 TAIL = 2
@@ -29,10 +29,16 @@ _ODD_NATS = 2.0
 """A group that is this far from its share gets an interval that reaches its own noisy value."""
 _UNSEEN_NATS = 2.3
 _HINT_NATS = 2.7
-"""A band further up is allowed for once it shows this much, if it is `plausible` or the view spoke for it."""
+"""A band further up is allowed for once it shows this much, if the view spoke for it."""
+_FAR_NATS, _NATS_FOR_A_BAND = 4.0, 0.7
+_LEANS, _AT_MOST = 0.85, 1.8
+"""In deviations of the noise."""
+_STILL_FALLS = 3
+"""A band that adds up to so many times as much as the one below it has fewer people, as in a tail."""
+_HARDLY_ANY, _LEAST_PERSON = 0.05, 0.5
 OTHER_SIGN = 1 / 3
 _SLOWEST_FALL = 0.5
-_BANDS_OF_A_PRODUCT = 4
+_BANDS_OF_A_PRODUCT = 6
 OUTLIER_NATS = 4.0
 _FORESEEN = 3
 """A band with up to so many times what the view allowed for is a part of its tail."""
@@ -40,6 +46,22 @@ _LIKELY = 0.6
 """Of the most that the view of the tail allows for."""
 _LUMPS = 0.3
 """What the typical person of a falling tail adds to one group of their upper band."""
+
+
+@dataclass(frozen=True)
+class Role:
+    """A total's part in a mean or a variance of open rows.
+
+    Each part has a fraction of the epsilon, and one may see people whom another does not. So their intervals
+    also allow for people who only nearly stand out.
+    """
+
+    centred: bool = False
+    """Its sign says nothing, and its tail may be heavier than its bulk suggests."""
+    product: bool = False
+    """Its tail falls so slowly that each of several unseen bands may hold as much as the last one seen."""
+    zeros: Floats | None = None
+    """What people with the value 0 would add, in bounds: a row for each usual number of rows, by group."""
 
 
 @dataclass(frozen=True)
@@ -62,23 +84,14 @@ class BandEstimate:
 
 
 def estimate_totals(
-    bands: NoisyBands,
-    *,
-    signed: bool,
-    beyond: Sequence[float] = (),
-    centred: bool = False,
-    product: bool = False,
+    bands: NoisyBands, *, signed: bool, beyond: Sequence[float] = (), role: Role | None = None
 ) -> BandEstimate:
-    """`beyond` is as in `tails.Tail`, if the tail was viewed. The sign of a `centred` total says nothing.
-
-    The tail of a `product` of two values falls so slowly that each of several unseen bands may hold as much
-    as the last one seen.
-    """
+    """`beyond` is as in `tails.Tail`, if the tail was viewed."""
     first, *upper = bands.by_group
     value, variance = first.copy(), bands.first.std**2
     deviations = bands.first.half_width / bands.first.std
     below, above, evidence = np.zeros(len(first)), np.zeros(len(first)), bands.first.nats(first)
-    amounts, unseen, shared, hinted = [float(first.sum())], 0.0, 0.0, bands.plausible
+    amounts, unseen, shared, hinted = [float(first.sum())], 0.0, 0.0, 0
     for band, own in enumerate(upper, 1):
         height, share = float(RATIO) ** band, shares_by_size(value, deviations * np.sqrt(variance))
         positive, negative = bands.positive[band], bands.negative[band]
@@ -94,12 +107,15 @@ def estimate_totals(
             evidence = np.maximum(evidence, noise.nats(own) - math.log(bands.top + 1))
         else:
             # The unseen people mostly have the sign of the largest ones that were seen.
-            sign = 0 if centred and not bands.top else -1 if signed and amounts[-1] < 0 else 1
+            sign = 0 if role and role.centred and not bands.top else -1 if signed and amounts[-1] < 0 else 1
             net, margin = positive - negative, pooled.exceeded(_UNSEEN_NATS).item()
             likely, doubt, further = _foretold(net, pooled, amounts, beyond, sign)
-            if product:
+            if role:
+                further = max(further, _tail(amounts, _STILL_FALLS) / height)
                 last = abs(amounts[-1]) if bands.top else beyond[0] if beyond else 0
-                further += _BANDS_OF_A_PRODUCT * min(last / height, margin)
+                further += (_BANDS_OF_A_PRODUCT if role.product else role.centred) * min(
+                    last / height, margin
+                )
             unseen = height * (max((sign or 1) * net + margin, 0) + further)
             part = expected = likely * share
             value += height * part
@@ -125,8 +141,48 @@ def estimate_totals(
             if people > pooled.exceeded(_HINT_NATS).item():
                 people += pooled.half_width.item()
                 reaches += float(RATIO) ** band * _unseen(people, share, bands.upper[band])
+    if role and upper:
+        for side, reaches in ((1, above), (-1, below))[: 1 + signed]:
+            own, other = (bands.positive, bands.negative)[::side]
+            seen = own - other * (bands.pooled.times == 1)  # Unless each sign was drawn by itself.
+            np.maximum(reaches, _far_people(bands, seen, share), out=reaches)
+            if role.zeros is not None and (sizes := np.maximum(side * role.zeros, 0)).max() > RATIO:
+                np.maximum(reaches, _people_at_zero(bands, seen, share, sizes, role.product), out=reaches)
     half_width = deviations * np.sqrt(variance)
     return BandEstimate(value, variance, half_width, below, above, evidence, unseen, shared)
+
+
+def _far_people(bands: NoisyBands, people: Floats, share: Floats) -> Floats:
+    """What those `people` may add who nearly stand out above the next band. Further up, more must show."""
+    noise, near = bands.pooled[0], max(bands.plausible, bands.top + 1)
+    pairs = ((people[:-1] + people[1:]) / noise.times).tolist()  # A person spans two bands.
+    for band in range(len(people) - 2, bands.top, -1):
+        nats = _FAR_NATS + _NATS_FOR_A_BAND * max(band - near, 0)
+        if pairs[band] > max(noise.noise.exceeded(nats, 2 * noise.draws), _LEAST_PERSON / noise.times):
+            most = np.maximum(people[band : band + 2], 0) + noise.half_width
+            low, high = (_unseen(each, share, bands.first) for each in most)
+            return float(RATIO) ** band * (low + RATIO * high)
+    return np.zeros(len(share))
+
+
+def _people_at_zero(bands: NoisyBands, people: Floats, share: Floats, sizes: Floats, product: bool) -> Floats:
+    """What people with the value 0 may add. They are common, and their `sizes` say in which bands they lie.
+
+    A mean always allows for as many as could hide there, which makes it about as sure as a count. That would
+    multiply a variance, so a `product` allows for them only if those bands lean that way.
+    """
+    (lower, rise), weights = place(sizes.ravel(), len(people)), np.tile(share, len(sizes)) / len(sizes)
+    places = np.bincount(lower, weights * (1 - rise), len(people) + 1)
+    places += np.bincount(lower + 1, weights * rise, len(people) + 1)
+    places = places[bands.top + 1 : -1]
+    if places[1:].sum() < _HARDLY_ANY:
+        return np.zeros(len(share))
+    found, length = float(places @ people[bands.top + 1 :]), math.hypot(*places)
+    deviation = bands.pooled[0].std.item() * length
+    most = (found + _AT_MOST * deviation) / length**2
+    if (product and found < _LEANS * deviation) or most * sizes.mean() < _LEAST_PERSON * sizes[0].mean():
+        return np.zeros(len(share))
+    return np.asarray(sizes.mean(axis=0) * _unseen(most, share, bands.first))
 
 
 def _foretold(
@@ -161,10 +217,10 @@ def _is_foreseen(amount: float, band: int, noise: Spread, beyond: Sequence[float
     return bool(amount < _FORESEEN * beyond[band - 1] + RATIO**band * noise.exceeded(_UNSEEN_NATS).item())
 
 
-def _tail(amounts: list[float]) -> float:
+def _tail(amounts: list[float], slowest: float = 1) -> float:
     """Where the bands that were seen fall off steadily, what further ones would add at that rate."""
     rates = [higher / (lower or math.inf) for lower, higher in pairwise(amounts[-3:])]
-    if not rates or not all(0 < rate < 1 for rate in rates):
+    if not rates or not all(0 < rate < slowest for rate in rates):
         return 0
     return abs(amounts[-1]) * rates[-1] / (1 - min(rates[-1], _SLOWEST_FALL))
 

@@ -293,7 +293,12 @@ def _shares(
 
 
 def _draw_count(release: Release, measure: Measure) -> Fraction:
-    """A histogram is never released itself: each of its quantiles is a draw, and they share its bound."""
+    """A histogram is never released itself: each of its quantiles is a draw, and they share its bound.
+
+    A centred product counts double: nearly all the error of a variance is that of its squares.
+    """
+    if (moment := release.moments.get(measure.name)) and moment.factors:
+        return 2 * measure.share
     return measure.share * (len(quantiles_of(release, measure)) if measure.kind == "histogram" else 1)
 
 

@@ -28,7 +28,7 @@ from gateway.answering.shares import Draw, Funds, counts_subjects
 from mechanisms import measurements
 from mechanisms.allowance import Allowance
 from mechanisms.arrays import Bools, Floats, Ints
-from mechanisms.band_estimates import TAIL, estimate_totals
+from mechanisms.band_estimates import TAIL, Role, estimate_totals
 from mechanisms.bands import MOST_BANDS, RATIO, USUAL_BANDS, NoisyBands, Parts, bands_between
 from mechanisms.bins import ROW_WEIGHT
 from mechanisms.bounded import Bounded
@@ -52,9 +52,7 @@ class ExactSource:
     groups: int
     funds: Funds
     rest: RestRollupSource | None = None
-    centred: bool = False
-    product: bool = False
-    """These two are as for `estimate_totals`."""
+    role: Role | None = None
 
     @property
     def measure(self) -> Measure:

@@ -24,7 +24,7 @@ from gateway.answering.shares import Funds
 from gateway.answering.sources.exact import ExactSource, pooled
 from gateway.answering.sources.totals import draw_total
 from mechanisms.arrays import Floats
-from mechanisms.band_estimates import estimate_totals
+from mechanisms.band_estimates import Role, estimate_totals
 from mechanisms.bands import MOST_BANDS, RATIO, USUAL_BANDS, bands_between, hidden_people
 from policy.types import DOUBLE
 from rewriter.plan import Measure, Moment
@@ -60,9 +60,9 @@ def draw_moments(
     totals: dict[str, Total] = {}
     lent: dict[str, Funds] = {}
     for name, moment in moments.items():
-        exact, before = replace(sources[name], product=bool(moment.factors)), earlier.get(name)
+        exact, before = replace(sources[name], role=Role(product=bool(moment.factors))), earlier.get(name)
         if moment.count not in totals:
-            counting = sources[moment.count]
+            counting = replace(sources[moment.count], role=Role())
             bound = bound_of(earlier.get(moment.count)) or counting.first_bound(counting.funds.for_bound)
             lent |= {} if earlier else _lent_by(counting, bound, sources)
             count = draw_total(counting, bound)
@@ -88,6 +88,8 @@ def _draw_about(
     about, values, count = _about(exact, moment, totals, centres.values), centres.values, totals[moment.count]
     factors = [totals[each].measure for each in moment.factors] or [exact.measure]
     bound = earlier or _choose_bound(about, count, centres, factors)
+    assert bound.open and about.role
+    about = replace(about, role=replace(about.role, zeros=_zeros(factors, values, count) / bound.open))
     hidden = hidden_people(about.funds.noise)
     residual = _allowing_for_small_groups(draw_total(about, bound), count, values, hidden)
     if moment.factors:
@@ -200,7 +202,7 @@ def _about(
     measure = Measure(f"{exact.measure.name} centred", "sum", DOUBLE, low=0 if is_square else None)
     funds = replace(exact.funds, draw=replace(exact.funds.draw, measure=measure))
     gathered = exact.gathered.combining(measure.name, terms)
-    return replace(exact, gathered=gathered, funds=funds, centred=not is_square)
+    return replace(exact, gathered=gathered, funds=funds, role=Role(not is_square, bool(moment.factors)))
 
 
 def _choose_bound(about: ExactSource, count: Total, centres: _Centres, factors: list[Measure]) -> Bound:
@@ -217,6 +219,14 @@ def _choose_bound(about: ExactSource, count: Total, centres: _Centres, factors: 
     to_zero = float(np.abs(np.prod(centres.values, axis=0)).max()) * count.per_person
     plausible = 0 if centres.declared else min(bands_between(size, to_zero * RATIO), MOST_BANDS - 3)
     return replace(bound, bands=max(USUAL_BANDS, plausible + 3), plausible=plausible)
+
+
+def _zeros(factors: list[Measure], centres: tuple[Floats, ...], count: Total) -> Floats:
+    """`Role.zeros` times the bound. A declared range that leaves 0 out puts its nearest end in its place."""
+    nearest = [min(max(each.low or 0, 0), math.inf if each.high is None else each.high) for each in factors]
+    apart = np.prod([end - centre for end, centre in zip(nearest, centres, strict=True)], axis=0)
+    usual = max(count.value.sum() / max(_people(count), 1), 1)
+    return np.outer(np.linspace(1, 2 * usual - 1, 5), apart)
 
 
 def _least_distance(measure: Measure, centre: Floats) -> float:

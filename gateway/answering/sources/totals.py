@@ -34,9 +34,7 @@ def _draw_sum(exact: ExactSource, bound: Bound) -> Total:
         allowance.forfeit("nobody can add anything")
         return Total.clipped(exact.measure, *np.zeros((4, exact.groups)))
     bands = exact.in_bands(sums, allowance, stored, bound)
-    found = estimate_totals(
-        bands, signed=exact.signed, beyond=bound.beyond, centred=exact.centred, product=exact.product
-    )
+    found = estimate_totals(bands, signed=exact.signed, beyond=bound.beyond, role=exact.role)
     bound = replace(bound, starved=bound.blind and not bands.seen, overflows=bands.overflows)
     unit = scale * exact.damping(len(found.value))
     total = clipped_total(exact, bound, found.value * unit, found.half_width * unit, found.evidence)

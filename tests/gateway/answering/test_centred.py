@@ -30,6 +30,7 @@ ROWS = pa.table({
     "vast": _RNG.normal(1e13, 1e12, _PEOPLE),
     "around": _RNG.normal(0, 1, _PEOPLE),
     "skewed": _RNG.lognormal(3, 1.3, _PEOPLE),
+    "dirty": _YEARS * (np.arange(_PEOPLE) >= 12),
     "flag": (np.arange(_PEOPLE) >= 3).astype(int),
 })  # fmt: skip
 
@@ -123,6 +124,14 @@ def test_a_variance_allows_for_the_long_tail_of_squares(data):
     assert sum(each["intervals"][0][0][1] > np.std(ROWS["skewed"]) for each in answers) >= 17
 
 
+@pytest.mark.parametrize("aggregate", ["AVG", "STDDEV"])
+def test_a_dozen_zeros_among_years_are_allowed_for(data, aggregate):
+    sql = f"SELECT {aggregate}(dirty) FROM t"
+    [exact] = duckdb.connect().register("t", ROWS).execute(sql).fetchone()
+    ends = [data.ask(sql, fresh=True)["intervals"][0][0] for _ in range(12)]
+    assert sum(low <= exact <= high for low, high in ends) >= 9
+
+
 def test_cells_that_lose_their_centres_when_added_are_paid_for_again(data):
     cells(data, "SELECT g, STDDEV(year) FROM t GROUP BY 1 ORDER BY 1 LIMIT 2")
     assert cells(data, "SELECT STDDEV(year) FROM t")[0][1] < 2
@@ -135,7 +144,7 @@ def test_what_is_paid_for_stays_centred(data):
     assert cells(data, f"{sql} DESC") == first[::-1]
     assert cells(data, sql.replace("STDDEV", "AVG"))[0][1] < 2
     assert data.spent() == spent
-    assert cells(data, sql, epsilon=4)[0][1] < 2
+    assert cells(data, sql, epsilon=4)[0][0] < 0.5
     assert data.spent()["epsilon"] < spent["epsilon"] + 4
 
 
