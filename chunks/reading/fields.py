@@ -35,6 +35,8 @@ class Expected:
     """The currency or unit that a column of numbers had in earlier files, which may be empty."""
     has_parent: bool = False
     """Then one person may have any number of ids."""
+    picks: bool = False
+    """Only the known columns are wanted, so the others are left out without a word."""
 
     @property
     def names(self) -> dict[str, str]:
@@ -66,7 +68,8 @@ def match_fields(
         if unasked := [key for key in keys if key not in spellings and source.names[positions[key]] in rare]:
             warn_of_rare(source, [source.names[positions.pop(key)] for key in unasked])
             keys = list(positions)
-    if extra := [source.names[index] for key, index in positions.items() if key not in keys]:
+    extra = [source.names[index] for key, index in positions.items() if key not in keys]
+    if extra and not expected.picks:
         source.job.warn(
             f"left out {', '.join(map(repr, extra))}, which the table's first file did not have; "
             "declare a column in the policy to keep it"

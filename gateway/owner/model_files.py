@@ -12,6 +12,7 @@ import pyarrow as pa
 from chunks.reading import Expected, read_file
 from chunks.store.duck import connect
 from gateway.answering.quotes.model_errors import shared_errors
+from gateway.text.tables import tell
 from hushql.models.encoding import Floats
 from hushql.models.expressions import codes_of, predictor_codes
 from hushql.models.format import Design, Input
@@ -35,7 +36,9 @@ def read_rows(path: Path, inputs: Mapping[str, Input]) -> Iterator[pa.Table]:
         raise BadInput(f"There is no file {path}.", "Check the path.")
     with tempfile.TemporaryDirectory(prefix="hushql-") as folder, closing(connect(Path(folder))) as db:
         known = {name: each.type for name, each in declared.items()}
-        read_file(db, path, "given", Expected(declared, known), scratch=Path(folder))
+        report = read_file(db, path, "given", Expected(declared, known, picks=True), scratch=Path(folder))
+        for warning in report.warnings:
+            tell(f"Warning: {warning}")
         for batch in db.sql("SELECT * EXCLUDE (_line) FROM given ORDER BY _line").to_arrow_reader(
             _BATCH_ROWS
         ):

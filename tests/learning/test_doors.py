@@ -150,6 +150,15 @@ def test_damaged_files_are_refused(data, document, tmp_path):
         assert (result.status, result.out) == (2, "") and "m.json" in result.err
 
 
+def test_predict_says_how_it_read_a_file_that_is_not_utf_8(document, tmp_path):
+    model = Model.from_json(document)
+    model.save(tmp_path / "m.json")
+    names = [*model.design.inputs_of(model.design.predictors), "unasked"]
+    (tmp_path / "f.csv").write_text(f"{','.join(names)}\n40,plus,Tromsø,1\n", encoding="cp1252")
+    said = done("model", "predict", tmp_path / "m.json", tmp_path / "f.csv").err
+    assert "read as Windows-1252" in said and "unasked" not in said
+
+
 def test_a_file_predicts_without_the_server_packages(document, tmp_path):
     Model.from_json(document).save(tmp_path / "m.json")
     code = (
