@@ -54,9 +54,12 @@ def overseen(kind: str) -> Callable[[Work[Asked]], Work[Asked]]:
 
 def _with_defaults(request: Asked, defaults: dict[str, Any]) -> Asked:
     """Fills the fields that the request has and leaves open. A fit or a vote has no `error`."""
-    return request.model_copy(
-        update={name: defaults[name] for name, own in request if own is None and name in defaults}
-    )
+    filled = {
+        name: value
+        for name, value in defaults.items()
+        if value is not None and getattr(request, name, 0) is None
+    }
+    return request.model_copy(update=filled) if filled else request
 
 
 def _outcome(reply: Json) -> str:

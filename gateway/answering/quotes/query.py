@@ -33,7 +33,7 @@ from gateway.answering.waiting import Wait, waiting
 from mechanisms.allowance import Allowance
 from mechanisms.cost import Cost, pure_cost
 from policy.errors import Refused
-from policy.lazy import lazy
+from policy.lazy import lazy, once_for_each
 from policy.types import TEXT
 from rewriter.facts import PublishedRun
 from rewriter.plan import OutputColumn, Plan, Release
@@ -230,8 +230,9 @@ class QueryQuote(Quote):
             account.ledger.measurements.keep(account.caller, topic, key, each.stored())
 
     def _key_of(self, *asked: object) -> str:
-        version = self._context.snapshot.facts.version
-        return hashlib.sha256((self.plan.text + repr((*asked, version))).encode()).hexdigest()
+        digest = _hashed(self.plan).copy()
+        digest.update(repr((*asked, self._context.snapshot.facts.version)).encode())
+        return digest.hexdigest()
 
     @property
     def _modelled(self) -> Json:
@@ -304,21 +305,25 @@ class QueryQuote(Quote):
         return pricing.at(releases, self.step or self._epsilon, self._mechanism)
 
 
+@once_for_each
+def _hashed(plan: Plan) -> "hashlib._Hash":
+    return hashlib.sha256(plan.text.encode())
+
+
 @contextmanager
 def _logged_for_advice(account: Account, request: QueryRequest) -> Iterator[None]:
     """A charge records only the SQL, and a refusal makes no charge.
 
     The console sends a dry run whenever typing pauses, so of those only the ones that need a rollup are kept.
     """
-    fields = request.model_dump(mode="json", include={"sql", "params", "dialect"}, exclude_defaults=True)
     try:
         yield
     except Refused as refusal:
         if isinstance(refusal, NotCovered) or not request.dry_run:
-            account.ledger.log_query(account.caller, fields)
+            account.ledger.log_query(account.caller, request.wording)
         raise
-    if not request.dry_run and (request.params or "dialect" in fields):
-        account.ledger.log_query(account.caller, fields)
+    if not request.dry_run and (request.params or request.dialect != "duckdb"):
+        account.ledger.log_query(account.caller, request.wording)
 
 
 def explained(plan: Plan, lines: list[str]) -> tuple[Sequence[OutputColumn], Result]:

@@ -147,6 +147,11 @@ class QueryRequest(Request):
                 )
         return params
 
+    @property
+    def wording(self) -> dict[str, Any]:
+        """What `hushql advise` needs of it."""
+        return self.model_dump(mode="json", include={"sql", "params", "dialect"}, exclude_defaults=True)
+
 
 def check_length(sql: str) -> None:
     if len(sql) > MAX_SQL_LENGTH:

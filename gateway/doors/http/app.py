@@ -103,9 +103,8 @@ def create_app(dataset: Dataset, stopping: threading.Event | None = None) -> Fas
     async def leave_request(request: Request) -> Response:
         """Ask the owner to keep a query answerable. It is free, and `hushql advise` shows it first."""
         caller, asked = request.scope["caller"], parse_query(await read_body(request))
-        fields = asked.model_dump(mode="json", include={"sql", "params", "dialect"}, exclude_defaults=True)
         dataset.rates.admit(caller.name, dataset.home.policy.limits.queries_per_minute)
-        await to_thread.run_sync(ledger.leave_request, caller.name, fields, limiter=caller.workers)
+        await to_thread.run_sync(ledger.leave_request, caller.name, asked.wording, limiter=caller.workers)
         return json_reply({"status": "ok"})
 
     @app.get("/v1/budget", **_described(models.Budget))
