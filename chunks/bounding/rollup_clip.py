@@ -45,7 +45,7 @@ RungCounts = Callable[[str], Ints]
 SLICE_ROWS = 2**18
 _SLICE_VALUES = 2**23
 """A slice of a wide table has fewer rows."""
-_ITEM_COLUMNS = ["part", "band", "item", "weight"]
+_ITEM_COLUMNS = "part", "band", "item", "weight"
 
 
 @dataclass(frozen=True)
@@ -139,11 +139,7 @@ class _Rollup:
             kept = np.flatnonzero(weights)
             columns = items.entries.cell[kept] + first, np.full(len(kept), band), item[kept], weights[kept]
             parts.append(np.stack(columns, dtype=np.int64))
-        found = pa.table(list(np.hstack(parts)), _ITEM_COLUMNS)
-        if self.plan.measures[index].once_per_group:  # Few people share a bit.
-            return found
-        added = found.group_by(_ITEM_COLUMNS[:3], use_threads=False).aggregate([("weight", "sum")])
-        return added.rename_columns({"weight_sum": "weight"})
+        return pa.table(list(np.hstack(parts)), _ITEM_COLUMNS)
 
 
 class Clipper:
