@@ -1,7 +1,6 @@
 """Reads, checks and stamps a table's files in DuckDB, which can name the line of a bad row."""
 
-from collections.abc import Callable, Mapping
-from functools import cached_property
+from collections.abc import Mapping
 
 import pyarrow as pa
 
@@ -9,13 +8,12 @@ from chunks.ingest.arrival import FILE, Arrival, Check, ColumnSql
 from chunks.ingest.erased import erased_ids
 from chunks.ingest.inputs import DatabaseRows, Input, LocalFile
 from chunks.ingest.people import person_sql, row_person_sql
-from chunks.ingest.unused import unused_by
 from chunks.reading import Progress, read_file
 from chunks.reading.source import line_name
 from chunks.store.duck import one_row
 from policy.errors import BadInput
 from policy.model import Reference
-from policy.types import SqlType, quote_name, quote_value
+from policy.types import SqlType, quote_name
 from rewriter.plan import CHUNK, PERSON, SUBJECT
 
 LINE, ROW = "_line", "_line_row"
@@ -31,14 +29,6 @@ class Staged(Arrival[LocalFile | DatabaseRows]):
     def name(self) -> str:
         return self.relation("staged")
 
-    @cached_property
-    def _is_unused(self) -> Callable[[str], bool]:
-        """Open rows keep every column, and new rows are compared with them."""
-        stored = self.work.contents.tables.get(self.table)
-        if self.spec.public or self.spec.keep_days != 0 or (stored and stored.files):
-            return lambda _: False
-        return unused_by(self.work.policy)
-
     def read(self, known: Mapping[str, SqlType] | None, progress: Progress | None) -> None:
         db, report = self.work.db, self.work.report
         for index, file in enumerate(self.inputs):
@@ -52,7 +42,6 @@ class Staged(Arrival[LocalFile | DatabaseRows]):
                 scratch=self.work.scratch,
                 skip_bad_rows=self.skip_bad_rows,
                 progress=progress,
-                is_unused=self._is_unused,
             )
             file.check_unchanged()
             self.units |= read.units
@@ -60,8 +49,7 @@ class Staged(Arrival[LocalFile | DatabaseRows]):
             for name in known.keys() - read.columns.keys():
                 db.execute(f"ALTER TABLE {into} ADD COLUMN {quote_name(name)} {known[name].sql}")
             if index:
-                used = ", ".join([*(quote_name(name) for name in known if not self._is_unused(name)), LINE])
-                db.execute(f"INSERT INTO {self.name} BY NAME SELECT {used}, {index} AS {FILE} FROM {into}")
+                db.execute(f"INSERT INTO {self.name} BY NAME SELECT *, {index} AS {FILE} FROM {into}")
                 db.execute(f"DROP TABLE {into}")
             else:
                 self._check_names(file)
@@ -129,8 +117,7 @@ class Staged(Arrival[LocalFile | DatabaseRows]):
         return f"{self._via} IN ({found})" if count else "false"  # This saves a scan of the rows.
 
     def make_view(self, name: str, condition: str) -> None:
-        stamps = map(self.column, [PERSON, CHUNK] if self._stamped else [])
-        columns = ", ".join([*map(self._read_or_error, self.columns), *stamps])
+        columns = ", ".join(map(self.column, [*self.columns, *([PERSON, CHUNK] if self._stamped else [])]))
         rows = f"SELECT {columns} FROM {self._stamped or self.name} s WHERE {condition}"
         self.work.db.execute(f"CREATE VIEW {name} AS {rows}")
 
@@ -163,13 +150,6 @@ class Staged(Arrival[LocalFile | DatabaseRows]):
         )
         problem = "with a key that another row has too, of another person or chunk"
         self.reject(Check(f"s.{column} IN (FROM {shared})", key, problem, hint))
-
-    def _read_or_error(self, name: str) -> str:
-        """If a seal read an unused column after all, it must stop, and not keep NULLs."""
-        if not self._is_unused(name):
-            return self.column(name)
-        stop = f"error({quote_value(f'The column {name} was not loaded.')})"
-        return f"CAST({stop} AS {self.columns[name].sql}) AS {quote_name(name)}"
 
     def _check_names(self, file: Input) -> None:
         for column in self.columns:

@@ -43,8 +43,6 @@ class Field:
     is_instant: bool = False
     """Its native times are in UTC, not on local clocks."""
     is_folded: bool = False
-    is_stored: bool = True
-    """If not, its cells are only checked."""
 
     @property
     def format(self) -> str | None:
@@ -204,8 +202,7 @@ def select_values(scan_sql: str, fields: Sequence[Field], keep: Sequence[str] = 
             value = f"coalesce({value}, {read})"
             unread = f"CASE WHEN {read} IS NULL THEN _line_left{group}[{len(cells)}] END"
         zero = " + 0.0::DOUBLE" if field.kind == DOUBLE else ""  # -0.0 + 0.0 is 0.0
-        if field.is_stored:
-            values.append(f"{_unless_marked(field, value + zero, is_read=True)} AS {field.stored}")
+        values.append(f"{_unless_marked(field, value + zero, is_read=True)} AS {field.stored}")
         odd.append(unread)
     left, reads, any_odd = ["*"], ["*"], ["false"]
     for plan, (group, cells) in groups.items():

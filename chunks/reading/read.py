@@ -1,6 +1,5 @@
 """One file into one typed DuckDB table."""
 
-from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -42,17 +41,13 @@ def read_file(
     public: bool = False,
     skip_bad_rows: bool = False,
     progress: Progress | None = None,
-    is_unused: Callable[[str], bool] = lambda _: False,
 ) -> ReadReport:
     """Creates the table `into` (a quoted name), with `_line` last. On BadInput there is no such table.
 
     Only a `public` table's types are inferred from its values. Call this outside a transaction.
-    A column that `is_unused` is checked like any other, but the table may lack it.
     """
     with open_source(db, path, scratch, expected.names, progress) as source:
         fields, untyped = match_fields(source, expected, public=public)
-        # Text files need every cell, to tell a row of totals or a repeated header.
-        fields = [replace(each, is_stored=not (each.native and is_unused(each.name))) for each in fields]
         source.check_cells(
             [field.index for field in fields], [field.index for field in fields if field.is_id]
         )
