@@ -204,6 +204,11 @@ class Gathered:
         parts = [(np.sum([totals for totals, _ in own], axis=0), own[0][1])] if own else []
         return parts + (list(self._sealed.sums(measure, bands, lift)) if self._sealed else [])
 
+    def people_in_many(self, measure: Measure, most: int) -> Ints:
+        """Of open rows, unclipped: each group's people, and last those who are in over `most` groups."""
+        own = self._each(lambda part: part.people_in_many(measure, most), self._open)
+        return sum(own, np.zeros(self.groups + 1, np.int64))
+
     def distinct(self, measure: Measure, bound: int | None, lift: int = 0) -> Ints:
         """The exact count on open rows alone. With exact cells, the ones in the union of the sketches."""
         if self._open and not self._sealed:

@@ -150,6 +150,11 @@ class OpenPart:
         units = clipping.clip(subject, values, powers, bound, norm, grid)
         return clipping.add_in_bands(subject, group, units, norms / bound, bands, groups), Fraction(2) ** grid
 
+    def people_in_many(self, measure: Measure, most: int) -> Ints:
+        _, group, values = self._amounts_of(measure)
+        in_groups = clipping.add_by(group, values.astype(np.int64), self.groups)
+        return np.append(in_groups, np.count_nonzero(self.norms(measure, 1) > most))
+
     def kept_values(self, measure: Measure, bound: int) -> tuple[Ints, pa.ChunkedArray]:
         """The groups and values of each subject's first `bound` pairs."""
         pairs = self._pairs_of(measure)

@@ -148,6 +148,9 @@ class SparkGathered(Gathered):
         totals = self._by_group(measure, clipped, math.prod(shape)).reshape(shape)
         return [(totals, unit), *super().sums(measure, bound, norm, bands, lift)]
 
+    def people_in_many(self, measure: Measure, most: int) -> Ints:
+        return self._by_group(measure, lambda part: part.people_in_many(measure, most), self.groups + 1)
+
     def distinct(self, measure: Measure, bound: int | None, lift: int = 0) -> Ints:
         if self._release.reads_exact_cells:
             return super().distinct(measure, bound, lift)

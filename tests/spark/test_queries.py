@@ -54,6 +54,8 @@ def before_noise(data, sql):
         for measure in release.measures:
             found.append(gathered.rung_counts(measure, 2, False).tolist())
             assert len(found[-1]) == len(ladder(False))
+            if measure.kind == "people":
+                found.append(gathered.people_in_many(measure, 1).tolist())
             if measure.kind == "distinct":
                 found.append(gathered.distinct(measure, 3).tolist())
             elif measure.kind == "histogram":

@@ -8,6 +8,7 @@ from typing import Any
 
 from gateway.answering.preparation import PreparedRelease
 from gateway.answering.shares import WEIGHTED_SHARE, Allocation, Draw, quantiles_of
+from gateway.answering.sources.complements import complements_for
 from gateway.answering.sources.exact import known_bound, sensitivity_of
 
 
@@ -59,7 +60,9 @@ def expected_noise(prepared: PreparedRelease, draw: Draw) -> ExpectedNoise:
     sensitivity = float(sensitivity_of(prepared, measure, bound, groups, 2 if draw.rho else 1)) * largest
     half_width = None
     if additive:
-        drawn = draw.expected_noise(after_a_bound=False).half_width(sensitivity * widening)
+        plan = None if release.weighted else complements_for(release, draw, bound, groups or 0)
+        spread = plan.like_a_bound_of if plan else sensitivity * widening
+        drawn = draw.expected_noise(after_a_bound=False).half_width(spread)
         half_width = math.hypot(drawn, 1.96 * largest * math.sqrt(prepared.at_rest.get(measure.name, 0)))
     return ExpectedNoise(label, epsilon, sensitivity, half_width, sketch=sketch)
 

@@ -8,6 +8,7 @@ from chunks.querying.at_rest import RestRollupSource
 from gateway.answering.results.drawing import Bound, Drawing
 from gateway.answering.results.span import Floats, Span
 from gateway.answering.results.statistics import STANDS_OUT, Total
+from gateway.answering.sources.complements import complements_for, draw_complements
 from gateway.answering.sources.exact import ExactSource, sensitivity_of
 from gateway.answering.sources.rest_distinct import rest_distinct
 from mechanisms import measurements
@@ -23,6 +24,9 @@ def draw_total(exact: ExactSource, bound: Bound | None = None) -> Total:
     distinct, gaussian = exact.measure.kind == "distinct", bool(exact.funds.draw.rho)
     bound = bound or (exact.single_bound() if distinct else exact.first_bound(exact.funds.for_bound))
     precision = exact.funds.for_noise().noise.std(1) ** -2
+    if plan := complements_for(exact.prepared.release, exact.funds.draw, bound, exact.groups):
+        drawing = Drawing(bound, precision, plan.like_a_bound_of, gaussian)
+        return replace(draw_complements(exact, plan), drawing=drawing)
     total = (_draw_sum if not distinct else rest_distinct if exact.rest else _draw_distinct)(exact, bound)
     sensitivity = sensitivity_of(exact.prepared, exact.measure, bound, exact.groups, 2 if gaussian else 1)
     return replace(total, drawing=Drawing(bound, precision, float(sensitivity), gaussian))

@@ -54,6 +54,9 @@ class Crowd:
         self.clipped_to = (bound, norm)
         return [(np.outer(np.arange(bands) == 0, self.people), Fraction(1))]
 
+    def people_in_many(self, measure, most):
+        return np.append(self.people, 0)
+
     def distinct(self, measure, bound, lift):
         self.clipped_to = (bound, 1)
         return self.people
@@ -86,7 +89,7 @@ def sensitivities(monkeypatch):
         (count(bound=3), {"sealed": sealed(n=5)}, 4, 23),
         (count(bound=3), {"sealed": sealed(n=5), "disjoint": True}, 4, 20),
         (count(bound=3), {"sealed": sealed(n=5), "rows_sql": None}, 1, 5),
-        (PEOPLE, {}, 1, 2),
+        (PEOPLE, {}, 1, 1),
         (BUYERS, {"sealed": sealed(n=18)}, 1, 2),
         (replace(BUYERS, once_per_group=False, bound=2), {"sealed": sealed(n=18)}, 1, 20),
     ],
