@@ -293,13 +293,21 @@ def _shares(
 
 
 def _draw_count(release: Release, measure: Measure) -> Fraction:
-    """A histogram is never released itself: each of its quantiles is a draw, and they share its bound.
+    """A histogram is never released itself: each of its quantiles is a draw, and they share its bound."""
+    if measure.kind == "histogram":
+        return measure.share * len(quantiles_of(release, measure))
+    return measure.share * _weight_in_a_moment(release, measure.name)
 
-    A centred product counts double: nearly all the error of a variance is that of its squares.
-    """
-    if (moment := release.moments.get(measure.name)) and moment.factors:
-        return 2 * measure.share
-    return measure.share * (len(quantiles_of(release, measure)) if measure.kind == "histogram" else 1)
+
+def _weight_in_a_moment(release: Release, name: str) -> Fraction:
+    """About a centre, most of a variance's error is that of its squares, and of a mean's that of its sum."""
+    moments = release.moments
+    if products := [each for each, moment in moments.items() if moment.factors]:
+        return Fraction(2 if name in products else 1)
+    counts = {moment.count for moment in moments.values()}
+    if any(each.kind == "total" and each.measures[0] in (*counts, *moments) for each in release.statistics):
+        return Fraction(1)
+    return 1 + Fraction((name in moments) - (name in counts), 5)
 
 
 def _error(releases: Sequence[Release], allocation: Allocation) -> float:
