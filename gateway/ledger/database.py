@@ -72,7 +72,8 @@ class Database(durable.Database):
     without the witness's mark has lost a charge or a revocation, or is another's, and is not used.
     """
 
-    pragmas = ("journal_mode = WAL",)
+    # A checkpoint touches the file, so every connection is then made and verified anew.
+    pragmas = ("journal_mode = WAL", "wal_autocheckpoint = 4000")
     busy_seconds = 30
     usable_after_close = True  # A query that is still running must be able to record how it ended.
 
