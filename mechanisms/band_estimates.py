@@ -81,6 +81,8 @@ class BandEstimate:
     """What people that it doesn't take in may add to all groups together."""
     shared: float
     """How much of all groups' `value` was shared out by size, for want of knowing where it lies."""
+    faint: Floats
+    """What people who only nearly stand out would add to `value`, if it has a `Role`."""
 
 
 def estimate_totals(
@@ -141,28 +143,31 @@ def estimate_totals(
             if people > pooled.exceeded(_HINT_NATS).item():
                 people += pooled.half_width.item()
                 reaches += float(RATIO) ** band * _unseen(people, share, bands.upper[band])
+    faint = np.zeros(len(first))
     if role and upper:
         for side, reaches in ((1, above), (-1, below))[: 1 + signed]:
             own, other = (bands.positive, bands.negative)[::side]
             seen = own - other * (bands.pooled.times == 1)  # Unless each sign was drawn by itself.
-            np.maximum(reaches, _far_people(bands, seen, share), out=reaches)
+            likely, most = _far_people(bands, seen, share)
+            faint += side * likely * share
+            np.maximum(reaches, most, out=reaches)
             if role.zeros is not None and (sizes := np.maximum(side * role.zeros, 0)).max() > RATIO:
                 np.maximum(reaches, _people_at_zero(bands, seen, share, sizes, role.product), out=reaches)
     half_width = deviations * np.sqrt(variance)
-    return BandEstimate(value, variance, half_width, below, above, evidence, unseen, shared)
+    return BandEstimate(value, variance, half_width, below, above, evidence, unseen, shared, faint)
 
 
-def _far_people(bands: NoisyBands, people: Floats, share: Floats) -> Floats:
-    """What those `people` may add who nearly stand out above the next band. Further up, more must show."""
+def _far_people(bands: NoisyBands, people: Floats, share: Floats) -> tuple[float, Floats]:
+    """What those `people` add who nearly stand out above the next band, and the most by group."""
     noise, near = bands.pooled[0], max(bands.plausible, bands.top + 1)
     pairs = ((people[:-1] + people[1:]) / noise.times).tolist()  # A person spans two bands.
     for band in range(len(people) - 2, bands.top, -1):
         nats = _FAR_NATS + _NATS_FOR_A_BAND * max(band - near, 0)
         if pairs[band] > max(noise.noise.exceeded(nats, 2 * noise.draws), _LEAST_PERSON / noise.times):
-            most = np.maximum(people[band : band + 2], 0) + noise.half_width
-            low, high = (_unseen(each, share, bands.first) for each in most)
-            return float(RATIO) ** band * (low + RATIO * high)
-    return np.zeros(len(share))
+            found, height = np.maximum(people[band : band + 2], 0), float(RATIO) ** band
+            low, high = (_unseen(each, share, bands.first) for each in found + noise.half_width)
+            return height * float(found @ [1, RATIO]), height * (low + RATIO * high)
+    return 0, np.zeros(len(share))
 
 
 def _people_at_zero(bands: NoisyBands, people: Floats, share: Floats, sizes: Floats, product: bool) -> Floats:

@@ -43,6 +43,8 @@ class Total:
     drawing: Drawing | None = None
     centred: "Centred | None" = None
     """What was really drawn, if it is put together from that and from other totals."""
+    faint: Floats | float = 0
+    """As in `BandEstimate`. Only the release that drew it knows this."""
 
     @classmethod
     def clipped(

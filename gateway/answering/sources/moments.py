@@ -38,6 +38,8 @@ _HITS_EXACTLY = 10**5
 """With more, a centre can be so exact that everyone's distance from it rounds to 0."""
 _CAN_LEND, _LENT_SHARE = 400, 0.4
 _GROUPS_TO_A_MISS = 20
+_MUCH = 1 / 8
+"""Of what everyone could add to a centred sum within its bound."""
 _STEP, _FURTHEST = 2.0**-42, 2.0**82
 """A centre is as fine and as large as a row's value can be, so that no product leaves a float's range."""
 _ROUNDING, _NEARLY = 2.0**-50, 0.75
@@ -83,7 +85,7 @@ def draw_moments(
 
 
 def _draw_about(
-    centres: _Centres, exact: ExactSource, moment: Moment, totals: Mapping[str, Total], earlier: Bound | None
+    centres: _Centres, exact: ExactSource, moment: Moment, totals: dict[str, Total], earlier: Bound | None
 ) -> Total:
     about, values, count = _about(exact, moment, totals, centres.values), centres.values, totals[moment.count]
     factors = [totals[each].measure for each in moment.factors] or [exact.measure]
@@ -92,6 +94,12 @@ def _draw_about(
     about = replace(about, role=replace(about.role, zeros=_zeros(factors, values, count) / bound.open))
     hidden = hidden_people(about.funds.noise)
     residual = _allowing_for_small_groups(draw_total(about, bound), count, values, hidden)
+    is_far = residual.per_person >= RATIO**2 * bound.open and not moment.factors
+    if is_far and np.abs(residual.value).sum() > _MUCH * bound.open * _people(count):
+        # People far above the bound make much of this sum, so those whom the count nearly saw are real.
+        faint = np.rint(np.broadcast_to(count.faint, count.value.shape))
+        clipping = count.clipping - Span.around(faint)
+        totals[moment.count] = count = replace(count, value=count.value + faint, clipping=clipping, faint=0)
     if moment.factors:
         # Each row's product was rounded before the centres were taken from it, and alike for everyone.
         rounding = (_ROUNDING * np.abs(np.prod(values, axis=0)) + _STEP) * np.maximum(count.value, 1)

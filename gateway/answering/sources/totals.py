@@ -43,7 +43,8 @@ def _draw_sum(exact: ExactSource, bound: Bound) -> Total:
     unit = scale * exact.damping(len(found.value))
     total = clipped_total(exact, bound, found.value * unit, found.half_width * unit, found.evidence)
     clipping = total.clipping + Span(-found.below * unit, found.above * unit)
-    total = replace(total, clipping=clipping, per_person=exact.per_person(bound) * RATIO**bands.top)
+    per_person = exact.per_person(bound) * RATIO**bands.top
+    total = replace(total, clipping=clipping, per_person=per_person, faint=found.faint * unit)
     return without_pool(total, exact.rest, exact.sealed) if exact.rest else total
 
 

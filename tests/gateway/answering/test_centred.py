@@ -132,6 +132,16 @@ def test_a_dozen_zeros_among_years_are_allowed_for(data, aggregate):
     assert sum(low <= exact <= high for low, high in ends) >= 9
 
 
+def test_a_heavy_minority_that_the_sum_sees_is_counted_too(tmp_path):
+    pid = np.append(np.arange(6000), np.arange(-70, 0).repeat(200))
+    x = np.where(pid < 0, 20, np.random.default_rng(0).uniform(10, 100, len(pid)))
+    policy = POLICY.partition("    columns")[0]
+    with seeded(), make_dataset(tmp_path, policy, t=pa.table({"pid": pid, "x": x})) as data:
+        answers = [data.ask("SELECT AVG(x) FROM t", fresh=True) for _ in range(12)]
+    assert np.median([abs(each["rows"][0][0] - x.mean()) for each in answers]) < 12
+    assert sum(low < x.mean() < high for each in answers for low, high in each["intervals"][0]) >= 10
+
+
 def test_cells_that_lose_their_centres_when_added_are_paid_for_again(data):
     cells(data, "SELECT g, STDDEV(year) FROM t GROUP BY 1 ORDER BY 1 LIMIT 2")
     assert cells(data, "SELECT STDDEV(year) FROM t")[0][1] < 2
