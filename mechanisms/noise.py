@@ -30,7 +30,7 @@ _ROUND_UP = 1 + 2.0**-49  # covers the few float operations behind a scale
 _SENSITIVITY_BITS = 40
 _SCALE_BITS = 48
 _STEP_BITS = 30
-_WORTH_A_THREAD, _FEW_DRAWS = 128, 1000
+_WORTH_A_THREAD = 128
 _helpers = ThreadPoolExecutor(thread_name_prefix="hushql-noise")
 
 
@@ -225,7 +225,7 @@ def _draw(norm: Norm, scale: float, count: int) -> Ints:
     sampler = _sampler(norm, scale)
 
     def draws(count: int) -> list[int]:
-        return sampler(_zeros(count) if count <= _FEW_DRAWS else np.zeros(count, np.int64))
+        return sampler(np.zeros(count, np.int64))
 
     if count < _WORTH_A_THREAD:
         return np.array(draws(count), np.int64)
@@ -235,16 +235,7 @@ def _draw(norm: Norm, scale: float, count: int) -> Ints:
 
 
 @lru_cache(maxsize=256)
-def _zeros(count: int) -> object:
-    """In OpenDP's own form, as converting them takes as long as ten draws. A sampler only reads them."""
-    from opendp._convert import py_to_c
-    from opendp._lib import AnyObjectPtr
-
-    return py_to_c(np.zeros(count, np.int64), AnyObjectPtr, "Vec<i64>")
-
-
-@lru_cache(maxsize=256)
-def _sampler(norm: Norm, scale: float) -> Callable[[object], list[int]]:
+def _sampler(norm: Norm, scale: float) -> Callable[[Ints], list[int]]:
     # Imported here: commands that draw no noise should not wait for OpenDP to load.
     from opendp.domains import atom_domain, vector_domain
     from opendp.measurements import make_gaussian, make_laplace
@@ -253,7 +244,7 @@ def _sampler(norm: Norm, scale: float) -> Callable[[object], list[int]]:
 
     enable_features("contrib")
     make, distance = (make_laplace, l1_distance) if norm == 1 else (make_gaussian, l2_distance)
-    sampler: Callable[[object], list[int]] = make(
+    sampler: Callable[[Ints], list[int]] = make(
         vector_domain(atom_domain(T="i64")), distance(T="i64"), scale
     )
     return sampler
