@@ -12,6 +12,7 @@ from unittest.mock import patch
 
 import numpy as np
 
+from chunks.bounding.grouping import find_keys
 from chunks.sealing import rest_sketches
 from gateway.ledger import Ledger
 from mechanisms import measurements
@@ -97,6 +98,8 @@ def watching(replay=None):
         stack.enter_context(patch.object(Allowance, "__init__", made))
         stack.enter_context(patch.object(Ledger, "charge", charged))
         stack.enter_context(patch.object(rest_sketches, "merge_flipped", _merged_with_fixed_coins))
+        # Two runs are compared by position, so their candidate keys must stand in one order.
+        stack.enter_context(patch("chunks.querying.gathered.number_keys", find_keys))
         for name in MEASUREMENTS:
             stack.enter_context(
                 patch.object(measurements, name, recording(name, getattr(measurements, name)))
