@@ -81,8 +81,7 @@ class _Listed:
         if (dictionary := _dictionary_of(column)) is not None:
             self._coded = self._coded or (dictionary, self.numbers(dictionary))
             return _looked_up(column, *self._coded)
-        if not len(column):
-            return np.zeros(0, np.int64)
+        # Even without rows, or one person's row would decide whether the whole list is hashed.
         places = pc.index_in(column.cast(self._values.type), self._values).fill_null(self.count - 1)
         return np.asarray(places).astype(np.int64)
 

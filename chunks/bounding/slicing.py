@@ -52,7 +52,8 @@ def shared_out(table: pa.Table, subject: str, bits: int) -> list[pa.Table]:
         batch = batch.take(rest)
         for number, span in spans(share[rest]):
             shares[number].append(batch[span])
-    return [pa.Table.from_batches(batches, table.schema) for batches in shares]
+    # An empty slice keeps the dictionaries of coded keys, so a share does the same work without rows.
+    return [pa.Table.from_batches(batches) if batches else table.slice(0, 0) for batches in shares]
 
 
 def spans(cells: NDArray[Any]) -> Iterator[tuple[int, slice]]:

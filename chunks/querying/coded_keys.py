@@ -42,7 +42,9 @@ def as_codes(sql: str, dictionaries: Mapping[str, pa.Array]) -> str:
 
 def with_dictionaries(table: pa.Table, dictionaries: Mapping[str, pa.Array]) -> pa.Table:
     for name, values in dictionaries.items():
-        parts = [pa.DictionaryArray.from_arrays(part, values, safe=False) for part in table[name].chunks]
+        # Even without rows, or one person's row would decide whether the dictionary is worked through.
+        codes = table[name].chunks or [pa.array([], pa.int32())]
+        parts = [pa.DictionaryArray.from_arrays(part, values, safe=False) for part in codes]
         column = pa.chunked_array(parts, pa.dictionary(pa.int32(), pa.string()))
         table = table.set_column(table.column_names.index(name), name, column)
     return table

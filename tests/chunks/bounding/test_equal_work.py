@@ -40,6 +40,13 @@ def test_one_person_s_new_keys_add_no_pass(monkeypatch):
     assert len(passes) == 1
 
 
+def test_a_list_of_keys_is_hashed_for_a_table_without_rows_too(monkeypatch):
+    looked_up = sizes_given_to(monkeypatch, grouping.pc, "index_in")
+    keys = pa.table(dict.fromkeys("ab", np.arange(300)))
+    match_domain(keys, [keys[:1], pa.Table.from_batches([], keys.schema)], -1)
+    assert looked_up == [1, 1, 1, 0, 0, 0]
+
+
 @pytest.mark.parametrize("listed", [0, 1, 400])
 def test_keys_of_several_columns_are_found_and_matched(listed):
     rng = random.Random(listed)

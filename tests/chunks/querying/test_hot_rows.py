@@ -3,6 +3,7 @@
 from datetime import date
 
 import pyarrow as pa
+import pyarrow.compute as pc
 import pytest
 
 from chunks.bounding.grouping import match_domain
@@ -76,6 +77,31 @@ def test_a_coded_key_is_read_alike_in_every_batch_and_query(served, monkeypatch)
             "SELECT shop, COUNT(*), MEDIAN(units) FROM sales WHERE shop <> 'a' OR shop IS NULL GROUP BY 1"
         )
         assert [row[:2] for row in found] == [["b", 9], ["c", 9], [None, 9]]
+
+
+@pytest.mark.parametrize("cores", [1, 2])
+@pytest.mark.parametrize("listed", ["", "AND shop IN ('a', 'b', 'c', 'y', 'z')"], ids=["private", "public"])
+def test_one_row_never_decides_whether_a_list_or_a_dictionary_is_hashed(served, monkeypatch, cores, listed):
+    data, _ = served
+    batch = month(2, "c")
+    data.ingest(**batch | {"sales": [batch["sales"][0] | {"units": 7}]})
+    monkeypatch.setattr(engine.QuerySession, "_cores_for", lambda *_: cores)
+    encode, index_in, hashed = pc.dictionary_encode, pc.index_in, []
+
+    def noted(plain):
+        def call(*arrays, **options):
+            if arrays[-1].type == pa.string():
+                hashed[-1].add((plain, len(arrays[-1])))
+            return plain(*arrays, **options)
+
+        return call
+
+    monkeypatch.setattr(pc, "dictionary_encode", noted(encode))
+    monkeypatch.setattr(pc, "index_in", noted(index_in))
+    for units in (7, 8):
+        hashed.append(set())
+        data.rows(f"SELECT shop, COUNT(*) FROM sales WHERE units = {units} {listed} GROUP BY 1", epsilon=1)
+    assert hashed[0] == hashed[1] != set()
 
 
 def test_parts_with_different_dictionaries_are_never_mixed_up():
