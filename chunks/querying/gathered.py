@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from fractions import Fraction
 from itertools import chain
-from typing import Any, TypeVar
+from typing import Any, Self, TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -177,7 +177,7 @@ class Gathered:
         self._open = self._each(lambda part: part.regroup(place, self.groups, self.keys), self._open)
         self._sealed = self._sealed and self._sealed.regroup(place, self.groups)
 
-    def combining(self, name: str, terms: Sequence[tuple[Measure, Floats]]) -> "Gathered":
+    def combining(self, name: str, terms: Sequence[tuple[Measure, Floats]]) -> Self:
         """Of open rows alone, with a sum `name`: other measures, each times a public factor by group."""
         if self._sealed or not self._open:
             raise ValueError("Sealed cells were clipped one measure at a time.")

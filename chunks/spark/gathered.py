@@ -7,12 +7,13 @@ Privacy: what `Gathered` takes from a subject follows from that subject's rows a
 add up to exactly those of all rows. The driver gets rung counts, and totals by public or selected group.
 """
 
+import copy
 import math
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
 from fractions import Fraction
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import pyarrow as pa
@@ -39,6 +40,7 @@ from rewriter.plan import SUBJECT, WEIGHT, Measure, Release
 
 Triples = Iterator[tuple[Any, Any, Any]]
 """Arrays, or single numbers, of group, item and amount."""
+Terms = Sequence[tuple[Measure, Floats]]
 _ANY_ROW = Measure(SUBJECT, "count", INTEGER)
 
 
@@ -53,6 +55,7 @@ class _Task:
     release: Release
     domain: pa.Table | None
     masks: tuple[Bools, ...]
+    combined: Mapping[str, Terms]
     secrets: Mapping[str, bytes]
     step: Callable[[_Slice], Iterator[pa.Table]]
 
@@ -69,6 +72,8 @@ class _Task:
                 )
                 for mask in self.masks:
                     part.keep(mask)
+                for name, terms in self.combined.items():
+                    part = part.combining(name, terms)
                 for result in self.step(part):
                     yield from result.to_batches()
 
@@ -90,6 +95,7 @@ class SparkGathered(Gathered):
         self._closed = replace(release, rows_sql=None, tuned=None)
         self._schema = pa.schema([(key.name, arrow_type(key.type)) for key in release.keys])
         self._masks: tuple[Bools, ...] = ()
+        self._combined: Mapping[str, Terms] = {}
         self._group_by(domain)
         if release.keys and domain is None and release.weighted:  # It places every key on the driver.
             seen = collect(lambda: rows.select(*map(spark_name, self._schema.names)).distinct())
@@ -125,6 +131,14 @@ class SparkGathered(Gathered):
         else:
             super().keep(mask)
             self._masks += (mask,)
+
+    def combining(self, name: str, terms: Terms) -> Self:
+        """Each slice combines its own subjects' totals, whenever the sum is asked for."""
+        if self._sealed:
+            raise ValueError("Sealed cells were clipped one measure at a time.")
+        combined = copy.copy(self)
+        combined._combined = {**self._combined, name: terms}
+        return combined
 
     def norms(self, measure: Measure, norm: int) -> Floats:
         raise NotImplementedError("People's norms stay in Spark: ask for rung_counts.")
@@ -207,6 +221,11 @@ class SparkGathered(Gathered):
 
     def _map(self, measure: Measure, step: Callable[[_Slice], Iterator[pa.Table]], schema: str) -> Frame:
         secrets = {"pick": self._secret("pick"), SKETCH_KEY: self._secret(self._sketch_key)}
-        task = _Task(replace(self._whole, measures=(measure,)), self._domain, self._masks, secrets, step)
-        names = dict.fromkeys([SUBJECT, *(key.name for key in self._whole.keys), measure.name])
+        terms = self._combined.get(measure.name)
+        read = {each.name: each for each, _ in terms} if terms else {measure.name: measure}
+        release = replace(self._whole, measures=tuple(read.values()))
+        task = _Task(
+            release, self._domain, self._masks, {measure.name: terms} if terms else {}, secrets, step
+        )
+        names = dict.fromkeys([SUBJECT, *(key.name for key in self._whole.keys), *read])
         return self._rows.select(*map(spark_name, names)).mapInArrow(task.run, schema)

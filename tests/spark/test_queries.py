@@ -16,7 +16,8 @@ from chunks.upkeep.erase import erase
 from gateway.owner.weights import Counting, fit_weights
 from mechanisms.bounds import ladder
 from policy.errors import Refused, TooLarge
-from rewriter.plan import SUBJECT
+from policy.types import DOUBLE
+from rewriter.plan import SUBJECT, Measure
 from rewriter.planner import plan_query
 from tests.support.datasets import SampleDataset, with_exact_cells
 from tests.support.opt_in import PER_CELL, opt_in
@@ -63,6 +64,12 @@ def before_noise(data, sql):
             in_bands = gathered.sums(measure, 3, 2, bands=4, lift=1)
             assert in_bands[0][0].shape[0] == 4
             found.append([(totals.tolist(), unit) for totals, unit in in_bands])
+        if release.moments:  # A square's centre names one measure twice.
+            terms = [(each, np.arange(gathered.groups) - 1.5) for each in release.measures * 2]
+            centred, measure = gathered.combining("centred", terms), Measure("centred", "sum", DOUBLE)
+            ((totals, unit),) = centred.sums(measure, 1e5, 1, bands=4)
+            assert totals.any()
+            found += [totals.tolist(), unit, centred.rung_counts(measure, 1, False).tolist()]
         return found
 
 
@@ -74,6 +81,7 @@ def before_noise(data, sql):
         "SELECT back, COUNT(*) FROM visits WHERE day >= '2024-02-01' GROUP BY 1, paid > 0, ROUND(paid, -1)",
         "SELECT page, COUNT(*), SUM(paid) FROM visits GROUP BY 1",  # with sealed keys too
         "SELECT shop, COUNT(DISTINCT customer) FROM visits WHERE day >= '2024-02-01' GROUP BY 1",
+        "SELECT page, AVG(paid), VAR_POP(seconds) FROM visits WHERE day >= '2024-02-01' GROUP BY 1",
         "SELECT a.shop, SUM(b.paid) FROM visits a JOIN visits b USING (customer) "
         "WHERE a.day >= '2024-02-01' AND b.day >= '2024-03-01' GROUP BY 1",
         "SELECT SUM(n) FROM (SELECT MAX(paid) AS n FROM visits WHERE day >= '2024-02-01' GROUP BY customer)",
