@@ -244,9 +244,7 @@ def _sampler(norm: Norm, scale: float) -> Callable[[Ints], list[int]]:
 
     enable_features("contrib")
     make, distance = (make_laplace, l1_distance) if norm == 1 else (make_gaussian, l2_distance)
-    sampler: Callable[[Ints], list[int]] = make(
-        vector_domain(atom_domain(T="i64")), distance(T="i64"), scale
-    )
+    sampler: Callable[[Ints], list[int]] = make(vector_domain(atom_domain(T="i64")), distance(T="i64"), scale)
     return sampler
 
 
