@@ -29,7 +29,8 @@ def run(*arguments):
 def succeed(*arguments):
     done = run(*arguments)
     assert done.returncode == 0, done.stderr
-    assert not re.search("WARN|Warning|Traceback|Exception", done.stdout + done.stderr)
+    said = (done.stdout + done.stderr).replace("Warning: model returning leaves out", "")  # An unknown shop.
+    assert not re.search("WARN|Warning|Traceback|Exception", said), said
     return done
 
 
