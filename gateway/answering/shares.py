@@ -302,9 +302,10 @@ def _draw_count(release: Release, measure: Measure) -> Fraction:
 def _weight_in_a_moment(release: Release, name: str) -> Fraction:
     """About a centre, most of a variance's error is that of its squares, and of a mean's that of its sum."""
     moments = release.moments
-    if products := [each for each, moment in moments.items() if moment.factors]:
-        return Fraction(2 if name in products else 1)
     counts = {moment.count for moment in moments.values()}
+    if products := [each for each, moment in moments.items() if moment.factors]:
+        # The less the plain sum gets, the more people it takes to find a centre.
+        return Fraction(6 if name in products else 3 if name in counts else 4, 4)
     if any(each.kind == "total" and each.measures[0] in (*counts, *moments) for each in release.statistics):
         return Fraction(1)
     return 1 + Fraction((name in moments) - (name in counts), 5)

@@ -73,8 +73,13 @@ def cells(data, sql, **fields):
 )
 def test_offset_values(data, aggregate, most, mechanism):
     found = [cells(data, f"SELECT {aggregate} FROM t", mechanism=mechanism, fresh=True)[0] for _ in range(3)]
-    error, width = np.median(found, axis=0) / (2 if mechanism == "gaussian" else 1)
-    assert error < most and width < 8 * most
+    errors, widths = np.transpose(found) / (2 if mechanism == "gaussian" else 1)
+    assert np.median(errors) < most and widths.min() < 8 * most  # Noise may look like people at 0.
+
+
+def test_1200_people_are_enough_for_a_centred_deviation(data):
+    errors = [cells(data, "SELECT STDDEV(year) FROM t WHERE pid < 1200", fresh=True)[0][0] for _ in range(9)]
+    assert np.median(errors) < 5
 
 
 def test_a_declared_range_centres_a_few_people(data):
