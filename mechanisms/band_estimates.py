@@ -35,7 +35,7 @@ _LEANS, _AT_MOST = 0.85, 1.8
 """In deviations of the noise."""
 _STILL_FALLS = 3
 """A band that adds up to so many times as much as the one below it has fewer people, as in a tail."""
-_ODDS, _FEW_GROUPS = 50, 8
+_ODDS = 50
 """The odds are against a group's largest person being larger than is allowed for."""
 _HARDLY_ANY, _LEAST_PERSON = 0.05, 0.5
 OTHER_SIGN = 1 / 3
@@ -156,7 +156,7 @@ def estimate_totals(
             if role.zeros is not None and (sizes := np.maximum(side * role.zeros, 0)).max() > RATIO:
                 np.maximum(reaches, _people_at_zero(bands, seen, share, sizes, role.product), out=reaches)
     half_width = deviations * np.sqrt(variance)
-    if upper and not role and len(share) <= _FEW_GROUPS:  # Of many groups, one person spoils few.
+    if upper and not role:
         largest = np.maximum(_largest_person(beyond, share) - RATIO ** (bands.top + 1), 0)
         above = np.hypot(half_width + above, largest) - half_width
         below = np.hypot(half_width + below, largest * signed) - half_width
