@@ -61,7 +61,8 @@ def norm_powers(subject: Ints, values: Ints | Floats, subjects: int, norm: int) 
         return add_by(subject, np.abs(values).astype(np.int64, copy=False), subjects).astype(np.float64)
     sizes = np.abs(values, dtype=np.float64)
     if norm == 2:
-        short = sizes.astype(np.float32) == sizes  # 24 bits, whose square is exact
+        with np.errstate(over="ignore"):  # A warning would tell of one person's huge centred product.
+            short = sizes.astype(np.float32) == sizes  # 24 bits, whose square is exact
         sizes = sizes * sizes * np.where(short, 1.0, 1 + 2.0**-51)
     return _sum_upward(subject, sizes, subjects)
 

@@ -155,3 +155,9 @@ def test_whole_counts_on_the_bound_stay_exact():
     for norm, bound in ((1, 7.0), (2, 5.0)):
         powers = clipping.norm_powers(subject, counts, 1, norm)
         assert clipping.clip(subject, counts, powers, bound, norm, -28).tolist() == [3 << 28, 4 << 28]
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_huge_total_raises_no_warning():
+    """A centred product can be this large for one person alone."""
+    assert clipping.norm_powers(np.zeros(1, np.int64), np.array([2.0**164]), 1, 2)[0] >= 2.0**328
