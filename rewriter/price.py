@@ -47,7 +47,7 @@ _KEYS_OF_A_PERSON = 10
 """A person's rows in a parent are taken to spread over at least so many of its keys."""
 # In nanoseconds, for each row.
 _COLUMN, _BYTE, _PASS, _HASH, _SORT, _FRAME, _GROUP = 3, 0.3, 10, 45, 700, 2000, 4000
-_SUM, _SUM_IN_LIMBS = 25, 75
+_SUM, _SUM_IN_LIMBS = 45, 75
 """To add a row to a person's total. A double or a long decimal is clamped, and added in two parts."""
 _KEEPS_VALUES = (*tree.QUANTILES, "arg_min", "arg_max", "merge")
 
