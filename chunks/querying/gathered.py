@@ -37,7 +37,7 @@ from sketches.sketch import key_id
 A = TypeVar("A")
 B = TypeVar("B")
 
-_BITS_FOR_THE_CACHE, _FEW_KEYS = 3, 10_000
+_BITS_FOR_THE_CACHE, _FEW_KEYS = 2, 10_000
 """Many rows are quicker in more parts than cores, unless each part has to match many keys."""
 _MOST_PLACES = 2**19
 _SKETCH_BITS = STORED.precision << STORED.b

@@ -34,8 +34,9 @@ SEAL_EVERY_SECONDS = 60.0
 WATCH_EVERY_SECONDS = 1.0
 _OBJECTS_BETWEEN_COLLECTIONS = 5000
 """More than a few requests hold at a time, and far fewer than a command starts with."""
-_MALLOC_SETTINGS = {-1: 2**27, -3: 2**25}
-"""glibc's M_TRIM_THRESHOLD and M_MMAP_THRESHOLD: the free bytes that it keeps, and the largest such block."""
+_MALLOC_SETTINGS = {-1: 2**27, -3: 2**25, -8: 1}
+"""glibc's M_TRIM_THRESHOLD, M_MMAP_THRESHOLD and M_ARENA_MAX: the free bytes that it keeps, the largest such
+block, and one store of them for all threads."""
 
 
 def serve(
@@ -54,6 +55,7 @@ def serve(
     """Serve until SIGTERM or SIGINT, then finish the queries that are running. Port 0 picks a free one."""
     require_tls(host, tls_cert, behind_proxy)
     start_logging(json_logs)
+    _keep_freed_memory()  # Before any thread has a store of its own.
     stopping = threading.Event()
     with (
         Dataset.open(Path(home_path), keep_hot=True, spark=spark) as dataset,
@@ -85,13 +87,12 @@ def serve(
                 say(f"hushql is serving {url}")
             if metrics_listener and not is_loopback(metrics_listener.getsockname()[0]):
                 log.warning("The metrics need no token. Keep analysts and strangers from their port.")
-            _tune_memory()
+            gc.freeze()  # The libraries' objects live on, and walking them slows every large answer.
+            gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
             server.run([listener])
 
 
-def _tune_memory() -> None:
-    gc.freeze()  # The libraries' objects live on, and walking them slows every large answer.
-    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
+def _keep_freed_memory() -> None:
     if platform.libc_ver()[0] == "glibc":  # New pages for each array would take a third of a query's time.
         for setting in _MALLOC_SETTINGS.items():
             ctypes.CDLL(None).mallopt(*setting)
