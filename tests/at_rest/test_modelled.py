@@ -1,11 +1,14 @@
 """`approximate`: breakdowns that are fitted to the rollups of their parts."""
 
 import random
+from dataclasses import replace
 from datetime import date
 
+import numpy as np
 import pytest
 
 from gateway.answering.quotes import accuracy
+from gateway.answering.results import estimating
 from policy.errors import Refused
 from tests.support.resting import make_visits, plain
 
@@ -65,6 +68,17 @@ def test_pairs_give_a_chain(data, sql):
     found = cells(data, sql)
     assert sum(abs(value - exact) for exact, value, *_ in found) <= 0.06 * sum(cell[0] for cell in found)
     assert all(low - 0.01 <= exact <= high + 0.01 for exact, _, low, high in found)
+
+
+def test_an_empty_group_whose_count_falls_far_below_zero_changes_no_other(data, monkeypatch):
+    def unlucky(total, group, placed):
+        value = np.where(np.abs(total.value) < 0.5, -3 * total.noise, total.value)
+        return margin(replace(total, value=value), group, placed)
+
+    usual, margin = cells(data, THREE), estimating._Margin
+    monkeypatch.setattr(estimating, "_Margin", unlucky)
+    data.ledger.forget_answers()
+    assert [each[1] for each in cells(data, THREE)] == pytest.approx([each[1] for each in usual], abs=2)
 
 
 def test_rows_with_pooled_values_are_in_no_cell(tmp_path):

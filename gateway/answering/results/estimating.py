@@ -155,7 +155,8 @@ def _indicator(rows: Ints, columns: Ints, shape: tuple[int, int]) -> "Matrix":
 
 def _fit(start: Floats, margins: Sequence[_Margin]) -> Floats:
     """Iterative scaling toward all margins at once, so it settles between those that noise sets apart."""
-    signed = any((each.total.value + 2 * each.total.noise < 0).any() for each in margins)
+    totals = (each.total for each in margins if each.total.measure.signs[0])  # Only noise makes a count < 0.
+    signed = any((each.value + 2 * each.noise < 0).any() for each in totals)
     adds = signed or len(margins) == 1
     fitted = np.zeros(len(start)) if adds else start.copy()
     for _ in range(_ROUNDS if len(margins) > 1 else 1):
