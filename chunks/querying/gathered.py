@@ -146,6 +146,8 @@ class Gathered:
             self.keys = pa.table((domain.select(schema.names) if named else domain).columns, schema=schema)
         pools = release.domain is not None and not release.domain.complete
         self.groups = len(domain) + pools
+        if not any(shares):  # The plan reads no table, as when all its cells are at rest.
+            return [[] for _ in shares]
         match = matcher(self.keys, len(domain))
 
         def matched(share: list[pa.Table]) -> list[Entries]:

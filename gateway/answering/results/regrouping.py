@@ -11,6 +11,7 @@ import numpy as np
 import pyarrow as pa
 
 from chunks.bounding.grouping import find_keys
+from chunks.bounding.tally import is_known
 from chunks.querying.engine import QuerySession
 from gateway.answering.results.span import Floats
 from gateway.answering.results.statistics import STANDS_OUT, ReleasedColumn, Total, evidence_of
@@ -100,7 +101,7 @@ def table_of(session: QuerySession, release: Release, drawn: Drawn) -> tuple[pa.
 
 @once_for_each
 def _without_null(keys: pa.Table) -> Bools:
-    valid = [column.is_valid().to_numpy(zero_copy_only=False) for column in keys.columns]
+    valid = [is_known(column) for column in keys.columns]
     return np.broadcast_to(np.all(valid, axis=0), len(keys))  # Read-only, as queries share it.
 
 

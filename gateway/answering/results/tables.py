@@ -4,12 +4,10 @@ from collections.abc import Mapping
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
-from chunks.bounding.grouping import arrow_type
+from chunks.bounding.grouping import arrow_type, by_value
 from chunks.querying.engine import QuerySession
 from gateway.answering.results.statistics import ReleasedColumn
-from mechanisms.arrays import Ints
 from policy.lazy import once_for_each
 from rewriter.plan import Release, rest_table
 
@@ -52,9 +50,7 @@ def publish_rest(
         session.add_table(rest_table(release.name), pa.table(columns))
 
 
-@once_for_each
-def _order(keys: pa.Table) -> Ints:
-    return np.asarray(pc.sort_indices(keys, [(name, "ascending") for name in keys.column_names]).to_numpy())
+_order = once_for_each(by_value)
 
 
 @once_for_each
